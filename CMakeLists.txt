@@ -1,0 +1,31 @@
+cmake_minimum_required(VERSION 3.25)
+project(moraine VERSION 0.1.0 LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+
+option(MORAINE_TESTS "Build the tests and benchmarks" OFF)
+option(MORAINE_WERROR "Treat compiler warnings as errors" OFF)
+
+include(cmake/warnings.cmake)
+include(cmake/dependencies.cmake)
+include(cmake/cuda.cmake)
+
+add_library(moraine_headers INTERFACE)
+target_include_directories(moraine_headers INTERFACE include)
+target_compile_features(moraine_headers INTERFACE cxx_std_20)
+target_link_libraries(moraine_headers INTERFACE Boost::headers Threads::Threads)
+
+add_subdirectory(kernels)
+add_subdirectory(server)
+if(MORAINE_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+  add_subdirectory(bench)
+endif()

@@ -1,0 +1,44 @@
+// Vocabulary that host and device code share.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#ifdef __CUDACC__
+#define MORAINE_INLINE __host__ __device__ __forceinline__
+#else
+#define MORAINE_INLINE inline __attribute__((always_inline))
+#endif
+
+#ifdef __CUDA_ARCH__
+#define MORAINE_UNROLL _Pragma("unroll")
+#elif defined(__CUDACC__)
+#define MORAINE_UNROLL
+#else
+#define MORAINE_UNROLL _Pragma("GCC unroll 16")
+#endif
+
+namespace moraine {
+
+using token = std::int32_t;
+
+namespace detail {
+
+inline constexpr std::uint64_t mib = std::uint64_t{1} << 20;
+inline constexpr std::uint64_t gib = std::uint64_t{1} << 30;
+
+template <class T>
+MORAINE_INLINE constexpr T ceil_div(T value, T step) {
+  return (value + step - 1) / step;
+}
+
+template <class T>
+MORAINE_INLINE constexpr T round_up(T value, T step) {
+  return ceil_div(value, step) * step;
+}
+
+/// The offset of a row's start. Always 64-bit: a span's buffers can pass 2^31 elements.
+MORAINE_INLINE constexpr std::int64_t at(std::int64_t row, std::int64_t stride) { return row * stride; }
+
+}  // namespace detail
+}  // namespace moraine

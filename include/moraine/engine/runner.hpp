@@ -1,0 +1,62 @@
+// A loaded model behind one interface, whichever backend computes it.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+
+#include "moraine/core/base.hpp"
+#include "moraine/model/probe.hpp"
+#include "moraine/plan/plan.hpp"
+
+namespace moraine::gguf {
+class model;
+}
+
+namespace moraine::detail {
+
+/// Asks for a copy of a sequence as it stands part-way through a segment.
+struct save_point {
+  int after;  ///< Tokens of the segment that the copy has seen, from 1.
+  int into;   ///< An open, empty sequence that becomes the copy.
+};
+
+/// Tokens to append to one sequence.
+struct segment {
+  int sequence = 0;
+  std::span<const token> tokens;
+  int logit_rows = 1;                   ///< How many of the last tokens report logits; may be 0.
+  std::span<const save_point> saves{};  ///< In ascending order.
+};
+
+struct step_hooks {
+  /// Receives the logits that follow `tokens[index]` of `segments[segment]`, in order. Valid during the call only.
+  std::function<void(int segment, int index, std::span<const float> logits)> logits{};
+  /// Polled between layers of a long step. True abandons the step.
+  std::function<bool()> cancelled{};
+  /// Sees the values inside each layer. For checks: it makes a step much slower.
+  layer_probe* probe = nullptr;
+};
+
+/// One thread at a time may use a runner. It allocates no model memory after loading.
+class runner {
+ public:
+  virtual ~runner() = default;
+
+  /// Starts an empty sequence. At most `plan::sequences` are open; together they hold `plan::context` tokens.
+  virtual int open() = 0;
+  virtual void close(int sequence) = 0;
+
+  /// Appends each segment to its sequence: at most `plan::span` tokens in all, and one segment a sequence.
+  /// Returns false if it was cancelled, after which those sequences can only be closed.
+  virtual bool step(std::span<const segment> segments, const step_hooks& hooks) = 0;
+};
+
+/// Describes this machine as far as `wanted` needs it. Throws `unsupported` for a GPU that cannot be used.
+machine survey_machine(const wishes& wanted);
+
+/// Reads the weights. `file` must outlive the runner. `progress` (may be empty) gets the share done, up to 1.
+std::unique_ptr<runner> load_runner(const gguf::model& file, const plan& chosen,
+                                    const std::function<void(double)>& progress);
+
+}  // namespace moraine::detail
