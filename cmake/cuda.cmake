@@ -1,0 +1,40 @@
+# The CUDA backend is built whenever there is a compiler for it, unless MORAINE_CUDA says otherwise.
+if(NOT CMAKE_CUDA_HOST_COMPILER)
+  set(CMAKE_CUDA_HOST_COMPILER ${CMAKE_CXX_COMPILER})
+endif()
+
+set(cuda_found OFF)
+if(NOT DEFINED MORAINE_CUDA)
+  include(CheckLanguage)
+  check_language(CUDA)
+  if(CMAKE_CUDA_COMPILER)
+    set(cuda_found ON)
+  endif()
+endif()
+option(MORAINE_CUDA "Build the CUDA backend" ${cuda_found})
+if(NOT MORAINE_CUDA)
+  return()
+endif()
+
+# The cards that are present, or with none, all that we support.
+if(NOT CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+  execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
+                  RESULT_VARIABLE no_card OUTPUT_VARIABLE cards ERROR_QUIET)
+  string(REPLACE "." "" cards "${cards}")
+  string(REGEX MATCHALL "[0-9]+" cards "${cards}")
+  list(FILTER cards INCLUDE REGEX "^(75|[89][0-9]|[0-9][0-9][0-9])$")  # CUDA 13 starts at Turing.
+  list(REMOVE_DUPLICATES cards)
+  if(no_card OR NOT cards)
+    set(cards 75 86 89 90 120)
+  endif()
+  set(CMAKE_CUDA_ARCHITECTURES ${cards} CACHE STRING "The GPU generations to compile for")
+endif()
+
+set(CMAKE_CUDA_STANDARD 20)
+set(CMAKE_CUDA_STANDARD_REQUIRED ON)
+set(CMAKE_CUDA_EXTENSIONS OFF)
+set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
+enable_language(CUDA)
+find_package(CUDAToolkit REQUIRED)
+add_compile_options($<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>)
+message(STATUS "CUDA architectures: ${CMAKE_CUDA_ARCHITECTURES}")

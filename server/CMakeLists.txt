@@ -1,0 +1,6 @@
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+if(sources)
+  add_executable(moraine ${sources})
+  target_link_libraries(moraine PRIVATE moraine_engine Boost::json CLI11::CLI11 spdlog::spdlog)
+  set_target_properties(moraine PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+endif()

@@ -1,0 +1,64 @@
+# Each folder NAME with C++ or CUDA sources becomes the program test_NAME, and up to three ctest entries:
+#   NAME           everything that runs anywhere
+#   NAME.gpu       suites named `gpu`; skipped without a card
+#   NAME.external  cases marked `needs_file`; skipped without their files
+find_package(Boost 1.91 CONFIG REQUIRED COMPONENTS unit_test_framework)
+
+add_library(moraine_test_main OBJECT support/main.cpp)
+target_include_directories(moraine_test_main PUBLIC .)
+target_link_libraries(moraine_test_main PUBLIC moraine_headers Boost::unit_test_framework)
+if(MORAINE_CUDA)
+  target_compile_definitions(moraine_test_main PRIVATE MORAINE_WITH_CUDA)
+  target_link_libraries(moraine_test_main PRIVATE CUDA::cudart_static)
+endif()
+
+# What an area links, if it needs less than the whole engine.
+set(os_links moraine_files)
+set(gguf_links moraine_files)
+set(convert_links moraine_files)
+set(text_links moraine_text)
+set(format_links moraine_cpu moraine_cuda)
+set(ops_links moraine_cpu moraine_cuda)
+
+function(moraine_test_entry name program)
+  list(TRANSFORM ARGN PREPEND --run_test=)
+  add_test(NAME ${name} COMMAND ${program} ${ARGN} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 SKIP_REGULAR_EXPRESSION "no test cases matching filter")
+endfunction()
+
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*.cpp */*.cu)
+list(FILTER sources EXCLUDE REGEX "^support/")
+list(TRANSFORM sources REPLACE "/.*" "" OUTPUT_VARIABLE areas)
+list(REMOVE_DUPLICATES areas)
+
+foreach(area IN LISTS areas)
+  set(own ${sources})
+  list(FILTER own INCLUDE REGEX "^${area}/")
+
+  set(markers "")
+  foreach(source IN LISTS own)
+    file(STRINGS ${source} found REGEX "TEST_SUITE\\(gpu|needs_file")
+    string(APPEND markers "${found}")
+  endforeach()
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${own})
+
+  if(NOT MORAINE_CUDA)
+    list(FILTER own EXCLUDE REGEX "\\.cu$")
+  endif()
+  if(NOT own)
+    continue()
+  endif()
+  if(NOT ${area}_links)
+    set(${area}_links moraine_engine)
+  endif()
+  add_executable(test_${area} ${own})
+  target_link_libraries(test_${area} PRIVATE moraine_test_main ${${area}_links})
+
+  moraine_test_entry(${area} test_${area} !@gpu !@external)
+  if(markers MATCHES "TEST_SUITE\\(gpu")
+    moraine_test_entry(${area}.gpu test_${area} @gpu)
+  endif()
+  if(markers MATCHES "needs_file")
+    moraine_test_entry(${area}.external test_${area} @external !@gpu)
+  endif()
+endforeach()
