@@ -1,0 +1,22 @@
+#pragma once
+
+#include "moraine/format/concepts.hpp"
+
+namespace moraine::format {
+
+/// An F16 scale, then 16 bytes. Byte b holds weights b and b + 16, each plus 8.
+struct q4_0 : block_traits<format_id::q4_0, 32, 18> {
+  static constexpr const char* name = "Q4_0";
+
+  template <byte_source Block>
+  MORAINE_INLINE static code_group unpack(const Block& block, int /*g*/, const std::uint32_t* /*book*/) {
+    using namespace detail;
+    auto out = scaled_group(f16_field<0>(block));
+    const auto low = wide_field<2, 16>(block);
+    MORAINE_UNROLL
+    for (int i = 0; i < 8; ++i) out.codes[i] = minus(byte_bits(low[i % 4], i / 4 * 4, 4), 8);
+    return out;
+  }
+};
+
+}  // namespace moraine::format
