@@ -29,7 +29,7 @@ struct template_tokens {
 
 struct render_options {
   const boost::json::array* tools = nullptr;       // Null reaches the template as `none`.
-  const boost::json::object* variables = nullptr;  // Further variables, such as `enable_thinking`.
+  const boost::json::object* variables = nullptr;  // Such as `enable_thinking`. They replace none of the others.
   bool add_generation_prompt = true;
   std::optional<std::time_t> now = std::nullopt;  // What `strftime_now` shows, in local time. The present by default.
 };

@@ -35,6 +35,8 @@ class marked_text {
   bool is_trusted(byte_range range) const;
 
   void append(std::string_view text, bool from_request = false);
+
+  /// `other` must be another object.
   void append(const marked_text& other) { append(other, {0, other.size()}); }
   void append(const marked_text& other, byte_range range);
 

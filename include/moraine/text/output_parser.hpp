@@ -50,7 +50,7 @@ class output_parser {
   void route(std::string_view text, output_delta& delta);
   std::string_view read_opening(std::string_view text, output_delta& delta);
   std::string_view read_reasoning(std::string_view text, output_delta& delta);
-  void add_reasoning(std::string_view text, output_delta& delta);
+  std::string_view skip_blanks_after_tag(std::string_view text);
 
   output_phase phase_;
   utf8_stream characters_;

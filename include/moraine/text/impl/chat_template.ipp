@@ -1,0 +1,101 @@
+#pragma once
+
+#include <boost/json/value.hpp>
+#include <ctime>
+#include <utility>
+
+#include "moraine/text/chat_template.hpp"
+#include "moraine/text/impl/jinja/evaluator.ipp"
+#include "moraine/text/impl/jinja/parser.ipp"
+#include "moraine/text/tokenizer.hpp"
+
+namespace moraine::detail {
+
+namespace {
+
+/// Converts one field of a request, marking all of it as untrusted.
+class request_reader {
+ public:
+  explicit request_reader(std::string_view field) : field_(field) {}
+
+  jinja::value read(const boost::json::value& json, int depth = 0) const {
+    using jinja::value;
+    switch (json.kind()) {
+      case boost::json::kind::null: return supplied(value::none());
+      case boost::json::kind::bool_: return supplied(value::boolean(json.get_bool()));
+      case boost::json::kind::int64: return supplied(value::integer(json.get_int64()));
+      case boost::json::kind::uint64: return supplied(unsigned_integer(json.get_uint64()));
+      case boost::json::kind::double_: return supplied(value::real(json.get_double()));
+      case boost::json::kind::string: return text(json.get_string());
+      case boost::json::kind::array: return read_array(json.get_array(), depth);
+      case boost::json::kind::object: break;
+    }
+    std::vector<value> keys;
+    std::vector<value> items;
+    for (const auto& entry : json.get_object()) {
+      keys.push_back(text(entry.key()));
+      items.push_back(read(entry.value(), deeper(depth)));
+    }
+    return supplied(value::collect(jinja::kind::dict, std::move(keys), std::move(items)));
+  }
+
+  jinja::value read_array(const boost::json::array& array, int depth = 0) const {
+    std::vector<jinja::value> items;
+    for (const boost::json::value& item : array) items.push_back(read(item, deeper(depth)));
+    return supplied(jinja::value::sequence(jinja::kind::list, std::move(items)));
+  }
+
+ private:
+  static constexpr int deepest = jinja::deepest_nesting / 2;  // The template may wrap what it is given.
+
+  int deeper(int depth) const {
+    if (depth == deepest) throw bad_request(std::string(field_), message("nested more than ", deepest, " levels deep"));
+    return depth + 1;
+  }
+
+  static jinja::value supplied(jinja::value made) {
+    made.from_request = true;
+    return made;
+  }
+
+  static jinja::value text(std::string_view bytes) {
+    return supplied(jinja::value::string(marked_text::untrusted(std::string(bytes))));
+  }
+
+  static jinja::value unsigned_integer(std::uint64_t number) {
+    return std::in_range<std::int64_t>(number) ? jinja::value::integer(static_cast<std::int64_t>(number))
+                                               : jinja::value::large_integer(number);
+  }
+
+  std::string_view field_;
+};
+
+}  // namespace
+
+template_tokens template_tokens::of(const tokenizer& vocabulary) {
+  const auto name = [&](std::optional<token> id) { return id ? std::string(vocabulary.bytes(*id)) : std::string(); };
+  return {.bos = name(vocabulary.bos()), .eos = name(vocabulary.eos())};
+}
+
+chat_template::chat_template(std::string_view source, template_tokens tokens)
+    : program_(std::make_shared<const jinja::program>(jinja::parser(source).run())), tokens_(std::move(tokens)) {}
+
+marked_text chat_template::render(const boost::json::array& messages, const render_options& options) const {
+  using jinja::value;
+  jinja::variables globals{
+      {"messages", request_reader("messages").read_array(messages)},
+      {"tools", options.tools ? request_reader("tools").read_array(*options.tools) : value::none()},
+      {"add_generation_prompt", value::boolean(options.add_generation_prompt)},
+  };
+  if (!tokens_.bos.empty()) globals["bos_token"] = value::string(marked_text::trusted(tokens_.bos));
+  if (!tokens_.eos.empty()) globals["eos_token"] = value::string(marked_text::trusted(tokens_.eos));
+  if (options.variables) {
+    for (const auto& entry : *options.variables) {
+      globals.try_emplace(entry.key(), request_reader(entry.key()).read(entry.value()));
+    }
+  }
+  globals.try_emplace("documents", value::none());
+  return jinja::evaluator(std::move(globals), options.now.value_or(std::time(nullptr))).run(*program_);
+}
+
+}  // namespace moraine::detail

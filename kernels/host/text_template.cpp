@@ -1,0 +1,2 @@
+// Chat templates, compiled once.
+#include "moraine/text/impl/chat_template.ipp"
