@@ -1,0 +1,56 @@
+// Products of F32, F16 and BF16 weights with F32 activations.
+#pragma once
+
+#include "moraine/cpu/vector_math.hpp"
+
+namespace moraine::detail::cpu {
+
+/// How far ahead of its loads a kernel asks for weights, in bytes: about what a core has in flight from RAM.
+inline constexpr int prefetch_distance = 2048;
+
+/// Asks for the cache lines `prefetch_distance` ahead of `Bytes` bytes. A prefetch past a buffer's end is harmless.
+template <int Bytes>
+MORAINE_INLINE void prefetch_ahead(const std::byte* weights) {
+  MORAINE_UNROLL
+  for (int line = 0; line < Bytes; line += 64) __builtin_prefetch(weights + prefetch_distance + line);
+}
+
+/// Every row, for tokens [first, first + Chunk).
+template <class Isa, float_format Format, int Chunk>
+void multiply_floats(const product& job, int first) {
+  using floats = Isa::floats;
+  constexpr int chains = Chunk == 1 ? 4 : 2;  // Of additions for each token, to hide their latency.
+  const int columns = job.in.columns;
+  const float* in[Chunk];
+  for (int t = 0; t < Chunk; ++t) in[t] = job.in.values + at(job.input_row(first + t), columns);
+  const std::byte* weights = job.weights;
+  for (int row = 0; row < job.rows; ++row) {
+    floats totals[Chunk][chains] = {};
+    for (int column = 0; column < columns; column += group_size, weights += group_size * Format::block_bytes) {
+      prefetch_ahead<group_size * Format::block_bytes>(weights);
+      MORAINE_UNROLL
+      for (int i = 0; i < group_size / Isa::lanes; ++i) {
+        const floats weight = Isa::template widen<Format>(weights + i * Isa::lanes * Format::block_bytes);
+        MORAINE_UNROLL
+        for (int t = 0; t < Chunk; ++t) {
+          totals[t][i % chains] = Isa::fma(weight, load<Isa>(in[t] + column + i * Isa::lanes), totals[t][i % chains]);
+        }
+      }
+    }
+    MORAINE_UNROLL
+    for (int t = 0; t < Chunk; ++t) {
+      MORAINE_UNROLL
+      for (int i = 1; i < chains; ++i) totals[t][0] += totals[t][i];
+      job.out[at(first + t, job.out_stride) + row] = Isa::sum(totals[t][0]);
+    }
+  }
+}
+
+template <class Isa, float_format Format>
+void multiply_floats(const product& job) {
+  int first = 0;
+  for (; first + 4 <= job.tokens; first += 4) multiply_floats<Isa, Format, 4>(job, first);
+  for (; first < job.tokens; ++first) multiply_floats<Isa, Format, 1>(job, first);
+}
+
+}  // namespace moraine::detail::cpu

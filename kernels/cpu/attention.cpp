@@ -1,0 +1,128 @@
+// Preparing heads, choosing blocks, and attending to them.
+#include <array>
+
+#include "moraine/cpu/pieces.hpp"
+
+namespace moraine::detail::cpu {
+namespace {
+
+/// The turns of one position, which all its heads share.
+class rotation {
+ public:
+  rotation(const op::rotary& turn, int position) : turn_(turn) {
+    for (int i = 0; i < turn.pairs; ++i) {
+      const float angle = static_cast<float>(position) * turn.frequencies[i];
+      cosines_[i] = turn.magnitude * std::cos(angle);
+      sines_[i] = turn.magnitude * std::sin(angle);
+    }
+  }
+
+  void apply(float* head) const {
+    for (int i = 0; i < turn_.pairs; ++i) {
+      const int first = turn_.adjacent ? 2 * i : i, second = first + (turn_.adjacent ? 1 : turn_.pairs);
+      const float x = head[first], y = head[second];
+      head[first] = x * cosines_[i] - y * sines_[i];
+      head[second] = x * sines_[i] + y * cosines_[i];
+    }
+  }
+
+ private:
+  const op::rotary& turn_;
+  float cosines_[op::max_head_size / 2], sines_[op::max_head_size / 2];
+};
+
+/// Writes the indices of the `budget` best of more scores than that, in ascending order. Scores are not negative, so
+/// their bits have their order, and the least chosen one is found a byte at a time.
+void choose_best(const float* scores, int count, int budget, std::int32_t* chosen) {
+  std::uint32_t threshold = 0, known = 0;
+  int ties = budget;  // How many are still to be chosen among those that match `threshold` so far.
+  for (int shift = 24; shift >= 0; shift -= 8) {
+    std::array<int, 256> histogram{};
+    for (int i = 0; i < count; ++i) {
+      const auto score = same_bits<std::uint32_t>(scores[i]);
+      if ((score & known) == threshold) ++histogram[bits(score, shift, 8)];
+    }
+    std::uint32_t digit = 255;
+    for (; histogram[digit] < ties; --digit) ties -= histogram[digit];
+    threshold |= digit << shift;
+    known |= 255U << shift;
+  }
+  for (int i = 0; i < count; ++i) {
+    const auto score = same_bits<std::uint32_t>(scores[i]);
+    if (score > threshold || (score == threshold && ties-- > 0)) *chosen++ = i;
+  }
+}
+
+}  // namespace
+
+void backend::run(const op::prepare_heads& op) {
+  check_head_size(op.size);
+  const int size = op.size, tokens = op.out ? 1 : 1 << op.pages.token_shift;
+  const rows_with_history in{op.batch, op.in, op.history, op.heads * op.head_stride, tokens - 1};
+  for_each_item(pool_, op.batch.rows, at(op.heads, 4 * size), [&](std::int64_t index) {
+    const int row = static_cast<int>(index);
+    const row_info& info = op.batch.info[row];
+    if ((info.position + 1) % tokens != 0) return;
+    const rotation turn(op.turn, info.position + 1 - tokens);
+    for (int head = 0; head < op.heads; ++head) {
+      float values[op::max_head_size];
+      std::fill_n(values, size, 0.F);
+      for (int back = tokens - 1; back >= 0; --back) {
+        const float* x = in.before(row, back) + at(head, op.head_stride);
+        for (int i = 0; i < size; ++i) values[i] += x[i] / tokens;
+      }
+      if (op.gain) {
+        const float inverse = inverse_rms(values, size, op.epsilon);
+        for (int i = 0; i < size; ++i) values[i] = values[i] * inverse * op.gain[i];
+      }
+      turn.apply(values);
+      std::uint16_t* out =
+          op.out ? op.out + (at(row, op.heads) + head) * size : op.pages.find(info.sequence, head, info.position);
+      for (int i = 0; i < size; ++i) out[i] = to_f16(op.scale * values[i]);
+    }
+  });
+}
+
+void backend::run(const op::select_blocks& op) {
+  check_head_size(op.keys.size);
+  const auto visible = [&](std::int64_t row) { return (op.batch.info[row].position + 1) >> op.keys.token_shift; };
+  int most = 0;
+  for (int row = 0; row < op.batch.rows; ++row) most = std::max(most, visible(row));
+  if (most > op.budget) {
+    for_each_strip(pool_, op.batch.rows, most, op.heads * op.keys.size / 4, [&](int row, int first, int count) {
+      if (visible(row) > op.budget) kernels_.score_blocks(op, row, first, std::min(count, visible(row) - first));
+    });
+  }
+  for_each_item(pool_, op.batch.rows, at(most, 8) + op.budget, [&](std::int64_t row) {
+    std::int32_t* blocks = op.blocks + row * op.budget;
+    if (visible(row) > op.budget)
+      return choose_best(op.scores + row * op.score_stride(), visible(row), op.budget, blocks);
+    for (int i = 0; i < op.budget; ++i) blocks[i] = i < visible(row) ? i : -1;
+  });
+}
+
+void backend::run(const op::attend& op) {
+  const int size = op.keys.size, rows = op.batch.rows, family = op.heads / op.keys.heads;
+  check_head_size(size);
+  // Heads share a pass over their KV head, unless that leaves threads idle. A head's result is the same either way.
+  int shared = max_shared_heads;
+  while (shared > 1 && (family % shared != 0 || at(rows, op.heads / shared) < pool_.threads())) --shared;
+  const int step = std::lcm(shared, heads_per_group(size));
+  const int tokens =
+      op.blocks ? std::min(op.batch.position_limit, (op.budget + 1) << op.block_shift) : op.batch.position_limit;
+  // Neighbouring items read the same keys and values.
+  for_each_item(pool_, at(ceil_div(op.heads, step), rows), at(tokens, step * size), [&](std::int64_t index) {
+    const int row = static_cast<int>(index % rows), first = static_cast<int>(index / rows) * step;
+    const int heads = std::min(step, op.heads - first);
+    alignas(64) float values[max_shared_heads * max_grouped_floats];
+    for (int h = 0; h < heads; h += shared) kernels_.attend(op, row, first + h, shared, values + at(h, size));
+    for (int h = 0; op.gate && h < heads; ++h) {
+      float gates[op::max_head_size];
+      kernels_.sigmoid(op.gate + (at(row, op.heads) + first + h) * op.gate_stride, size, gates);
+      for (int i = 0; i < size; ++i) values[h * size + i] *= gates[i];
+    }
+    kernels_.store(values, heads * size, op.out, (at(row, op.heads) + first) * size);
+  });
+}
+
+}  // namespace moraine::detail::cpu
