@@ -1,0 +1,75 @@
+// The library's entry point: a loaded model that answers requests.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "moraine/engine/errors.hpp"
+#include "moraine/engine/generation.hpp"
+#include "moraine/engine/request.hpp"
+#include "moraine/plan/plan.hpp"
+
+namespace moraine {
+
+/// The callbacks may be empty. They run before the engine's constructor returns, not always on its caller's thread.
+struct engine_options {
+  std::filesystem::path model{};  ///< A GGUF file, or any shard of one.
+  moraine::wishes wishes{};
+  std::optional<std::filesystem::path> chat_template{};  ///< A Jinja file to use in place of the model's template.
+
+  /// The model has no usable template, so only raw prompts will work. Throwing from here abandons loading.
+  std::function<void(const std::string& reason)> on_no_chat{};
+  std::function<void(const moraine::plan&)> on_plan{};  ///< Before any weight is read.
+  std::function<void(double share)> on_progress{};      ///< While weights are read, up to 1.
+};
+
+struct tokenize_options {
+  bool add_bos = false;       ///< If the model uses one.
+  bool parse_special = true;  ///< Whether text such as `<|im_start|>` becomes that token.
+};
+
+/// Computes on a thread of its own, one request at a time in order of arrival. Any thread may call any member.
+///
+///     moraine::engine model({.model = "granite.gguf"});
+///     auto answer = model.generate({.prompt = "Once upon a time", .max_tokens = 50});
+///     while (auto event = answer.next()) {
+///       if (auto* piece = std::get_if<moraine::delta>(&*event)) std::cout << piece->content;
+///     }
+class engine {
+ public:
+  /// Returns when the model is ready. Throws `damaged_file`, `unsupported` or `does_not_fit` before reading weights.
+  explicit engine(const engine_options& options);
+
+  /// Requests that are still waiting or running fail.
+  ~engine();
+
+  /// Checks and tokenizes the request on the caller's thread, then queues it.
+  /// Throws `bad_request`, `queue_full`, or `device_lost` once the GPU has failed.
+  generation generate(const request& wanted);
+
+  /// Reads `tokens` and hands `row` the logits that follow each of the `last` ones, in order, on the engine's thread.
+  /// Returns after the last row.
+  void logits(std::span<const token> tokens, int last, const std::function<void(std::span<const float>)>& row);
+
+  std::vector<token> tokenize(std::string_view text, tokenize_options options = {}) const;
+
+  /// The bytes that the tokens spell, which need not be whole UTF-8 characters.
+  std::string detokenize(std::span<const token> tokens) const;
+
+  const moraine::plan& plan() const;
+
+  /// Why the engine can compute nothing more, once its GPU has failed.
+  std::optional<std::string> fault() const;
+
+ private:
+  struct state;
+  std::unique_ptr<state> state_;
+};
+
+}  // namespace moraine

@@ -1,0 +1,26 @@
+// Refusals that a caller of the engine may want to tell from the others.
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <utility>
+
+#include "moraine/core/error.hpp"
+
+namespace moraine {
+
+/// The prompt does not fit the context.
+class prompt_too_long : public bad_request {
+ public:
+  prompt_too_long(std::string field, std::size_t tokens, int context)
+      : bad_request(std::move(field),
+                    detail::message("prompt is too long: ", tokens, " tokens > ", context, " maximum")) {}
+};
+
+/// Too many requests are waiting. The same one may succeed later.
+class queue_full : public error {
+ public:
+  using error::error;
+};
+
+}  // namespace moraine

@@ -1,0 +1,74 @@
+// The stream of events that answers a request.
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "moraine/engine/sampling.hpp"
+
+namespace moraine {
+namespace detail {
+class event_queue;
+}
+
+/// One generated token, and the text that became certain with it. The text is valid UTF-8 and may be empty.
+struct delta {
+  token id = 0;
+  std::string reasoning{};
+  std::string content{};
+  std::optional<float> logprob{};            ///< If the request asked for `logprobs`.
+  std::vector<scored_token> alternatives{};  ///< The likeliest first.
+};
+
+enum class finish_reason { end_token, stop_string, length };
+
+struct summary {
+  finish_reason reason = finish_reason::length;
+  int prompt_tokens = 0;
+  int cached_tokens = 0;  ///< Of the prompt's, those that did not have to be read again.
+  int answer_tokens = 0;  ///< The reasoning and the end token included.
+  int reasoning_tokens = 0;
+  std::chrono::duration<double> prompt_time{};  ///< From leaving the queue to the first token.
+  std::chrono::duration<double> answer_time{};  ///< From the first token to the last.
+
+  /// Tokens a second, not counting the cached ones.
+  double prompt_rate() const {
+    return prompt_time.count() > 0 ? (prompt_tokens - cached_tokens) / prompt_time.count() : 0;
+  }
+
+  /// Tokens a second, not counting the first, which comes with the prompt. 0 if there is no other.
+  double answer_rate() const { return answer_time.count() > 0 ? (answer_tokens - 1) / answer_time.count() : 0; }
+};
+
+/// A `delta` for each token, then one `summary`.
+using event = std::variant<delta, summary>;
+
+/// The reading end of one answer, for one thread at a time. Destroying it cancels the request.
+class generation {
+ public:
+  explicit generation(std::shared_ptr<detail::event_queue> events) : events_(std::move(events)) {}
+  generation(generation&&) noexcept = default;
+  generation& operator=(generation&& other) noexcept {
+    events_.swap(other.events_);
+    return *this;
+  }
+  ~generation();
+
+  /// Waits for an event. Empty after the summary. If the request failed, throws the cause after the last good event.
+  std::optional<event> next();
+
+  /// Whether `next` would return at once. If not, the engine's thread calls `wake` as soon as it would.
+  /// `wake` must be brief and must not use this object, after whose destruction it is never called.
+  bool ready(std::function<void()> wake);
+
+ private:
+  std::shared_ptr<detail::event_queue> events_;
+};
+
+}  // namespace moraine

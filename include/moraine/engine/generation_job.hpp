@@ -1,0 +1,57 @@
+// One request on the engine's thread: logits in, events out.
+#pragma once
+
+#include <chrono>
+#include <memory>
+#include <vector>
+
+#include "moraine/engine/event_queue.hpp"
+#include "moraine/engine/request.hpp"
+#include "moraine/engine/sampler.hpp"
+#include "moraine/engine/scheduler.hpp"
+#include "moraine/text/output_parser.hpp"
+#include "moraine/text/tokenizer.hpp"
+
+namespace moraine::detail {
+
+/// A request's prompt, tokenized and known to fit the context.
+struct encoded_prompt {
+  std::vector<token> tokens;
+  output_phase phase = output_phase::content;  ///< In which the answer begins.
+};
+
+class generation_job final : public job {
+ public:
+  /// Takes everything but the prompt from `wanted`. Throws `bad_request` for a value out of range.
+  generation_job(encoded_prompt prompt, const request& wanted, const sampling_values& defaults, tokenizer vocabulary,
+                 int context);
+
+  /// Call it once.
+  generation reader() const { return generation(events_); }
+
+  std::span<const token> tokens() const override { return tokens_; }
+  std::size_t first_row() const override { return static_cast<std::size_t>(totals_.prompt_tokens) - 1; }
+  bool cancelled() const override { return events_->abandoned(); }
+  void start(int cached) override;
+  void accept(std::span<const float> logits) override;
+  void end(std::exception_ptr failure) override;
+
+ private:
+  using clock = std::chrono::steady_clock;
+
+  delta draw(std::span<const float> logits);
+  std::optional<finish_reason> spell(delta& next);
+
+  std::vector<token> tokens_;  ///< The prompt, then the answer but for its last token.
+  tokenizer vocabulary_;
+  sampler sampler_;
+  output_parser parser_;
+  int max_tokens_;
+  bool ignore_eos_;
+  std::optional<int> logprobs_;
+  summary totals_;
+  clock::time_point started_;
+  std::shared_ptr<event_queue> events_ = std::make_shared<event_queue>();
+};
+
+}  // namespace moraine::detail

@@ -1,0 +1,162 @@
+#pragma once
+
+#include <utility>
+#include <variant>
+
+#include "moraine/engine/engine.hpp"
+#include "moraine/engine/generation_job.hpp"
+#include "moraine/engine/logits_job.hpp"
+#include "moraine/engine/scheduler.hpp"
+#include "moraine/gguf/model.hpp"
+#include "moraine/os/file.hpp"
+#include "moraine/text/chat_template.hpp"
+
+namespace moraine::detail {
+namespace {
+
+/// A template, or the reason why there is none.
+using chat_support = std::variant<chat_template, std::string>;
+
+chat_template read_template(const std::filesystem::path& path, const template_tokens& tokens) {
+  const os::file file(path);
+  if (file.size() > mib)
+    throw unsupported(message(path.string(), ": too large for a chat template; the limit is 1 MiB"));
+  std::string source(file.size(), '\0');
+  file.read_at(0, std::as_writable_bytes(std::span(source)));
+  if (source.empty()) throw damaged_file(message(path.string(), ": the chat template is empty"));
+  try {
+    return chat_template(source, tokens);
+  } catch (const damaged_file& fault) {
+    throw damaged_file(message(path.string(), ": ", fault.what()));
+  } catch (const unsupported& fault) {
+    throw unsupported(message(path.string(), ": ", fault.what()));
+  }
+}
+
+/// A template that the user names must work. The model's own may fail, which leaves raw prompts.
+chat_support choose_template(const engine_options& options, const gguf::metadata& meta, const tokenizer& vocabulary) {
+  const auto tokens = template_tokens::of(vocabulary);
+  if (options.chat_template) return read_template(*options.chat_template, tokens);
+
+  std::string reason = "the model has no chat template";
+  if (const auto source = meta.get<std::string>("tokenizer.chat_template", {}); !source.empty()) {
+    try {
+      return chat_template(source, tokens);
+    } catch (const error& fault) {
+      reason = message("the model's chat template cannot be used (", fault.what(), ")");
+    }
+  }
+  reason += "; chat needs one from --chat-template";
+  if (options.on_no_chat) options.on_no_chat(reason);
+  return reason;
+}
+
+sampling_values sampling_defaults(const gguf::model& file) {
+  try {
+    return recommended_sampling(file.meta());
+  } catch (const bad_request& fault) {
+    throw damaged_file(message(file.path().string(), ": in general.sampling, ", fault.what()));
+  }
+}
+
+loaded_model plan_and_load(const gguf::model& file, const tokenizer& vocabulary, const engine_options& options) {
+  plan chosen = make_plan(file, survey_machine(options.wishes), options.wishes);
+  if (chosen.vocabulary != vocabulary.size()) {
+    throw damaged_file(message(file.path().string(), ": the tokenizer has ", vocabulary.size(),
+                               " tokens, but the weights have ", chosen.vocabulary));
+  }
+  if (options.on_plan) options.on_plan(chosen);
+  auto model = load_runner(file, chosen, options.on_progress);
+  return {std::move(chosen), std::move(model)};
+}
+
+}  // namespace
+}  // namespace moraine::detail
+
+namespace moraine {
+
+/// Built in this order: the quick checks come before the GPU is opened and the weights are read.
+struct engine::state {
+  gguf::model file;
+  detail::tokenizer vocabulary;
+  detail::sampling_values defaults;
+  detail::chat_support chat;
+  detail::scheduler scheduler;
+
+  explicit state(const engine_options& options)
+      : file(options.model),
+        vocabulary(file.meta()),
+        defaults(detail::sampling_defaults(file)),
+        chat(detail::choose_template(options, file.meta(), vocabulary)),
+        scheduler([&] { return detail::plan_and_load(file, vocabulary, options); }) {}
+
+  detail::encoded_prompt encode(const std::string& text) const { return encode(vocabulary.encode(text)); }
+
+  detail::encoded_prompt encode(std::vector<token> tokens) const {
+    check_prompt("prompt", tokens);
+    return {std::move(tokens)};
+  }
+
+  detail::encoded_prompt encode(const conversation& talk) const {
+    if (const auto* reason = std::get_if<std::string>(&chat)) throw bad_request("messages", *reason);
+    const auto text = std::get<detail::chat_template>(chat).render(talk.messages, {.variables = &talk.variables});
+    detail::encoded_prompt prompt{vocabulary.encode(text), detail::phase_after(text)};
+    check_prompt("messages", prompt.tokens);
+    return prompt;
+  }
+
+  void check_prompt(const char* field, std::span<const token> tokens) const {
+    const int context = scheduler.chosen().context;
+    if (tokens.empty()) throw bad_request(field, "must have at least one token");
+    if (std::cmp_greater(tokens.size(), context)) throw prompt_too_long(field, tokens.size(), context);
+    check_ids(field, tokens);
+  }
+
+  void check_ids(const char* field, std::span<const token> tokens) const {
+    for (std::size_t i = 0; i < tokens.size(); ++i) {
+      if (tokens[i] < 0 || tokens[i] >= vocabulary.size()) {
+        throw bad_request(field, detail::message("token ", tokens[i], " at position ", i,
+                                                 " is outside the vocabulary of ", vocabulary.size()));
+      }
+    }
+  }
+};
+
+engine::engine(const engine_options& options) : state_(std::make_unique<state>(options)) {}
+
+engine::~engine() = default;
+
+generation engine::generate(const request& wanted) {
+  auto prompt = std::visit([this](const auto& given) { return state_->encode(given); }, wanted.prompt);
+  auto work = std::make_unique<detail::generation_job>(std::move(prompt), wanted, state_->defaults, state_->vocabulary,
+                                                       plan().context);
+  generation answer = work->reader();
+  state_->scheduler.submit(std::move(work));
+  return answer;
+}
+
+void engine::logits(std::span<const token> tokens, int last, const std::function<void(std::span<const float>)>& row) {
+  state_->check_prompt("tokens", tokens);
+  if (last < 1 || std::cmp_greater(last, tokens.size())) {
+    throw bad_request("last", detail::message("must be from 1 to ", tokens.size(), ", not ", last));
+  }
+  auto work = std::make_unique<detail::logits_job>(tokens, last, row);
+  auto done = work->done();
+  state_->scheduler.submit(std::move(work));
+  done.get();
+}
+
+std::vector<token> engine::tokenize(std::string_view text, tokenize_options options) const {
+  return state_->vocabulary.encode(text, {.add_bos = options.add_bos, .parse_special = options.parse_special});
+}
+
+std::string engine::detokenize(std::span<const token> tokens) const {
+  state_->check_ids("tokens", tokens);
+  return state_->vocabulary.decode(tokens);
+}
+
+const plan& engine::plan() const { return state_->scheduler.chosen(); }
+
+std::optional<std::string> engine::fault() const { return state_->scheduler.fault(); }
+
+}  // namespace moraine

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "moraine/engine/event_queue.hpp"
+#include "moraine/engine/generation.hpp"
+
+namespace moraine {
+
+generation::~generation() {
+  if (events_) events_->abandon();
+}
+
+std::optional<event> generation::next() { return events_->pop(); }
+
+bool generation::ready(std::function<void()> wake) { return events_->ready(std::move(wake)); }
+
+}  // namespace moraine

@@ -1,0 +1,37 @@
+// HTTP/1.1 over TCP. This header keeps Beast out of the other sources.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+namespace moraine::server {
+
+class routes;
+
+class http_server {
+ public:
+  enum class ending { signal, stopped };
+
+  /// Starts listening, or throws `error`. `api` must outlive the server.
+  http_server(const std::string& host, std::uint16_t port, const routes& api);
+
+  /// Closes the connections, which cancels their requests.
+  ~http_server();
+
+  /// Such as "http://127.0.0.1:8080".
+  const std::string& url() const;
+  bool on_loopback() const;
+
+  /// Serves on the caller's thread until SIGINT, SIGTERM or `stop`.
+  ending run();
+
+  /// For any thread, also before `run`.
+  void stop();
+
+ private:
+  struct state;
+  std::unique_ptr<state> state_;
+};
+
+}  // namespace moraine::server
