@@ -26,7 +26,7 @@ struct tensor {
   int shard = 0;             ///< From 0.
 };
 
-/// The lower-case name of a type that a `tensor` can have, such as "iq3_s".
+/// The name of a type that a `tensor` can have, such as "IQ3_S".
 std::string_view type_name(format_id format);
 
 /// Opening reads and checks the headers, and no weights. After that, any number of threads may use it at once.

@@ -1,0 +1,2 @@
+// Compiles the checkpoint converter once.
+#include "moraine/convert/impl/convert.ipp"

@@ -1,0 +1,205 @@
+#include <sched.h>
+#include <sys/stat.h>
+
+#include <cstdlib>
+#include <map>
+#include <thread>
+
+#include "moraine/core/base.hpp"
+#include "moraine/core/checked.hpp"
+#include "moraine/core/error.hpp"
+#include "moraine/os/file.hpp"
+#include "moraine/os/memory.hpp"
+#include "moraine/os/topology.hpp"
+#include "support/fixtures.hpp"
+
+using namespace moraine;
+using namespace moraine::detail;
+using namespace moraine::test;
+
+namespace {
+
+static_assert(checked_multiply(checked_add(2, 3), 7) == 35U);
+static_assert(checked_multiply(1ULL << 32, (1ULL << 32) - 1) && !checked_multiply(1ULL << 32, 1ULL << 32));
+static_assert(!checked_add(~0ULL, 1) && !checked_multiply(checked_add(~0ULL, 1), 0));
+
+using file_texts = std::map<std::string, std::string>;
+
+/// The proc/ and sys/ of a machine with 100 GiB available, as seen from the given control groups.
+struct mock_system : scratch_folder {
+  mock_system(const std::string& membership, const file_texts& cgroup_files) {
+    write_file(path() / "proc/meminfo", "MemTotal: 134217728 kB\nMemFree: 5 kB\nMemAvailable:   104857600 kB\n");
+    write_file(path() / "proc/self/cgroup", membership);
+    for (const auto& [name, text] : cgroup_files) write_file(path() / "sys/fs/cgroup" / name, text + "\n");
+  }
+};
+
+std::string gibs(std::uint64_t count) { return std::to_string(count * gib); }
+
+/// Makes hwloc describe another machine until the end of the scope.
+class mock_topology {
+ public:
+  mock_topology(const char* variable, const std::string& value) : variable_(variable) {
+    setenv(variable, value.c_str(), 1);
+  }
+  ~mock_topology() { unsetenv(variable_); }
+
+ private:
+  const char* variable_;
+};
+
+std::span<const std::byte> bytes_of(std::string_view text) { return std::as_bytes(std::span(text)); }
+
+}  // namespace
+
+BOOST_FIXTURE_TEST_SUITE(files, scratch_folder)
+
+BOOST_AUTO_TEST_CASE(reads_at_offsets_beyond_4_gib) {
+  write_file(path() / "sparse", "abc");
+  resize_file(path() / "sparse", 5 * gib);
+  const os::file file(path() / "sparse");
+  BOOST_TEST(file.size() == 5 * gib);
+  std::string text = "xx";
+  file.read_at(4 * gib, std::as_writable_bytes(std::span(text)));
+  BOOST_TEST(text == std::string(2, '\0'));
+  file.drop_cache(0, 3);
+  file.read_at(1, std::as_writable_bytes(std::span(text)));
+  BOOST_TEST(text == "bc");
+}
+
+BOOST_AUTO_TEST_CASE(a_file_that_shrank_is_not_read_as_zeros) {
+  write_file(path() / "shrinking", "0123456789");
+  const os::file file(path() / "shrinking");
+  resize_file(file.path(), 5);
+  std::byte into[8];
+  check_refused<damaged_file>([&] { file.read_at(0, into); }, {"shrinking", "truncated"});
+}
+
+BOOST_AUTO_TEST_CASE(only_regular_files_open) {
+  BOOST_REQUIRE(mkfifo((path() / "pipe").c_str(), 0600) == 0);
+  check_refused<error>([&] { os::file{path() / "absent"}; }, {"absent", "No such file"});
+  check_refused<error>([&] { os::file{path()}; }, {"is a folder"});
+  check_refused<error>([&] { os::file{path() / "pipe"}; }, {"pipe", "not a regular file"});
+  check_refused<error>([&] { os::output_file{path() / "pipe"}; }, {"pipe", "not a regular file"});
+  check_refused<error>([&] { os::output_file{path() / "absent/out"}; }, {"absent/out", "No such file"});
+}
+
+BOOST_AUTO_TEST_CASE(output_replaces_the_old_file_only_on_commit) {
+  const auto out = path() / "out";
+  write_file(out, "old");
+  os::output_file(out).append(bytes_of("abandoned"));
+  BOOST_TEST(read_file(out) == "old");
+  BOOST_TEST(!exists(path() / "out.partial"));
+
+  write_file(path() / "out.partial", "left by a killed process");
+  os::output_file file(out);
+  file.append(bytes_of("ne"));
+  check_refused<error>([&] { os::output_file{out}; }, {"another process"});
+  file.append(bytes_of("w"));
+  BOOST_TEST(read_file(out) == "old");
+  file.commit();
+  BOOST_TEST(read_file(out) == "new");
+  BOOST_TEST(!exists(path() / "out.partial"));
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+
+BOOST_AUTO_TEST_SUITE(memory)
+
+BOOST_AUTO_TEST_CASE(pages_are_aligned_zeroed_and_movable) {
+  for (const std::uint64_t size : {std::uint64_t{1}, 2 * mib, 5 * mib + 3}) {
+    os::pages first(size);
+    BOOST_TEST(reinterpret_cast<std::uintptr_t>(first.data()) % (2 * mib) == 0U);
+    first.data()[size - 1] |= std::byte{7};
+    os::pages second(64);
+    second = std::move(first);
+    BOOST_TEST(second.size() == size);
+    BOOST_TEST(static_cast<int>(second.data()[size - 1]) == 7);
+  }
+  BOOST_TEST(os::pages(0).size() == 0U);
+  for (const std::uint64_t size : {1ULL << 60, ~0ULL}) check_refused<does_not_fit>([&] { os::pages{size}; }, {"MiB"});
+}
+
+BOOST_AUTO_TEST_CASE(without_a_limit_the_host_decides) {
+  BOOST_TEST(os::free_ram_bytes() > 0U);
+  BOOST_TEST(os::free_ram_bytes(mock_system("0::/a\n", {{"a/memory.max", "max"}}).path()) == 100 * gib);
+  BOOST_TEST(os::free_ram_bytes(mock_system("0::/\n", {{"memory.max", gibs(200)}}).path()) == 100 * gib);
+}
+
+BOOST_AUTO_TEST_CASE(the_tightest_ancestor_counts_and_file_cache_is_free) {
+  const mock_system system("0::/a/b\n",
+                           {{"a/b/memory.max", gibs(30)},
+                            {"a/memory.max", gibs(24)},
+                            {"a/memory.current", gibs(23)},
+                            {"a/memory.stat", "anon 9\ninactive_file " + gibs(15) + "\nactive_file " + gibs(5)}});
+  BOOST_TEST(os::free_ram_bytes(system.path()) == 21 * gib);
+}
+
+BOOST_AUTO_TEST_CASE(usage_above_the_limit_leaves_nothing) {
+  const mock_system system("0::/\n", {{"memory.high", gibs(2)}, {"memory.current", gibs(3)}});
+  BOOST_TEST(os::free_ram_bytes(system.path()) == 0U);
+}
+
+BOOST_AUTO_TEST_CASE(version_1_in_a_container_that_cannot_see_its_own_path) {
+  const mock_system system("5:cpuset:/x\n4:memory:/docker/f00\n",
+                           {{"memory/memory.limit_in_bytes", gibs(8)},
+                            {"memory/memory.usage_in_bytes", gibs(7)},
+                            {"memory/memory.stat", "inactive_file 1\ntotal_inactive_file " + gibs(4)}});
+  BOOST_TEST(os::free_ram_bytes(system.path()) == 5 * gib);
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+
+BOOST_AUTO_TEST_SUITE(topology)
+
+BOOST_AUTO_TEST_CASE(a_thread_stays_on_each_usable_core) {
+  const auto cores = os::usable_cores();
+  BOOST_REQUIRE(!cores.empty());
+  for (const int core : cores) {
+    int found = -1;
+    std::thread([&] { found = os::pin_this_thread(core) ? sched_getcpu() : -1; }).join();
+    BOOST_TEST(found == core);
+  }
+  BOOST_TEST(!os::pin_this_thread(-1));
+}
+
+BOOST_AUTO_TEST_CASE(the_affinity_mask_counts) {
+  cpu_set_t before;
+  BOOST_REQUIRE(sched_getaffinity(0, sizeof before, &before) == 0);
+  const int last = os::usable_cores().back();
+  BOOST_REQUIRE(os::pin_this_thread(last));
+  BOOST_TEST(os::usable_cores() == std::vector{last});
+  sched_setaffinity(0, sizeof before, &before);
+}
+
+BOOST_AUTO_TEST_CASE(siblings_count_once_and_the_quota_cuts_the_rest) {
+  const mock_topology machine("HWLOC_SYNTHETIC", "core:6 pu:2");
+  const auto cores = [](const std::string& membership, const file_texts& files) {
+    return os::usable_cores(mock_system(membership, files).path());
+  };
+  BOOST_TEST(cores("0::/\n", {{"cpu.max", "max 100000"}}) == (std::vector{0, 2, 4, 6, 8, 10}));
+  BOOST_TEST(cores("0::/a/b\n", {{"a/cpu.max", "450000 100000"}}) == (std::vector{0, 2, 4, 6}));
+  BOOST_TEST(cores("0::/\n", {{"cpu.max", "5000 100000"}}).size() == 1U);
+  for (const auto& [quota, expected] : {std::pair{"-1", 6U}, {"100000", 2U}}) {
+    const file_texts files{{"cpu/cpu.cfs_quota_us", quota}, {"cpu/cpu.cfs_period_us", "50000"}};
+    BOOST_TEST(cores("3:cpu,cpuacct:/\n", files).size() == expected);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(performance_cores_come_first) {
+  const auto object = [](const char* type, int index, const char* cpus, const std::string& inside = "") {
+    return message("<object type=\"", type, "\" os_index=\"", index, "\" cpuset=\"", cpus, "\" complete_cpuset=\"",
+                   cpus, R"(" nodeset="0x1" complete_nodeset="0x1">)", inside, "</object>");
+  };
+  const std::string parts = object("NUMANode", 0, "0xf") + object("Core", 0, "0x1", object("PU", 0, "0x1")) +
+                            object("Core", 1, "0x2", object("PU", 1, "0x2")) +
+                            object("Core", 2, "0xc", object("PU", 2, "0x4") + object("PU", 3, "0x8"));
+  const mock_system system("0::/\n", {});
+  write_file(system / "hybrid.xml", "<topology version=\"2.0\">" + object("Machine", 0, "0xf", parts) +
+                                        R"(<cpukind cpuset="0xc" forced_efficiency="1"/>)"
+                                        R"(<cpukind cpuset="0x3" forced_efficiency="0"/></topology>)");
+  const mock_topology machine("HWLOC_XMLFILE", system / "hybrid.xml");
+  BOOST_TEST(os::usable_cores(system.path()) == (std::vector{2, 0, 1}));
+}
+
+BOOST_AUTO_TEST_SUITE_END()
