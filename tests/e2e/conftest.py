@@ -1,0 +1,31 @@
+"""Options and fixtures of the tests that run the `moraine` program."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+from program import ROOT, TINY, Program, Server
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--program", type=Path, default=ROOT / "build/moraine", help="the moraine program to test")
+    parser.addoption("--device", default="cpu", help="its --device: cpu or a GPU's number")
+    parser.addoption("--models", type=Path, default=ROOT / "models", help="holds the checkpoints smollm2 and granite")
+    parser.addoption(
+        "--gguf",
+        type=Path,
+        action="append",
+        default=[],
+        help="a converted model to use instead of converting one, named like smollm2-q8_0.gguf; may be repeated",
+    )
+
+
+@pytest.fixture(scope="session")
+def moraine(pytestconfig: pytest.Config) -> Program:
+    return Program(pytestconfig.getoption("--program").resolve(), pytestconfig.getoption("--device"))
+
+
+@pytest.fixture(scope="module")
+def tiny(moraine: Program) -> Iterator[Server]:
+    with moraine.serve(TINY, "--context", 512) as server:
+        yield server

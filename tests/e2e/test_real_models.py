@@ -1,0 +1,123 @@
+"""Real weights, converted by `moraine convert`, against references from transformers in float32."""
+
+import json
+import signal
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pytest
+from program import CHAT, FIXTURES, PATIENCE
+
+REAL = FIXTURES / "real"
+LIMITS = {"q8_0": (0.006, 0.015), "bf16": (0.001, 0.005)}  # Mean KL; relative change in perplexity.
+SURE_GAP = 1  # Rounding may flip a greedy step whose two best logits are closer than this.
+
+
+@dataclass
+class Model:
+    name: str
+    type: str
+    path: Path
+    reference: dict
+
+    def array(self, kind):
+        return np.load(REAL / f"{self.name}.{kind}.npy")
+
+
+def checkpoint(config, name):
+    folder = config.getoption("--models") / name
+    if not (folder / "config.json").exists():
+        pytest.skip(f"{folder} is missing")
+    return folder
+
+
+@pytest.fixture(scope="module", params=[f"{name}-{kind}" for name in ("smollm2", "granite") for kind in LIMITS])
+def model(request, moraine, tmp_path_factory):
+    name, kind = request.param.split("-")
+    reference = json.loads((REAL / f"{name}.json").read_text(encoding="utf-8"))
+    ready = {path.stem.lower(): path for path in request.config.getoption("--gguf")}
+    if request.param in ready:
+        yield Model(name, kind, ready[request.param], reference)
+        return
+    path = tmp_path_factory.mktemp("converted") / f"{request.param}.gguf"
+    moraine.succeed("convert", checkpoint(request.config, name), "--out", path, "--type", kind)
+    yield Model(name, kind, path, reference)
+    path.unlink()
+
+
+@pytest.fixture(scope="module")
+def server(moraine, model):
+    with moraine.serve(model.path, "--context", 512) as running:
+        yield running
+
+
+def test_kl_and_perplexity(moraine, model, tmp_path):
+    out = tmp_path / "logits.npy"
+    flags = ["--context", 2048, "--tokens", REAL / f"{model.name}.tokens.npy", "--out", out]
+    moraine.succeed("logits", *moraine.on(model.path), *flags)
+    ours = np.load(out).astype(np.float64)
+    out.unlink()
+    ours -= ours.max(axis=1, keepdims=True)
+    ours -= np.log(np.exp(ours).sum(axis=1, keepdims=True))
+
+    def with_rest(logprobs):
+        """All tokens outside the reference's likeliest count as one more outcome."""
+        top = np.exp(logprobs.astype(np.float64))
+        return np.column_stack([top, np.maximum(1 - top.sum(axis=1), 1e-12)])
+
+    p = with_rest(model.array("top_logprobs"))
+    q = with_rest(np.take_along_axis(ours, model.array("top_ids"), axis=1))
+    kl = (p * np.log(p / q)).sum(axis=1).mean()
+    following = model.array("tokens")[1:]
+    change = np.exp(-ours[np.arange(len(following)), following].mean()) / model.reference["perplexity"] - 1
+    print(f"{model.name} {model.type}: KL {kl:.5f}, perplexity {change:+.2%}")
+    assert kl <= LIMITS[model.type][0]
+    assert abs(change) <= LIMITS[model.type][1]
+
+
+def test_tokenizer_cases(server, model):
+    for case in model.reference["tokenizer"]:
+        assert server.post("/tokenize", content=case["text"])["tokens"] == case["ids"]
+        assert server.post("/detokenize", tokens=case["ids"])["content"] == case["text"]
+    text = (REAL / "text.txt").read_text(encoding="utf-8")
+    assert server.post("/tokenize", content=text)["tokens"] == model.array("tokens").tolist()
+
+
+def test_prompts(server, model):
+    for chat in model.reference["chats"]:
+        assert server.post("/tokenize", content=chat["prompt"])["tokens"] == chat["tokens"]
+        if "tools" not in chat:
+            assert server.renders_as(chat["tokens"], messages=chat["messages"])
+
+
+def test_answers(server, model):
+    for chat in (chat for chat in model.reference["chats"] if "tools" not in chat):
+        (choice,) = server.post(CHAT, messages=chat["messages"], temperature=0, max_tokens=30, logprobs=True)["choices"]
+        tokens = [entry["id"] for entry in choice["logprobs"]["content"]]
+        if tokens == chat["greedy"]:
+            assert (choice["message"]["content"], choice["finish_reason"]) == (chat["text"].split("<|")[0], "stop")
+        else:
+            first = next(i for i, pair in enumerate(zip(tokens, chat["greedy"], strict=False)) if pair[0] != pair[1])
+            assert chat["logit_gaps"][first] < SURE_GAP, choice["message"]
+        chunks = server.stream(CHAT, messages=chat["messages"], temperature=0, max_tokens=30)
+        streamed = "".join(chunk["choices"][0]["delta"].get("content", "") for chunk in chunks)
+        assert streamed == choice["message"]["content"]
+
+
+def test_health_is_503_while_loading_and_a_signal_does_not_wait(moraine, model):
+    with moraine.start(model.path, "--context", 512) as loading:
+        reply = loading.request("GET", "/health")
+        if "ready on" in loading.output():
+            pytest.skip("the model loaded before the first request")
+        assert reply.status == 503 and "loading" in reply.json()["error"]["message"]
+
+
+def test_an_interrupted_conversion_leaves_no_file(moraine, pytestconfig, tmp_path):
+    command = [moraine.path, "convert", checkpoint(pytestconfig, "smollm2"), "--out", tmp_path / "out.gguf"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        assert process.stdout.readline().startswith(b"converting")
+        process.send_signal(signal.SIGINT)
+        assert process.wait(PATIENCE) == 130
+    assert list(tmp_path.iterdir()) == []

@@ -1,0 +1,182 @@
+#include "moraine/engine/sampler.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <numeric>
+
+#include "moraine/gguf/writer.hpp"
+#include "support/fixtures.hpp"
+
+namespace moraine::detail {
+namespace {
+
+constexpr int full_vocabulary = 248'320;
+constexpr sampling_values unfiltered{.temperature = 1, .top_k = 0, .top_p = 1, .min_p = 0};
+
+std::vector<float> random_logits(int size, float spread) {
+  std::mt19937 random(size);
+  std::normal_distribution<float> normal(0, spread);
+  std::vector<float> logits(size);
+  for (float& logit : logits) logit = normal(random);
+  return logits;
+}
+
+std::vector<token> ranking(std::span<const float> logits) {
+  std::vector<token> ids(logits.size());
+  std::iota(ids.begin(), ids.end(), 0);
+  std::ranges::sort(ids, [&](token a, token b) { return std::pair(-logits[a], a) < std::pair(-logits[b], b); });
+  return ids;
+}
+
+/// The definitions, applied to the sorted vocabulary.
+std::vector<double> reference_probabilities(std::span<const float> logits, const sampling_values& values) {
+  std::vector<token> ids = ranking(logits);
+  if (values.top_k > 0) ids.resize(std::min<std::size_t>(values.top_k, ids.size()));
+  const auto weight = [&](token id) { return std::exp((double{logits[id]} - logits[ids[0]]) / values.temperature); };
+  double total = 0;
+  for (const token id : ids) total += weight(id);
+
+  std::vector<double> probabilities(logits.size());
+  double kept = 0;
+  for (const token id : ids) {
+    if (kept > 0 && (kept >= values.top_p * total || weight(id) < values.min_p)) break;
+    kept += probabilities[id] = weight(id);
+  }
+  for (double& probability : probabilities) probability /= kept;
+  return probabilities;
+}
+
+std::vector<token> draw(const sampling_values& values, std::span<const float> logits, int count, std::uint64_t seed = 1,
+                        const std::vector<token>& prompt = {}) {
+  sampler drawer(values, seed, prompt);
+  std::vector<token> drawn(count);
+  for (token& id : drawn) id = drawer.next(logits);
+  return drawn;
+}
+
+BOOST_AUTO_TEST_SUITE(sampler_tests)
+
+BOOST_AUTO_TEST_CASE(selection_equals_a_full_sort) {
+  for (const int size : {1, 63, 64, 65, 49'155, full_vocabulary}) {
+    std::vector<float> shuffled = random_logits(size, 3);
+    std::vector<float> ascending = shuffled;
+    std::ranges::sort(ascending);
+    std::vector<float> tied = shuffled;
+    for (float& logit : tied) logit = std::round(logit);
+    for (const auto* logits : {&shuffled, &ascending, &tied}) {
+      const std::vector<token> expected = ranking(*logits);
+      for (const int count : {1, 2, 20, 1000}) {
+        std::vector<candidate> best;
+        select_highest(*logits, count, best);
+        BOOST_TEST(std::ranges::equal(best, std::span(expected).first(std::min(count, size)), {}, &candidate::id),
+                   count << " of " << size);
+      }
+    }
+  }
+}
+
+BOOST_AUTO_TEST_CASE(draws_follow_the_filtered_distribution) {
+  constexpr int draws = 40'000;
+  const std::vector<float> logits = random_logits(150, 1.5F);
+  for (const sampling& given : std::initializer_list<sampling>{{},
+                                                               {.temperature = 0.5F},
+                                                               {.temperature = 3},
+                                                               {.top_k = 5},
+                                                               {.top_k = 1000},
+                                                               {.top_p = 0.6F},
+                                                               {.top_p = 0.99F},
+                                                               {.top_p = 0},
+                                                               {.min_p = 0.2F},
+                                                               {.min_p = 1},
+                                                               {.temperature = 1e-30F},
+                                                               {.top_p = 0.5F, .min_p = 0.1F},
+                                                               {.temperature = 0.7F, .top_k = 20, .top_p = 0.8F}}) {
+    const sampling_values values = unfiltered.with(given);
+    BOOST_TEST_INFO_SCOPE("temperature " << values.temperature << ", top-k " << values.top_k << ", top-p "
+                                         << values.top_p << ", min-p " << values.min_p);
+    std::vector<int> counts(logits.size());
+    for (const token id : draw(values, logits, draws)) ++counts[id];
+    const std::vector<double> expected = reference_probabilities(logits, values);
+    for (std::size_t id = 0; id < logits.size(); ++id) {
+      const double mean = draws * expected[id];
+      const double allowed = mean == 0 ? 0 : 1 + 5 * std::sqrt(mean * (1 - expected[id]));  // Standard deviations.
+      BOOST_TEST(std::abs(counts[id] - mean) <= allowed, "token " << id << ": " << counts[id] << " against " << mean);
+    }
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_seed_fixes_the_draws) {
+  const std::vector<float> logits = random_logits(500, 1);
+  BOOST_TEST(draw(unfiltered, logits, 50, 7) == draw(unfiltered, logits, 50, 7));
+  BOOST_TEST(draw(unfiltered, logits, 50, 7) != draw(unfiltered, logits, 50, 8));
+}
+
+BOOST_AUTO_TEST_CASE(penalties_change_the_greedy_choice) {
+  using ids = std::vector<token>;
+  const auto greedy = [](sampling given, const std::vector<float>& logits, const ids& prompt) {
+    given.temperature = 0;
+    return draw(unfiltered.with(given), logits, 5, 1, prompt);
+  };
+  const std::vector<float> positive{3, 2.6F, 1.3F};
+  BOOST_TEST(greedy({}, positive, {0}) == (ids{0, 0, 0, 0, 0}));
+  BOOST_TEST(greedy({.presence_penalty = 1}, positive, {0}) == (ids{0, 1, 0, 0, 0}));
+  BOOST_TEST(greedy({.frequency_penalty = 1}, positive, {0}) == (ids{0, 1, 0, 1, 2}));
+  BOOST_TEST(greedy({.repetition_penalty = 2}, positive, {0}) == (ids{1, 0, 0, 0, 0}));
+  BOOST_TEST(greedy({.repetition_penalty = 2}, {-1, -1.5F, -9}, {}) == (ids{0, 1, 0, 0, 0}));
+}
+
+BOOST_AUTO_TEST_CASE(logprobs_are_those_of_the_softmax) {
+  const std::vector<float> logits{std::log(0.1F) + 100, std::log(0.6F) + 100, std::log(0.3F) + 100};
+  const token_scores scores = score_tokens(logits, 0, 2);
+  BOOST_TEST(std::abs(scores.chosen - std::log(0.1F)) < 1e-4F);
+  BOOST_REQUIRE_EQUAL(scores.likeliest.size(), 2);
+  BOOST_TEST(scores.likeliest[0].id == 1);
+  BOOST_TEST(scores.likeliest[1].id == 2);
+  BOOST_TEST(std::abs(scores.likeliest[1].logprob - std::log(0.3F)) < 1e-4F);
+  BOOST_TEST(score_tokens(logits, 0, 0).likeliest.empty());
+}
+
+BOOST_AUTO_TEST_CASE(a_logit_that_is_not_finite_is_an_error) {
+  using limits = std::numeric_limits<float>;
+  for (const float wrong : {limits::quiet_NaN(), limits::infinity(), -limits::infinity()}) {
+    for (const int position : {0, 5000, 10'006}) {
+      std::vector<float> logits = random_logits(10'007, 2);
+      logits[position] = wrong;
+      for (const sampling& given : {sampling{}, {.temperature = 0}, {.top_k = 20}, {.presence_penalty = 1}}) {
+        test::check_refused<error>([&] { draw(unfiltered.with(given), logits, 1); }, {message("token ", position)});
+      }
+    }
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_value_out_of_range_is_named) {
+  const auto check = [](const sampling& given, std::string_view name) {
+    test::check_refused<bad_request>([&] { unfiltered.with(given); }, {name});
+  };
+  check({.repetition_penalty = 0}, "repetition_penalty");
+  check({.presence_penalty = 3}, "presence_penalty");
+  check({.frequency_penalty = -3}, "frequency_penalty");
+  check({.temperature = std::numeric_limits<float>::quiet_NaN()}, "temperature");
+  check({.top_k = -2}, "top_k");
+  check({.top_p = 1.5F}, "top_p");
+  check({.min_p = -0.1F}, "min_p");
+}
+
+BOOST_AUTO_TEST_CASE(defaults_come_from_the_model) {
+  const sampling_values values = recommended_sampling({"model.gguf",
+                                                       {{"general.sampling.temp", gguf_encode(1.F)},
+                                                        {"general.sampling.top_k", gguf_encode(20)},
+                                                        {"general.sampling.top_p", gguf_encode(0.9F)}}});
+  BOOST_TEST(values.temperature == 1.F);
+  BOOST_TEST(values.top_k == 20);
+  BOOST_TEST(values.top_p == 0.9F);
+  BOOST_TEST(values.min_p == 0.F);
+  BOOST_TEST(values.with({.top_k = 3}).top_k == 3);
+  BOOST_TEST(recommended_sampling({}).min_p == sampling_values{}.min_p);
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+
+}  // namespace
+}  // namespace moraine::detail
