@@ -1,16 +1,17 @@
-# The toolchain and libraries of a build without CUDA. environment-cuda.yml adds the rest.
+# The toolchain and libraries of a build without CUDA. environment-cuda.yml and environment-tests.yml add to it.
 name: moraine
 channels:
   - conda-forge
 dependencies:
-  - gxx_linux-64=14.4
-  - cmake
-  - ninja
-  - ccache
-  - libboost-devel=1.91
+  - gxx_linux-64=14.4.0
+  - sysroot_linux-64=2.28
+  - cmake=4.4
+  - ninja=1.13
+  - ccache=4.14
+  - pkg-config=0.29.2
+  - libboost-devel=1.91.0
   - pcre2=10.47
-  - libutf8proc=2.11
-  - libhwloc=2.15
-  - cli11=2.7
-  - spdlog=1.17
-  - pkg-config
+  - libutf8proc=2.11.3
+  - libhwloc=2.15.0
+  - cli11=2.7.2
+  - spdlog=1.17.0
