@@ -1,0 +1,373 @@
+// Rotary heads, block selection and attention over paged KV.
+#include <numeric>
+
+#include "ops/operands.hpp"
+
+namespace moraine::test {
+namespace {
+
+/// Shuffled pages on the host. Everything starts as NaN, and table entries that no row needs name a spare page.
+class page_pool {
+ public:
+  /// With `whole`, a sequence has all its pages from position 0; otherwise only those that its run touches.
+  page_pool(dice& random, const batch& rows, int heads, int size, int token_shift, bool whole)
+      : view_{nullptr, nullptr, ceil_div(rows.position_limit, page_tokens), heads, size, token_shift} {
+    std::vector<int> needed;
+    for (const run& each : rows.runs) {
+      const int end = ceil_div(each.position + each.length, page_tokens);
+      for (int page = whole ? 0 : each.position / page_tokens; page < end; ++page) {
+        needed.push_back(each.sequence * view_.table_stride + page);
+      }
+    }
+    const int pages = static_cast<int>(needed.size()) + 1;
+    const auto order = random.distinct(pages, pages);
+    table_.assign(at(batch::sequences, view_.table_stride), order.back());
+    for (std::size_t i = 0; i < needed.size(); ++i) table_[needed[i]] = order[i];
+    data.assign(pages * at(heads, size) * (page_tokens >> token_shift), trial::poison);
+  }
+
+  std::int64_t index(int sequence, int head, int position) const {
+    const int page = table_[sequence * view_.table_stride + position / page_tokens];
+    const int entry = position % page_tokens >> view_.token_shift;
+    return at(at(page * view_.heads + head, page_tokens >> view_.token_shift) + entry, view_.size);
+  }
+
+  /// Writes every complete entry up to the end of each run. `value` gets the index within the vector.
+  template <class Value>
+  void fill(const batch& rows, Value value) {
+    const int step = 1 << view_.token_shift;
+    for (const run& each : rows.runs) {
+      for (int position = 0; position + step <= each.position + each.length; position += step) {
+        for (int head = 0; head < view_.heads; ++head) {
+          std::uint16_t* vector = &data[index(each.sequence, head, position)];
+          for (int i = 0; i < view_.size; ++i) vector[i] = to_f16(value(i));
+        }
+      }
+    }
+  }
+
+  paged_view on(trial& test) const {
+    paged_view view = view_;
+    view.data = test.put(data);
+    view.table = test.put(table_);
+    return view;
+  }
+
+  std::vector<std::uint16_t> data;
+
+ private:
+  paged_view view_;
+  std::vector<std::int32_t> table_;
+};
+
+approx dot(device& on, const std::uint16_t* a, const std::uint16_t* b, int size) {
+  double value = 0, magnitude = 0;
+  for (int i = 0; i < size; ++i) {
+    const double term = from_f16(a[i]) * from_f16(b[i]);  // Exact: 22 bits.
+    value += term;
+    magnitude += std::abs(term);
+  }
+  return {value, magnitude * (on.gpu() ? summing_on_tensor_cores(size) : summing(size))};
+}
+
+struct head_case {
+  const char* name;
+  int heads, size, stride;
+  bool norm;
+  int pairs;
+  bool adjacent;
+  float magnitude, scale;
+  int token_shift;  ///< Of the pages; negative for plain rows.
+};
+
+expectation rotated(expectation x, const head_case& c, const std::vector<float>& frequencies, int position) {
+  for (int i = 0; i < c.pairs; ++i) {
+    const double angle = static_cast<float>(position) * frequencies[i];
+    const approx cosine = approx(std::cos(angle), 2 * ulp) * c.magnitude;
+    const approx sine = approx(std::sin(angle), 2 * ulp) * c.magnitude;
+    approx &a = x[c.adjacent ? 2 * i : i], &b = x[c.adjacent ? 2 * i + 1 : i + c.pairs];
+    std::tie(a, b) = std::pair(a * cosine - b * sine, a * sine + b * cosine);
+  }
+  return x;
+}
+
+void try_prepare_heads(device& on, dice& random, const head_case& c, const batch& rows) {
+  const bool paged = c.token_shift >= 0;
+  const int tokens = paged ? 1 << c.token_shift : 1, channels = c.heads * c.stride;
+  auto in = random.spiky(rows.rows, channels);
+  if (!c.norm) in.back() = -1e5F;  // Beyond F16.
+  const auto history = random.spiky(batch::sequences * (tokens - 1), channels), gain = random.gains(c.norm * c.size);
+  std::vector<float> frequencies(c.pairs);
+  for (int i = 0; i < c.pairs; ++i) frequencies[i] = std::pow(1e7, -1.0 * i / c.pairs);
+  const page_pool pages(random, rows, c.heads, c.size, std::max(c.token_shift, 0), false);
+
+  expectation expected(paged ? pages.data.size() : at(rows.rows, c.heads * c.size), untouched);
+  for (int v = 0; v < rows.rows * c.heads; ++v) {
+    const int row = v / c.heads, head = v % c.heads, position = rows.info[row].position;
+    if ((position + 1) % tokens != 0) continue;
+    expectation x(c.size);
+    for (int i = 0; i < c.size; ++i) {
+      sum total;
+      for (int back = 0; back < tokens; ++back) {
+        total += rows.earlier(row, back, in, history, tokens - 1, channels)[head * c.stride + i];
+      }
+      x[i] = total.total() * (1.0 / tokens);
+    }
+    if (c.norm) x = normalized(x, gain.data(), norm_epsilon);
+    std::int64_t index = paged ? pages.index(rows.info[row].sequence, head, position) : at(v, c.size);
+    for (const approx each : rotated(x, c, frequencies, position + 1 - tokens)) expected[index++] = each * c.scale;
+  }
+
+  trial test(on, message("prepare_heads ", c.name, rows));
+  op::prepare_heads prepare{
+      rows.on(test), test.put(in),   c.heads,      c.size,
+      c.stride,      test.put(gain), norm_epsilon, {test.put(frequencies), c.pairs, c.adjacent, c.magnitude},
+      c.scale};
+  if (paged) {
+    prepare.pages = pages.on(test);
+    prepare.history = {test.put(history), at(tokens - 1, channels)};
+  } else {
+    prepare.out = test.poisoned<std::uint16_t>(expected.size());
+  }
+  test.run(prepare);
+  test.expect_f16(paged ? "pages" : "out", paged ? prepare.pages.data : prepare.out, expected, c.size);
+}
+
+/// All but `real` use small whole numbers, whose scores are exact in F32: there is then only one right answer.
+enum class scores { real, tied, clustered, all_zero };
+
+float index_value(dice& random, scores kind, int i, bool key) {
+  switch (kind) {
+    case scores::real: return random.normal();
+    case scores::tied: return i % 16 == 0 ? random.below(3) - 1 : 0;
+    case scores::clustered: return i == 0 ? 256 : random.below(5) - 2;  // The first 10 bits of all scores agree.
+    default: return key ? -random.below(3) : random.below(3);
+  }
+}
+
+/// Empty if `chosen` is a right answer, given that each score is known only within its bound.
+std::string selection_fault(const expectation& score, std::span<const std::int32_t> chosen) {
+  const int seen = static_cast<int>(score.size()), count = std::min<int>(seen, chosen.size());
+  std::vector<bool> taken(seen);
+  for (int i = 0; i < std::ssize(chosen); ++i) {
+    const bool fits = i < count ? chosen[i] > (i == 0 ? -1 : chosen[i - 1]) && chosen[i] < seen : chosen[i] == -1;
+    if (!fits) return message("entry ", i, " is ", chosen[i], " with ", seen, " blocks in sight");
+    if (i < count) taken[chosen[i]] = true;
+  }
+  const auto rank = [&](int b) { return std::pair(score[b].value + (taken[b] ? 1 : -1) * score[b].error, -b); };
+  int worst_in = -1, best_out = -1;
+  for (int b = 0; b < seen; ++b) {
+    if (taken[b] && (worst_in < 0 || rank(b) < rank(worst_in))) worst_in = b;
+    if (!taken[b] && (best_out < 0 || rank(b) > rank(best_out))) best_out = b;
+  }
+  if (best_out < 0 || rank(worst_in) > rank(best_out)) return {};
+  return message("took block ", worst_in, " (score ", score[worst_in].value, ") over block ", best_out, " (score ",
+                 score[best_out].value, ", bound ", score[best_out].error, ')');
+}
+
+void try_select(device& on, dice& random, const batch& rows, int heads, int size, int budget, scores kind) {
+  constexpr int shift = 2;
+  page_pool keys(random, rows, 1, size, shift, true);
+  keys.fill(rows, [&](int i) { return index_value(random, kind, i, true); });
+  std::vector<std::uint16_t> queries(at(rows.rows, heads * size));
+  for (std::size_t i = 0; i < queries.size(); ++i) queries[i] = to_f16(index_value(random, kind, i % size, false));
+
+  constexpr std::array names{" real", " tied", " clustered", " all zero"};
+  trial test(on, message("select_blocks ", heads, 'x', size, " budget ", budget, names[static_cast<int>(kind)], rows));
+  op::select_blocks select{rows.on(test),
+                           test.put(queries),
+                           heads,
+                           keys.on(test),
+                           budget,
+                           nullptr,
+                           test.poisoned<std::int32_t>(at(rows.rows, budget))};
+  select.scores = test.poisoned<float>(at(rows.rows, select.score_stride()));
+  test.run(select);
+  const auto got = test.get(select.blocks);
+
+  std::string first_fault;
+  int faults = 0;
+  for (int row = 0; row < rows.rows; ++row) {
+    expectation score((rows.info[row].position + 1) >> shift);
+    for (int b = 0; b < std::ssize(score); ++b) {
+      sum total;
+      for (int h = 0; h < heads; ++h) {
+        const std::uint16_t* key = &keys.data[keys.index(rows.info[row].sequence, 0, b << shift)];
+        const approx product = dot(on, &queries[at(row * heads + h, size)], key, size);
+        total += approx(std::max(product.value, 0.0), product.error);
+      }
+      score[b] = kind == scores::real ? total.total() : total.total().value;
+    }
+    const auto fault = selection_fault(score, std::span(got).subspan(at(row, budget), budget));
+    if (!fault.empty() && faults++ == 0) first_fault = message("row ", row, ' ', fault);
+  }
+  test.require(faults == 0, message(faults, " rows are wrong; ", first_fault));
+}
+
+struct attention_case {
+  int heads, kv_heads, size;
+  int budget;  ///< Blocks of 4 tokens; 0 for dense attention.
+  bool gated;
+};
+
+class attention_problem {
+ public:
+  attention_problem(device& on, dice& random, attention_case c, const batch& rows)
+      : on_(on), c_(c), rows_(rows), keys_(random, rows, c.kv_heads, c.size, 0, true), values_(keys_) {
+    keys_.fill(rows, [&](int) { return random.normal(); });
+    values_.fill(rows, [&](int) { return random.below(20'000) == 0 ? outlier : random.normal(); });
+    for (int v = 0; v < rows.rows * c.heads; ++v) {  // From flat to scores in the hundreds, which overflow a plain exp.
+      constexpr std::array deviations{1.0F, 3.0F, 0.1F, 2.0F, 60.0F};
+      for (const float q : random.normal(c.size, deviations[v % 5] / std::sqrt(c.size))) queries_.push_back(to_f16(q));
+    }
+    gate_ = random.spiky(c.gated ? rows.rows * c.heads : 0, 2 * c.size);
+    for (int row = 0; c.budget != 0 && row < rows.rows; ++row) {
+      const int seen = (rows.info[row].position + 1) >> shift;
+      auto own = random.distinct(std::min(seen, c.budget), seen);
+      std::ranges::sort(own);
+      own.resize(c.budget, -1);
+      blocks_.insert(blocks_.end(), own.begin(), own.end());
+    }
+  }
+
+  void check(std::span<const forms> outputs) {
+    const int vectors = rows_.rows * c_.heads;
+    const int tokens = c_.budget != 0 ? c_.budget << shift : rows_.runs.back().position + rows_.rows;
+    int stride = at(vectors, tokens) * c_.size / 20'000'000 + 1;
+    while (std::gcd(stride, 5 * c_.heads) != 1) ++stride;  // Samples reach every head and kind of query.
+    expectation expected(at(vectors, c_.size), unchecked);
+    for (int v = vectors - 1; v >= 0; v -= stride) std::ranges::copy(head(v), expected.begin() + at(v, c_.size));
+
+    trial owner(on_, "pages");
+    const paged_view keys = keys_.on(owner);
+    paged_view values = keys;
+    values.data = owner.put(values_.data);
+    for (const forms wanted : outputs) {
+      trial test(on_, message("attend ", c_.heads, '/', c_.kv_heads, 'x', c_.size, " budget ", c_.budget,
+                              c_.gated ? " gated" : "", rows_, wanted));
+      const activations out = test.output(rows_.rows, c_.heads * c_.size, wanted);
+      test.run(op::attend{rows_.on(test), test.put(queries_), c_.heads, keys, values, test.put(blocks_), c_.budget,
+                          c_.budget != 0 ? shift : 0, c_.gated ? test.put(gate_) + c_.size : nullptr, 2 * c_.size,
+                          out});
+      test.expect(out, expected);
+    }
+  }
+
+ private:
+  static constexpr int shift = 2;
+
+  std::vector<int> attended(int row) const {
+    const int position = rows_.info[row].position;
+    std::vector<int> tokens;
+    for (const int block : std::span(blocks_).subspan(at(row, c_.budget), c_.budget)) {
+      for (int i = 0; block >= 0 && i < 1 << shift; ++i) tokens.push_back((block << shift) + i);
+    }
+    for (int t = c_.budget != 0 ? (position + 1) >> shift << shift : 0; t <= position; ++t) tokens.push_back(t);
+    return tokens;
+  }
+
+  expectation head(int vector) const {
+    const int row = vector / c_.heads, kv_head = vector % c_.heads / (c_.heads / c_.kv_heads);
+    std::vector<std::int64_t> starts;
+    expectation score;
+    for (const int t : attended(row)) {
+      starts.push_back(keys_.index(rows_.info[row].sequence, kv_head, t));
+      score.push_back(dot(on_, &queries_[at(vector, c_.size)], &keys_.data[starts.back()], c_.size));
+    }
+    // Any shift gives the same softmax, so the largest score's own error does not count.
+    const double top = std::ranges::max(score, {}, &approx::value).value;
+    const double count = static_cast<double>(score.size());
+    const double loss = on_.gpu() ? summing_on_tensor_cores(count) : summing(count);
+    sum total;
+    expectation y(c_.size);
+    for (std::size_t t = 0; t < score.size(); ++t) {
+      approx p = exponential(score[t] - top);
+      // On the GPU p is an F16 number, and may be subnormal. A running softmax rescales it a few times more.
+      p.error += (on_.gpu() ? f16_rounding * p.value + std::min(p.value, 0x1p-25) : 0) + (loss + 8 * ulp) * p.value;
+      total += p;
+      for (int i = 0; i < c_.size; ++i) {
+        const double value = from_f16(values_.data[starts[t] + i]);
+        y[i].value += p.value * value;
+        y[i].error += p.error * std::abs(value);
+      }
+    }
+    for (int i = 0; i < c_.size; ++i) {
+      y[i] = y[i] * reciprocal(total.total()) * (c_.gated ? sigmoid(gate_[at(2 * vector + 1, c_.size) + i]) : 1);
+    }
+    return y;
+  }
+
+  device& on_;
+  attention_case c_;
+  const batch& rows_;
+  page_pool keys_, values_;
+  std::vector<std::uint16_t> queries_;
+  std::vector<float> gate_;
+  std::vector<std::int32_t> blocks_;
+};
+
+}  // namespace
+
+MORAINE_OP_TEST(prepare_heads) {
+  dice random;
+  auto batches = assorted_batches();
+  batches.insert(batches.end(), {{{0, 0, 70}}, {{1, 262'137, 7}}, {{3, 100'001, 1}, {2, 0, 1}, {5, 3, 1}}});
+  for (const batch& rows : batches) {
+    for (const head_case& c : {head_case{"gated queries", 24, 256, 512, true, 32, false, 1, 0.0625F, -1},
+                               {"keys", 2, 256, 256, true, 32, false, 1, 1, 0},
+                               {"values", 2, 256, 256, false, 0, false, 1, 1, 0},
+                               {"index queries", 4, 128, 128, true, 32, false, 1.1386F, 1, -1},
+                               {"index keys", 1, 128, 128, true, 32, false, 1, 1, 2},
+                               {"narrow index keys", 1, 96, 96, true, 16, false, 1, 1, 2},
+                               {"wholly rotated keys", 4, 128, 128, true, 64, false, 1, 1, 0},
+                               {"adjacent queries", 9, 64, 64, false, 32, true, 1, 0.125F, -1},
+                               {"adjacent keys", 3, 64, 64, false, 32, true, 1, 1, 0}}) {
+      try_prepare_heads(on, random, c, rows);
+    }
+  }
+}
+
+MORAINE_OP_TEST(select_blocks) {
+  dice random;
+  for (const scores kind : {scores::real, scores::tied, scores::clustered, scores::all_zero}) {
+    for (const batch& rows : assorted_batches()) try_select(on, random, rows, 4, 128, 8, kind);
+    try_select(on, random, {{1, 0, 150}}, 3, 96, 5, kind);
+    try_select(on, random, {{0, 2040, 30}}, 4, 128, 512, kind);  // Position 2,051 is the first to lose a block.
+    try_select(on, random, {{4, 9001, 3}, {2, 1, 1}, {0, 2050, 2}}, 4, 128, 512, kind);
+    try_select(on, random, {{3, 20'000, 11}}, 4, 32, 512, kind);
+  }
+  try_select(on, random, {{2, 262'143, 1}}, 4, 128, 512, scores::clustered);
+}
+
+MORAINE_OP_TEST(attend) {
+  dice random;
+  auto batches = assorted_batches();
+  batches.insert(batches.end(), {{{0, 0, 1}}, {{3, 0, 131}}, {{2, 0, 3}, {1, 0, 70}}});
+  for (const batch& rows : batches) {
+    for (const attention_case c : {attention_case{4, 2, 256, 8, true},
+                                   {4, 2, 256, 0, true},
+                                   {9, 3, 64, 0, false},
+                                   {16, 1, 128, 0, false},
+                                   {2, 2, 128, 3, false},
+                                   {7, 1, 64, 5, true}}) {
+      attention_problem(on, random, c, rows).check(output_forms);
+    }
+  }
+}
+
+MORAINE_OP_TEST(attend_at_real_sizes) {
+  dice random;
+  const auto all_forms = std::span(output_forms).first(1);
+  const int many = on.gpu() ? 300 : 20;
+  for (const batch& rows : {batch{{1, 2050, 1}},
+                            {{0, 5003, 4}, {3, 2, 1}, {2, 2049, 3}},
+                            {{4, 2040, many}},
+                            {{5, 100, 9}, {0, 3001, 12}}}) {
+    attention_problem(on, random, {24, 2, 256, 512, true}, rows).check(all_forms);
+    attention_problem(on, random, {16, 2, 256, 0, true}, rows).check(all_forms);
+    attention_problem(on, random, {16, 8, 64, 0, false}, rows).check(all_forms);
+  }
+  attention_problem(on, random, {8, 1, 128, 0, false}, {{1, 33'000, 2}}).check(all_forms);
+}
+
+}  // namespace moraine::test

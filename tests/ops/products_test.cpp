@@ -1,0 +1,459 @@
+// Dense products, and the mixture of experts from routing to the weighted sum.
+#include "ops/products.hpp"
+
+#include <numeric>
+#include <optional>
+
+#include "support/block_vectors.hpp"
+
+namespace moraine::test {
+namespace {
+
+struct placed_matrix {
+  const char* layout_name;
+  matrix_view view;
+};
+
+/// The matrix in each layout that this processor takes.
+std::vector<placed_matrix> place(device& on, trial& owner, const format_info& format,
+                                 const std::vector<std::byte>& bytes, int rows, int columns) {
+  matrix_view view{owner.put(bytes), format.id, layout_id::rows, rows, columns};
+  std::vector<placed_matrix> all{{" rows ", view}};
+  if (on.processor().dense_layout(view) == layout_id::tiles) {
+    view.data = owner.put(packed_in_tiles(format, bytes.data(), rows, columns));
+    view.layout = layout_id::tiles;
+    all.push_back({" tiles ", view});
+  }
+  return all;
+}
+
+void try_linear(device& on, dice& random, format_id id, int rows, int width, const std::vector<int>& passes) {
+  const random_matrix weights(random, id, rows, width);
+  trial owner(on, "weights");
+  const auto layouts = place(on, owner, weights.format, weights.bytes(), rows, weights.columns);
+  for (const int tokens : passes) {
+    const product_input in(tokens, random.spiky(tokens, weights.columns));
+    const auto bias = random.normal(random.below(2) * rows);
+    const float scale = random.below(2) == 0 ? 1 : 0.22F;
+    expectation expected;
+    for (int t = 0; t < tokens; ++t) {
+      const auto y = weights.times(in, t, on.processor(), tokens, t, tokens);
+      for (int r = 0; r < rows; ++r) expected.push_back((y[r] + (bias.empty() ? 0 : bias[r])) * scale);
+    }
+    for (const auto& [layout_name, view] : layouts) {
+      trial test(on, message("linear ", weights.format.name, layout_name, rows, 'x', view.columns, " tokens ", tokens,
+                             bias.empty() ? "" : " bias", " scale ", scale));
+      auto* out = test.poisoned<float>(expected.size());
+      test.run(op::linear{view, in.on(test, on.processor().form(id, tokens)), out, test.put(bias), scale});
+      test.expect("out", out, expected, rows);
+    }
+  }
+}
+
+/// Row i picks column i, in every form.
+product_input one_hot(int size) {
+  std::vector<float> identity(at(size, size));
+  for (int i = 0; i < size; ++i) identity[at(i, size + 1)] = 1;
+  product_input in(size, identity);
+  // Codes and scales of 1 keep every product exact.
+  for (auto& code : in.codes) code /= 127;
+  for (auto& group : in.scales) group = {1, {group.sums[0] != 0, group.sums[1] != 0}};
+  return in;
+}
+
+/// Tiles over a few experts that hold a gate and an up matrix each.
+class expert_problem {
+ public:
+  /// One tile for each of `counts`. Every fifth tile has no expert, and one pair in the middle has no tile.
+  expert_problem(device& on, dice& random, format_id gate, format_id up, int rows, int width, int chunk,
+                 std::vector<int> counts)
+      : on_(on), owner_(on, "experts"), chunk_(chunk), counts_(std::move(counts)) {
+    width = round_up(width, std::max(info_of(gate).weights_per_block, info_of(up).weights_per_block));
+    std::array<const std::byte*, experts> addresses{};
+    for (auto& address : addresses) {
+      std::vector<std::byte> bytes;
+      for (const int part : {0, 1}) {
+        const auto stored = matrices_.emplace_back(random, part == 0 ? gate : up, rows, width).bytes();
+        bytes.resize(round_up<std::size_t>(bytes.size(), 16) + part * 16);
+        parts_[part] = {matrices_.back().format.id, rows, width, std::ssize(bytes)};
+        bytes.insert(bytes.end(), stored.begin(), stored.end());
+      }
+      address = owner_.put(bytes);
+    }
+    std::vector<op::expert_tile> tiles;
+    for (int i = 0; i < std::ssize(counts_); ++i) {
+      const int expert = i % 5 == 2 ? -1 : i % experts;
+      if (i == 3) expert_of_.push_back(-1);
+      tiles.push_back({expert < 0 ? nullptr : addresses[expert], pairs(), counts_[i]});
+      expert_of_.insert(expert_of_.end(), counts_[i], expert);
+    }
+    const bool gathered = random.below(3) != 0;
+    const int tokens = gathered ? pairs() / 3 + 1 : pairs();
+    for (int p = 0; gathered && p < pairs(); ++p) row_of_.push_back(random.below(tokens));
+    in_.emplace(tokens, random.spiky(tokens, width));
+    work_ = {owner_.put(tiles), static_cast<int>(tiles.size()), chunk, owner_.put(row_of_)};
+  }
+
+  /// Writes the up product into the right half of rows that are twice as long, as for an unfused pair.
+  void try_linear() {
+    const int rows = parts_[1].rows;
+    expectation expected(at(pairs(), 2 * rows), untouched);
+    for (int p = 0; p < pairs(); ++p) {
+      if (expert_of_[p] >= 0) std::ranges::copy(product(p, 1), expected.begin() + at(2 * p + 1, rows));
+    }
+    trial test(on_, describe("expert_linear "));
+    auto* out = test.poisoned<float>(expected.size());
+    test.run(op::expert_linear{work_, parts_[1], in_->on(test, form(1)), out + rows, 2 * rows});
+    test.expect("out", out, expected, 2 * rows);
+  }
+
+  void try_swiglu(std::span<const forms> outputs) {
+    if (!on_.processor().fuses(parts_[0].format, parts_[1].format, chunk_)) return;
+    const int rows = parts_[0].rows;
+    expectation expected(at(pairs(), rows), untouched);
+    for (int p = 0; p < pairs(); ++p) {
+      if (expert_of_[p] < 0) continue;
+      const auto gate = product(p, 0), up = product(p, 1);
+      for (int r = 0; r < rows; ++r) {
+        expected[at(p, rows) + r] = gate[r].error == unchecked.error ? unchecked : silu(gate[r]) * up[r];
+      }
+    }
+    for (const forms wanted : outputs) {
+      trial test(on_, message(describe("expert_swiglu "), " gate ", matrices_[0].format.name, wanted));
+      const activations out = test.output(pairs(), rows, wanted);
+      test.run(op::expert_swiglu{work_, parts_[0], parts_[1], in_->on(test, form(0), in_->on(test, form(1))), out});
+      test.expect(out, expected);
+    }
+  }
+
+ private:
+  static constexpr int experts = 3;
+
+  int pairs() const { return static_cast<int>(expert_of_.size()); }
+  int pass_rows() const { return chunk_ == 1 ? 1 : 128; }
+  input_form form(int part) const { return on_.processor().form(parts_[part].format, pass_rows()); }
+
+  expectation product(int pair, int part) const {
+    const int row = row_of_.empty() ? pair : row_of_[pair];
+    return matrices_[2 * expert_of_[pair] + part].times(*in_, row, on_.processor(), pass_rows(), pair, pairs());
+  }
+
+  std::string describe(const char* operation) const {
+    return message(operation, matrices_[1].format.name, ' ', parts_[1].rows, 'x', parts_[1].columns, " chunk ", chunk_,
+                   " tiles ", counts_.size(), row_of_.empty() ? "" : " row_of");
+  }
+
+  device& on_;
+  trial owner_;
+  int chunk_;
+  std::vector<int> counts_;
+  std::vector<random_matrix> matrices_;  ///< Gate and up of each expert in turn.
+  std::array<op::expert_matrix, 2> parts_{};
+  std::vector<std::int32_t> expert_of_, row_of_;  ///< (pairs)
+  std::optional<product_input> in_;
+  op::tile_list work_{};
+};
+
+/// Full tiles, single pairs, and lengths on both sides of a tensor-core step.
+std::vector<int> ragged_tiles(int chunk) {
+  if (chunk == 1) return std::vector<int>(11, 1);
+  return {chunk, 1, 5, chunk / 2 + 1, 8, 9, chunk - 1, 3, 2};
+}
+
+/// A row's experts, best first.
+std::vector<std::int32_t> best_experts(const float* logits, int experts, int used) {
+  std::vector<std::int32_t> order(experts);
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, [&](int a, int b) { return logits[a] > logits[b]; });
+  order.resize(used);
+  return order;
+}
+
+/// Rows take turns: plain, full of ties (with zeros of both signs), all equal, with outliers, and best at the end.
+std::vector<float> router_logits(dice& random, int rows, int experts) {
+  auto logits = random.normal(at(rows, experts), 2);
+  for (int row = 0; row < rows; ++row) {
+    const auto own = std::span(logits).subspan(at(row, experts), experts);
+    for (float& logit : own) {
+      if (row % 5 == 1) logit = std::min(std::nearbyint(logit), row % 2 == 0 ? 0.0F : 3.0F);
+      if (row % 5 == 2) logit = -7;
+      if (row % 5 == 3 && random.below(experts) < 3) logit = std::copysign(outlier, logit) + logit;
+    }
+    if (row % 5 == 4) own.back() = 7;
+  }
+  return logits;
+}
+
+void try_route(device& on, dice& random, int rows, int experts, int used) {
+  const auto logits = router_logits(random, rows, experts);
+  const int pairs = rows * used;
+  std::vector<std::int32_t> chosen, rows_of_pairs;
+  expectation weights;
+  for (int row = 0; row < rows; ++row) {
+    const float* own = &logits[at(row, experts)];
+    const auto best = best_experts(own, experts, used);
+    sum total;
+    for (const int e : best) total += exponential(approx(own[e]) - own[best[0]]);
+    for (const int e : best) weights.push_back(exponential(approx(own[e]) - own[best[0]]) * reciprocal(total.total()));
+    chosen.insert(chosen.end(), best.begin(), best.end());
+    rows_of_pairs.insert(rows_of_pairs.end(), used, row);
+  }
+
+  for (const std::string_view extra : {"", " counts", " addresses"}) {
+    trial test(on, message("route rows ", rows, " experts ", experts, " used ", used, extra));
+    op::route route{test.put(logits),           rows, experts, used, test.poisoned<std::int32_t>(pairs),
+                    test.poisoned<float>(pairs)};
+    std::vector<std::int32_t> counts = random.distinct(experts, experts);  // As earlier batches left them.
+    std::vector<const std::byte*> addresses(experts);
+    if (extra == " counts") {
+      route.counts = test.put(counts);
+      route.places = test.poisoned<std::int32_t>(pairs);
+    } else if (extra == " addresses") {
+      const auto* memory = test.poisoned<std::byte>(experts);
+      for (int e = 0; e < experts; ++e) addresses[e] = e % 3 == 0 ? nullptr : memory + e;
+      route.addresses = test.put(addresses);
+      route.tiles = test.poisoned<op::expert_tile>(pairs);
+      route.row_of = test.poisoned<std::int32_t>(pairs);
+    }
+    test.run(route);
+    test.expect("chosen", route.chosen, chosen, used);
+    test.expect("weights", route.weights, weights, used);
+    if (route.counts) {
+      const auto places = test.get(route.places);
+      std::vector<std::pair<int, int>> got, expected;
+      for (int p = 0; p < pairs; ++p) {
+        got.emplace_back(chosen[p], places[p]);
+        expected.emplace_back(chosen[p], counts[chosen[p]]++);
+      }
+      std::ranges::sort(got), std::ranges::sort(expected);
+      test.require(got == expected, "an expert's places do not count on from its earlier count");
+      test.expect("counts", route.counts, counts, experts);
+    }
+    if (route.tiles) {
+      int wrong = 0, p = 0;
+      for (const auto& tile : test.get(route.tiles)) {
+        wrong += tile.expert != addresses[chosen[p]] || tile.first != p || tile.count != 1;
+        ++p;
+      }
+      test.require(wrong == 0, message(wrong, " tiles are not {address, pair, 1}"));
+      test.expect("row_of", route.row_of, rows_of_pairs, used);
+    }
+  }
+}
+
+void try_combine(device& on, dice& random, int rows, int width, int used, op::combine::from start, bool sorted) {
+  using enum op::combine::from;
+  const int pairs = rows * used;
+  const auto places = random.distinct(sorted ? pairs : 0, pairs);
+  const auto before = random.spiky(rows, width), gate = random.normal(start == gated_out ? rows : 0, 3);
+  // Weights that are powers of two make each product exact, fused or not. Only the order of the sum can then differ.
+  const bool exact = sorted && start != gated_out;
+  auto weights = random.normal(pairs, 0.03F, 0.1F);
+  if (exact) std::ranges::generate(weights, [&] { return std::ldexp(1.0F, -random.below(4)); });
+
+  for (const auto& [first, last] : {std::pair{0, pairs}, {pairs / 3, pairs - pairs / 4}}) {
+    const auto results = random.spiky(last - first, width);
+    std::vector<int> pair_at(pairs);
+    for (int p = 0; p < pairs; ++p) pair_at[sorted ? places[p] : p] = p;
+    expectation expected(before.size());
+    for (int i = 0; start != zero && i < rows * width; ++i) {
+      expected[i] = start == out ? before[i] : sigmoid(gate[i / width]) * before[i];
+    }
+    for (int place = first; place < last; ++place) {
+      const int p = pair_at[place];
+      for (int i = 0; i < width; ++i) {
+        approx& total = expected[at(p / used, width) + i];
+        const float result = results[at(place - first, width) + i];
+        total = exact ? static_cast<float>(total.value) + weights[p] * result : total + approx(weights[p]) * result;
+      }
+    }
+    trial test(on, message("combine rows ", rows, " width ", width, " used ", used, " start ", static_cast<int>(start),
+                           sorted ? " places " : " pairs ", first, " to ", last));
+    float* got = start == zero ? test.poisoned<float>(before.size()) : test.put(before);
+    test.run(op::combine{got, rows, width, used, start, test.put(gate), test.put(results), test.put(weights),
+                         test.put(places), first, last});
+    test.expect("out", got, expected, width);
+  }
+}
+
+}  // namespace
+
+MORAINE_OP_TEST(linear_reproduces_the_block_vectors) {
+  const product_input identity = one_hot(512);
+  for (const auto& format : format_table) {
+    const auto vectors = read_block_vectors(format);
+    BOOST_REQUIRE_EQUAL(vectors.columns, identity.columns);
+    const int rows = vectors.rows / layout::tiles::height * layout::tiles::height;
+    auto blocks = vectors.blocks;
+    blocks.resize(rows * format.row_bytes(vectors.columns));
+    expectation transposed;
+    for (int i = 0; i < rows * vectors.columns; ++i) {
+      transposed.emplace_back(vectors.values[at(i % rows, vectors.columns) + i / rows]);
+    }
+    trial owner(on, "weights");
+    for (const auto& [layout_name, view] : place(on, owner, format, blocks, rows, vectors.columns)) {
+      for (const int tokens : {1, 8, 64, 512}) {
+        trial test(on, message("one-hot linear ", format.name, layout_name, "tokens ", tokens));
+        const activations in = identity.on(test, on.processor().form(format.id, tokens));
+        auto* out = test.poisoned<float>(transposed.size());
+        for (int t = 0; t < in.rows; t += tokens) test.run(op::linear{view, in.slice(t, tokens), out + at(t, rows)});
+        test.expect("out", out, transposed, rows);
+      }
+    }
+  }
+}
+
+MORAINE_OP_TEST(linear_in_every_format) {
+  dice random;
+  for (const auto& format : format_table) {
+    try_linear(on, random, format.id, 72, 768, {1, 2, 3, 4, 5, 6, 7, 8, 9, 33, 64, 65, 131});
+    try_linear(on, random, format.id, 37, 320, {1, 2, 7, 17, 70});
+    try_linear(on, random, format.id, 3, 576, {1, 4, 10, 260});
+    try_linear(on, random, format.id, 264, 32, {1, 8, 63, 129});
+    if (on.gpu()) try_linear(on, random, format.id, 520, 2560, {1, 3, 8, 20, 100});
+  }
+}
+
+MORAINE_OP_TEST(linear_at_real_sizes) {
+  using enum format_id;
+  struct shape {
+    format_id format;
+    int rows, columns;
+  };
+  dice random;
+  const auto passes = on.gpu() ? std::vector{1, 4, 8, 40, 200} : std::vector{1, 11};
+  for (const auto [format, rows, columns] : std::initializer_list<shape>{{bf16, 320, 10240},
+                                                                         {bf16, 10240, 320},
+                                                                         {bf16, 4, 10240},
+                                                                         {bf16, 512, 2560},
+                                                                         {bf16, 1, 2560},
+                                                                         {bf16, 48, 2560},
+                                                                         {f32, 512, 2560},
+                                                                         {f16, 320, 10240},
+                                                                         {f16, 10240, 320},
+                                                                         {q6_k, 10240, 2560},
+                                                                         {iq4_xs, 6144, 2560},
+                                                                         {q4_k, 12288, 2560},
+                                                                         {iq3_s, 2560, 6144},
+                                                                         {q5_k, 2560, 6144},
+                                                                         {iq4_nl, 2560, 640},
+                                                                         {q2_0, 2560, 640},
+                                                                         {q8_0, 2560, 640},
+                                                                         {q8_0, 1536, 576},
+                                                                         {q8_0, 49155, 1024}}) {
+    try_linear(on, random, format, rows, columns, passes);
+  }
+  if (!on.gpu()) return;
+  try_linear(on, random, q5_k, 248320, 2560, {1, 3, 9});
+  try_linear(on, random, q4_k, 640, 2560, {2049});
+  try_linear(on, random, bf16, 320, 10240, {1025});
+}
+
+MORAINE_OP_TEST(experts_in_every_format) {
+  dice random;
+  for (const auto& format : format_table) {
+    for (const int chunk : {1, 32, 128}) {
+      for (const auto& [rows, width] : {std::pair{96, 576}, {160, 32}}) {
+        expert_problem problem(on, random, format.id, format.id, rows, width, chunk, ragged_tiles(chunk));
+        problem.try_linear();
+        problem.try_swiglu(std::span(output_forms).first(chunk == 1 ? output_forms.size() : 1));
+      }
+    }
+  }
+}
+
+MORAINE_OP_TEST(experts_with_unlike_gate_and_up) {
+  using enum format_id;
+  dice random;
+  for (const auto& [gate, up] : {std::pair{iq2_xs, iq2_s}, {q4_k, q6_k}, {bf16, q8_0}, {q2_0, f16}}) {
+    for (const int chunk : {1, 32}) {
+      expert_problem problem(on, random, gate, up, 64, 512, chunk, ragged_tiles(chunk));
+      problem.try_linear();
+      problem.try_swiglu(output_forms);
+    }
+  }
+}
+
+MORAINE_OP_TEST(experts_at_real_sizes) {
+  using enum format_id;
+  dice random;
+  for (const int chunk : {1, 32, 128}) {
+    const auto few = chunk == 1 ? std::vector(10, 1) : std::vector{chunk / 8 + 1, 2};
+    const auto tiles = !on.gpu() ? few : chunk == 1 ? std::vector(80, 1) : ragged_tiles(chunk);
+    for (const format_id format : {iq2_xxs, iq2_xs, iq2_s, iq3_xxs, iq3_s, iq4_xs, q4_k, q2_0}) {
+      expert_problem problem(on, random, format, format, 640, 2560, chunk, tiles);
+      problem.try_linear();
+      problem.try_swiglu(std::span(output_forms).last(1));
+    }
+    for (const format_id format : {q2_0, iq4_nl, q5_1, q8_0, mxfp4, bf16}) {
+      expert_problem(on, random, format, format, 2560, 640, chunk, tiles).try_linear();
+    }
+    expert_problem(on, random, iq3_s, iq3_s, 32, 256, chunk, std::vector(700, std::min(chunk, 10))).try_linear();
+  }
+}
+
+MORAINE_OP_TEST(route) {
+  dice random;
+  for (const auto& [experts, used] :
+       {std::pair{12, 3}, {8, 8}, {32, 8}, {257, 1}, {512, 10}, {op::max_experts, op::max_experts_used}}) {
+    for (const int rows : {1, 8, 301}) try_route(on, random, rows, experts, used);
+  }
+}
+
+MORAINE_OP_TEST(route_chooses_distinct_experts_whatever_the_logits) {
+  constexpr float nan = std::numeric_limits<float>::quiet_NaN(), infinity = std::numeric_limits<float>::infinity();
+  constexpr std::array hazards{nan, -nan, infinity, -infinity};
+  dice random;
+  for (const auto& [experts, used] : {std::pair{12, 3}, {8, 8}, {512, 10}}) {
+    constexpr int rows = 12;  // Each hazard in all, a third and a ninth of a row.
+    auto logits = random.normal(rows * experts);
+    for (int i = 0; i < rows * experts; ++i) {
+      const int row = i / experts;
+      if (random.below(row / 4 * (row / 4) * 2 + 1) == 0) logits[i] = hazards[row % 4];
+    }
+    trial test(on, message("route experts ", experts, " used ", used));
+    auto* chosen = test.poisoned<std::int32_t>(rows * used);
+    test.run(op::route{test.put(logits), rows, experts, used, chosen, test.poisoned<float>(rows * used)});
+    auto got = test.get(chosen);
+    for (int row = 0; row < rows; ++row) {
+      const auto own = std::span(got).subspan(row * used, used);
+      std::ranges::sort(own);
+      test.require(own.front() >= 0 && own.back() < experts && std::ranges::adjacent_find(own) == own.end(),
+                   message("row ", row, " with ", hazards[row % 4], " repeats an expert or names none"));
+    }
+  }
+}
+
+MORAINE_OP_TEST(sort_pairs) {
+  dice random;
+  constexpr int experts = 512, used = 10;
+  for (const int rows : {1, 9, 4099}) {
+    const int pairs = rows * used;
+    std::vector<std::int32_t> chosen(pairs), places(pairs), counts(experts), starts(experts), row_of(pairs);
+    for (auto& expert : chosen) expert = random.below(experts);
+    for (const int p : random.distinct(pairs, pairs)) places[p] = counts[chosen[p]]++;
+    std::exclusive_scan(counts.begin(), counts.end(), starts.begin(), 0);
+    trial test(on, message("sort_pairs rows ", rows));
+    const op::sort_pairs sort{
+        test.put(chosen), test.put(starts), pairs, used, test.put(places), test.poisoned<std::int32_t>(pairs)};
+    test.run(sort);
+    for (int p = 0; p < pairs; ++p) row_of[places[p] += starts[chosen[p]]] = p / used;
+    test.expect("places", sort.places, places, used);
+    test.expect("row_of", sort.row_of, row_of, pairs);
+  }
+}
+
+MORAINE_OP_TEST(combine) {
+  using enum op::combine::from;
+  dice random;
+  for (const auto start : {zero, out, gated_out}) {
+    for (const bool sorted : {false, true}) {
+      try_combine(on, random, 1, 2560, 10, start, sorted);
+      try_combine(on, random, 13, 2560, 10, start, sorted);
+      try_combine(on, random, 301, 96, 3, start, sorted);
+      try_combine(on, random, 5, 576, op::max_experts_used, start, sorted);
+    }
+  }
+}
+
+}  // namespace moraine::test
