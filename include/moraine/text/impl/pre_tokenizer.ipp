@@ -13,6 +13,7 @@
 #include <string_view>
 
 #include "moraine/core/error.hpp"
+#include "moraine/core/quote.hpp"
 
 namespace moraine::detail {
 
@@ -57,7 +58,7 @@ inline pre_tokenizer_rules find_pre_tokenizer(std::string_view name) {
     known.append(known.empty() ? "" : ", ").append(rules.name);
   }
   throw unsupported(
-      message("the pre-tokenizer \"", name, "\" (tokenizer.ggml.pre) is not supported; these are: ", known));
+      message("the pre-tokenizer ", quote(name), " (tokenizer.ggml.pre) is not supported; these are: ", known));
 }
 
 class pre_tokenizer {

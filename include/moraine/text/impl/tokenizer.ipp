@@ -4,6 +4,7 @@
 #include <array>
 
 #include "moraine/core/error.hpp"
+#include "moraine/core/quote.hpp"
 #include "moraine/text/impl/bpe.ipp"
 #include "moraine/text/impl/nfc.ipp"
 #include "moraine/text/impl/pre_tokenizer.ipp"
@@ -21,8 +22,8 @@ constexpr std::array<std::string_view, 7> end_token_names{
 pre_tokenizer_rules read_rules(const gguf::metadata& meta) {
   const auto algorithm = meta.get<std::string>("tokenizer.ggml.model");
   if (algorithm != "gpt2") {
-    throw unsupported(message("the tokenizer \"", algorithm,
-                              "\" (tokenizer.ggml.model) is not supported; only byte-level BPE (\"gpt2\") is"));
+    throw unsupported(message("the tokenizer ", quote(algorithm),
+                              " (tokenizer.ggml.model) is not supported; only byte-level BPE (\"gpt2\") is"));
   }
   pre_tokenizer_rules rules = find_pre_tokenizer(meta.get<std::string>("tokenizer.ggml.pre", "default"));
   rules.nfc = meta.get("tokenizer.ggml.normalizer.nfc", rules.nfc);

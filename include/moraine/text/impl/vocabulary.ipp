@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "moraine/core/error.hpp"
+#include "moraine/core/quote.hpp"
 #include "moraine/gguf/metadata.hpp"
 #include "moraine/text/impl/bpe.ipp"
 #include "moraine/text/utf8.hpp"
@@ -159,8 +160,7 @@ class vocabulary {
     for (std::size_t rank = 0; rank < merges.size(); ++rank) {
       const std::string_view rule = merges[rank];
       const auto damaged = [&](std::string_view cause) {
-        return damaged_file(
-            message("entry ", rank, " of tokenizer.ggml.merges, \"", rule.substr(0, 80), "\", ", cause));
+        return damaged_file(message("entry ", rank, " of tokenizer.ggml.merges, ", quote(rule), ", ", cause));
       };
       const auto lookup = [&](std::string_view text) {
         const token id = find_ordinary(text);

@@ -111,9 +111,9 @@ inline value replace_filter(const call& c) {
 inline value follow(value subject, const value& path, budget& work) {
   for (const byte_range part : cut(path.as_string(), ".", -1, work)) {
     const value name = substring(path, part, work);
-    if (subject.is(kind::undefined)) fail("an undefined value has no attribute ", name.as_string());
+    if (subject.is(kind::undefined)) fail("an undefined value has no attribute ", quote(name.as_string()));
     if (name.as_string().find_first_not_of("0123456789") == std::string::npos) {
-      fail("numbers in the attribute path \"", path.as_string(), "\" are not supported");
+      fail("numbers in the attribute path ", quote(path.as_string()), " are not supported");
     }
     subject = subscript(subject, name, work);
   }
@@ -130,7 +130,7 @@ value select_filter(const call& c) {
   arguments rest;
   if (const std::size_t position = ByAttribute ? 1 : 0; position < given.size()) {
     test = find_builtin(tests, given[position].as_string());
-    if (!test) fail("the test \"", given[position].as_string(), "\" is not supported");
+    if (!test) fail("the test ", quote(given[position].as_string()), " is not supported");
     rest.positional.assign(given.begin() + position + 1, given.end());
   }
   std::vector<value> kept;
@@ -284,7 +284,7 @@ inline value strftime_function(const call& c) {
   for (std::size_t begin = text.find('%'); begin != text.npos; begin = text.find('%', copied)) {
     const std::string code(text.substr(begin, text.substr(begin).starts_with("%-") ? 3 : 2));
     if (code.size() < 2 || codes.find(code.back()) == codes.npos) {
-      fail("the time format ", to_valid_utf8(code), " is not supported");
+      fail("the time format ", quote(code), " is not supported");
     }
     c.work.spend_steps(4);
     std::array<char, 64> field{};

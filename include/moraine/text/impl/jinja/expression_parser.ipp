@@ -266,7 +266,7 @@ class expression_parser {
     expression made = make(form::apply, std::move(subject));
     made.name = in_.expect_name();
     made.callee = find_builtin(table, made.name);
-    if (!made.callee) refuse(made.line, message("the ", noun, " \"", made.name, '"'));
+    if (!made.callee) refuse(made.line, message("the ", noun, ' ', quote(made.name)));
     if (in_.at("(")) read_arguments(made);
     return made;
   }

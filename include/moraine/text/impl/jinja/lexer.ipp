@@ -184,9 +184,9 @@ class lexer {
 
   void read_string() {
     const int first_line = line_;
-    const std::string_view quote = advance(1);
+    const std::string_view mark = advance(1);
     std::string text;
-    while (!take(quote)) {
+    while (!take(mark)) {
       if (rest().empty()) syntax_error(first_line, "a string is never closed");
       if (take("\\")) {
         read_escape(text);
@@ -211,7 +211,7 @@ class lexer {
       const char letter = advance(1)[0];
       append_character(text, read_code(letter == 'x' ? 2 : letter == 'u' ? 4 : 8, 16));
     } else if (rest()[0] == 'N' || static_cast<unsigned char>(rest()[0]) >= 0x80) {
-      refuse(line_, message("the escape \\", rest().substr(0, first_character(rest()).size)));
+      refuse(line_, message("the escape at ", quote(rest())));
     } else {
       text += '\\';
     }
@@ -233,7 +233,7 @@ class lexer {
       if (take(pair)) return add(lexeme::form::symbol, pair);
     }
     if (!is_among("+-*/%~<>=()[]{}.,:|", 0)) {
-      syntax_error(line_, message("unexpected character ", rest().substr(0, first_character(rest()).size)));
+      syntax_error(line_, message("unexpected character at ", quote(rest())));
     }
     braces_ += is_among("{", 0) - is_among("}", 0);
     add(lexeme::form::symbol, advance(1));

@@ -10,6 +10,7 @@
 
 #include "moraine/core/base.hpp"
 #include "moraine/core/error.hpp"
+#include "moraine/core/quote.hpp"
 #include "moraine/text/marked_text.hpp"
 
 namespace moraine::detail::jinja {

@@ -23,7 +23,7 @@ class parser {
       throw unsupported(message("chat template, line ", in_.line(), ": ", limit.what()));
     }
     for (const auto& [name, line] : expressions_.macros_called()) {
-      if (!macros_.contains(name)) refuse(line, message("the function \"", name, '"'));
+      if (!macros_.contains(name)) refuse(line, message("the function ", quote(name)));
     }
     return parsed;
   }
@@ -90,7 +90,7 @@ class parser {
     } else if (word.starts_with("end") || word == "else" || word == "elif") {
       syntax_error(read.line, message("unexpected ", word));
     } else {
-      refuse(read.line, message("the statement \"", word, '"'));
+      refuse(read.line, message("the statement ", quote(word)));
     }
   }
 

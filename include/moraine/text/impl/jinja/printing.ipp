@@ -59,9 +59,9 @@ inline bool is_printable(char32_t code) {
 inline void write_string_repr(text_builder& out, const value& subject) {
   const std::string_view text = subject.as_string();
   const bool double_quotes = text.find('\'') != text.npos && text.find('"') == text.npos;
-  const std::string_view quote = double_quotes ? "\"" : "'";
+  const std::string_view mark = double_quotes ? "\"" : "'";
   if (subject.markup) out.append("Markup(");
-  out.append(quote, subject.from_request);
+  out.append(mark, subject.from_request);
   append_escaped(out, subject.as_text(), [&](char32_t code) -> std::optional<std::string> {
     if (code == '\'' && !double_quotes) return "\\'";
     if (auto escape = letter_escape(code, "\\\n\r\t", "\\nrt")) return escape;
@@ -70,7 +70,7 @@ inline void write_string_repr(text_builder& out, const value& subject) {
            : code < 0x10000 ? hex_escape('u', code, 4)
                             : hex_escape('U', code, 8);
   });
-  out.append(quote, subject.from_request);
+  out.append(mark, subject.from_request);
   if (subject.markup) out.append(")");
 }
 

@@ -82,11 +82,10 @@ enum class side { left, right, both };
 /// Removes `characters`, or white space if that is none.
 inline value strip(const value& subject, const value& characters, side which, budget& work) {
   const std::string_view text = subject.as_string();
+  const std::string* listed = characters.is(kind::none) ? nullptr : &characters.as_string();
   const auto unwanted = [&](char32_t code, std::string_view bytes) {
-    work.spend_bytes(1);
-    if (characters.is(kind::none)) return is_space(code);
-    work.spend_bytes(characters.as_string().size());
-    return characters.as_string().find(bytes) != std::string::npos;
+    work.spend_bytes(listed ? listed->size() : 1);
+    return listed ? listed->find(bytes) != std::string::npos : is_space(code);
   };
   const std::size_t end = which == side::left ? text.size() : skip_back_while(text, unwanted);
   const std::size_t begin = which == side::right ? 0 : skip_while(text.substr(0, end), 0, unwanted);
