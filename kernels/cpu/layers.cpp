@@ -4,18 +4,16 @@
 namespace moraine::detail::cpu {
 namespace {
 
-/// out = silu(the causal convolution of channels [first, first + count) at `row`). `count` is at most a strip.
+/// out = silu(the causal convolution of channels [first, first + count) at `row`).
 void convolve(const kernel_table& kernels, const rows_with_history& in, int row, const float* weights, int taps,
               int dilation, int first, int count, float* out) {
-  float sums[strip], gates[strip];
-  std::fill_n(sums, count, 0.F);
+  std::fill_n(out, count, 0.F);
   for (int tap = 0; tap < taps; ++tap) {
     const float* x = in.before(row, (taps - 1 - tap) * dilation) + first;
     const float* w = weights + at(first, taps) + tap;
-    for (int i = 0; i < count; ++i) sums[i] += w[at(i, taps)] * x[i];
+    for (int i = 0; i < count; ++i) out[i] += w[at(i, taps)] * x[i];
   }
-  kernels.sigmoid(sums, count, gates);
-  for (int i = 0; i < count; ++i) out[i] = sums[i] * gates[i];
+  kernels.silu(out, count);
 }
 
 float softplus(float x) { return std::max(x, 0.F) + std::log1p(std::exp(-std::abs(x))); }
@@ -25,11 +23,20 @@ float softplus(float x) { return std::max(x, 0.F) + std::log1p(std::exp(-std::ab
 void backend::run(const op::swiglu& op) {
   for_each_strip(pool_, op.out.rows, op.out.columns, 4, [&](int row, int column, int count) {
     const std::int64_t start = at(row, op.stride) + column;
-    float values[strip], gates[strip];
+    float values[strip];
     for (int i = 0; i < count; ++i) values[i] = op.gate_scale * op.gate[start + i];
-    kernels_.sigmoid(values, count, gates);
-    for (int i = 0; i < count; ++i) values[i] *= op.up ? gates[i] * op.up[start + i] : gates[i];
+    kernels_.silu(values, count);
+    if (op.up) {
+      for (int i = 0; i < count; ++i) values[i] *= op.up[start + i];
+    }
     kernels_.store(values, count, op.out, at(row, op.out.columns) + column);
+  });
+}
+
+void backend::run(const op::convert& op) {
+  for_each_strip(pool_, op.out.rows, op.out.columns, 1, [&](int row, int column, int count) {
+    const std::int64_t start = at(row, op.out.columns) + column;
+    kernels_.store(op.in + start, count, op.out, start);
   });
 }
 

@@ -3,14 +3,13 @@
 #pragma once
 
 #include <concepts>
+#include <span>
 
+#include "moraine/core/mailbox.hpp"
 #include "moraine/core/ops.hpp"
 #include "moraine/format/layout.hpp"
 
 namespace moraine::detail {
-
-/// Up to this many rows are a window, as in decoding: on the GPU they take the kernels that are bound by memory.
-inline constexpr int max_window = 8;
 
 enum class input_form { values, bf16, codes };
 
@@ -49,5 +48,22 @@ concept backend =
       b.zero(to, bytes);
       b.wait();
     };
+
+struct transfer {
+  std::byte* to;
+  const std::byte* from;
+  std::size_t bytes;
+};
+
+/// Buffers that experts stream through during a prompt: one fills while another is read.
+inline constexpr int staging_buffers = 3;
+
+/// A backend whose experts may lie in a slower memory. It also runs the operations of core/mailbox.hpp.
+/// `staged(buffer, transfers, body)` makes the transfers in the background, once the last body given for that buffer
+/// is done, and runs `body`'s operations after them.
+template <class B>
+concept offloading_backend = backend<B> && requires(B& b, std::span<const transfer> transfers, void (*body)()) {
+  b.staged(0, transfers, body);
+};
 
 }  // namespace moraine::detail

@@ -26,6 +26,12 @@ struct swiglu {
   float gate_scale = 1;
 };
 
+/// out = in, in each of its forms.
+struct convert {
+  const float* in;  // (out.rows, out.columns)
+  activations out;
+};
+
 // The residual
 
 /// Adds a block's output to each residual stream, then normalizes each stream by itself:

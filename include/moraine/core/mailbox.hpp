@@ -1,0 +1,69 @@
+// How a decode step on the GPU hands its missed experts to the host without leaving its graph.
+//
+// The GPU posts a layer's picks. If some are not in VRAM, it also sends the rows and waits for an order for each pair:
+// fetch the expert into a cache slot, or leave it to the CPU. Meanwhile other branches compute the hits.
+#pragma once
+
+#include "moraine/core/ops.hpp"
+
+namespace moraine::detail {
+
+/// Up to this many rows are a window, as in decoding: on the GPU they take the kernels that are bound by memory.
+inline constexpr int max_window = 8;
+inline constexpr int max_window_pairs = max_window * op::max_experts_used;
+
+/// All zero for a hit.
+struct alignas(8) expert_order {
+  std::byte* slot = nullptr;          ///< Where the GPU is to find the expert.
+  const std::byte* source = nullptr;  ///< Mapped RAM to fill the slot from. Null if an earlier pair does that.
+  std::int32_t evicted = 0;           ///< With `source`: the slot's last expert, counted over all layers.
+  std::int32_t on_cpu = 0;
+};
+
+/// One layer's, in mapped memory. The host clears the flags before each step; each has a cache line to itself.
+struct miss_mailbox {
+  alignas(64) std::uint32_t posted;
+  alignas(64) std::uint32_t ordered;
+  alignas(64) std::uint32_t computed;
+  alignas(64) std::int32_t chosen[max_window_pairs];
+  expert_order orders[max_window_pairs];
+};
+
+/// The mapped memory of all layers. One layer at a time uses `rows` and `results`, since the GPU waits for both.
+struct miss_channel {
+  miss_mailbox* mailboxes = nullptr;  ///< (layers)
+  activations rows{};                 ///< (max_window, width), as values and as codes
+  float* results = nullptr;           ///< (max_window * experts used, width)
+  std::uint32_t* gave_up = nullptr;   ///< Set by the GPU when the host misses its deadline.
+};
+
+namespace op {
+
+/// Posts the picks, takes the orders, and brings `addresses` up to date with them.
+struct post_misses {
+  miss_channel channel;
+  int layer, experts, pairs;
+  const std::int32_t* chosen;  // (pairs)
+  const expert_tile* hits;     // (pairs)
+  activations in;
+  const std::byte** addresses;  // (layers, experts)
+  expert_order* orders;         // (pairs), in VRAM
+  expert_tile* fetched;         // (pairs)
+};
+
+struct fetch_experts {
+  const expert_order* orders;
+  int pairs;
+  std::int64_t bytes;  // Of one expert: a multiple of 16.
+};
+
+/// Waits for the pairs that the CPU took, and copies their results.
+struct collect_results {
+  miss_channel channel;
+  int layer, pairs, width;
+  const expert_order* orders;
+  float* results;  // (pairs, width)
+};
+
+}  // namespace op
+}  // namespace moraine::detail

@@ -1,0 +1,84 @@
+// Reads weights from the file to where they were bound.
+#pragma once
+
+#include "moraine/cpu/worker_pool.hpp"
+#include "moraine/format/decode.hpp"
+#include "moraine/model/weights.hpp"
+
+namespace moraine::detail {
+
+/// Turns bytes loaded into shares for the user.
+class load_progress {
+ public:
+  load_progress(std::function<void(double)> report, std::uint64_t total) : report_(std::move(report)), total_(total) {}
+
+  void operator()(std::uint64_t bytes) {
+    done_ += bytes;
+    if (report_ && done_ < total_) report_(static_cast<double>(done_) / total_);
+  }
+
+ private:
+  std::function<void(double)> report_;
+  std::uint64_t total_, done_ = 0;
+};
+
+inline std::vector<float> read_floats(const gguf::model& file, const gguf::tensor& tensor) {
+  std::vector<std::byte> stored(tensor.bytes);
+  std::vector<float> values(tensor.shape[0] * tensor.shape[1]);
+  file.read(tensor, 0, stored);
+  decode(tensor.format, stored.data(), values);
+  return values;
+}
+
+/// Reads some rows of a matrix into `layout`, on all threads. With tiles, both numbers are multiples of their height.
+inline void read_rows(const gguf::model& file, const gguf::tensor& tensor, layout_id layout, std::int64_t first,
+                      std::int64_t count, std::byte* out, cpu::worker_pool& pool) {
+  using tiles = layout::tiles;
+  const auto& format = info_of(tensor.format);
+  const std::int64_t row = format.row_bytes(tensor.shape[0]);
+  const std::int64_t step = round_up<std::int64_t>(ceil_div<std::int64_t>(mib, row), tiles::height);
+  pool.for_each(ceil_div(count, step), [&](int index) {
+    const std::int64_t start = index * step, bytes = std::min(step, count - start) * row;
+    if (layout == layout_id::rows) {
+      file.read(tensor, (first + start) * row, {out + start * row, static_cast<std::size_t>(bytes)});
+      return;
+    }
+    std::vector<std::byte> stored(bytes);
+    file.read(tensor, (first + start) * row, stored);
+    for (std::int64_t done = 0; done < bytes; done += tiles::height * row) {
+      tiles::pack(&stored[done], tensor.shape[0] / tiles::width, format.row_bytes(tiles::width), out + start * row + done);
+    }
+  });
+}
+
+/// Matrices go through `staging`, unless it is empty: then the backend's memory is the host's.
+template <backend Backend>
+void load_dense(Backend& backend, const gguf::model& file, const model_config& config, const model_weights& weights,
+                std::span<std::byte> staging, cpu::worker_pool& pool, load_progress& progress) {
+  const auto put = [&](void* to, const auto& from) {
+    backend.copy(to, from.data(), std::span(from).size_bytes());
+    backend.wait();
+  };
+  for (const auto& each : weights.placements) {
+    const auto& tensor = *each.tensor;
+    const std::int64_t rows = tensor.shape[1], row = tensor.bytes / rows;
+    if (each.as_floats) {
+      put(each.address, read_floats(file, tensor));
+    } else if (staging.empty()) {
+      read_rows(file, tensor, each.layout, 0, rows, each.address, pool);
+    } else {
+      const std::int64_t step = std::ssize(staging) / row / layout::tiles::height * layout::tiles::height;
+      for (std::int64_t first = 0; first < rows; first += step) {
+        const std::int64_t count = std::min(step, rows - first);
+        read_rows(file, tensor, each.layout, first, count, staging.data(), pool);
+        put(each.address + first * row, staging.first(count * row));
+      }
+    }
+    file.drop_cache(tensor);
+    progress(tensor.bytes);
+  }
+  const auto divisors = weights.rope_divisors ? read_floats(file, *weights.rope_divisors) : std::vector<float>{};
+  put(weights.rope_frequencies, rope_frequencies(config.rope, divisors));
+}
+
+}  // namespace moraine::detail

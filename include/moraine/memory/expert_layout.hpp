@@ -1,0 +1,47 @@
+// An expert as one piece of memory, the same in every tier.
+#pragma once
+
+#include <array>
+#include <span>
+
+#include "moraine/core/ops.hpp"
+#include "moraine/gguf/model.hpp"
+
+namespace moraine::detail {
+
+/// Where one matrix of each expert lies in the file.
+struct expert_source {
+  const gguf::tensor* tensor = nullptr;
+  std::uint64_t offset = 0, stride = 0, bytes = 0;
+};
+
+/// All experts of a layer have these formats and offsets.
+struct expert_layout {
+  op::expert_matrix gate{}, up{}, down{};
+  std::array<expert_source, 3> sources{};  ///< Gate, up, down.
+  std::int64_t bytes = 0;                  ///< A multiple of 256.
+
+  /// Whether gate and up can be read as one matrix of twice the rows.
+  bool gate_up_adjoin() const {
+    return gate.format == up.format && up.offset == static_cast<std::int64_t>(sources[0].bytes);
+  }
+
+  void read(const gguf::model& file, int expert, std::byte* into) const {
+    const std::array offsets{gate.offset, up.offset, down.offset};
+    for (int i = 0; i < 3; ++i) {
+      const auto& from = sources[i];
+      file.read(*from.tensor, from.offset + expert * from.stride, {into + offsets[i], from.bytes});
+    }
+  }
+};
+
+/// Cache slots are dealt to the layers in turn: slot s has the size of an expert of layer s % layers.
+/// Returns the bytes of the first `slots`.
+inline std::uint64_t slot_bytes(std::span<const expert_layout> layers, int slots) {
+  const int count = static_cast<int>(layers.size());
+  std::uint64_t bytes = 0;
+  for (int l = 0; l < count; ++l) bytes += layers[l].bytes * (slots / count + (l < slots % count ? 1 : 0));
+  return bytes;
+}
+
+}  // namespace moraine::detail

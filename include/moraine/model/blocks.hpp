@@ -1,0 +1,193 @@
+// The blocks that architectures share, written once over a backend. Each handles one batch.
+#pragma once
+
+#include "moraine/model/buffers.hpp"
+#include "moraine/model/workbench.hpp"
+
+namespace moraine::detail {
+
+/// The residual of some rows, with the last block's output still to be added: that is fused with the next norm.
+struct residual_rows {
+  int rows;
+  float* streams;  ///< (rows, streams, width)
+  float* pending;  ///< (rows, width). Each block writes its output here.
+  float* inject;   ///< (rows, streams): the gates for `pending`; null without hyper-connections.
+
+  residual_rows slice(const model_config& c, int first, int count) const {
+    return {count, streams + at(first, c.streams * c.width), pending + at(first, c.width),
+            inject ? inject + at(first, c.streams) : nullptr};
+  }
+};
+
+enum class pending_is { embedding, block_output, nothing };
+
+inline op::add_norm write_back(const model_config& c, const residual_rows& r, pending_is pending) {
+  const bool embedding = pending == pending_is::embedding;
+  return {.residual = r.streams,
+          .rows = r.rows,
+          .streams = c.streams,
+          .width = c.width,
+          .delta = pending == pending_is::nothing ? nullptr : r.pending,
+          .inject = embedding ? nullptr : r.inject,
+          .scale = embedding ? c.embedding_scale : c.residual_scale,
+          .replace = embedding};
+}
+
+/// Adds what is pending, and makes the next block's input.
+template <class Backend>
+void read_residual(const workbench<Backend>& bench, const model_config& c, const read_weights& w,
+                   const residual_rows& r, pending_is pending, const activations& out) {
+  const arena::frame frame(bench.scratch);
+  auto norm = write_back(c, r, pending);
+  norm.gain = w.gain;
+  norm.epsilon = c.epsilon;
+  if (!w.down) {
+    norm.out = out;
+    bench.backend.run(norm);
+    return;
+  }
+  norm.out = bench.input_for(r.rows, {w.down, w.inject});
+  norm.inverse_rms = bench.take(r.rows, c.streams);
+  bench.backend.run(norm);
+  bench.concurrently(
+      [&] {
+        const auto narrow = bench.input_for(r.rows, {w.up});
+        bench.backend.run(op::swiglu{bench.project(w.down, norm.out), nullptr, c.stream_rank, narrow, 1.0F / c.streams});
+        bench.backend.run(op::mix_streams{r.streams, norm.inverse_rms, w.gain, bench.project(w.up, narrow), c.streams, out});
+      },
+      [&] {
+        if (w.inject) bench.project(w.inject, norm.out, r.inject);
+      });
+}
+
+/// Adds the n-gram term to a residual with nothing pending. `rows` is (batch.rows, n-gram width).
+template <class Backend>
+void add_ngrams(const workbench<Backend>& bench, const model_config& c, const ngram_weights& w, const layer_state& state,
+                const batch_view& batch, float* rows, float* residual) {
+  const arena::frame frame(bench.scratch);
+  const int channels = c.streams * c.width;
+  const auto in = bench.input_for(batch.rows, {w.key, w.value});
+  bench.backend.run(op::convert{rows, in});
+  float *key = nullptr, *value = nullptr, *normed = bench.take(batch.rows, channels);
+  bench.concurrently([&] { key = bench.project(w.key, in); }, [&] { value = bench.project(w.value, in); });
+  bench.backend.run(op::ngram_gate{residual, key, value, w.key_gain, w.query_gain, w.conv_gain, batch.rows, c.streams,
+                                   c.width, c.epsilon, normed});
+  bench.backend.run(
+      op::ngram_conv{batch, normed, state.ngram_history, w.conv, channels, c.ngrams.taps, c.ngrams.order, residual});
+  bench.backend.run(op::keep_history{batch, normed, state.ngram_history, channels, c.ngrams.history()});
+}
+
+template <class Backend>
+void delta_net(const workbench<Backend>& bench, const model_config& c, const delta_weights& w, const layer_state& state,
+               const batch_view& batch, const activations& in, float* out) {
+  const arena::frame frame(bench.scratch);
+  const int channels = c.delta.channels();
+  float *raw = nullptr, *gate = nullptr, *alpha = nullptr, *beta = nullptr;
+  bench.concurrently([&] { raw = bench.project(w.qkv, in); }, [&] { gate = bench.project(w.gate, in); },
+                     [&] { alpha = bench.project(w.alpha, in); }, [&] { beta = bench.project(w.beta, in); });
+  float* qkv = bench.take(batch.rows, channels);
+  auto* gates = bench.template take<op::delta_gate>(batch.rows, c.delta.value_heads);
+  bench.backend.run(op::delta_prepare{batch, c.delta, raw, state.delta_history, w.conv, c.delta_taps, alpha, beta,
+                                      w.decay_rate, w.alpha_bias, c.epsilon, qkv, gates});
+  float* mixed = bench.take(batch.rows, w.output.matrix.columns);
+  const auto normed = bench.input_for(batch.rows, {w.output});
+  bench.concurrently(
+      [&] {
+        bench.run_with_workspace(op::delta_scan{batch, c.delta, qkv, gates, state.delta, mixed});
+        bench.backend.run(op::gated_norm{mixed, gate, w.gain, c.delta.size, c.delta_silu_gate, c.epsilon, normed});
+        bench.project(w.output, normed, out);
+      },
+      [&] { bench.backend.run(op::keep_history{batch, raw, state.delta_history, channels, c.delta_taps - 1}); });
+}
+
+/// Stores the batch's block keys, and returns each row's blocks. Null means that every row keeps all it sees;
+/// `always` selects even then.
+template <class Backend>
+std::int32_t* index_blocks(const workbench<Backend>& bench, const model_config& c, const attention_weights& w,
+                           const layer_state& state, const batch_view& batch, const activations& in,
+                           const op::rotary& turn, bool always) {
+  constexpr int scored_rows = 256;  // Bounds the scores, which grow with the context.
+  const int shift = state.block_keys.token_shift, budget = c.index_tokens >> shift;
+  const int query_width = c.index_heads * c.index_size;
+  const bool selects = always || batch.position_limit >> shift > budget;
+  op::prepare_heads heads{batch, nullptr, 1, c.index_size, c.index_size, nullptr, c.epsilon, turn};
+  auto* queries = selects ? bench.template take<std::uint16_t>(batch.rows, query_width) : nullptr;
+  bench.concurrently(
+      [&] {
+        auto keys = heads;
+        keys.in = bench.project(w.index_key, in);
+        keys.gain = w.index_key_gain;
+        keys.pages = state.block_keys;
+        keys.history = state.index_history;
+        bench.backend.run(keys);
+        bench.backend.run(op::keep_history{batch, keys.in, state.index_history, c.index_size, (1 << shift) - 1});
+      },
+      [&] {
+        if (!selects) return;
+        heads.in = bench.project(w.index_query, in);
+        heads.heads = c.index_heads;
+        heads.gain = w.index_query_gain;
+        heads.out = queries;
+        bench.backend.run(heads);
+      });
+  if (!selects) return nullptr;
+
+  auto* blocks = bench.template take<std::int32_t>(batch.rows, budget);
+  op::select_blocks select{batch, nullptr, c.index_heads, state.block_keys, budget, nullptr, nullptr};
+  select.scores = bench.take(std::min(batch.rows, scored_rows), select.score_stride());
+  for (int first = 0; first < batch.rows; first += scored_rows) {
+    select.batch.info = batch.info + first;
+    select.batch.rows = std::min(scored_rows, batch.rows - first);
+    select.queries = queries + at(first, query_width);
+    select.blocks = blocks + at(first, budget);
+    bench.backend.run(select);
+  }
+  return blocks;
+}
+
+/// `see_blocks`, if not empty, gets the blocks that sparse attention chose, and their number a row.
+template <class Backend>
+void attention(const workbench<Backend>& bench, const model_config& c, const attention_weights& w,
+               const layer_state& state, const batch_view& batch, const activations& in, const op::rotary& turn,
+               float* out, const std::function<void(const std::int32_t*, int)>& see_blocks) {
+  const arena::frame frame(bench.scratch);
+  const int size = c.head_size, query_stride = c.gated_attention ? 2 * size : size;
+  auto* queries = bench.template take<std::uint16_t>(batch.rows, c.heads * size);
+  float* raw_queries = nullptr;
+  std::int32_t* blocks = nullptr;
+  bench.concurrently(
+      [&] {
+        raw_queries = bench.project(w.query, in);
+        bench.backend.run(op::prepare_heads{batch, raw_queries, c.heads, size, query_stride, w.query_gain, c.epsilon,
+                                            turn, c.attention_scale, queries});
+      },
+      [&] {
+        bench.backend.run(op::prepare_heads{batch, bench.project(w.key, in), c.kv_heads, size, size, w.key_gain,
+                                            c.epsilon, turn, 1, nullptr, state.keys});
+      },
+      [&] {
+        bench.backend.run(op::prepare_heads{batch, bench.project(w.value, in), c.kv_heads, size, size, nullptr, 0,
+                                            op::rotary{}, 1, nullptr, state.values});
+      },
+      [&] {
+        if (w.index_key) blocks = index_blocks(bench, c, w, state, batch, in, turn, see_blocks || dry_backend<Backend>);
+      });
+  const int shift = state.block_keys.token_shift, budget = c.index_tokens >> shift;
+  if (blocks && see_blocks) see_blocks(blocks, budget);
+  const auto mixed = bench.input_for(batch.rows, {w.output});
+  bench.run_with_workspace(op::attend{batch, queries, c.heads, state.keys, state.values, blocks, budget, shift,
+                                      c.gated_attention ? raw_queries + size : nullptr, query_stride, mixed});
+  bench.project(w.output, mixed, out);
+}
+
+template <class Backend>
+void mlp(const workbench<Backend>& bench, const mlp_weights& w, const activations& in, float* out) {
+  const arena::frame frame(bench.scratch);
+  float *gate = nullptr, *up = nullptr;
+  bench.concurrently([&] { gate = bench.project(w.gate, in); }, [&] { up = bench.project(w.up, in); });
+  const auto hidden = bench.input_for(in.rows, {w.down});
+  bench.backend.run(op::swiglu{gate, up, hidden.columns, hidden});
+  bench.project(w.down, hidden, out);
+}
+
+}  // namespace moraine::detail

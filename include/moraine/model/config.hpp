@@ -1,0 +1,79 @@
+// An architecture as data: which shared blocks a model uses, and their sizes.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "moraine/core/ops.hpp"
+#include "moraine/gguf/model.hpp"
+
+namespace moraine::detail {
+
+struct layer_kind {
+  bool recurrent = false;  ///< Gated DeltaNet instead of attention.
+  int block_shift = -1;    ///< Sparse attention selects blocks of 2^this tokens. -1: dense.
+  bool ngrams = false;
+};
+
+struct rope_config {
+  int pairs = 0;
+  bool adjacent = false;
+  double base = 10000;
+  double factor = 1;    ///< How far positions are stretched.
+  int yarn_length = 0;  ///< The length before YaRN; 0 stretches all pairs alike.
+};
+
+struct ngram_config {
+  int order = 0;  ///< The longest n-gram; 0 if the model has none.
+  int heads_per_order = 0;
+  int row_width = 0;
+  int taps = 0;
+  token reset = 0;
+  std::vector<std::uint64_t> multipliers, head_rows, head_offsets;
+
+  int heads() const { return order == 0 ? 0 : (order - 1) * heads_per_order; }
+  int width() const { return heads() * row_width; }
+  int history() const { return (taps - 1) * order; }
+};
+
+struct model_config {
+  std::string architecture;
+  std::vector<layer_kind> layers;
+  int draft_layers = 0;  ///< Blocks after `layers` that belong to a draft head.
+  int vocabulary = 0;
+  int trained_context = 0;
+  int width = 0;
+  float epsilon = 0;
+  float embedding_scale = 1, residual_scale = 1, logit_scale = 1;
+
+  int streams = 1;
+  int stream_rank = 0;  ///< Of the hyper-connections; 0 for a plain residual.
+  const char* second_norm = "ffn_norm";
+
+  int heads = 0, kv_heads = 0, head_size = 0;
+  float attention_scale = 0;
+  bool gated_attention = false, head_norms = false;
+  rope_config rope;
+  int index_heads = 0, index_size = 0, index_tokens = 0;
+
+  op::delta_shape delta{};
+  int delta_taps = 0;
+  bool delta_silu_gate = true;
+
+  int experts = 0, experts_used = 0, expert_width = 0;
+  int dense_width = 0;  ///< Of the dense FFN, or of the shared expert; 0 for none.
+  bool gated_shared = false;
+
+  ngram_config ngrams;
+
+  int layer_count() const { return static_cast<int>(layers.size()); }
+};
+
+/// Throws `unsupported` for an architecture or size that we do not run, and `damaged_file` for nonsense.
+model_config read_config(const gguf::model& file);
+
+/// The angle per position of each pair. `divisors` is the file's `rope_freqs`, or empty.
+std::vector<float> rope_frequencies(const rope_config& rope, std::span<const float> divisors);
+float rope_magnitude(const rope_config& rope);
+
+}  // namespace moraine::detail

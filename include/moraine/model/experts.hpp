@@ -1,0 +1,200 @@
+// The routed experts of one layer, for a decode window and for a span of prompt.
+#pragma once
+
+#include <numeric>
+
+#include "moraine/model/blocks.hpp"
+#include "moraine/model/waves.hpp"
+
+namespace moraine::detail {
+
+struct expert_places {
+  const std::byte** addresses = nullptr;  ///< In VRAM: a copy of `host_buffers::addresses`.
+  std::vector<const std::byte*> in_ram;   ///< Each layer's first expert. Empty unless some are absent from VRAM.
+
+  bool offloaded() const { return !in_ram.empty(); }
+};
+
+template <backend Backend>
+class routed_experts {
+ public:
+  /// Takes the buffers for `rows` rows from the current frame.
+  routed_experts(const workbench<Backend>& bench, const model_config& config, const model_weights& weights,
+                 const expert_places& places, const host_buffers& host, int layer, int rows)
+      : bench_(bench),
+        c_(config),
+        w_(weights.layers[layer]),
+        layout_(weights.experts[layer]),
+        places_(places),
+        host_(host),
+        layer_(layer),
+        pairs_(rows * config.experts_used),
+        chosen_(bench.template take<std::int32_t>(pairs_)),
+        row_of_(bench.template take<std::int32_t>(pairs_)),
+        weights_(bench.take(pairs_)),
+        shared_gate_(w_.shared_gate ? bench.take(rows) : nullptr) {
+    auto readers = bench.formats_of({w_.router, w_.shared_gate, w_.mlp.gate, w_.mlp.up});
+    readers.insert(readers.end(), {layout_.gate.format, layout_.up.format});
+    in_ = bench.input_for(rows, c_.width, readers, rows);
+    if (windowed()) return;
+    counts_ = bench.template take<std::int32_t>(c_.experts);
+    sorted_places_ = bench.template take<std::int32_t>(pairs_);
+    bench.backend.zero(counts_, c_.experts * sizeof(std::int32_t));
+  }
+
+  const activations& input() const { return in_; }
+  const std::int32_t* chosen() const { return chosen_; }
+  float* weights() const { return weights_; }
+
+  /// Does what can be done for some rows once their input is there. `out` is the first of those rows.
+  void add_batch(int first, int rows, float* out) const {
+    if (windowed()) return;
+    const arena::frame frame(bench_.scratch);
+    const auto in = in_.slice(first, rows);
+    const auto pair = at(first, c_.experts_used);
+    bench_.concurrently([&] { shared_expert(in, first, out); },
+                        [&] {
+                          bench_.backend.run(op::route{bench_.project(w_.router, in), rows, c_.experts, c_.experts_used,
+                                                       chosen_ + pair, weights_ + pair, counts_, sorted_places_ + pair});
+                        });
+  }
+
+  /// Completes `out` for all rows.
+  void finish(float* out, pass_limits limits) const {
+    const arena::frame frame(bench_.scratch);
+    if (windowed()) {
+      run_window(out);
+    } else {
+      run_span(out, limits);
+    }
+  }
+
+ private:
+  /// A window on the GPU never waits for the host, unless experts are missing.
+  bool windowed() const { return bench_.backend.processor().gpu() && in_.rows <= max_window; }
+
+  void shared_expert(const activations& in, int first, float* out) const {
+    if (!w_.mlp.gate) return;
+    bench_.concurrently([&] { mlp(bench_, w_.mlp, in, out); },
+                        [&] {
+                          if (shared_gate_) bench_.project(w_.shared_gate, in, shared_gate_ + first);
+                        });
+  }
+
+  /// Fills the rows of `results` that the tiles name, out of `pairs`.
+  void products(const op::tile_list& work, int pairs, float* results) const {
+    const arena::frame frame(bench_.scratch);
+    auto& backend = bench_.backend;
+    const int width = c_.expert_width;
+    const auto hidden = bench_.input_for(pairs, width, std::array{layout_.down.format}, work.chunk);
+    if (backend.processor().fuses(layout_.gate.format, layout_.up.format, work.chunk)) {
+      backend.run(op::expert_swiglu{work, layout_.gate, layout_.up, in_, hidden});
+    } else {
+      float* both = bench_.take(pairs, 2 * width);
+      auto first = layout_.gate;
+      if (layout_.gate_up_adjoin()) first.rows = 2 * width;
+      backend.run(op::expert_linear{work, first, in_, both, 2 * width});
+      if (!layout_.gate_up_adjoin()) backend.run(op::expert_linear{work, layout_.up, in_, both + width, 2 * width});
+      backend.run(op::swiglu{both, both + width, 2 * width, hidden});
+    }
+    backend.run(op::expert_linear{{work.tiles, work.count, work.chunk, nullptr}, layout_.down, hidden, results, c_.width});
+  }
+
+  void combine(float* out, const float* results, int first, int last) const {
+    using from = op::combine::from;
+    const auto start = first > 0 ? from::out : shared_gate_ ? from::gated_out : w_.mlp.gate ? from::out : from::zero;
+    bench_.backend.run(op::combine{out, in_.rows, c_.width, c_.experts_used, start, shared_gate_, results, weights_,
+                                   sorted_places_, first, last});
+  }
+
+  void run_window(float* out) const {
+    float* results = bench_.take(pairs_, c_.width);
+    auto* hits = bench_.template take<op::expert_tile>(pairs_);
+    bench_.concurrently(
+        [&] {
+          bench_.backend.run(op::route{bench_.project(w_.router, in_), in_.rows, c_.experts, c_.experts_used, chosen_,
+                                       weights_, nullptr, nullptr, places_.addresses + at(layer_, c_.experts), hits,
+                                       row_of_});
+          bench_.concurrently([&] { products({hits, pairs_, 1, row_of_}, pairs_, results); },
+                              [&] { run_misses(hits, results); });
+        },
+        [&] { shared_expert(in_, 0, out); });
+    combine(out, results, 0, pairs_);
+  }
+
+  void run_misses(const op::expert_tile* hits, float* results) const {
+    if constexpr (offloading_backend<Backend>) {
+      if (!places_.offloaded()) return;
+      auto* orders = bench_.template take<expert_order>(pairs_);
+      auto* fetched = bench_.template take<op::expert_tile>(pairs_);
+      bench_.backend.run(op::post_misses{host_.misses, layer_, c_.experts, pairs_, chosen_, hits, in_,
+                                         places_.addresses, orders, fetched});
+      bench_.concurrently(
+          [&] {
+            bench_.backend.run(op::fetch_experts{orders, pairs_, layout_.bytes});
+            products({fetched, pairs_, 1, row_of_}, pairs_, results);
+          },
+          [&] { bench_.backend.run(op::collect_results{host_.misses, layer_, pairs_, c_.width, orders, results}); });
+    }
+  }
+
+  /// Runs each routed expert once for the whole span, while the next ones are on their way.
+  void run_span(float* out, pass_limits limits) const {
+    wave_inputs inputs{bench_.backend.processor(),
+                       std::min(pairs_, limits.wave_pairs()),
+                       {host_.counts, static_cast<std::size_t>(c_.experts)},
+                       host_.addresses + at(layer_, c_.experts),
+                       places_.offloaded() ? places_.in_ram[layer_] : nullptr,
+                       static_cast<std::size_t>(layout_.bytes),
+                       {}};
+    if (places_.offloaded()) {
+      for (auto& buffer : inputs.staging) buffer = bench_.template take<std::byte>(std::min(staged_experts, c_.experts), layout_.bytes);
+    }
+    const int tile_limit = most_tiles(c_, in_.rows, limits);
+    auto* starts = bench_.template take<std::int32_t>(c_.experts);
+    auto* tiles = bench_.template take<op::expert_tile>(tile_limit);
+    float* results = bench_.take(inputs.capacity, c_.width);
+
+    const int telling = std::min(in_.rows, telling_rows) * c_.experts_used;
+    bench_.copy(host_.picks + at(layer_, telling_rows * c_.experts_used), chosen_ + pairs_ - telling, telling);
+    bench_.copy(host_.counts, counts_, c_.experts);
+    bench_.backend.wait();
+    std::vector<wave> waves;
+    if constexpr (dry_backend<Backend>) {
+      // The worst routing: a full wave in the most tiles.
+      waves = {{.last = inputs.capacity, .tiles = tile_limit, .chunk = inputs.processor.expert_chunk(1), .uploads = {}}};
+    } else {
+      std::exclusive_scan(host_.counts, host_.counts + c_.experts, host_.starts, 0);
+      waves = plan_waves(inputs, host_.tiles);
+    }
+    bench_.copy(starts, host_.starts, c_.experts);
+    bench_.copy(tiles, host_.tiles, waves.back().first_tile + waves.back().tiles);
+    bench_.backend.run(op::sort_pairs{chosen_, starts, pairs_, c_.experts_used, sorted_places_, row_of_});
+
+    for (const auto& each : waves) {
+      const auto multiply = [&] {
+        products({tiles + each.first_tile, each.tiles, each.chunk, row_of_ + each.first}, each.last - each.first, results);
+      };
+      if constexpr (offloading_backend<Backend>) {
+        bench_.backend.staged(each.buffer, each.uploads, multiply);
+      } else {
+        multiply();
+      }
+      combine(out, results, each.first, each.last);
+    }
+  }
+
+  const workbench<Backend>& bench_;
+  const model_config& c_;
+  const layer_weights& w_;
+  const expert_layout& layout_;
+  const expert_places& places_;
+  const host_buffers& host_;
+  int layer_, pairs_;
+  std::int32_t *chosen_, *row_of_;
+  float *weights_, *shared_gate_;
+  std::int32_t *counts_ = nullptr, *sorted_places_ = nullptr;
+  activations in_;
+};
+
+}  // namespace moraine::detail

@@ -1,0 +1,221 @@
+#pragma once
+
+#include <set>
+
+#include "moraine/format/list.hpp"
+#include "moraine/model/weights.hpp"
+
+namespace moraine::detail {
+
+class weight_binder {
+ public:
+  weight_binder(const gguf::model& file, const model_config& config, target processor, arena& memory)
+      : file_(file), config_(config), processor_(processor), memory_(memory) {}
+
+  model_weights bind() && {
+    const auto& c = config_;
+    for (int l = 0; l < c.layer_count(); ++l) {
+      prefix_ = message("blk.", l, ".");
+      out_.layers.push_back(layer(c.layers[l]));
+      if (c.experts > 0) out_.experts.push_back(experts());
+    }
+    prefix_.clear();
+    out_.output_read = read("output_hc", "output_norm", false);
+    out_.embedding = &require("token_embd.weight", {c.width, c.vocabulary});
+    out_.tied = !has("output.weight");
+    out_.output = matrix(out_.tied ? "token_embd" : "output", c.width, c.vocabulary);
+    out_.rope_frequencies = memory_.take<float>(c.rope.pairs);
+    if (has("rope_freqs.weight")) out_.rope_divisors = &require("rope_freqs.weight", {c.rope.pairs});
+    if (c.ngrams.order > 0) out_.ngram_table = ngram_table();
+    refuse_unused();
+    return std::move(out_);
+  }
+
+ private:
+  using extents = std::vector<std::int64_t>;
+
+  bool has(const std::string& name) const { return file_.find(prefix_ + name) != nullptr; }
+
+  std::string about(const std::string& verdict, const std::string& name) const {
+    return message(file_.path().string(), ": ", verdict, ": tensor ", name, " ");
+  }
+
+  static std::string spell(std::span<const std::int64_t> shape) {
+    while (shape.size() > 1 && shape.back() == 1) shape = shape.first(shape.size() - 1);
+    std::string text;
+    for (const auto extent : shape) text += message(text.empty() ? "" : " x ", extent);
+    return text;
+  }
+
+  const gguf::tensor& require(const std::string& name, extents shape) {
+    const auto* found = file_.find(prefix_ + name);
+    if (found == nullptr) throw damaged_file(about("damaged", prefix_ + name) + "is missing");
+    shape.resize(4, 1);
+    if (!std::ranges::equal(shape, found->shape)) {
+      throw damaged_file(about("damaged", found->name) + "has the shape " + spell(found->shape) +
+                         ", but the metadata implies " + spell(shape));
+    }
+    if (const auto id = static_cast<std::uint32_t>(found->format); find_format(id) == nullptr) {
+      throw unsupported(about("unsupported", found->name) +
+                        message("has the type ", gguf::type_name(found->format), " (id ", id, ")"));
+    }
+    used_.insert(found);
+    return *found;
+  }
+
+  const gguf::tensor& require_matrices(const std::string& name, const extents& shape) {
+    const auto& found = require(name, shape);
+    if (shape[0] % group_size != 0) {
+      throw unsupported(about("unsupported", found.name) + message("has rows of ", shape[0], ", not a multiple of 32"));
+    }
+    return found;
+  }
+
+  const float* floats(const std::string& name, const extents& shape) {
+    const auto& found = require(name, shape);
+    auto* address = memory_.take<float>(found.shape[0] * found.shape[1]);
+    out_.placements.push_back({&found, reinterpret_cast<std::byte*>(address), layout_id::rows, true});
+    return address;
+  }
+
+  projection matrix(const std::string& name, int columns, int rows) {
+    const auto& found = require_matrices(name + ".weight", {columns, rows});
+    auto* address = memory_.take<std::byte>(found.bytes);
+    matrix_view view{address, found.format, layout_id::rows, rows, columns};
+    view.layout = processor_.dense_layout(view);
+    out_.placements.push_back({&found, address, view.layout, false});
+    return {view, has(name + ".bias") ? floats(name + ".bias", {rows}) : nullptr};
+  }
+
+  read_weights read(const std::string& hyper, const std::string& plain, bool injects) {
+    const auto& c = config_;
+    if (c.stream_rank == 0) return {floats(plain + ".weight", {c.width}), {}, {}, {}};
+    const int all = c.streams * c.width;
+    return {floats(hyper + "_norm.weight", {all}), matrix(hyper + "_down", all, c.stream_rank),
+            matrix(hyper + "_up", c.stream_rank, all), injects ? matrix(hyper + "_inject", all, c.streams) : projection{}};
+  }
+
+  attention_weights attention(bool sparse) {
+    const auto& c = config_;
+    attention_weights w;
+    w.query = matrix("attn_q", c.width, c.heads * c.head_size * (c.gated_attention ? 2 : 1));
+    w.key = matrix("attn_k", c.width, c.kv_heads * c.head_size);
+    w.value = matrix("attn_v", c.width, c.kv_heads * c.head_size);
+    w.output = matrix("attn_output", c.heads * c.head_size, c.width);
+    if (c.head_norms) {
+      w.query_gain = floats("attn_q_norm.weight", {c.head_size});
+      w.key_gain = floats("attn_k_norm.weight", {c.head_size});
+    }
+    if (sparse) {
+      w.index_query = matrix("indexer.q_proj", c.width, c.index_heads * c.index_size);
+      w.index_key = matrix("indexer.k_proj", c.width, c.index_size);
+      w.index_query_gain = floats("indexer.q_norm.weight", {c.index_size});
+      w.index_key_gain = floats("indexer.k_norm.weight", {c.index_size});
+    } else if (c.index_heads > 0) {
+      idle_prefixes_.push_back(prefix_ + "indexer.");  // The file asks for dense attention here.
+    }
+    return w;
+  }
+
+  delta_weights delta() {
+    const auto& c = config_;
+    const int heads = c.delta.value_heads, inner = heads * c.delta.size;
+    return {matrix("attn_qkv", c.width, c.delta.channels()),
+            matrix("attn_gate", c.width, inner),
+            matrix("ssm_alpha", c.width, heads),
+            matrix("ssm_beta", c.width, heads),
+            matrix("ssm_out", inner, c.width),
+            floats("ssm_conv1d.weight", {c.delta_taps, c.delta.channels()}),
+            floats("ssm_a", {heads}),
+            floats("ssm_dt.bias", {heads}),
+            floats("ssm_norm.weight", {c.delta.size})};
+  }
+
+  ngram_weights ngrams() {
+    const auto& c = config_;
+    const int all = c.streams * c.width;
+    return {matrix("ple_key", c.ngrams.width(), all), matrix("ple_value", c.ngrams.width(), c.width),
+            floats("ple_norm_key.weight", {all}),     floats("ple_norm_query.weight", {all}),
+            floats("ple_norm_conv.weight", {all}),    floats("ple_conv1d.weight", {c.ngrams.taps, all})};
+  }
+
+  layer_weights layer(const layer_kind& kind) {
+    const auto& c = config_;
+    layer_weights w;
+    if (kind.ngrams) w.ngrams = ngrams();
+    w.mixer_read = read("hc_attn", "attn_norm", true);
+    if (kind.recurrent) {
+      w.delta = delta();
+    } else {
+      w.attention = attention(kind.block_shift >= 0);
+    }
+    w.ffn_read = read("hc_ffn", c.second_norm, true);
+    if (c.experts > 0) w.router = matrix("ffn_gate_inp", c.width, c.experts);
+    if (c.gated_shared) w.shared_gate = matrix("ffn_gate_inp_shexp", c.width, 1);
+    if (c.dense_width > 0) {
+      const std::string suffix = c.experts > 0 ? "_shexp" : "";
+      w.mlp = {matrix("ffn_gate" + suffix, c.width, c.dense_width), matrix("ffn_up" + suffix, c.width, c.dense_width),
+               matrix("ffn_down" + suffix, c.dense_width, c.width)};
+    }
+    return w;
+  }
+
+  expert_layout experts() {
+    const auto& c = config_;
+    expert_layout out;
+    // Part `part` of `parts` of each expert in a tensor becomes the next matrix of the piece.
+    const auto add = [&](int index, const std::string& name, int columns, int rows, int part, int parts) {
+      const auto& found = require_matrices(name, {columns, parts * rows, c.experts});
+      const std::uint64_t stride = found.bytes / c.experts, bytes = stride / parts;
+      out.sources[index] = {&found, part * bytes, stride, bytes};
+      const op::expert_matrix matrix{found.format, rows, columns, out.bytes};
+      out.bytes += round_up<std::int64_t>(bytes, 16);
+      return matrix;
+    };
+    const int parts = has("ffn_gate_up_exps.weight") ? 2 : 1;
+    out.gate = add(0, parts == 2 ? "ffn_gate_up_exps.weight" : "ffn_gate_exps.weight", c.width, c.expert_width, 0, parts);
+    out.up = add(1, parts == 2 ? "ffn_gate_up_exps.weight" : "ffn_up_exps.weight", c.width, c.expert_width, parts - 1, parts);
+    out.down = add(2, "ffn_down_exps.weight", c.expert_width, c.width, 0, 1);
+    out.bytes = round_up<std::int64_t>(out.bytes, arena::alignment);
+    return out;
+  }
+
+  const gguf::tensor* ngram_table() {
+    const auto& ngrams = config_.ngrams;
+    const std::string name = "per_layer_token_embd.weight";
+    const auto& table = require(name, {ngrams.row_width, has(name) ? file_.find(name)->shape[1] : 1});
+    const std::uint64_t rows = table.shape[1];
+    for (int head = 0; head < ngrams.heads(); ++head) {
+      if (ngrams.head_rows[head] > rows || ngrams.head_offsets[head] > rows - ngrams.head_rows[head]) {
+        throw damaged_file(about("damaged", name) + message("has ", rows, " rows, too few for n-gram head ", head));
+      }
+    }
+    return &table;
+  }
+
+  /// Dropping a bias or a scale in silence would give wrong text.
+  void refuse_unused() {
+    for (int l = 0; l < config_.draft_layers; ++l) idle_prefixes_.push_back(message("blk.", config_.layer_count() + l, "."));
+    for (const auto& each : file_.tensors()) {
+      const auto covers = [&](const std::string& prefix) { return each.name.starts_with(prefix); };
+      if (!used_.contains(&each) && std::ranges::none_of(idle_prefixes_, covers)) {
+        throw unsupported(about("unsupported", each.name) + "has no use in the architecture " + config_.architecture);
+      }
+    }
+  }
+
+  const gguf::model& file_;
+  const model_config& config_;
+  target processor_;
+  arena& memory_;
+  model_weights out_;
+  std::string prefix_;
+  std::set<const gguf::tensor*> used_;
+  std::vector<std::string> idle_prefixes_;
+};
+
+model_weights bind_weights(const gguf::model& file, const model_config& config, target processor, arena& memory) {
+  return weight_binder(file, config, processor, memory).bind();
+}
+
+}  // namespace moraine::detail

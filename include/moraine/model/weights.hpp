@@ -1,0 +1,81 @@
+// The weights of a model, bound to addresses and layouts from the file's header alone.
+#pragma once
+
+#include <vector>
+
+#include "moraine/core/arena.hpp"
+#include "moraine/core/backend.hpp"
+#include "moraine/memory/expert_layout.hpp"
+#include "moraine/model/config.hpp"
+
+namespace moraine::detail {
+
+/// A matrix with its optional bias. One that the model lacks has no rows.
+struct projection {
+  matrix_view matrix;
+  const float* bias = nullptr;
+
+  explicit operator bool() const { return matrix.rows > 0; }
+};
+
+/// How a block reads the residual: a norm, and with hyper-connections the gates on both sides of the block.
+struct read_weights {
+  const float* gain = nullptr;
+  projection down, up, inject;
+};
+
+struct attention_weights {
+  projection query, key, value, output, index_query, index_key;
+  const float *query_gain = nullptr, *key_gain = nullptr, *index_query_gain = nullptr, *index_key_gain = nullptr;
+};
+
+struct delta_weights {
+  projection qkv, gate, alpha, beta, output;
+  const float *conv = nullptr, *decay_rate = nullptr, *alpha_bias = nullptr, *gain = nullptr;
+};
+
+/// A dense FFN, or a shared expert.
+struct mlp_weights {
+  projection gate, up, down;
+};
+
+struct ngram_weights {
+  projection key, value;
+  const float *key_gain = nullptr, *query_gain = nullptr, *conv_gain = nullptr, *conv = nullptr;
+};
+
+struct layer_weights {
+  ngram_weights ngrams;
+  read_weights mixer_read, ffn_read;
+  attention_weights attention;
+  delta_weights delta;
+  mlp_weights mlp;
+  projection router, shared_gate;
+};
+
+/// A tensor to load: as a matrix in `layout`, or decoded to floats.
+struct placement {
+  const gguf::tensor* tensor;
+  std::byte* address;
+  layout_id layout;
+  bool as_floats;
+};
+
+struct model_weights {
+  std::vector<layer_weights> layers;
+  std::vector<expert_layout> experts;  ///< One for each layer, or none.
+  read_weights output_read;
+  projection output;
+  float* rope_frequencies = nullptr;
+
+  std::vector<placement> placements;
+  // The host reads these itself.
+  const gguf::tensor *embedding = nullptr, *ngram_table = nullptr, *rope_divisors = nullptr;
+  bool tied = false;  ///< `output` is the embedding.
+};
+
+/// Takes room for the dense weights from `memory`, and reads nothing. Checks every tensor's shape and format, and
+/// refuses a file with a tensor that would go unused.
+model_weights bind_weights(const gguf::model& file, const model_config& config, target processor, arena& memory);
+
+}  // namespace moraine::detail
