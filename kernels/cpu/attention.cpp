@@ -58,6 +58,7 @@ void choose_best(const float* scores, int count, int budget, std::int32_t* chose
 void backend::run(const op::prepare_heads& op) {
   check_head_size(op.size);
   const int size = op.size, tokens = op.out ? 1 : 1 << op.pages.token_shift;
+  const float share = 1.F / tokens;
   const rows_with_history in{op.batch, op.in, op.history, op.heads * op.head_stride, tokens - 1};
   for_each_item(pool_, op.batch.rows, at(op.heads, 4 * size), [&](std::int64_t index) {
     const int row = static_cast<int>(index);
@@ -69,7 +70,7 @@ void backend::run(const op::prepare_heads& op) {
       std::fill_n(values, size, 0.F);
       for (int back = tokens - 1; back >= 0; --back) {
         const float* x = in.before(row, back) + at(head, op.head_stride);
-        for (int i = 0; i < size; ++i) values[i] += x[i] / tokens;
+        for (int i = 0; i < size; ++i) values[i] += x[i] * share;
       }
       if (op.gain) {
         const float inverse = inverse_rms(values, size, op.epsilon);
@@ -78,7 +79,8 @@ void backend::run(const op::prepare_heads& op) {
       turn.apply(values);
       std::uint16_t* out =
           op.out ? op.out + (at(row, op.heads) + head) * size : op.pages.find(info.sequence, head, info.position);
-      for (int i = 0; i < size; ++i) out[i] = to_f16(op.scale * values[i]);
+      for (int i = 0; i < size; ++i) values[i] *= op.scale;
+      kernels_.narrow(values, size, out);
     }
   });
 }

@@ -10,10 +10,15 @@ namespace {
 
 const kernel_table& kernels_for(instruction_set set) {
   if (!supported(set)) throw unsupported(message("this CPU does not have ", name_of(set)));
-  return portable_kernels;
+  const kernel_table* const tables[] = {&portable_kernels, &avx2_kernels, &avx_vnni_kernels, &avx512_vnni_kernels};
+  return *tables[static_cast<int>(set)];
 }
 
 }  // namespace
+
+product_kernel kernel_table::product_of(format_id format) const {
+  return products[&info_of(format) - format_table.data()];
+}
 
 bool supported(instruction_set set) {
   const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("f16c") &&

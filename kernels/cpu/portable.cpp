@@ -4,6 +4,6 @@
 
 namespace moraine::detail::cpu {
 
-constinit const kernel_table portable_kernels = make_kernels<portable>();
+constinit const kernel_table portable_kernels = make_kernels<portable, portable_product>();
 
 }  // namespace moraine::detail::cpu

@@ -1,19 +1,10 @@
 // Products of F32, F16 and BF16 weights with F32 activations.
 #pragma once
 
+#include "moraine/cpu/prefetch.hpp"
 #include "moraine/cpu/vector_math.hpp"
 
 namespace moraine::detail::cpu {
-
-/// How far ahead of its loads a kernel asks for weights, in bytes: about what a core has in flight from RAM.
-inline constexpr int prefetch_distance = 2048;
-
-/// Asks for the cache lines `prefetch_distance` ahead of `Bytes` bytes. A prefetch past a buffer's end is harmless.
-template <int Bytes>
-MORAINE_INLINE void prefetch_ahead(const std::byte* weights) {
-  MORAINE_UNROLL
-  for (int line = 0; line < Bytes; line += 64) __builtin_prefetch(weights + prefetch_distance + line);
-}
 
 /// Every row, for tokens [first, first + Chunk).
 template <class Isa, float_format Format, int Chunk>
@@ -24,10 +15,11 @@ void multiply_floats(const product& job, int first) {
   const float* in[Chunk];
   for (int t = 0; t < Chunk; ++t) in[t] = job.in.values + at(job.input_row(first + t), columns);
   const std::byte* weights = job.weights;
+  const weight_stream stream(weights, job.rows * row_bytes<Format>(columns));
   for (int row = 0; row < job.rows; ++row) {
     floats totals[Chunk][chains] = {};
     for (int column = 0; column < columns; column += group_size, weights += group_size * Format::block_bytes) {
-      prefetch_ahead<group_size * Format::block_bytes>(weights);
+      stream.advance<group_size * Format::block_bytes>(weights);
       MORAINE_UNROLL
       for (int i = 0; i < group_size / Isa::lanes; ++i) {
         const floats weight = Isa::template widen<Format>(weights + i * Isa::lanes * Format::block_bytes);

@@ -22,6 +22,9 @@ struct product {
 
 using product_kernel = void (*)(const product&);
 
+/// Products with many tokens take this many rows at a time.
+inline constexpr int panel_rows = 16;
+
 /// Head sizes are multiples of this, the widest vector of floats.
 inline constexpr int head_step = 8;
 
@@ -34,8 +37,14 @@ struct kernel_table {
   /// Fills each form of `out` from flat index `start` on. With codes, `start` and `count` are whole groups.
   void (*store)(const float* values, int count, const activations& out, std::int64_t start);
 
-  /// out[i] = s(in[i]). The two may be the same.
+  /// out[i] = s(in[i]).
   void (*sigmoid)(const float* in, int count, float* out);
+
+  /// In place.
+  void (*silu)(float* values, int count);
+
+  /// out[i] = to_f16(values[i]), for one head.
+  void (*narrow)(const float* values, int size, std::uint16_t* out);
 
   /// Every row of the batch, for one value head.
   void (*delta_scan)(const op::delta_scan& op, int head);
@@ -47,7 +56,7 @@ struct kernel_table {
   void (*attend)(const op::attend& op, int row, int first_head, int heads, float* out);
 
   /// `format` must be in the list.
-  product_kernel product_of(format_id format) const { return products[&info_of(format) - format_table.data()]; }
+  product_kernel product_of(format_id format) const;
 };
 
 extern const kernel_table portable_kernels, avx2_kernels, avx_vnni_kernels, avx512_vnni_kernels;

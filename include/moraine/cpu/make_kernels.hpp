@@ -7,15 +7,17 @@
 
 namespace moraine::detail::cpu {
 
-template <class Isa>
+/// `BlockProduct<Isa, Format>::run` is the kernel for a quantized format.
+template <class Isa, template <class, block_format> class BlockProduct>
 consteval kernel_table make_kernels() {
-  kernel_table table{{}, store_activations<Isa>, sigmoid<Isa>, delta_scan<Isa>, score_blocks<Isa>, attend<Isa>};
+  kernel_table table{{},          store_activations<Isa>, sigmoid<Isa>,      silu<Isa>,
+                     narrow<Isa>, delta_scan<Isa>,        score_blocks<Isa>, attend<Isa>};
   product_kernel* next = table.products;
   for_each_format([&]<class Format>(Format) {
     if constexpr (float_format<Format>) {
       *next++ = multiply_floats<Isa, Format>;
     } else {
-      *next++ = Isa::template multiply<Format>;
+      *next++ = BlockProduct<Isa, Format>::run;
     }
   });
   return table;

@@ -28,6 +28,10 @@ struct portable {
     return floats{Format::value(bytes, 0), Format::value(bytes, 1), Format::value(bytes, 2), Format::value(bytes, 3)};
   }
 
+  MORAINE_INLINE static void narrow(floats values, std::uint16_t* out) {
+    for (int i = 0; i < lanes; ++i) out[i] = to_f16(values[i]);
+  }
+
   MORAINE_INLINE static group_scale quantize(const float* values, std::int8_t* codes) {
     float largest = 0;
     for (int i = 0; i < group_size; ++i) largest = std::abs(values[i]) > largest ? std::abs(values[i]) : largest;
@@ -39,9 +43,12 @@ struct portable {
     }
     return group;
   }
+};
 
-  template <block_format Format>
-  static void multiply(const product& job) {
+template <class Isa, block_format Format>
+class portable_product {
+ public:
+  static void run(const product& job) {
     constexpr int groups_per_block = Format::weights_per_block / group_size;
     const int groups = job.in.columns / group_size;
     for (int row = 0; row < job.rows; ++row) {

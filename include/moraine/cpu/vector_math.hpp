@@ -64,6 +64,21 @@ void sigmoid(const float* in, int count, float* out) {
 }
 
 template <class Isa>
+void silu(float* values, int count) {
+  int i = 0;
+  for (; i + Isa::lanes <= count; i += Isa::lanes) {
+    const auto x = load<Isa>(values + i);
+    store(values + i, x * sigmoid_of<Isa>(x));
+  }
+  for (; i < count; ++i) values[i] *= sigmoid_of<Isa>(Isa::all(values[i]))[0];
+}
+
+template <class Isa>
+void narrow(const float* values, int size, std::uint16_t* out) {
+  for (int i = 0; i < size; i += Isa::lanes) Isa::narrow(load<Isa>(values + i), out + i);
+}
+
+template <class Isa>
 void store_activations(const float* values, int count, const activations& out, std::int64_t start) {
   if (out.values) memcpy(out.values + start, values, count * sizeof(float));
   if (out.bf16) {

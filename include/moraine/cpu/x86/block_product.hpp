@@ -1,0 +1,28 @@
+// Chooses the kernel for a product with quantized weights, by its number of tokens.
+#pragma once
+
+#include "moraine/cpu/x86/dot_product.hpp"
+#include "moraine/cpu/x86/panel_product.hpp"
+
+namespace moraine::detail::cpu {
+
+template <class Isa, block_format Format>
+struct block_product {
+  /// From here on a panel repays the cost of filling it.
+  static constexpr int least_panel_tokens = 8;
+
+  static void run(const product& job) {
+    if (job.in.columns < quad * group_size) return portable_kernels.product_of(Format::id)(job);
+    if (job.tokens >= least_panel_tokens) {
+      return panel_product < Isa, Format::halves_differ ? 2 : 1,
+             Format::has_offset >
+                 ::run(job, {unpack_row<Isa, Format>, row_bytes<Format>(job.in.columns), bytes_of_groups<Format>(8)});
+    }
+    int first = 0;
+    for (; first + 4 <= job.tokens; first += 4) dot_product<Isa, Format, 4>::run(job, first);
+    for (; first + 2 <= job.tokens; first += 2) dot_product<Isa, Format, 2>::run(job, first);
+    if (first < job.tokens) dot_product<Isa, Format, 1>::run(job, first);
+  }
+};
+
+}  // namespace moraine::detail::cpu

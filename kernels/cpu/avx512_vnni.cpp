@@ -1,0 +1,8 @@
+#include "moraine/cpu/make_kernels.hpp"
+#include "moraine/cpu/x86/block_product.hpp"
+
+namespace moraine::detail::cpu {
+
+constinit const kernel_table avx512_vnni_kernels = make_kernels<avx512_vnni, block_product>();
+
+}  // namespace moraine::detail::cpu
