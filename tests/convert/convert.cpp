@@ -245,6 +245,11 @@ BOOST_AUTO_TEST_CASE(named_templates_and_a_template_file_saved_on_windows) {
   BOOST_TEST(convert_saved().meta().get<std::string>("tokenizer.chat_template") == "one\ntwo");
 }
 
+BOOST_AUTO_TEST_CASE(a_syntax_error_names_its_line) {
+  write_file(path() / "config.json", "{\n\"a\": 1,\n// note\n\"b\": 2\n}");
+  check_refused<damaged_file>([&] { convert_saved(); }, {"config.json", "line 3"});
+}
+
 BOOST_AUTO_TEST_CASE(each_refusal_names_its_file_and_field) {
   struct change {
     const char *document, *where, *json, *said;

@@ -1,12 +1,12 @@
 // Typed access to a checkpoint's JSON files. Every error names the file and the field.
 #pragma once
 
-#include <boost/json/parse.hpp>
+#include <algorithm>
+#include <boost/json/parser.hpp>
 #include <boost/json/serialize.hpp>
 #include <boost/json/value.hpp>
 #include <cmath>
 #include <limits>
-#include <optional>
 
 #include "moraine/core/base.hpp"
 #include "moraine/core/error.hpp"
@@ -143,8 +143,13 @@ class json_file {
     options.numbers = boost::json::number_precision::precise;
     options.allow_infinity_and_nan = true;  // Python writes them.
     boost::system::error_code failure;
-    value_ = boost::json::parse(text, failure, {}, options);
-    if (failure) throw damaged_file(message(name_, ": not valid UTF-8 JSON: ", failure.message()));
+    boost::json::parser parser({}, options);
+    const std::size_t sound = parser.write(text, failure);
+    if (failure) {
+      const auto line = 1 + std::ranges::count(text.substr(0, sound), '\n');
+      throw damaged_file(message(name_, ": not valid UTF-8 JSON at line ", line, ": ", failure.message()));
+    }
+    value_ = parser.release();
     root().object();
   }
 
