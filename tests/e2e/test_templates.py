@@ -14,7 +14,9 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import pytest
-from jinja2 import Template, TemplateError
+from jinja2 import Template, TemplateError, nodes
+from jinja2.ext import Extension, LoopControlExtension
+from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from program import ROOT
 
@@ -35,10 +37,20 @@ def tojson(
     return json.dumps(x, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys)
 
 
+class Generation(Extension):
+    """The statement with which transformers marks the assistant's text. It changes no output."""
+
+    tags = {"generation"}
+
+    def parse(self, parser: Parser) -> nodes.Node:
+        next(parser.stream)
+        return nodes.Scope(parser.parse_statements(("name:endgeneration",), drop_needle=True))
+
+
 @cache
 def compile_template(source: str) -> Template:
     environment = ImmutableSandboxedEnvironment(
-        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+        trim_blocks=True, lstrip_blocks=True, extensions=[LoopControlExtension, Generation]
     )
     environment.filters["tojson"] = tojson
     environment.globals["raise_exception"] = raise_exception
@@ -157,11 +169,13 @@ def test_statements(compare: Compare) -> None:
         "{% set n = namespace(done=false) %}{% for i in range(9) if not n.done %}"
         "{{ i }}{% set n.done = i > 2 %}{% endfor %}",
         "{% for i in range(9) if i % 2 %}{{ i }}{{ loop.index0 }}{{ loop.last }}{% endfor %}",
-        "{% for i in range(9) %}{% if i == 1 %}{% continue %}{% elif i == 4 %}{% break %}{% endif %}{{ i }}{% endfor %}",
+        "{% for i in range(9) %}{% if i == 1 %}{% continue %}{% elif i == 4 %}{% break %}{% endif %}"
+        "{{ i }}{% endfor %}",
         "{% for i in x %}a{% else %}b{% endfor %}{% for i in [1] %}{% break %}{% else %}c{% endfor %}",
         "{% set text %} a{% set inner = 1 %}{{ inner }} {% endset %}{{ text|trim }}{{ inner }}",
         "{% macro m(a, b=a ~ '!', c=3) %}{{ a }}{{ b }}{{ c }}{{ top }}{{ i }}{% endmacro %}{% set top = 't' %}"
         "{% for i in [1] %}{{ m(1) }}{{ m('x', c=none) }}{{ m() }}{% endfor %}",
+        "{% generation %}{% set a = 1 %}{{ a }}{% endgeneration %}{{ a }}",
         "{% macro down(n) %}{{ n }}{{ down(n - 1) if n }}{% endmacro %}{{ down(5)|length }}",
         r"""{{ 'a\tb\x41\u00e9\U0001F999\101\q\'' "\"" }}{{ '}}' }}{{ {'a': {'b': 1}} }}{{ 1e3 }}{{ [[7]].0.0 }}""",
         "{{ 1 < 2 <= 2 != 3 }}{{ not 1 == 2 }}{{ -2|string|length if 0 else 1 + 2 * 3 - 4 }}{{ 'a' ~ 2 * 3 + 'b' }}",

@@ -236,8 +236,10 @@ BOOST_AUTO_TEST_CASE(threads_share_one_tokenizer) {
 }
 
 BOOST_AUTO_TEST_CASE(bad_tables_are_refused_by_name) {
-  const auto with = [](const std::string& key, const auto& content) {
-    return [changes = gguf_values{{key, gguf_encode(content)}}] { small(changes); };
+  gguf_values changes;
+  const auto with = [&](const std::string& key, const auto& content) {
+    changes = {{key, gguf_encode(content)}};
+    return [&] { small(changes); };
   };
   check_refused<unsupported>(with("model", std::string("llama")), {"\"llama\"", "tokenizer.ggml.model"});
   check_refused<unsupported>(with("pre", std::string("falcon")), {"\"falcon\"", "qwen35"});

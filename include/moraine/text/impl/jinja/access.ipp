@@ -43,13 +43,14 @@ inline value* find_entry(collection& entries, const value& key, budget& work) {
   return nullptr;
 }
 
-inline const value& as_key(const value& key) {
+/// `find_entry` for the operations in which Python hashes the key.
+inline value* find_hashed(collection& entries, const value& key, budget& work) {
   if (key.is(kind::list) || key.is(kind::dict)) fail(key.type_name(), " cannot be a key");
-  return key;
+  return find_entry(entries, key, work);
 }
 
 inline void set_entry(collection& entries, const value& key, value item, budget& work) {
-  if (value* present = find_entry(entries, as_key(key), work)) {
+  if (value* present = find_hashed(entries, key, work)) {
     *present = std::move(item);
   } else {
     entries.keys.push_back(key);

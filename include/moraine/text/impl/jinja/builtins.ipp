@@ -51,7 +51,7 @@ inline constexpr builtin tests[] = {
     {"in", [](const call& c) { return value::boolean(contains(c.required(0), c.self, c.work)); }, {"seq"}},
 };
 
-inline const collection& dict_contents(const call& c) {
+inline collection& dict_contents(const call& c) {
   if (!c.self.is(kind::dict)) fail(c.name, " needs a dict but was given ", c.self.type_name());
   return c.self.contents();
 }
@@ -215,8 +215,7 @@ inline value replace_method(const call& c) {
 }
 
 inline value get_method(const call& c) {
-  dict_contents(c);
-  const value* found = find_entry(c.self.contents(), as_key(c.required(0)), c.work);
+  const value* found = find_hashed(dict_contents(c), c.required(0), c.work);
   return found ? *found : c.optional(1);
 }
 

@@ -172,7 +172,7 @@ class lexer {
       const std::size_t exponent = end + (is_among("+-", end + 1) ? 2 : 1);
       if (is_among("eE", end) && is_among(digits, exponent)) end = skip_among(digits, exponent);
     }
-    const std::string_view text = advance(skip_among(name_characters, end));
+    const std::string text(advance(skip_among(name_characters, end)));
     const auto read = [&](auto number) {
       const auto [stop, status] = std::from_chars(text.data(), text.data() + text.size(), number);
       if (status != std::errc() || stop != text.data() + text.size()) refuse(line_, message("the number ", text));

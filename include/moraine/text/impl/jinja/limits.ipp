@@ -27,7 +27,7 @@ class failure : public std::runtime_error {
 };
 
 template <class... Parts>
-[[noreturn]] void fail(Parts... parts) {
+[[noreturn]] void fail(const Parts&... parts) {
   throw failure(message(parts...));
 }
 

@@ -113,7 +113,7 @@ inline value with_sign(std::string_view symbol, const value& number, budget& wor
 }
 
 inline bool contains(const value& whole, const value& part, budget& work) {
-  if (whole.is(kind::dict)) return find_entry(whole.contents(), as_key(part), work) != nullptr;
+  if (whole.is(kind::dict)) return find_hashed(whole.contents(), part, work) != nullptr;
   if (whole.is(kind::string)) {
     work.spend_search(whole.as_text().size(), part.as_text().size());
     return whole.as_string().find(part.as_string()) != std::string::npos;
