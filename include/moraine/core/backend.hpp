@@ -62,8 +62,7 @@ inline constexpr int staging_buffers = 3;
 /// `staged(buffer, transfers, body)` makes the transfers in the background, once the last body given for that buffer
 /// is done, and runs `body`'s operations after them.
 template <class B>
-concept offloading_backend = backend<B> && requires(B& b, std::span<const transfer> transfers, void (*body)()) {
-  b.staged(0, transfers, body);
-};
+concept offloading_backend =
+    backend<B> && requires(B& b, std::span<const transfer> transfers, void (*body)()) { b.staged(0, transfers, body); };
 
 }  // namespace moraine::detail

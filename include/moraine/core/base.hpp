@@ -12,8 +12,12 @@
 
 #ifdef __CUDA_ARCH__
 #define MORAINE_UNROLL _Pragma("unroll")
+#define MORAINE_UNROLL_4 _Pragma("unroll 4")
+#define MORAINE_NO_UNROLL _Pragma("unroll 1")
 #elif defined(__CUDACC__)
 #define MORAINE_UNROLL
+#define MORAINE_UNROLL_4
+#define MORAINE_NO_UNROLL
 #else
 #define MORAINE_UNROLL _Pragma("GCC unroll 16")
 #endif

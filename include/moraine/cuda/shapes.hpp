@@ -37,7 +37,9 @@ struct launches {
 };
 
 /// One thread for each four values of (rows, columns).
-constexpr launch_shape by_fours(std::int64_t rows, int columns) { return {ceil_div<std::int64_t>(rows * columns / 4, 256)}; }
+constexpr launch_shape by_fours(std::int64_t rows, int columns) {
+  return {ceil_div<std::int64_t>(rows * columns / 4, 256)};
+}
 
 /// One warp for each item.
 constexpr launch_shape by_warps(std::int64_t items, int warps = 4) {
@@ -125,7 +127,9 @@ constexpr launch_shape shape_of(const product& p) {
     using shape = matmul_shape;
     const bool bf16 = m.format == format_id::bf16 && p.in.bf16;
     return {ceil_div(m.rows, shape::rows), p.work.count, shape::threads,
-            bf16 ? shape::bf16_bytes(chunk) : is_float(m.format) ? shape::float_bytes(chunk) : shape::code_bytes(chunk)};
+            bf16                 ? shape::bf16_bytes(chunk)
+            : is_float(m.format) ? shape::float_bytes(chunk)
+                                 : shape::code_bytes(chunk)};
   }
   if (m.layout == layout_id::rows) {
     using shape = matvec_rows_shape;
@@ -150,10 +154,18 @@ constexpr launches launches_of(const op::expert_swiglu& op, target /*gpu*/) {
 
 constexpr launches launches_of(const op::swiglu& op, target /*gpu*/) { return by_fours(op.out.rows, op.out.columns); }
 constexpr launches launches_of(const op::convert& op, target /*gpu*/) { return by_fours(op.out.rows, op.out.columns); }
-constexpr launches launches_of(const op::mix_streams& op, target /*gpu*/) { return by_fours(op.out.rows, op.out.columns); }
-constexpr launches launches_of(const op::ngram_conv& op, target /*gpu*/) { return by_fours(op.batch.rows, op.channels); }
-constexpr launches launches_of(const op::add_norm& op, target /*gpu*/) { return by_vectors(at(op.rows, op.streams), op.width); }
-constexpr launches launches_of(const op::ngram_gate& op, target /*gpu*/) { return by_vectors(at(op.rows, op.streams), op.width); }
+constexpr launches launches_of(const op::mix_streams& op, target /*gpu*/) {
+  return by_fours(op.out.rows, op.out.columns);
+}
+constexpr launches launches_of(const op::ngram_conv& op, target /*gpu*/) {
+  return by_fours(op.batch.rows, op.channels);
+}
+constexpr launches launches_of(const op::add_norm& op, target /*gpu*/) {
+  return by_vectors(at(op.rows, op.streams), op.width);
+}
+constexpr launches launches_of(const op::ngram_gate& op, target /*gpu*/) {
+  return by_vectors(at(op.rows, op.streams), op.width);
+}
 
 /// Only rows that start a run do anything.
 constexpr int possible_runs(const batch_view& batch) { return batch.one_run ? 1 : batch.rows; }
@@ -199,7 +211,8 @@ constexpr launches launches_of(const op::delta_scan& op, target gpu) {
     return shape;
   }
   return {by_warps(at(ceil_div(op.batch.rows, chunked::tokens), heads), chunked::warps),
-          {heads, delta_size / (chunked::warps * chunked::warp_columns), chunked::warps * warp_size, chunked::shared_bytes}};
+          {heads, delta_size / (chunked::warps * chunked::warp_columns), chunked::warps * warp_size,
+           chunked::shared_bytes}};
 }
 
 constexpr std::size_t workspace_bytes(const op::delta_scan& op, target gpu) {
@@ -214,7 +227,9 @@ constexpr launches launches_of(const op::gated_norm& op, target /*gpu*/) {
 
 // Attention
 
-constexpr launches launches_of(const op::prepare_heads& op, target /*gpu*/) { return by_warps(at(op.batch.rows, op.heads)); }
+constexpr launches launches_of(const op::prepare_heads& op, target /*gpu*/) {
+  return by_warps(at(op.batch.rows, op.heads));
+}
 
 struct select_shape {
   static constexpr int warps = 4, warp_blocks = 32, threads = 512;
@@ -266,13 +281,17 @@ constexpr std::size_t workspace_bytes(const op::attend& op, target gpu) {
 // Mixture of experts
 
 constexpr launches launches_of(const op::route& op, target /*gpu*/) { return by_warps(op.rows); }
-constexpr launches launches_of(const op::sort_pairs& op, target /*gpu*/) { return launch_shape{ceil_div(op.pairs, 256)}; }
+constexpr launches launches_of(const op::sort_pairs& op, target /*gpu*/) {
+  return launch_shape{ceil_div(op.pairs, 256)};
+}
 
 constexpr launches launches_of(const op::combine& op, target /*gpu*/) {
   return launch_shape{op.rows, op.rows <= max_window ? ceil_div(op.width, 512) : 1, 128};
 }
 
-constexpr launches launches_of(const op::post_misses& /*op*/, target /*gpu*/) { return launch_shape{1, 1, max_window_pairs}; }
+constexpr launches launches_of(const op::post_misses& /*op*/, target /*gpu*/) {
+  return launch_shape{1, 1, max_window_pairs};
+}
 
 /// Enough loads in flight to fill the link, and few enough blocks to leave the GPU to the hits.
 constexpr launches launches_of(const op::fetch_experts& /*op*/, target /*gpu*/) { return launch_shape{32}; }

@@ -142,14 +142,16 @@ class runner_core {
         throw bad_request("prompt", message(length + count, " tokens exceed the context of ", lengths_.context));
       }
       for (const token id : each.tokens) {
-        if (id < 0 || id >= c_.vocabulary) throw bad_request("prompt", message("token ", id, " is not in the vocabulary"));
+        if (id < 0 || id >= c_.vocabulary)
+          throw bad_request("prompt", message("token ", id, " is not in the vocabulary"));
       }
       rows += count;
       new_pages += pages_.missing(each.sequence, length + count);
       named.push_back(each.sequence);
       int earliest = 1;
       for (const auto& save : each.saves) {
-        if (save.after < earliest || save.after > count || find(save.into).length != 0) throw error("a save point is malformed");
+        if (save.after < earliest || save.after > count || find(save.into).length != 0)
+          throw error("a save point is malformed");
         earliest = save.after;
         new_pages += (length + save.after) % page_tokens == 0 ? 0 : 1;
         named.push_back(save.into);
@@ -157,7 +159,8 @@ class runner_core {
     }
     std::ranges::sort(named);
     if (std::ranges::adjacent_find(named) != named.end()) throw error("a step names a sequence twice");
-    if (rows == 0 || rows > std::max(model_.limits.span, max_window)) throw error(message("a step cannot have ", rows, " tokens"));
+    if (rows == 0 || rows > std::max(model_.limits.span, max_window))
+      throw error(message("a step cannot have ", rows, " tokens"));
     if (new_pages > pages_.free_pages()) throw bad_request("prompt", "the open sequences have filled the context");
   }
 
@@ -193,7 +196,8 @@ class runner_core {
 
   void upload_pages(int number, std::size_t first) {
     const auto pages = pages_.pages_of(number).subspan(first);
-    backend_.copy(model_.sequences.page_table + at(number, lengths_.table_stride()) + first, pages.data(), pages.size_bytes());
+    backend_.copy(model_.sequences.page_table + at(number, lengths_.table_stride()) + first, pages.data(),
+                  pages.size_bytes());
   }
 
   /// Calls `body(row)` for each. A window is done here, as waking the workers would take longer.
@@ -225,8 +229,10 @@ class runner_core {
     int start = 0;
     for (int s = 0; s < std::ssize(segments) && hooks.logits; ++s) {
       const int end = start + static_cast<int>(segments[s].tokens.size());
-      for (int row = std::max(rows.first, end - segments[s].logit_rows); row < std::min(end, rows.first + rows.count); ++row) {
-        hooks.logits(s, row - start, std::span(model_.host.logits + at(row - rows.first, c_.vocabulary), c_.vocabulary));
+      for (int row = std::max(rows.first, end - segments[s].logit_rows); row < std::min(end, rows.first + rows.count);
+           ++row) {
+        hooks.logits(s, row - start,
+                     std::span(model_.host.logits + at(row - rows.first, c_.vocabulary), c_.vocabulary));
       }
       start = end;
     }

@@ -106,7 +106,8 @@ class gpu_runner final : public runner {
     const auto began = clock::now();
     refill();
     backend_.wait();
-    const double rate = std::max<double>(1, slots_.used()) / std::chrono::duration<double>(clock::now() - began).count();
+    const double rate =
+        std::max<double>(1, slots_.used()) / std::chrono::duration<double>(clock::now() - began).count();
     service_.emplace(miss_service::setting{model_.host.misses, model_.weights.experts, c.experts, c.experts_used,
                                            mapped_store_.get(), rate},
                      *cache_, *store_, cpu_);
@@ -118,7 +119,8 @@ class gpu_runner final : public runner {
   }
 
   void refill() {
-    for (const auto& each : cache_->fill()) backend_.copy(each.slot, store_->find(each.expert), store_->size(each.expert));
+    for (const auto& each : cache_->fill())
+      backend_.copy(each.slot, store_->find(each.expert), store_->size(each.expert));
     upload_addresses();
   }
 
@@ -135,7 +137,8 @@ class gpu_runner final : public runner {
         work.load_ngrams(all);
         backend_.launch(graphs_[work.rows - 1]);
       } else {
-        if (work.take_logits) work.take_logits = [this, take = work.take_logits](row_range rows) { finish_window(), take(rows); };
+        if (work.take_logits)
+          work.take_logits = [this, take = work.take_logits](row_range rows) { finish_window(), take(rows); };
         forward_pass(backend_, scratch_, model_, work).run();
       }
       finish_window();
@@ -171,7 +174,8 @@ class gpu_runner final : public runner {
     const int used = sizes_.config.experts_used;
     for (int layer = 0; done && layer < sizes_.config.layer_count(); ++layer) {
       for (int row = 0; row < std::min(work.rows, telling_rows); ++row) {
-        cache_->pick(layer, std::span(model_.host.picks + at(layer * telling_rows + row, used), used), tokens_seen_ + row);
+        cache_->pick(layer, std::span(model_.host.picks + at(layer * telling_rows + row, used), used),
+                     tokens_seen_ + row);
       }
     }
     return done;

@@ -46,7 +46,8 @@ inline void read_rows(const gguf::model& file, const gguf::tensor& tensor, layou
     std::vector<std::byte> stored(bytes);
     file.read(tensor, (first + start) * row, stored);
     for (std::int64_t done = 0; done < bytes; done += tiles::height * row) {
-      tiles::pack(&stored[done], tensor.shape[0] / tiles::width, format.row_bytes(tiles::width), out + start * row + done);
+      tiles::pack(&stored[done], tensor.shape[0] / tiles::width, format.row_bytes(tiles::width),
+                  out + start * row + done);
     }
   });
 }

@@ -27,10 +27,7 @@ class expert_cache {
   /// `slots` are in the order of `slot_bytes`, and start empty. The cache keeps `addresses` up to date.
   expert_cache(std::span<const expert_layout> layers, int experts, std::span<std::byte* const> slots,
                const std::byte** addresses)
-      : experts_(experts),
-        addresses_(addresses),
-        worth_(layers.size() * experts, never),
-        picked_at_(worth_.size(), 0) {
+      : experts_(experts), addresses_(addresses), worth_(layers.size() * experts, never), picked_at_(worth_.size(), 0) {
     std::fill_n(addresses, worth_.size(), nullptr);
     std::map<std::int64_t, int> class_of_size;
     for (const auto& layer : layers) {

@@ -42,7 +42,8 @@ class miss_service {
 
   /// Call before the GPU starts a step. Its rows count as the tokens from `token_number` on.
   void start(int rows, std::int64_t token_number) {
-    for (auto& box : std::span(given_.channel.mailboxes, given_.layers.size())) box.posted = box.ordered = box.computed = 0;
+    for (auto& box : std::span(given_.channel.mailboxes, given_.layers.size()))
+      box.posted = box.ordered = box.computed = 0;
     const std::lock_guard lock(mutex_);
     rows_ = rows;
     token_number_ = token_number;
@@ -149,8 +150,10 @@ class miss_service {
       hidden.codes = hidden_codes_.data();
       hidden.scales = hidden_scales_.data();
     }
-    cpu_.run(op::expert_swiglu{{tiles_.data(), count, 1, row_of_.data()}, layer.gate, layer.up, given_.channel.rows, hidden});
-    cpu_.run(op::expert_linear{{tiles_.data(), count, 1, nullptr}, layer.down, hidden, given_.channel.results, layer.down.rows});
+    cpu_.run(op::expert_swiglu{
+        {tiles_.data(), count, 1, row_of_.data()}, layer.gate, layer.up, given_.channel.rows, hidden});
+    cpu_.run(op::expert_linear{
+        {tiles_.data(), count, 1, nullptr}, layer.down, hidden, given_.channel.results, layer.down.rows});
     // One stall, such as waking the workers, must not starve the CPU of the work that would correct the estimate.
     const double sample = std::chrono::duration<double>(clock::now() - began).count() / (count * layer.bytes);
     cpu_seconds_per_byte_ += (std::min(sample, 3 * cpu_seconds_per_byte_) - cpu_seconds_per_byte_) / 32;

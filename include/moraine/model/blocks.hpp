@@ -52,8 +52,10 @@ void read_residual(const workbench<Backend>& bench, const model_config& c, const
   bench.concurrently(
       [&] {
         const auto narrow = bench.input_for(r.rows, {w.up});
-        bench.backend.run(op::swiglu{bench.project(w.down, norm.out), nullptr, c.stream_rank, narrow, 1.0F / c.streams});
-        bench.backend.run(op::mix_streams{r.streams, norm.inverse_rms, w.gain, bench.project(w.up, narrow), c.streams, out});
+        bench.backend.run(
+            op::swiglu{bench.project(w.down, norm.out), nullptr, c.stream_rank, narrow, 1.0F / c.streams});
+        bench.backend.run(
+            op::mix_streams{r.streams, norm.inverse_rms, w.gain, bench.project(w.up, narrow), c.streams, out});
       },
       [&] {
         if (w.inject) bench.project(w.inject, norm.out, r.inject);
@@ -62,8 +64,8 @@ void read_residual(const workbench<Backend>& bench, const model_config& c, const
 
 /// Adds the n-gram term to a residual with nothing pending. `rows` is (batch.rows, n-gram width).
 template <class Backend>
-void add_ngrams(const workbench<Backend>& bench, const model_config& c, const ngram_weights& w, const layer_state& state,
-                const batch_view& batch, float* rows, float* residual) {
+void add_ngrams(const workbench<Backend>& bench, const model_config& c, const ngram_weights& w,
+                const layer_state& state, const batch_view& batch, float* rows, float* residual) {
   const arena::frame frame(bench.scratch);
   const int channels = c.streams * c.width;
   const auto in = bench.input_for(batch.rows, {w.key, w.value});

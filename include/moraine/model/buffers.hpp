@@ -77,15 +77,15 @@ inline int most_tiles(const model_config& c, int rows, pass_limits limits) {
 
 /// Host memory that the backend copies to and from. For a GPU it is pinned and mapped.
 struct host_buffers {
-  row_info* rows;          ///< (span)
-  float* embeddings;       ///< (batch, width)
-  float* ngrams;           ///< (batch, n-gram width)
-  float* logits;           ///< (logit_batch, vocabulary)
+  row_info* rows;     ///< (span)
+  float* embeddings;  ///< (batch, width)
+  float* ngrams;      ///< (batch, n-gram width)
+  float* logits;      ///< (logit_batch, vocabulary)
   std::int32_t* page_table;
-  std::int32_t* counts;    ///< (experts)
-  std::int32_t* starts;    ///< (experts)
-  op::expert_tile* tiles;  ///< (most_tiles)
-  std::int32_t* picks;     ///< (layers, telling_rows, experts used)
+  std::int32_t* counts;         ///< (experts)
+  std::int32_t* starts;         ///< (experts)
+  op::expert_tile* tiles;       ///< (most_tiles)
+  std::int32_t* picks;          ///< (layers, telling_rows, experts used)
   const std::byte** addresses;  ///< (layers, experts): where the backend can read an expert, or null
   miss_channel misses;
 

@@ -52,11 +52,12 @@ class routed_experts {
     const arena::frame frame(bench_.scratch);
     const auto in = in_.slice(first, rows);
     const auto pair = at(first, c_.experts_used);
-    bench_.concurrently([&] { shared_expert(in, first, out); },
-                        [&] {
-                          bench_.backend.run(op::route{bench_.project(w_.router, in), rows, c_.experts, c_.experts_used,
-                                                       chosen_ + pair, weights_ + pair, counts_, sorted_places_ + pair});
-                        });
+    bench_.concurrently(
+        [&] { shared_expert(in, first, out); },
+        [&] {
+          bench_.backend.run(op::route{bench_.project(w_.router, in), rows, c_.experts, c_.experts_used, chosen_ + pair,
+                                       weights_ + pair, counts_, sorted_places_ + pair});
+        });
   }
 
   /// Completes `out` for all rows.
@@ -97,7 +98,8 @@ class routed_experts {
       if (!layout_.gate_up_adjoin()) backend.run(op::expert_linear{work, layout_.up, in_, both + width, 2 * width});
       backend.run(op::swiglu{both, both + width, 2 * width, hidden});
     }
-    backend.run(op::expert_linear{{work.tiles, work.count, work.chunk, nullptr}, layout_.down, hidden, results, c_.width});
+    backend.run(
+        op::expert_linear{{work.tiles, work.count, work.chunk, nullptr}, layout_.down, hidden, results, c_.width});
   }
 
   void combine(float* out, const float* results, int first, int last) const {
@@ -148,7 +150,8 @@ class routed_experts {
                        static_cast<std::size_t>(layout_.bytes),
                        {}};
     if (places_.offloaded()) {
-      for (auto& buffer : inputs.staging) buffer = bench_.template take<std::byte>(std::min(staged_experts, c_.experts), layout_.bytes);
+      for (auto& buffer : inputs.staging)
+        buffer = bench_.template take<std::byte>(std::min(staged_experts, c_.experts), layout_.bytes);
     }
     const int tile_limit = most_tiles(c_, in_.rows, limits);
     auto* starts = bench_.template take<std::int32_t>(c_.experts);
@@ -162,7 +165,8 @@ class routed_experts {
     std::vector<wave> waves;
     if constexpr (dry_backend<Backend>) {
       // The worst routing: a full wave in the most tiles.
-      waves = {{.last = inputs.capacity, .tiles = tile_limit, .chunk = inputs.processor.expert_chunk(1), .uploads = {}}};
+      waves = {
+          {.last = inputs.capacity, .tiles = tile_limit, .chunk = inputs.processor.expert_chunk(1), .uploads = {}}};
     } else {
       std::exclusive_scan(host_.counts, host_.counts + c_.experts, host_.starts, 0);
       waves = plan_waves(inputs, host_.tiles);
@@ -173,7 +177,8 @@ class routed_experts {
 
     for (const auto& each : waves) {
       const auto multiply = [&] {
-        products({tiles + each.first_tile, each.tiles, each.chunk, row_of_ + each.first}, each.last - each.first, results);
+        products({tiles + each.first_tile, each.tiles, each.chunk, row_of_ + each.first}, each.last - each.first,
+                 results);
       };
       if constexpr (offloading_backend<Backend>) {
         bench_.backend.staged(each.buffer, each.uploads, multiply);

@@ -96,8 +96,7 @@ class forward_pass {
       const auto [first, rows] = batch.rows;
       const auto residual = residual_.slice(c_, first, rows);
       run_mixer(layer, batch, residual);
-      const auto in =
-          experts ? experts->input().slice(first, rows) : bench_.input_for(rows, {w.mlp.gate, w.mlp.up});
+      const auto in = experts ? experts->input().slice(first, rows) : bench_.input_for(rows, {w.mlp.gate, w.mlp.up});
       read_residual(bench_, c_, w.ffn_read, residual, pending_is::block_output, in);
       show(probed::ffn_in, layer, batch.rows.first, in);
       if (experts) {
@@ -129,8 +128,8 @@ class forward_pass {
       add_ngrams(bench_, c_, w.ngrams, state, view, rows, residual.streams);
     }
 
-    const auto &d = w.delta;
-    const auto &a = w.attention;
+    const auto& d = w.delta;
+    const auto& a = w.attention;
     const auto in = d.qkv ? bench_.input_for(view.rows, {d.qkv, d.gate, d.alpha, d.beta})
                           : bench_.input_for(view.rows, {a.query, a.key, a.value, a.index_query, a.index_key});
     read_residual(bench_, c_, w.mixer_read, residual, pending, in);
@@ -152,7 +151,8 @@ class forward_pass {
     const arena::frame frame(bench_.scratch);
     const auto& w = model_.weights;
     const auto in = bench_.input_for(range.count, {w.output});
-    read_residual(bench_, c_, w.output_read, residual_.slice(c_, range.first, range.count), pending_is::block_output, in);
+    read_residual(bench_, c_, w.output_read, residual_.slice(c_, range.first, range.count), pending_is::block_output,
+                  in);
     float* logits = bench_.take(range.count, c_.vocabulary);
     bench_.project(w.output, in, logits, c_.logit_scale);
     bench_.copy(model_.host.logits, logits, at(range.count, c_.vocabulary));
@@ -162,7 +162,8 @@ class forward_pass {
   }
 
   /// The wait frees the host's buffer, so the next batch is loaded while this one is computed.
-  void upload(const std::function<void(row_range)>& load, row_range rows, float* to, const float* from, int width) const {
+  void upload(const std::function<void(row_range)>& load, row_range rows, float* to, const float* from,
+              int width) const {
     if (load) load(rows);
     bench_.copy(to, from, at(rows.count, width));
     if (load) bench_.backend.wait();

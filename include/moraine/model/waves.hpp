@@ -23,11 +23,11 @@ struct wave {
 
 struct wave_inputs {
   target processor;
-  int capacity;                               ///< Pairs in a wave.
-  std::span<const std::int32_t> counts;       ///< Pairs of each expert.
-  const std::byte* const* addresses;          ///< Of each expert; null if it must be uploaded.
-  const std::byte* in_ram;                    ///< All experts, one after another.
-  std::size_t bytes;                          ///< Of one.
+  int capacity;                          ///< Pairs in a wave.
+  std::span<const std::int32_t> counts;  ///< Pairs of each expert.
+  const std::byte* const* addresses;     ///< Of each expert; null if it must be uploaded.
+  const std::byte* in_ram;               ///< All experts, one after another.
+  std::size_t bytes;                     ///< Of one.
   std::array<std::byte*, staging_buffers> staging;
 };
 

@@ -24,7 +24,8 @@ struct workbench {
   /// Room for the input of weights in these formats. `pass_rows` decides their kernels; see `target::form`.
   activations input_for(int rows, int columns, std::span<const format_id> readers, int pass_rows) const {
     const auto wanted = [&](input_form form) {
-      return std::ranges::any_of(readers, [&](format_id id) { return backend.processor().form(id, pass_rows) == form; });
+      return std::ranges::any_of(readers,
+                                 [&](format_id id) { return backend.processor().form(id, pass_rows) == form; });
     };
     activations in{rows, columns};
     if (wanted(input_form::values)) in.values = take(rows, columns);

@@ -61,8 +61,8 @@ struct plan {
   int vocabulary = 0;
   int context = 0;
   int sequences = 1;
-  int batch = 0;  ///< Rows that pass through a mixer at once.
-  int span = 0;   ///< Tokens that go through a layer together.
+  int batch = 0;         ///< Rows that pass through a mixer at once.
+  int span = 0;          ///< Tokens that go through a layer together.
   int experts = 0;       ///< Routed experts in all layers.
   int expert_slots = 0;  ///< How many of them fit in VRAM.
   memory_use vram;

@@ -82,8 +82,8 @@ struct footprint {
   std::uint64_t scratch() const { return std::max(window_scratch, span_scratch); }
 };
 
-inline footprint measure(const gguf::model& file, const model_config& config, target processor,
-                         sequence_limits lengths, pass_limits limits, bool offloads) {
+inline footprint measure(const gguf::model& file, const model_config& config, target processor, sequence_limits lengths,
+                         pass_limits limits, bool offloads) {
   auto memory = arena::counting(), host = arena::counting();
   const bound_model model(file, config, processor, lengths, limits, offloads, memory, host);
   // Batches follow one another in the same memory, so the first stands for all.
@@ -92,14 +92,10 @@ inline footprint measure(const gguf::model& file, const model_config& config, ta
                   {{0, std::min(logit_batch, limits.span)}}};
   const auto window = measure_pass(model, processor, window_pass(max_window, lengths.context));
   const bool shares_head = model.weights.tied && !processor.gpu();
-  return {model.dense_bytes,
-          memory.used() - model.dense_bytes,
-          window.scratch_bytes,
-          measure_pass(model, processor, span).scratch_bytes,
-          host.used(),
-          shares_head ? 0 : model.weights.embedding->bytes,
-          model.weights.experts,
-          window.launches * graph_windows};
+  return {model.dense_bytes,     memory.used() - model.dense_bytes,
+          window.scratch_bytes,  measure_pass(model, processor, span).scratch_bytes,
+          host.used(),           shares_head ? 0 : model.weights.embedding->bytes,
+          model.weights.experts, window.launches * graph_windows};
 }
 
 /// Weights on their way to the GPU pass through this much pinned RAM, or one expert or eight rows if that is more.

@@ -92,7 +92,8 @@ class weight_binder {
     if (c.stream_rank == 0) return {floats(plain + ".weight", {c.width}), {}, {}, {}};
     const int all = c.streams * c.width;
     return {floats(hyper + "_norm.weight", {all}), matrix(hyper + "_down", all, c.stream_rank),
-            matrix(hyper + "_up", c.stream_rank, all), injects ? matrix(hyper + "_inject", all, c.streams) : projection{}};
+            matrix(hyper + "_up", c.stream_rank, all),
+            injects ? matrix(hyper + "_inject", all, c.streams) : projection{}};
   }
 
   attention_weights attention(bool sparse) {
@@ -173,8 +174,10 @@ class weight_binder {
       return matrix;
     };
     const int parts = has("ffn_gate_up_exps.weight") ? 2 : 1;
-    out.gate = add(0, parts == 2 ? "ffn_gate_up_exps.weight" : "ffn_gate_exps.weight", c.width, c.expert_width, 0, parts);
-    out.up = add(1, parts == 2 ? "ffn_gate_up_exps.weight" : "ffn_up_exps.weight", c.width, c.expert_width, parts - 1, parts);
+    out.gate =
+        add(0, parts == 2 ? "ffn_gate_up_exps.weight" : "ffn_gate_exps.weight", c.width, c.expert_width, 0, parts);
+    out.up = add(1, parts == 2 ? "ffn_gate_up_exps.weight" : "ffn_up_exps.weight", c.width, c.expert_width, parts - 1,
+                 parts);
     out.down = add(2, "ffn_down_exps.weight", c.expert_width, c.width, 0, 1);
     out.bytes = round_up<std::int64_t>(out.bytes, arena::alignment);
     return out;
@@ -195,7 +198,8 @@ class weight_binder {
 
   /// Dropping a bias or a scale in silence would give wrong text.
   void refuse_unused() {
-    for (int l = 0; l < config_.draft_layers; ++l) idle_prefixes_.push_back(message("blk.", config_.layer_count() + l, "."));
+    for (int l = 0; l < config_.draft_layers; ++l)
+      idle_prefixes_.push_back(message("blk.", config_.layer_count() + l, "."));
     for (const auto& each : file_.tensors()) {
       const auto covers = [&](const std::string& prefix) { return each.name.starts_with(prefix); };
       if (!used_.contains(&each) && std::ranges::none_of(idle_prefixes_, covers)) {

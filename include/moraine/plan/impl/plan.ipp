@@ -31,7 +31,8 @@ class planner {
       throw unsupported(std::format("--context {} is outside this model's range of 1 to {} tokens", *wanted_.context,
                                     config_.trained_context));
     }
-    if (wanted_.threads.value_or(1) < 1 || wanted_.sequences < 1) throw error("threads and sequences must be at least 1");
+    if (wanted_.threads.value_or(1) < 1 || wanted_.sequences < 1)
+      throw error("threads and sequences must be at least 1");
     const int asked = wanted_.context.value_or(std::min(default_context, config_.trained_context));
     plan best = fastest(asked);
     if (fits(best)) return best;
@@ -56,13 +57,15 @@ class planner {
   void check_gpu_kernels() const {
     const auto require = [&](bool holds, const std::string& what) {
       if (holds) return;
-      throw unsupported(std::format("{}: unsupported: the GPU kernels need {}; use --device cpu", file_.path().string(), what));
+      throw unsupported(
+          std::format("{}: unsupported: the GPU kernels need {}; use --device cpu", file_.path().string(), what));
     };
     const auto& c = config_;
     require(c.head_size == 64 || c.head_size == 128 || c.head_size == 256,
             std::format("attention heads of 64, 128 or 256, not {}", c.head_size));
     require(c.heads / c.kv_heads <= 16, "at most 16 query heads for each KV head");
-    require(c.delta.size == 0 || c.delta.size == cuda::delta_size, std::format("DeltaNet heads of 128, not {}", c.delta.size));
+    require(c.delta.size == 0 || c.delta.size == cuda::delta_size,
+            std::format("DeltaNet heads of 128, not {}", c.delta.size));
   }
 
   static bool fits(const plan& p) { return p.vram.used() <= p.vram.budget && p.ram.used() <= p.ram.budget; }
@@ -73,18 +76,20 @@ class planner {
     std::string text;
     for (const auto& [use, name] : {std::pair{p.vram, "VRAM"}, std::pair{p.ram, "RAM"}}) {
       if (excess(use) == 0) continue;
-      text += std::format("{}{} more {} than the {} it may use", text.empty() ? "" : " and ", in_units(excess(use)), name,
-                          in_units(use.budget));
+      text += std::format("{}{} more {} than the {} it may use", text.empty() ? "" : " and ", in_units(excess(use)),
+                          name, in_units(use.budget));
     }
     return text;
   }
 
   [[noreturn]] void refuse(const plan& nearest, const std::string& alternative) const {
     std::string advice = "Free that much memory";
-    if (wanted_.vram && excess(nearest.vram) > 0) advice += std::format(", allow --vram {}MiB", ceil_div(nearest.vram.used(), mib));
-    if (wanted_.ram && excess(nearest.ram) > 0) advice += std::format(", allow --ram {}MiB", ceil_div(nearest.ram.used(), mib));
-    throw does_not_fit(std::format("{} does not fit: with a context of {} tokens it needs {}. {}{}", file_.path().string(),
-                                   nearest.context, shortfall(nearest), advice, alternative));
+    if (wanted_.vram && excess(nearest.vram) > 0)
+      advice += std::format(", allow --vram {}MiB", ceil_div(nearest.vram.used(), mib));
+    if (wanted_.ram && excess(nearest.ram) > 0)
+      advice += std::format(", allow --ram {}MiB", ceil_div(nearest.ram.used(), mib));
+    throw does_not_fit(std::format("{} does not fit: with a context of {} tokens it needs {}. {}{}",
+                                   file_.path().string(), nearest.context, shortfall(nearest), advice, alternative));
   }
 
   /// Seconds for each token of a long prompt, apart from the arithmetic, which no plan changes. Only the order of
@@ -103,7 +108,8 @@ class planner {
     double best_cost = 0;
     for (const bool offloads : {false, true}) {
       if (best || (offloads && (!gpu_ || config_.experts == 0))) break;
-      for (int span = std::min(context, gpu_ ? longest_span : longest_cpu_batch);; span = std::bit_ceil<unsigned>(span) / 2) {
+      for (int span = std::min(context, gpu_ ? longest_span : longest_cpu_batch);;
+           span = std::bit_ceil<unsigned>(span) / 2) {
         for (int batch = std::min(span, longest_gpu_batch);; batch = std::bit_ceil<unsigned>(batch) / 2) {
           const auto size = measure(file_, config_, processor_, {context, wanted_.sequences}, {span, batch}, offloads);
           const plan candidate = account(context, {span, batch}, size, offloads);
@@ -145,7 +151,8 @@ class planner {
 
     const std::uint64_t free_vram = gpu_->free_bytes + gpu_->context_bytes;
     p.vram.budget = std::min(wanted_.vram.value_or(free_vram), free_vram);
-    p.vram.overhead = gpu_->context_bytes + size.graph_launches * graph_bytes_per_launch + (gpu_->drives_display ? 512 : 128) * mib;
+    p.vram.overhead =
+        gpu_->context_bytes + size.graph_launches * graph_bytes_per_launch + (gpu_->drives_display ? 512 : 128) * mib;
     p.expert_slots = p.experts;
     if (!offloads) return p;
 
@@ -156,7 +163,8 @@ class planner {
     const std::uint64_t room = p.vram.budget - std::min(p.vram.budget, p.vram.used());
     const auto counts = std::views::iota(1, p.experts);
     p.expert_slots = static_cast<int>(
-        std::ranges::partition_point(counts, [&](int slots) { return slot_bytes(size.experts, slots) <= room; }) - counts.begin());
+        std::ranges::partition_point(counts, [&](int slots) { return slot_bytes(size.experts, slots) <= room; }) -
+        counts.begin());
     p.vram.experts = slot_bytes(size.experts, p.expert_slots);
     p.vram.scratch = std::max(size.window_scratch + p.vram.experts, size.span_scratch) - p.vram.experts;
     return p;
@@ -181,15 +189,18 @@ std::string describe(const plan& chosen) {
   std::string text = chosen.gpu ? std::format("Device   {} (sm_{}), and {} CPU threads\n", chosen.gpu->name,
                                               chosen.gpu->architecture, chosen.threads)
                                 : std::format("Device   CPU, {} threads\n", chosen.threads);
-  text += std::format("Context  {} tokens; prompts in spans of {} and batches of {}\n", chosen.context, chosen.span, chosen.batch);
+  text += std::format("Context  {} tokens; prompts in spans of {} and batches of {}\n", chosen.context, chosen.span,
+                      chosen.batch);
   if (chosen.gpu && chosen.experts > 0) {
     text += std::format("Experts  {} of {} in VRAM ({:.0f}%)\n", chosen.expert_slots, chosen.experts,
                         100.0 * chosen.expert_slots / chosen.experts);
   }
   const auto add = [&](const char* name, const memory_use& use) {
     text += std::format("{:<8} {} of {}:", name, in_units(use.used()), in_units(use.budget));
-    for (const auto& [what, bytes] : {std::pair{"experts", use.experts}, {"other weights", use.dense},
-                                      {"context", use.sequences}, {"scratch", use.scratch}}) {
+    for (const auto& [what, bytes] : {std::pair{"experts", use.experts},
+                                      {"other weights", use.dense},
+                                      {"context", use.sequences},
+                                      {"scratch", use.scratch}}) {
       if (bytes > 0) text += std::format(" {} {},", what, in_units(bytes));
     }
     text += std::format(" overhead {}\n", in_units(use.overhead));

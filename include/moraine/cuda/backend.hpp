@@ -1,0 +1,149 @@
+// The backend that computes on a GPU. This header is plain C++; the definitions are compiled in kernels/cuda.
+#pragma once
+
+#include <array>
+#include <chrono>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "moraine/cuda/shapes.hpp"
+
+struct CUstream_st;
+struct CUevent_st;
+struct CUgraphExec_st;
+
+namespace moraine::detail::cuda {
+
+/// 0 without a driver.
+int device_count();
+
+struct device_survey {
+  std::string name;
+  target processor;
+  std::uint64_t free_bytes, context_bytes;
+  bool drives_display;
+};
+
+/// Loads all kernels, then measures. Throws `unsupported` if the device does not exist or this build has no code for
+/// it.
+device_survey survey(int device);
+
+using graph = std::shared_ptr<CUgraphExec_st>;
+
+/// Operations are queued. A fault surfaces as `device_lost` from a later call, at the latest from `wait`.
+class backend {
+ public:
+  explicit backend(int device);
+
+  /// VRAM on the device of the backend that this thread last made or waited for.
+  static std::shared_ptr<std::byte> allocate(std::uint64_t bytes);
+  /// Zeroed, pinned RAM that has the same address on the GPU.
+  static std::shared_ptr<std::byte> allocate_mapped(std::uint64_t bytes);
+  /// Pins existing RAM while the result lives. The result is the GPU's address for it.
+  static std::shared_ptr<const std::byte> map(std::span<std::byte> memory);
+
+  target processor() const { return processor_; }
+
+  template <class Op>
+  std::size_t workspace_bytes(const Op& operation) const {
+    return cuda::workspace_bytes(operation, processor_);
+  }
+
+  void copy(void* to, const void* from, std::size_t bytes);
+  void zero(void* to, std::size_t bytes);
+
+  /// Until all that was queued is done. Also makes this the calling thread's device.
+  void wait();
+  /// Does not wait. Throws if there has been a fault, or if work from `began` has outlasted the deadline.
+  void check(std::chrono::steady_clock::time_point began);
+  /// Waits for every stream, and ignores faults: for destructors.
+  void drain() noexcept;
+
+  /// The first branch stays on the current stream, and each other one gets its own. Branches may branch again.
+  template <class First, class... Others>
+  void concurrently(First&& first, Others&&... others) {
+    const stream_scope scope(*this);
+    const int side = fork(sizeof...(others));
+    int next = side;
+    first();
+    ((current_ = next++, others()), ...);
+    current_ = scope.stream;
+    join(side, sizeof...(others));
+  }
+
+  template <class Body>
+  void staged(int buffer, std::span<const transfer> transfers, Body&& body) {
+    if (!transfers.empty()) begin_staged(buffer, transfers);
+    body();
+    if (!transfers.empty()) end_staged(buffer);
+  }
+
+  /// Records what `queue` queues, without running it. It must not wait.
+  graph capture(const std::function<void()>& queue);
+  void launch(const graph& recorded);
+
+  void run(const op::linear& op);
+  void run(const op::expert_linear& op);
+  void run(const op::expert_swiglu& op);
+  void run(const op::swiglu& op);
+  void run(const op::convert& op);
+  void run(const op::add_norm& op);
+  void run(const op::mix_streams& op);
+  void run(const op::keep_history& op);
+  void run(const op::ngram_gate& op);
+  void run(const op::ngram_conv& op);
+  void run(const op::delta_prepare& op);
+  void run(const op::delta_scan& op);
+  void run(const op::gated_norm& op);
+  void run(const op::prepare_heads& op);
+  void run(const op::select_blocks& op);
+  void run(const op::attend& op);
+  void run(const op::route& op);
+  void run(const op::sort_pairs& op);
+  void run(const op::combine& op);
+  void run(const op::post_misses& op);
+  void run(const op::fetch_experts& op);
+  void run(const op::collect_results& op);
+
+ private:
+  /// A stream, with an event to mark a point in it.
+  struct lane {
+    std::shared_ptr<CUstream_st> stream;
+    std::shared_ptr<CUevent_st> mark;
+  };
+
+  /// Side streams stay taken until the outermost branching ends, as nested branches run side by side too.
+  struct stream_scope {
+    backend& owner;
+    int stream;
+
+    explicit stream_scope(backend& of) : owner(of), stream(of.current_) { ++owner.depth_; }
+    stream_scope(const stream_scope&) = delete;
+    stream_scope& operator=(const stream_scope&) = delete;
+    ~stream_scope() {
+      owner.current_ = stream;
+      if (--owner.depth_ == 0) owner.taken_ = 1;
+    }
+  };
+
+  CUstream_st* stream() const { return lanes_[current_].stream.get(); }
+  static void follow(const lane& later, const lane& earlier);
+  int fork(int count);
+  void join(int first, int count);
+  void begin_staged(int buffer, std::span<const transfer> transfers);
+  void end_staged(int buffer);
+
+  int device_;
+  target processor_;
+  std::array<lane, 8> lanes_;
+  lane uploads_;
+  std::array<std::shared_ptr<CUevent_st>, staging_buffers> staging_read_;
+  int current_ = 0, taken_ = 1, depth_ = 0;
+};
+
+static_assert(offloading_backend<backend>);
+
+}  // namespace moraine::detail::cuda

@@ -1,0 +1,47 @@
+// A block's 128 rows by `Chunk` tokens of results, as the tensor cores hold them.
+#pragma once
+
+#include "moraine/cuda/block/operands.cuh"
+#include "moraine/cuda/ptx/memory.cuh"
+
+namespace moraine::detail::cuda {
+
+/// A warp has 32 rows, and every other strip of 16 tokens: alternating spreads a short tile over both halves of the
+/// block.
+template <int Chunk>
+struct accumulator {
+  static constexpr int strips = Chunk / 32;
+  float sums[strips][2][2][4] = {};  // (strip, 8 tokens of it, 16 rows, fragment)
+
+  __device__ __forceinline__ static int first_row(int m) { return warp_id() % 4 * 32 + m * 16; }
+  __device__ __forceinline__ static int first_token(int strip) { return strip * 32 + warp_id() / 4 * 16; }
+  /// Of element i of a fragment.
+  __device__ __forceinline__ static int row(int m, int i) { return first_row(m) + lane_id() / 4 + i / 2 * 8; }
+  __device__ __forceinline__ static int token(int strip, int n, int i) {
+    return first_token(strip) + n * 8 + lane_id() % 4 * 2 + i % 2;
+  }
+
+  /// 16 rows of 32 bytes, as an `a` operand.
+  __device__ __forceinline__ static void load_rows(std::uint32_t (&a)[4], const std::byte* rows, int stride, int m) {
+    ptx::load_fragments(a, rows + (first_row(m) + lane_id() % 16) * stride + lane_id() / 16 * 16);
+  }
+
+  /// 16 tokens of 32 bytes: b[2n] and b[2n + 1] are the `b` operand for 8 of them.
+  __device__ __forceinline__ static void load_tokens(std::uint32_t (&b)[4], const std::byte* tokens, int stride,
+                                                     int strip) {
+    ptx::load_fragments(
+        b, tokens + (first_token(strip) + lane_id() / 16 * 8 + lane_id() % 8) * stride + (lane_id() & 8) * 2);
+  }
+
+  template <class Epilogue>
+  __device__ __forceinline__ void hand_to(const Epilogue& finish, const block_tile& tile, int rows) const {
+    MORAINE_UNROLL
+    for (int i = 0; i < strips * 16; ++i) {
+      const int strip = i / 16, n = i / 8 % 2, m = i / 4 % 2;
+      const int r = blockIdx.x * matmul_shape::rows + row(m, i % 4), t = token(strip, n, i % 4);
+      if (r < rows && t < tile.count) finish(tile.first + t, r, sums[strip][n][m][i % 4]);
+    }
+  }
+};
+
+}  // namespace moraine::detail::cuda

@@ -1,0 +1,83 @@
+// What all product kernels start from and end with: a block's tile, the format's codebook, and the plain epilogue.
+#pragma once
+
+#include "moraine/cuda/warp/math.cuh"
+
+namespace moraine::detail::cuda {
+
+/// Tile `blockIdx.y` of a product.
+struct block_tile {
+  const std::byte* weights;  ///< Null if the tile is to be skipped.
+  int first, count;
+  const std::int32_t* row_of;
+
+  __device__ __forceinline__ block_tile(const product& p, int chunk) : row_of(p.work.row_of) {
+    if (p.work.tiles) {
+      const op::expert_tile tile = p.work.tiles[blockIdx.y];
+      weights = tile.expert ? tile.expert + p.offset : nullptr;
+      first = tile.first;
+      count = tile.count;
+    } else {
+      weights = p.weights.data;
+      first = blockIdx.y * chunk;
+      count = min(chunk, p.in.rows - first);
+    }
+  }
+
+  /// Tokens past the end read the last one, so that loads need no guard.
+  __device__ __forceinline__ int input_row(int index) const {
+    const int pair = first + min(index, count - 1);
+    return row_of ? row_of[pair] : pair;
+  }
+};
+
+template <class Format>
+concept has_codebook = !std::is_void_v<typename Format::codebook>;
+
+template <class Book>
+__device__ const auto device_codebook = Book::table;
+
+template <class Format>
+constexpr int codebook_bytes() {
+  if constexpr (has_codebook<Format>) {
+    return sizeof(Format::codebook::table);
+  } else {
+    return 0;
+  }
+}
+
+/// Starts a copy of the format's codebook in shared memory, which is ready after the block's next barrier.
+template <class Format>
+__device__ __forceinline__ const std::uint32_t* share_codebook() {
+  if constexpr (has_codebook<Format>) {
+    constexpr int count = codebook_bytes<Format>() / 16;
+    __shared__ uint4 book[count];
+    const auto* from = reinterpret_cast<const uint4*>(device_codebook<typename Format::codebook>.word);
+    for (int i = threadIdx.x; i < count; i += blockDim.x) book[i] = from[i];
+    return reinterpret_cast<const std::uint32_t*>(book);
+  } else {
+    return nullptr;
+  }
+}
+
+/// Group `group` of a row.
+template <block_format Format, layout_for<Format> Layout>
+__device__ __forceinline__ code_group load_group(const std::byte* matrix, int columns, int row, unsigned group,
+                                                 const std::uint32_t* book) {
+  constexpr unsigned groups = Format::weights_per_block / group_size;
+  return Format::unpack(Layout::template block<Format>(matrix, columns, row, group / groups), group % groups, book);
+}
+
+/// An epilogue gets each result once, with its token (or pair) and its row of the matrix.
+struct store_results {
+  float* out;
+  int stride;
+  const float* bias = nullptr;
+  float scale = 1;
+
+  __device__ __forceinline__ void operator()(int token_index, int row, float value) const {
+    out[at(token_index, stride) + row] = scale * (bias ? value + bias[row] : value);
+  }
+};
+
+}  // namespace moraine::detail::cuda

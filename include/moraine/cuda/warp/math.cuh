@@ -1,0 +1,76 @@
+// Sums across lanes, and arithmetic on four floats.
+#pragma once
+
+#include "moraine/core/half.hpp"
+#include "moraine/cuda/shapes.hpp"
+
+namespace moraine::detail::cuda {
+
+inline constexpr unsigned all_lanes = 0xffffffff;
+
+__device__ __forceinline__ int lane_id() { return threadIdx.x % warp_size; }
+__device__ __forceinline__ int warp_id() { return threadIdx.x / warp_size; }
+__device__ __forceinline__ std::int64_t thread_in_grid() { return at(blockIdx.x, blockDim.x) + threadIdx.x; }
+__device__ __forceinline__ int warp_in_grid() { return blockIdx.x * (blockDim.x / warp_size) + warp_id(); }
+
+/// Sums over the lanes that differ only in the bits from `First` up to, not including, `End`.
+template <int End = warp_size, int First = 1, class T>
+__device__ __forceinline__ T lane_sum(T value, unsigned mask = all_lanes) {
+  MORAINE_UNROLL
+  for (int step = First; step < End; step *= 2) value += __shfl_xor_sync(mask, value, step);
+  return value;
+}
+
+template <int End = warp_size, class T>
+__device__ __forceinline__ T lane_max(T value, unsigned mask = all_lanes) {
+  MORAINE_UNROLL
+  for (int step = 1; step < End; step *= 2) value = max(value, __shfl_xor_sync(mask, value, step));
+  return value;
+}
+
+/// Over the whole warp, in one instruction from Ampere on.
+template <std::integral T>
+__device__ __forceinline__ T warp_max(T value) {
+#if __CUDA_ARCH__ >= 800
+  return __reduce_max_sync(all_lanes, value);
+#else
+  return lane_max(value);
+#endif
+}
+
+/// The sum over this lane and those before it.
+template <class T>
+__device__ __forceinline__ T lane_prefix_sum(T value) {
+  MORAINE_UNROLL
+  for (int step = 1; step < warp_size; step *= 2) {
+    const T earlier = __shfl_up_sync(all_lanes, value, step);
+    if (lane_id() >= step) value += earlier;
+  }
+  return value;
+}
+
+__device__ __forceinline__ float sigmoid(float x) { return 1 / (1 + expf(-x)); }
+__device__ __forceinline__ float silu(float x) { return x / (1 + expf(-x)); }
+
+struct alignas(16) quad {
+  float v[4];
+
+  __device__ __forceinline__ static quad load(const float* from) { return *reinterpret_cast<const quad*>(from); }
+  __device__ __forceinline__ void store(float* to) const { *reinterpret_cast<quad*>(to) = *this; }
+
+  __device__ __forceinline__ float sum() const { return (v[0] + v[1]) + (v[2] + v[3]); }
+  __device__ __forceinline__ quad operator+(quad o) const {
+    return {v[0] + o.v[0], v[1] + o.v[1], v[2] + o.v[2], v[3] + o.v[3]};
+  }
+  __device__ __forceinline__ quad operator*(quad o) const {
+    return {v[0] * o.v[0], v[1] * o.v[1], v[2] * o.v[2], v[3] * o.v[3]};
+  }
+  __device__ __forceinline__ quad operator*(float o) const { return {v[0] * o, v[1] * o, v[2] * o, v[3] * o}; }
+};
+
+__device__ __forceinline__ quad sigmoid(quad x) {
+  return {sigmoid(x.v[0]), sigmoid(x.v[1]), sigmoid(x.v[2]), sigmoid(x.v[3])};
+}
+__device__ __forceinline__ quad silu(quad x) { return {silu(x.v[0]), silu(x.v[1]), silu(x.v[2]), silu(x.v[3])}; }
+
+}  // namespace moraine::detail::cuda

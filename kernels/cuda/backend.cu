@@ -1,0 +1,190 @@
+// The GPU backend's memory, streams and graphs.
+#include "moraine/cuda/backend.hpp"
+
+#include <cstring>
+#include <thread>
+#include <utility>
+
+#include "moraine/cuda/runtime.cuh"
+
+namespace moraine::detail::cuda {
+namespace {
+
+/// No wait covers more than one layer of a span, which takes seconds on the slowest card.
+constexpr std::chrono::seconds deadline(120);
+
+/// Nothing tells what a process's context takes. The card's used memory is an upper bound, and so is this: an H100,
+/// whose 132 multiprocessors make its context larger than any GeForce's, needs 530 MiB.
+constexpr std::uint64_t largest_context = 600 * mib;
+
+int attribute(cudaDeviceAttr which, int device) {
+  int value = 0;
+  check(cudaDeviceGetAttribute(&value, which, device), "describing itself");
+  return value;
+}
+
+/// Loads every kernel now, since loading one at its first launch would take memory that the plan has given away.
+target prepare(int device) {
+  int count = 0;
+  if (const auto status = cudaGetDeviceCount(&count); status != cudaSuccess) {
+    throw unsupported(message("no GPU can be used (", cudaGetErrorString(status), "); try --device cpu"));
+  }
+  if (device < 0 || device >= count)
+    throw unsupported(message("--device ", device, ": this machine has ", count, " GPUs"));
+  check(cudaSetDevice(device), "starting");
+  target processor{0, attribute(cudaDevAttrMultiProcessorCount, device)};
+  for (const void* kernel : all_kernels()) {
+    cudaFuncAttributes compiled{};
+    const auto status = cudaFuncGetAttributes(&compiled, kernel);
+    if (status == cudaErrorNoKernelImageForDevice || status == cudaErrorInvalidDeviceFunction) {
+      throw unsupported(message("this build has no code for the GPU's architecture, sm_",
+                                attribute(cudaDevAttrComputeCapabilityMajor, device),
+                                attribute(cudaDevAttrComputeCapabilityMinor, device),
+                                "; rebuild, or use --device cpu"));
+    }
+    check(status, "loading kernels");
+    processor.architecture = compiled.ptxVersion;
+    const int dynamic = shared_limit(processor.architecture) - static_cast<int>(compiled.sharedSizeBytes);
+    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, dynamic), "loading kernels");
+  }
+  return processor;
+}
+
+std::shared_ptr<CUevent_st> make_event() {
+  cudaEvent_t event = nullptr;
+  check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "making an event");
+  return {event, cudaEventDestroy};
+}
+
+std::shared_ptr<CUstream_st> make_stream() {
+  cudaStream_t stream = nullptr;
+  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "making a stream");
+  return {stream, cudaStreamDestroy};
+}
+
+}  // namespace
+
+int device_count() {
+  int count = 0;
+  return cudaGetDeviceCount(&count) == cudaSuccess ? count : 0;
+}
+
+device_survey survey(int device) {
+  const target processor = prepare(device);
+  cudaDeviceProp properties{};
+  check(cudaGetDeviceProperties(&properties, device), "describing itself");
+  std::size_t free = 0, total = 0;
+  check(cudaMemGetInfo(&free, &total), "measuring its memory");
+  return {properties.name, processor, free, std::min<std::uint64_t>(total - free, largest_context),
+          attribute(cudaDevAttrKernelExecTimeout, device) != 0};
+}
+
+backend::backend(int device) : device_(device), processor_(prepare(device)), uploads_{make_stream(), make_event()} {
+  for (auto& each : lanes_) each = {make_stream(), make_event()};
+  for (auto& each : staging_read_) each = make_event();
+}
+
+std::shared_ptr<std::byte> backend::allocate(std::uint64_t bytes) {
+  void* memory = nullptr;
+  cuda::check(cudaMalloc(&memory, std::max<std::uint64_t>(bytes, 1)),
+              message("allocating ", bytes / mib, " MiB").c_str());
+  return {static_cast<std::byte*>(memory), cudaFree};
+}
+
+std::shared_ptr<std::byte> backend::allocate_mapped(std::uint64_t bytes) {
+  void* memory = nullptr;
+  cuda::check(cudaHostAlloc(&memory, bytes, cudaHostAllocMapped),
+              message("pinning ", bytes / mib, " MiB of RAM").c_str());
+  std::memset(memory, 0, bytes);
+  return {static_cast<std::byte*>(memory), cudaFreeHost};
+}
+
+std::shared_ptr<const std::byte> backend::map(std::span<std::byte> memory) {
+  cuda::check(cudaHostRegister(memory.data(), memory.size(), cudaHostRegisterMapped),
+              message("pinning ", memory.size() / mib, " MiB of RAM").c_str());
+  const std::shared_ptr<void> pinned(memory.data(), cudaHostUnregister);
+  void* address = nullptr;
+  cuda::check(cudaHostGetDevicePointer(&address, memory.data(), 0), "mapping RAM");
+  return {pinned, static_cast<const std::byte*>(address)};
+}
+
+void backend::copy(void* to, const void* from, std::size_t bytes) {
+  if (bytes > 0) cuda::check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream()), "copying");
+}
+
+void backend::zero(void* to, std::size_t bytes) {
+  if (bytes > 0) cuda::check(cudaMemsetAsync(to, 0, bytes, stream()), "clearing memory");
+}
+
+void backend::check(std::chrono::steady_clock::time_point began) {
+  if (const auto status = cudaStreamQuery(stream()); status != cudaErrorNotReady) cuda::check(status, "computing");
+  if (std::chrono::steady_clock::now() - began > deadline) {
+    throw device_lost(message("the GPU has not answered for ", deadline.count(), " s"));
+  }
+}
+
+void backend::wait() {
+  cuda::check(cudaSetDevice(device_), "computing");
+  const auto began = std::chrono::steady_clock::now();
+  while (cudaStreamQuery(stream()) != cudaSuccess) {
+    check(began);
+    std::this_thread::yield();
+  }
+}
+
+void backend::drain() noexcept { cudaDeviceSynchronize(); }
+
+void backend::follow(const lane& later, const lane& earlier) {
+  cuda::check(cudaEventRecord(earlier.mark.get(), earlier.stream.get()), "ordering streams");
+  cuda::check(cudaStreamWaitEvent(later.stream.get(), earlier.mark.get(), 0), "ordering streams");
+}
+
+int backend::fork(int count) {
+  for (int i = 0; i < count; ++i) follow(lanes_.at(taken_ + i), lanes_[current_]);
+  return std::exchange(taken_, taken_ + count);
+}
+
+void backend::join(int first, int count) {
+  for (int i = 0; i < count; ++i) follow(lanes_[current_], lanes_[first + i]);
+}
+
+void backend::begin_staged(int buffer, std::span<const transfer> transfers) {
+  cuda::check(cudaStreamWaitEvent(uploads_.stream.get(), staging_read_[buffer].get(), 0), "ordering streams");
+  for (const auto& each : transfers) {
+    cuda::check(cudaMemcpyAsync(each.to, each.from, each.bytes, cudaMemcpyHostToDevice, uploads_.stream.get()),
+                "uploading experts");
+  }
+  follow(lanes_[current_], uploads_);
+}
+
+void backend::end_staged(int buffer) {
+  cuda::check(cudaEventRecord(staging_read_[buffer].get(), stream()), "ordering streams");
+}
+
+graph backend::capture(const std::function<void()>& queue) {
+  cuda::check(cudaStreamBeginCapture(stream(), cudaStreamCaptureModeThreadLocal), "recording a graph");
+  const auto finish = [&] {
+    cudaGraph_t recorded = nullptr;
+    const auto status = cudaStreamEndCapture(stream(), &recorded);
+    return std::pair{status, std::unique_ptr<CUgraph_st, decltype(&cudaGraphDestroy)>(recorded, cudaGraphDestroy)};
+  };
+  try {
+    queue();
+  } catch (...) {
+    finish();
+    throw;
+  }
+  const auto [status, recorded] = finish();
+  cuda::check(status, "recording a graph");
+  cudaGraphExec_t ready = nullptr;
+  cuda::check(cudaGraphInstantiate(&ready, recorded.get(), 0), "preparing a graph");
+  graph owned(ready, cudaGraphExecDestroy);
+  cuda::check(cudaGraphUpload(ready, stream()), "preparing a graph");
+  return owned;
+}
+
+void backend::launch(const graph& recorded) {
+  cuda::check(cudaGraphLaunch(recorded.get(), stream()), "launching a graph");
+}
+
+}  // namespace moraine::detail::cuda
