@@ -54,6 +54,7 @@ class connection : public std::enable_shared_from_this<connection> {
 
   static awaitable<void> serve(std::shared_ptr<connection> self) {
     self->stream_.socket().set_option(tcp::no_delay(true));
+    self->stream_.socket().non_blocking(true);  // For the read in `watch_for_close`.
     while (self->keep_alive_) co_await self->exchange();
     co_await self->linger();
   }
@@ -224,7 +225,6 @@ class connection : public std::enable_shared_from_this<connection> {
         tcp::socket::wait_read, [self = shared_from_this(), answer = answers_](beast::error_code failure) {
           if (answer != self->answers_) return;
           auto& socket = self->stream_.socket();
-          if (!failure) socket.non_blocking(true, failure);
           if (!failure) self->buffer_.commit(socket.read_some(self->buffer_.prepare(read_size), failure));
           if ((failure && failure != asio::error::would_block) || self->buffer_.size() > max_body_bytes) {
             self->client_gone_ = true;

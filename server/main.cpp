@@ -86,7 +86,7 @@ CLI::Option* add(CLI::App& command, const std::string& flag, Target& target, val
   const auto store = [flag, &target, kind](const CLI::results_t& given) {
     const auto value = kind.parse(given.front());
     if (!value) throw CLI::ValidationError(flag, "expected " + std::string(kind.expected) + ", not '" + given[0] + "'");
-    target = *value;
+    target = T{*value};
     return true;
   };
   // The last value counts, so that a flag can override one that a script has put before it.

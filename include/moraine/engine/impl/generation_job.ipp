@@ -10,7 +10,7 @@
 namespace moraine::detail {
 namespace {
 
-const std::vector<std::string>& checked_stop_strings(const std::vector<std::string>& stop) {
+std::vector<std::string> checked_stop_strings(std::vector<std::string> stop) {
   if (stop.size() > request::max_stop_strings) {
     throw bad_request("stop", message("has ", stop.size(), " strings; the limit is ", request::max_stop_strings));
   }
