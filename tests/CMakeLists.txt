@@ -27,7 +27,7 @@ function(moraine_test_entry name program)
 endfunction()
 
 file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*.cpp */*.cu)
-list(FILTER sources EXCLUDE REGEX "^support/")
+list(FILTER sources EXCLUDE REGEX "^(support|layer_check)/")
 list(TRANSFORM sources REPLACE "/.*" "" OUTPUT_VARIABLE areas)
 list(REMOVE_DUPLICATES areas)
 
@@ -62,3 +62,12 @@ foreach(area IN LISTS areas)
     moraine_test_entry(${area}.external test_${area} @external !@gpu)
   endif()
 endforeach()
+
+# The check for full-size runs is a program of its own. Here it is tried on the tiny model.
+add_executable(layer_check layer_check/main.cpp)
+target_include_directories(layer_check PRIVATE .)
+target_link_libraries(layer_check PRIVATE moraine_engine CLI11::CLI11)
+set(tiny_model ${CMAKE_CURRENT_SOURCE_DIR}/fixtures/qwen4exp-tiny/qwen4exp-tiny-f16.gguf)
+add_test(NAME layer_check COMMAND layer_check -m ${tiny_model} --prompt 700 --device cpu)
+add_test(NAME layer_check.gpu COMMAND layer_check -m ${tiny_model} --prompt 700 --device 0)
+set_tests_properties(layer_check.gpu PROPERTIES SKIP_RETURN_CODE 77)

@@ -1,0 +1,161 @@
+// Checks a run of any size layer by layer. The twin's logits barely notice a wrong expert, so each mixer's and each
+// expert block's output is compared with a reference that gets the same input and the same choices.
+#include <CLI/CLI.hpp>
+#include <chrono>
+#include <cstdio>
+
+#include "layer_check/reference.hpp"
+#include "moraine/cpu/worker_pool.hpp"
+#include "moraine/engine/runner.hpp"
+
+namespace {
+
+using namespace moraine;
+using namespace moraine::detail;
+using namespace moraine::test;
+
+constexpr double limit = 0.03;  // Relative RMS. Rounding the activations to 8 bits costs about a third of it.
+constexpr int checked_prompt_rows = 8;
+constexpr int first_token = 1000;
+constexpr int skipped_exit_code = 77;
+
+/// Relative RMS errors, for the two kinds of rows.
+struct distance {
+  double prompt, decode;
+
+  distance(const table& got, const table& expected, checked_rows rows)
+      : prompt(between(got, expected, 0, rows.decoded - rows.first)),
+        decode(between(got, expected, rows.decoded - rows.first, rows.count())) {}
+
+  bool passes() const { return prompt <= limit && decode <= limit; }
+
+ private:
+  static double between(const table& got, const table& expected, int first, int end) {
+    double errors = 0, squares = 0;
+    for (std::int64_t i = at(first, got.width); i < at(end, got.width); ++i) {
+      errors += std::pow(got.values[i] - expected.values[i], 2);
+      squares += std::pow(expected.values[i], 2);
+    }
+    return std::sqrt(errors / squares);
+  }
+};
+
+/// How far the engine's output of one block is from the reference, and from the reference with its fault.
+struct verdict {
+  distance right, faulty;
+
+  verdict(const table& got, const block_outputs& expected, checked_rows rows)
+      : right(got, expected.right, rows), faulty(got, expected.faulty, rows) {}
+};
+
+struct layer_verdicts {
+  bool recurrent;
+  verdict mixer, experts;
+};
+
+layer_verdicts judge(const reference_layer& layer, checked_rows rows) {
+  return {layer.recurrent(),
+          {layer.input(probed::mixer_out, rows.first), layer.recurrent() ? layer.delta_net() : layer.attention(), rows},
+          {layer.input(probed::ffn_out, rows.first), layer.experts(), rows}};
+}
+
+/// The verdicts on one kind of block.
+struct tally {
+  const char *block, *fault;
+  int layers = 0, wrong = 0, caught = 0;
+
+  void add(const verdict& v) {
+    ++layers;
+    wrong += !v.right.passes();
+    caught += !v.faulty.passes();
+    std::printf("  %-9s %5.2f %5.2f (%5.1f) %s", block, 100 * v.right.prompt, 100 * v.right.decode,
+                100 * std::max(v.faulty.prompt, v.faulty.decode), v.right.passes() ? "   ok" : "WRONG");
+  }
+
+  bool report() const {
+    std::printf("%s: %d of %d layers wrong; %s fails the check in %d\n", block, wrong, layers, fault, caught);
+    return wrong == 0 && (caught > 0 || layers == 0);
+  }
+};
+
+layer_record run_engine(const gguf::model& file, const plan& chosen, checked_rows rows) {
+  std::vector<token> tokens(rows.end);
+  for (int t = 0; t < rows.end; ++t) tokens[t] = (first_token + t) % chosen.vocabulary;
+  const auto engine = load_runner(file, chosen, {});
+  const int sequence = engine->open();
+  layer_record record;
+  record.kept_from = rows.first;
+  for (int count = 0; record.position < rows.end; record.position += count) {
+    count = std::clamp(rows.decoded - record.position, 1, chosen.span);
+    engine->step(std::array{segment{sequence, std::span(tokens).subspan(record.position, count)}}, {.probe = &record});
+  }
+  return record;
+}
+
+bool check(const gguf::model& file, const machine& host, const wishes& wanted, checked_rows rows) {
+  const auto& meta = file.meta();
+  if (meta.get<std::string>("general.architecture") != "qwen4exp" || meta.contains("qwen4exp.rope.scaling.factor")) {
+    throw unsupported("the reference is for the architecture qwen4exp, without rope scaling");
+  }
+  const plan chosen = make_plan(file, host, wanted);
+  std::printf("%s", describe(chosen).c_str());
+  std::fflush(stdout);
+  const auto seconds = [start = std::chrono::steady_clock::now()] {
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  };
+  const layer_record record = run_engine(file, chosen, rows);
+  const double engine_seconds = seconds();
+
+  std::printf("Error in %% of the last %d prompt rows, of the decoded rows, (and with a fault in the reference)\n",
+              checked_prompt_rows);
+  std::fflush(stdout);
+  const int layers = meta.get<int>("qwen4exp.block_count") - meta.get("qwen4exp.nextn_predict_layers", 0);
+  std::vector<std::optional<layer_verdicts>> verdicts(layers);
+  cpu::worker_pool(host.cores).for_each(layers, [&](int l) {
+    verdicts[l] = judge(reference_layer(file, l, record.layers.at(l), rows), rows);
+  });
+  tally delta{"DeltaNet", "a zeroed state"}, attention{"attention", "a swapped KV page"},
+      moe{"MoE", "a swapped expert"};
+  for (int l = 0; l < layers; ++l) {
+    std::printf("%2d", l);
+    (verdicts[l]->recurrent ? delta : attention).add(verdicts[l]->mixer);
+    moe.add(verdicts[l]->experts);
+    std::puts("");
+  }
+  bool passed = true;
+  for (const tally& each : {delta, attention, moe}) passed &= each.report();
+  std::printf("%s. Engine %.1f s, reference %.1f s\n", passed ? "Passed" : "FAILED", engine_seconds,
+              seconds() - engine_seconds);
+  return passed;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  std::string path, device;
+  std::optional<double> vram;
+  int prompt = 2300, decode = 4;
+  CLI::App app("Compares each layer of a Flash-Next run with a plain reference, within 3% relative RMS.");
+  app.add_option("-m,--model", path, "A GGUF file")->required();
+  app.add_option("--device", device, "cpu, or a GPU's number (default: the first GPU, if there is one)")
+      ->check(CLI::IsMember({"cpu"}) | CLI::NonNegativeNumber);
+  app.add_option("--vram", vram, "GiB that the engine may use")->check(CLI::PositiveNumber);
+  app.add_option("--prompt", prompt, "Consecutive token ids; blocks are dropped from position 2,051")
+      ->check(CLI::Range(2 * reference_layer::page + checked_prompt_rows, 1 << 20))
+      ->capture_default_str();
+  app.add_option("--decode", decode, "Single-token steps after them")->check(CLI::Range(1, 256))->capture_default_str();
+  CLI11_PARSE(app, argc, argv);
+
+  wishes wanted{.context = prompt + decode};
+  if (!device.empty()) wanted.device = device == "cpu" ? cpu_device : std::stoi(device);
+  if (vram) wanted.vram = static_cast<std::uint64_t>(*vram * gib);
+  if (wanted.device >= 0 && !survey_machine({}).gpu) {
+    std::puts("skipped: no GPU");
+    return skipped_exit_code;
+  }
+  const checked_rows rows{prompt - checked_prompt_rows, prompt, prompt + decode};
+  return check(gguf::model(path), survey_machine(wanted), wanted, rows) ? 0 : 1;
+} catch (const std::exception& failure) {
+  std::fprintf(stderr, "layer_check: %s\n", failure.what());
+  return 1;
+}
