@@ -11,14 +11,16 @@ namespace {
 /// Spans the gaps between the layers of a GPU step, and between steps.
 constexpr std::chrono::microseconds spin_time{1500};
 
-/// Spins for some microseconds at most, and returns whether `ready` came true.
+// Turns of some tens of nanoseconds between offers of the CPU to other threads. Even a pinned worker makes them, as
+// the system may have put the caller on its core.
+constexpr int long_spin = 2048, short_spin = 128;
+
+/// Returns whether `ready` came true.
 template <class Ready>
-bool spin(Ready ready) {
-  for (int turn = 0; turn < 256; ++turn) {
+bool spin(int turns, Ready ready) {
+  for (int turn = 0; turn < turns; ++turn) {
     if (ready()) return true;
-#ifdef __x86_64__
     __builtin_ia32_pause();
-#endif
   }
   return false;
 }
@@ -64,7 +66,7 @@ void worker_pool::run(const job& next) {
   unclaimed_ = next.count;
   if (any_asleep_ && any_asleep_.exchange(false)) wake();
   take_pieces();
-  while (!spin([&] { return unfinished_.load(std::memory_order_acquire) == 0; })) std::this_thread::yield();
+  while (!spin(short_spin, [&] { return unfinished_.load(std::memory_order_acquire) == 0; })) std::this_thread::yield();
   if (failed_) {
     failed_ = false;
     std::rethrow_exception(std::exchange(failure_, nullptr));
@@ -89,9 +91,9 @@ void worker_pool::serve(bool own_core) {
   const auto called = [&] { return unclaimed_ > 0 || stopping_; };
   while (!stopping_) {
     const auto bedtime = clock::now() + spin_time;
-    while (!spin(called)) {
+    while (!spin(own_core ? long_spin : short_spin, called)) {
       if (clock::now() < bedtime) {
-        if (!own_core) std::this_thread::yield();
+        std::this_thread::yield();
         continue;
       }
       const std::uint32_t seen = wake_ups_;

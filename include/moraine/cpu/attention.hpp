@@ -5,16 +5,27 @@
 
 namespace moraine::detail::cpu {
 
-/// Lane i of the result is query . keys[i].
-template <class Isa, class Number>
-MORAINE_INLINE typename Isa::floats dot_keys(const Number* query, const std::uint16_t* const* keys, int size) {
-  typename Isa::floats totals[Isa::lanes] = {};
-  for (int j = 0; j < size; j += Isa::lanes) {
-    const auto q = load<Isa>(query + j);
-    MORAINE_UNROLL
-    for (int i = 0; i < Isa::lanes; ++i) totals[i] = Isa::fma(q, load<Isa>(keys[i] + j), totals[i]);
+/// Lane i of out[h] is query h . keys[i], summed in the same order whatever `Heads` is.
+template <class Isa, int Heads, class Number>
+MORAINE_INLINE void dot_keys(const Number* queries, const std::uint16_t* const* keys, int size,
+                             typename Isa::floats (&out)[Heads]) {
+  constexpr int together = Heads == 1 ? Isa::lanes : Heads == 2 ? 4 : 2;  // Keys whose sums fit the registers.
+  typename Isa::floats totals[Heads][Isa::lanes] = {};
+  MORAINE_UNROLL
+  for (int first = 0; first < Isa::lanes; first += together) {
+    for (std::int64_t j = 0; j < size; j += Isa::lanes) {
+      MORAINE_UNROLL
+      for (int i = 0; i < together; ++i) {
+        const auto key = load<Isa>(keys[first + i] + j);
+        MORAINE_UNROLL
+        for (int h = 0; h < Heads; ++h) {
+          totals[h][first + i] = Isa::fma(load<Isa>(queries + at(h, size) + j), key, totals[h][first + i]);
+        }
+      }
+    }
   }
-  return Isa::sums(totals);
+  MORAINE_UNROLL
+  for (int h = 0; h < Heads; ++h) out[h] = Isa::sums(totals[h]);
 }
 
 template <class Isa>
@@ -27,7 +38,9 @@ void score_blocks(const op::select_blocks& op, int row, int first, int count) {
     }
     typename Isa::floats scores{};
     for (int head = 0; head < op.heads; ++head) {
-      scores += greatest(dot_keys<Isa>(op.queries + (at(row, op.heads) + head) * size, keys, size), Isa::all(0));
+      typename Isa::floats products[1];
+      dot_keys<Isa>(op.queries + (at(row, op.heads) + head) * size, keys, size, products);
+      scores += greatest(products[0], Isa::all(0));
     }
     store(op.scores + at(row, op.score_stride()) + block, scores);  // The stride leaves room for a whole vector.
   }
@@ -67,7 +80,9 @@ class running_attention {
     const int padded = round_up(count_, Isa::lanes);
     for (int t = count_; t < padded; ++t) keys_[t] = keys_[0];
     for (int t = 0; t < padded; t += Isa::lanes) {
-      for (int h = 0; h < Heads; ++h) store(weights_[h] + t, dot_keys<Isa>(queries_ + h * size_, keys_ + t, size_));
+      floats scores[Heads];
+      dot_keys<Isa>(queries_, keys_ + t, size_, scores);
+      for (int h = 0; h < Heads; ++h) store(weights_[h] + t, scores[h]);
     }
     for (int h = 0; h < Heads; ++h) weigh(h, padded);
     constexpr int wide = Heads == 1 ? 8 : Heads == 2 ? 4 : 2;

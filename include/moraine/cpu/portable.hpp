@@ -1,4 +1,4 @@
-// The instruction-set policy for any processor: the compiler's own vectors, and each format's `unpack`.
+// The instruction-set policy for CPUs without AVX2: the compiler's own vectors, and each format's `unpack`.
 #pragma once
 
 #include <cmath>

@@ -3,13 +3,14 @@
 
 #include "moraine/cpu/x86/dot_product.hpp"
 #include "moraine/cpu/x86/panel_product.hpp"
+#include "moraine/cpu/x86/two_bit_product.hpp"
 
 namespace moraine::detail::cpu {
 
 template <class Isa, block_format Format>
 struct block_product {
-  /// From here on a panel repays the cost of filling it.
-  static constexpr int least_panel_tokens = 8;
+  /// From here on a panel repays the cost of filling it (Zen 3; Q8_0 and IQ3_XXS from RAM).
+  static constexpr int least_panel_tokens = 7;
 
   static void run(const product& job) {
     if (job.in.columns < quad * group_size) return portable_kernels.product_of(Format::id)(job);
@@ -19,6 +20,11 @@ struct block_product {
                  ::run(job, {unpack_row<Isa, Format>, row_bytes<Format>(job.in.columns), bytes_of_groups<Format>(8)});
     }
     int first = 0;
+    if constexpr (Format::id == format_id::q2_0) {
+      if (two_bit_product<Isa>::suits(job.in.columns)) {
+        for (; first < job.tokens; ++first) two_bit_product<Isa>::run(job, first);
+      }
+    }
     for (; first + 4 <= job.tokens; first += 4) dot_product<Isa, Format, 4>::run(job, first);
     for (; first + 2 <= job.tokens; first += 2) dot_product<Isa, Format, 2>::run(job, first);
     if (first < job.tokens) dot_product<Isa, Format, 1>::run(job, first);

@@ -12,31 +12,40 @@ MORAINE_INLINE void keep_in_memory(T& value) {
   asm("" : "+m"(value));
 }
 
+/// Number `i` of an array. Four bytes are loaded at a time, as loads are scarcer here than shifts.
+template <class Index>
+MORAINE_INLINE std::int64_t index_at(const void* indices, int i) {
+  constexpr int per_word = 4 / sizeof(Index);
+  const auto word = read<std::uint32_t>(static_cast<const char*>(indices) + at(i / per_word, 4));
+  return static_cast<Index>(word >> (i % per_word * 8 * sizeof(Index)));
+}
+
+/// From vectors that each repeat 8 bytes.
+MORAINE_INLINE __m256i join_runs(const __m256i (&runs)[4]) {
+  return _mm256_blend_epi32(_mm256_blend_epi32(runs[0], runs[1], 0xcc), _mm256_blend_epi32(runs[2], runs[3], 0xcc),
+                            0xf0);
+}
+
 /// The four runs of 8 magnitudes that the `Index` numbers at `indices` name.
 template <block_format Format, class Index>
 MORAINE_INLINE __m256i runs_of_8(const void* indices) {
   __m256i runs[4];
   MORAINE_UNROLL
-  for (int i = 0; i < 4; ++i) {
-    runs[i] =
-        repeat_8(host_codebook<Format>() + at(read<Index>(static_cast<const char*>(indices) + i * sizeof(Index)), 2));
-  }
-  return _mm256_blend_epi32(_mm256_blend_epi32(runs[0], runs[1], 0xcc), _mm256_blend_epi32(runs[2], runs[3], 0xcc),
-                            0xf0);
+  for (int i = 0; i < 4; ++i) runs[i] = repeat_8(host_codebook<Format>() + 2 * index_at<Index>(indices, i));
+  return join_runs(runs);
 }
 
 /// The same for eight runs of 4.
 template <block_format Format, class Index>
 MORAINE_INLINE __m256i runs_of_4(const void* indices) {
+  const std::uint32_t* book = host_codebook<Format>();
   __m256i pairs[4];
   MORAINE_UNROLL
   for (int i = 0; i < 4; ++i) {
-    const char* pair = static_cast<const char*>(indices) + 2 * sizeof(Index) * i;
-    pairs[i] = _mm256_blend_epi32(repeat_4(host_codebook<Format>() + read<Index>(pair)),
-                                  repeat_4(host_codebook<Format>() + read<Index>(pair + sizeof(Index))), 0xaa);
+    pairs[i] = _mm256_blend_epi32(repeat_4(book + index_at<Index>(indices, 2 * i)),
+                                  repeat_4(book + index_at<Index>(indices, 2 * i + 1)), 0xaa);
   }
-  return _mm256_blend_epi32(_mm256_blend_epi32(pairs[0], pairs[1], 0xcc), _mm256_blend_epi32(pairs[2], pairs[3], 0xcc),
-                            0xf0);
+  return join_runs(pairs);
 }
 
 /// 16 indices, from their low bytes and from `Bits` high bits apiece. Reads four bytes at `high`.

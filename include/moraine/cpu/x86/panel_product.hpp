@@ -46,12 +46,7 @@ MORAINE_INLINE void transpose_words(const void* from, std::int64_t stride, __m25
       const char* row = static_cast<const char*>(from) + r * stride + 16 * half;
       rows[r] = _mm256_blend_epi32(repeat_16(row), repeat_16(row + 4 * stride), 0xf0);
     }
-    const __m256i even[] = {alternate_words<0>(rows[0], rows[1]), alternate_words<0>(rows[2], rows[3])};
-    const __m256i odd[] = {alternate_words<1>(rows[0], rows[1]), alternate_words<1>(rows[2], rows[3])};
-    out[4 * half] = alternate_words<0>(even[0], even[1]);
-    out[4 * half + 1] = alternate_words<0>(odd[0], odd[1]);
-    out[4 * half + 2] = alternate_words<1>(even[0], even[1]);
-    out[4 * half + 3] = alternate_words<1>(odd[0], odd[1]);
+    transpose_halves(rows, out + 4 * half);
   }
 }
 

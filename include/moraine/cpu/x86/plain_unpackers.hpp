@@ -16,18 +16,26 @@ MORAINE_INLINE __m256i nibbles(const std::byte* from) {
   return _mm256_srlv_epi64(repeat_16(from), _mm256_setr_epi64x(0, 0, 4, 4)) & _mm256_set1_epi8(15);
 }
 
-MORAINE_INLINE signed_codes iq4_codes(const std::byte* from) {
-  static constexpr packed_bytes<16> levels = iq4_levels();
+MORAINE_INLINE signed_codes level_codes(const std::byte* from, const packed_bytes<16>& levels) {
   return {_mm256_shuffle_epi8(repeat_16(&levels), nibbles(from))};
 }
 
-/// For blocks of one group: F16 number `Index` (0 or 1) of each of a quad's blocks.
+inline constexpr packed_bytes<16> iq4_table = iq4_levels();
+
+/// For blocks of one group: the first word of each of a quad's blocks, in both halves.
+template <block_format Format>
+MORAINE_INLINE __m256i leading_words(const std::byte* start) {
+  __m256i words[quad];
+  MORAINE_UNROLL
+  for (int g = 0; g < quad; ++g) words[g] = repeat_4(start + at(g, Format::block_bytes));
+  return _mm256_blend_epi32(_mm256_blend_epi32(words[0], words[1], 0xaa), _mm256_blend_epi32(words[2], words[3], 0xaa),
+                            0xcc);
+}
+
+/// F16 number `Index` (0 or 1) of those words.
 template <block_format Format, int Index>
 MORAINE_INLINE quad_values leading_f16(const std::byte* start) {
-  const auto word = [start](int block) {
-    return _mm256_castsi256_si128(repeat_4(start + at(block, Format::block_bytes)));
-  };
-  const __m128i words = _mm_blend_epi32(_mm_blend_epi32(word(0), word(1), 2), _mm_blend_epi32(word(2), word(3), 8), 12);
+  const __m128i words = _mm256_castsi256_si128(leading_words<Format>(start));
   return {_mm256_cvtph_ps(_mm_shuffle_epi8(words, _mm_set1_epi64x(0x0d0c090805040100 + Index * 0x0202020202020202)))};
 }
 
@@ -56,12 +64,30 @@ struct unpacker<Isa, format::q4_0> : quad_of_blocks<format::q4_0> {
 template <class Isa>
 struct unpacker<Isa, format::iq4_nl> : quad_of_blocks<format::iq4_nl> {
   using quad_of_blocks::quad_of_blocks;
-  MORAINE_INLINE signed_codes codes(int g) const { return iq4_codes(block(g) + 2); }
+  MORAINE_INLINE signed_codes codes(int g) const { return level_codes(block(g) + 2, iq4_table); }
+};
+
+template <class Isa>
+struct unpacker<Isa, format::mxfp4> {
+  static constexpr packed_bytes<16> levels = pack_levels({0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12});
+  const std::byte* start;
+  quad_values scales;
+
+  MORAINE_INLINE explicit unpacker(const std::byte* first) : start(first) {
+    using ints = Isa::ints;
+    const ints e = same_bits<ints>(leading_words<format::mxfp4>(first)) & 255;
+    scales = {same_bits<__m256>(e < 2 ? (e + 1) << 21 : (e - 1) << 23)};
+  }
+
+  MORAINE_INLINE signed_codes codes(int g) const {
+    return level_codes(start + at(g, format::mxfp4::block_bytes) + 1, levels);
+  }
 };
 
 /// From 32 fifth bits, followed by the nibbles.
 MORAINE_INLINE __m256i five_bit_codes(const std::byte* from) {
-  return nibbles(from + 4) | (bits_to_bytes(read<std::uint32_t>(from)) & _mm256_set1_epi8(16));
+  const __m256i set = _mm256_cmpeq_epi8(spread_bits(read<std::uint32_t>(from)) & own_bits(), own_bits());
+  return nibbles(from + 4) | (set & _mm256_set1_epi8(16));
 }
 
 template <class Isa>
@@ -117,7 +143,7 @@ struct unpacker<Isa, format::iq4_xs> {
     scales = to_quads(repeat_f16(block) * __builtin_convertvector((low | high << 4) - 32, __m256));
   }
 
-  MORAINE_INLINE signed_codes codes(int g) const { return iq4_codes(block + 8 + at(g, 16)); }
+  MORAINE_INLINE signed_codes codes(int g) const { return level_codes(block + 8 + at(g, 16), iq4_table); }
 };
 
 /// The head of Q4_K and Q5_K.

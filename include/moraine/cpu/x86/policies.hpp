@@ -29,13 +29,23 @@ MORAINE_INLINE __m256i alternate_words(__m256i a, __m256i b) {
   return _mm256_castps_si256(_mm256_shuffle_ps(_mm256_castsi256_ps(a), _mm256_castsi256_ps(b), First ? 0xdd : 0x88));
 }
 
-/// Byte i is -1 where bit i is set, and otherwise 0.
-MORAINE_INLINE __m256i bits_to_bytes(std::uint32_t bits) {
-  constexpr std::int64_t next = 0x0101010101010101;
-  const __m256i bytes = _mm256_shuffle_epi8(_mm256_set1_epi32(bits), _mm256_setr_epi64x(0, next, 2 * next, 3 * next));
-  const __m256i own_bit = _mm256_set1_epi64x(0x8040201008040201);
-  return _mm256_cmpeq_epi8(bytes & own_bit, own_bit);
+/// Transposes the four by four words in the low halves, and those in the high halves.
+MORAINE_INLINE void transpose_halves(const __m256i (&rows)[4], __m256i* out) {
+  const __m256i even[] = {alternate_words<0>(rows[0], rows[1]), alternate_words<0>(rows[2], rows[3])};
+  const __m256i odd[] = {alternate_words<1>(rows[0], rows[1]), alternate_words<1>(rows[2], rows[3])};
+  out[0] = alternate_words<0>(even[0], even[1]);
+  out[1] = alternate_words<0>(odd[0], odd[1]);
+  out[2] = alternate_words<1>(even[0], even[1]);
+  out[3] = alternate_words<1>(odd[0], odd[1]);
 }
+
+/// Each byte of `bits`, eight times over. Byte i thus holds bit i, at the place that `own_bits` marks.
+MORAINE_INLINE __m256i spread_bits(std::uint32_t bits) {
+  constexpr std::int64_t next = 0x0101010101010101;
+  return _mm256_shuffle_epi8(_mm256_set1_epi32(bits), _mm256_setr_epi64x(0, next, 2 * next, 3 * next));
+}
+
+MORAINE_INLINE __m256i own_bits() { return _mm256_set1_epi64x(0x8040201008040201); }
 
 struct avx2 {
   static constexpr int lanes = 8;
@@ -110,7 +120,9 @@ struct avx2 {
 
   /// Negates byte i where bit i of `signs` is set.
   MORAINE_INLINE static __m256i negate(__m256i bytes, std::uint32_t signs) {
-    return _mm256_sign_epi8(bytes, bits_to_bytes(signs) | _mm256_set1_epi8(1));
+    // A byte is -1 where its bit is set, and less elsewhere. The sum wraps those lesser ones round to positive.
+    const __m256i marked = spread_bits(signs) | ~own_bits();
+    return _mm256_sign_epi8(bytes, _mm256_add_epi8(marked, _mm256_set1_epi64x(0x0081818181818181)));
   }
 
  private:
