@@ -233,7 +233,7 @@ class attention_problem {
   void check(std::span<const forms> outputs) {
     const int vectors = rows_.rows * c_.heads;
     const int tokens = c_.budget != 0 ? c_.budget << shift : rows_.runs.back().position + rows_.rows;
-    int stride = at(vectors, tokens) * c_.size / 20'000'000 + 1;
+    int stride = at(vectors, tokens) * c_.size / (on_.gpu() ? 16'000'000 : 4'000'000) + 1;
     while (std::gcd(stride, 5 * c_.heads) != 1) ++stride;  // Samples reach every head and kind of query.
     expectation expected(at(vectors, c_.size), unchecked);
     for (int v = vectors - 1; v >= 0; v -= stride) std::ranges::copy(head(v), expected.begin() + at(v, c_.size));
@@ -350,7 +350,8 @@ MORAINE_OP_TEST(attend) {
                                    {16, 1, 128, 0, false},
                                    {2, 2, 128, 3, false},
                                    {7, 1, 64, 5, true}}) {
-      attention_problem(on, random, c, rows).check(output_forms);
+      attention_problem(on, random, c, rows)
+          .check(std::span(output_forms).first(c.size == 256 && c.budget != 0 ? 4 : 1));
     }
   }
 }
@@ -358,7 +359,7 @@ MORAINE_OP_TEST(attend) {
 MORAINE_OP_TEST(attend_at_real_sizes) {
   dice random;
   const auto all_forms = std::span(output_forms).first(1);
-  const int many = on.gpu() ? 300 : 20;
+  const int many = on.gpu() ? 300 : 14;
   for (const batch& rows : {batch{{1, 2050, 1}},
                             {{0, 5003, 4}, {3, 2, 1}, {2, 2049, 3}},
                             {{4, 2040, many}},

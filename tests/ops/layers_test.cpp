@@ -140,7 +140,8 @@ class state_column {
   }
 
   approx step(const float* q, const float* k, double v, op::delta_gate gate) {
-    const approx decay = exponential(gate.log_decay);
+    approx decay = exponential(gate.log_decay);
+    decay.error += std::exp(-50.0);  // The chunked form takes a stronger decay for this one.
     double recalled = 0, reach = 0, length = 0;
     for (std::size_t i = 0; i < column_.size(); ++i) {
       length += column_[i] * column_[i];
@@ -257,25 +258,36 @@ MORAINE_OP_TEST(swiglu) {
   }
 }
 
-MORAINE_OP_TEST(the_quantizer_rounds_ties_to_even_and_zeroes_tiny_groups) {
-  // silu(128) is exactly 128 in F32, so `up` passes through unrounded.
-  constexpr int groups = 10;
-  constexpr float gate = 128;
-  std::vector<float> up(groups * group_size), expected(up.size());
-  for (int i = 0; i < groups * group_size; ++i) {
-    const int group = i / group_size, lane = i % group_size;
-    const float value = lane == 3 * group ? (group % 2 == 0 ? 127 : -127) : i % 253 - 126.5F;
-    const float size = group == 8 ? 0x1p-110F : group == 9 ? 0 : 1;
-    up[i] = value * size / gate;
-    expected[i] = size == 1 ? std::nearbyint(value) : 0;
+MORAINE_OP_TEST(convert) {
+  dice random;
+  for (const auto& [rows, columns] : {std::pair{1, 2560}, {70, 576}, {261, 32}}) {
+    const auto in = random.spiky(rows, columns);
+    for (const forms wanted : output_forms) {
+      trial test(on, message("convert ", rows, 'x', columns, wanted));
+      const activations out = test.output(rows, columns, wanted);
+      test.run(op::convert{test.put(in), out});
+      test.expect(out, exactly(in.data(), in.size()));
+    }
   }
-  trial test(on, "swiglu as a quantizer");
+}
+
+MORAINE_OP_TEST(the_quantizer_rounds_ties_to_even_and_zeroes_tiny_groups) {
+  constexpr int groups = 10;
+  std::vector<float> in, expected;
+  for (int i = 0; i < groups * group_size; ++i) {
+    // With a largest magnitude of 127, a group's values are their own codes before rounding.
+    const int group = i / group_size;
+    const float value = i % group_size == 3 * group ? 127 - group % 2 * 254 : i % 253 - 126.5F;
+    const float size = group == 8 ? 0x1p-110F : group == 9 ? 0 : 1;
+    in.push_back(value * size);
+    expected.push_back(size == 1 ? std::nearbyint(value) : 0);
+  }
+  trial test(on, "convert");
   const activations out = test.output(1, groups * group_size, {.codes = true});
-  test.run(op::swiglu{test.put(std::vector(up.size(), gate)), test.put(up), out.columns, out});
+  test.run(op::convert{test.put(in), out});
   const auto codes = test.get(out.codes);
-  const auto [got, wanted] = std::ranges::mismatch(codes, expected);
-  test.require(got == codes.end(),
-               got == codes.end() ? "" : message("code ", got - codes.begin(), " is ", +*got, ", not ", *wanted));
+  const std::size_t i = std::ranges::mismatch(codes, expected).in1 - codes.begin();
+  test.require(i == codes.size(), i == codes.size() ? "" : message(in[i], " became the code ", +codes[i]));
 }
 
 MORAINE_OP_TEST(add_norm) {

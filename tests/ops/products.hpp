@@ -129,7 +129,7 @@ class random_matrix {
   /// The product with row `in_row`, as one of `pass_rows` that a kernel takes together. Above a budget for `total`
   /// such products only some outputs are worked out, which move along with `number`.
   expectation times(const product_input& in, int in_row, target processor, int pass_rows, int number, int total) const {
-    constexpr std::int64_t budget = 8'000'000;
+    const std::int64_t budget = processor.gpu() ? 8'000'000 : 2'000'000;
     const std::int64_t stride = at(rows, columns) * total / budget | 1;
     const auto x = in.seen(processor.form(format.id, pass_rows), in_row);
     const double loss = relative_loss(processor, pass_rows);

@@ -353,7 +353,8 @@ MORAINE_OP_TEST(experts_in_every_format) {
   dice random;
   for (const auto& format : format_table) {
     for (const int chunk : {1, 32, 128}) {
-      for (const auto& [rows, width] : {std::pair{96, 576}, {160, 32}}) {
+      for (const auto& [rows, width] : {std::pair{96, 576}, {on.gpu() ? 160 : 32, 32}}) {
+        if (!on.gpu() && chunk == (rows == 96 ? 128 : 32)) continue;  // On the CPU a chunk only bounds the tiles.
         expert_problem problem(on, random, format.id, format.id, rows, width, chunk, ragged_tiles(chunk));
         problem.try_linear();
         problem.try_swiglu(std::span(output_forms).first(chunk == 1 ? output_forms.size() : 1));

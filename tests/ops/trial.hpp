@@ -15,10 +15,10 @@ namespace moraine::test {
 
 using namespace detail;
 
-using any_op = std::variant<op::linear, op::swiglu, op::add_norm, op::mix_streams, op::keep_history, op::ngram_gate,
-                            op::ngram_conv, op::delta_prepare, op::delta_scan, op::gated_norm, op::prepare_heads,
-                            op::select_blocks, op::attend, op::route, op::sort_pairs, op::expert_linear,
-                            op::expert_swiglu, op::combine>;
+using any_op = std::variant<op::linear, op::swiglu, op::convert, op::add_norm, op::mix_streams, op::keep_history,
+                            op::ngram_gate, op::ngram_conv, op::delta_prepare, op::delta_scan, op::gated_norm,
+                            op::prepare_heads, op::select_blocks, op::attend, op::route, op::sort_pairs,
+                            op::expert_linear, op::expert_swiglu, op::combine>;
 
 /// A backend without its type, so that each test is compiled once.
 class device {
