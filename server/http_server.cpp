@@ -59,7 +59,10 @@ class connection : public std::enable_shared_from_this<connection> {
     co_await self->linger();
   }
 
-  void close() { stream_.close(); }
+  void close() {
+    if (answering_) spdlog::info("a client left, and its request was cancelled");
+    stream_.close();
+  }
 
  private:
   using request_parser = http::request_parser<http::string_body>;
@@ -163,6 +166,7 @@ class connection : public std::enable_shared_from_this<connection> {
   /// Sends an answer as it grows. Leaving early, for whatever reason, destroys `running` and so cancels it.
   awaitable<void> relay(answer running) {
     const bool streamed = running.writer->streamed();
+    answering_ = true;
     watch_for_close();
     if (streamed) co_await write(stream_header() + framed(running.writer->opening()));
 
@@ -170,7 +174,6 @@ class connection : public std::enable_shared_from_this<connection> {
     auto keep_alive_due = std::chrono::steady_clock::now() + silence_limit;
     while (!collect(running, unsent)) {
       if (client_gone_) {
-        spdlog::info("a client left, and its request was cancelled");
         keep_alive_ = false;
         co_return;
       }
@@ -183,6 +186,7 @@ class connection : public std::enable_shared_from_this<connection> {
         co_await wakeup_.async_wait(asio::as_tuple);
       }
     }
+    answering_ = false;
     ++answers_;
     stream_.socket().cancel();
     if (streamed) {
@@ -251,6 +255,7 @@ class connection : public std::enable_shared_from_this<connection> {
   unsigned version_ = 11;
   bool keep_alive_ = true;
   bool header_only_ = false;
+  bool answering_ = false;
   bool client_gone_ = false;
   std::uint64_t answers_ = 0;  ///< Completed so far. A watch ends with the answer that started it.
 };

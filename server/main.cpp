@@ -71,7 +71,7 @@ struct value_kind {
 };
 
 constexpr value_kind<std::string> file_value{"FILE", "a path", parse_word};
-constexpr value_kind<std::string> folder_value{"PATH", "a path", parse_word};
+constexpr value_kind<std::string> folder_value{"", "a path", parse_word};
 constexpr value_kind<std::string> host_value{"HOST", "an address or a host name", parse_word};
 constexpr value_kind<std::uint64_t> size_value{"SIZE", "a size such as 12GiB, 1.5G or 800MB", parse_size};
 constexpr value_kind<int> count_value{"N", "a whole number above 0", parse_integer<1>};
@@ -137,6 +137,8 @@ void run(int argc, char** argv) {
   } catch (const CLI::Success& help) {
     program.exit(help);
     return;
+  } catch (const CLI::ExtrasError&) {
+    throw CLI::ValidationError("unknown argument '" + program.remaining(true).at(0) + "'");
   }
   if (serve_command) return serve(model, serving);
   if (chat_command) return chat(model);

@@ -167,3 +167,15 @@ def test_a_model_without_a_usable_template_still_completes(moraine, tmp_path, ol
         refusal = server.request("POST", CHAT, {"messages": MESSAGES})
         assert refusal.status == 400 and re.search(reason, refusal.json()["error"]["message"])
     assert re.search(reason, moraine.fail("chat", *moraine.on(model)))
+
+
+def test_logits_that_are_not_numbers_are_an_error_and_never_text(moraine, tmp_path):
+    model = tmp_path / "model.gguf"
+    data = TINY.read_bytes()
+    model.write_bytes(data[: len(data) // 2].ljust(len(data), b"\xff"))
+    with moraine.serve(model, "--context", 128) as server:
+        whole = server.request("POST", COMPLETIONS, {"prompt": PROMPT})
+        assert whole.status == 500 and "logit" in whole.json()["error"]["message"]
+        streamed = server.request("POST", COMPLETIONS, {"prompt": PROMPT, "stream": True})
+        assert streamed.body == b"data: " + whole.body + b"\n\n"
+        assert server.request("GET", "/health").status == 200

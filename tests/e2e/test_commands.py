@@ -1,5 +1,6 @@
 """The command line: flags, `logits`, `chat` and bad files."""
 
+import re
 import shutil
 import struct
 import time
@@ -86,6 +87,7 @@ def test_a_bad_value_names_its_flag(moraine, flag, value):
 
 def test_missing_arguments_are_named(moraine):
     assert "serve, chat, convert or logits" in moraine.fail()
+    assert moraine.fail("serv") == "moraine: unknown argument 'serv' (see --help)\n"
     assert "--model" in moraine.fail("chat")
     assert "--out" in moraine.fail("convert", "folder")
     assert "--type" in moraine.fail("convert", "folder", "--out", "out.gguf", "--type", "q4_0")
@@ -140,5 +142,18 @@ def test_a_bad_template_file_is_named(moraine, tmp_path):
 def test_chat_survives_a_full_context(moraine):
     typed = b"hello\r\n\n" + b"x " * 200 + b"\n/clear\nagain\n/exit\nunread\n"
     done = moraine.succeed("chat", *moraine.on(TINY), "--context", 64, stdin=typed)
-    assert done.stderr.count("[thinking]") == 2
+    assert len(re.findall(r"\[\d+ tokens", done.stderr)) == 2
     assert done.stderr.count("prompt is too long") == 1
+
+
+def test_chat_remembers_the_answer_that_it_printed(moraine, tmp_path):
+    template = tmp_path / "history.jinja"
+    template.write_text(
+        "{% if messages | length > 1 %}"
+        "{{ raise_exception(messages[0].content ~ '|' ~ messages[1].role ~ '|' ~ messages[1].content | length) }}"
+        "{% endif %}{{ messages[0].content }}"
+    )
+    flags = ["--context", 24, "--chat-template", template]
+    done = moraine.succeed("chat", *moraine.on(TINY), *flags, stdin=b"\xef\xbb\xbfone\r\ntwo\r\n")
+    answer = done.stdout.removesuffix("\n")
+    assert re.search(rf"[^\ufeff]one\|assistant\|{len(answer)}\b", done.stderr), done.stderr
