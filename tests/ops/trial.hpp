@@ -70,7 +70,7 @@ class trial {
   /// Null for an empty vector.
   template <class T>
   T* put(const std::vector<T>& values) {
-    return static_cast<T*>(upload(values.data(), values.size() * sizeof(T)));
+    return static_cast<T*>(upload(static_cast<const void*>(values.data()), values.size() * sizeof(T)));
   }
 
   /// Reads as NaN in every float type, and as neither an index nor -1 in integers.
