@@ -73,8 +73,7 @@ device_survey survey(int device) {
   const target processor = prepare(device);
   cudaDeviceProp properties{};
   check(cudaGetDeviceProperties(&properties, device), "describing itself");
-  std::size_t free = 0, total = 0;
-  check(cudaMemGetInfo(&free, &total), "measuring its memory");
+  const std::uint64_t free = backend::free_bytes(), total = properties.totalGlobalMem;
   return {properties.name, processor, free, std::min<std::uint64_t>(total - free, largest_context),
           attribute(cudaDevAttrKernelExecTimeout, device) != 0};
 }
@@ -89,6 +88,12 @@ std::shared_ptr<std::byte> backend::allocate(std::uint64_t bytes) {
   cuda::check(cudaMalloc(&memory, std::max<std::uint64_t>(bytes, 1)),
               message("allocating ", bytes / mib, " MiB").c_str());
   return {static_cast<std::byte*>(memory), cudaFree};
+}
+
+std::uint64_t backend::free_bytes() {
+  std::size_t free = 0, total = 0;
+  cuda::check(cudaMemGetInfo(&free, &total), "measuring its memory");
+  return free;
 }
 
 std::shared_ptr<std::byte> backend::allocate_mapped(std::uint64_t bytes) {

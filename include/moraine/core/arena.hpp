@@ -69,9 +69,6 @@ class arena {
     arena& owner_;
   };
 
-  /// Moves the end. The owner must have the memory up to there.
-  void set_capacity(std::uint64_t bytes) { capacity_ = bytes; }
-
   std::uint64_t used() const { return used_; }
   std::uint64_t peak() const { return peak_; }
 

@@ -40,6 +40,7 @@ class backend {
 
   /// VRAM on the device of the backend that this thread last made or waited for.
   static std::shared_ptr<std::byte> allocate(std::uint64_t bytes);
+  static std::uint64_t free_bytes();
   /// Zeroed, pinned RAM that has the same address on the GPU.
   static std::shared_ptr<std::byte> allocate_mapped(std::uint64_t bytes);
   /// Pins existing RAM while the result lives. The result is the GPU's address for it.

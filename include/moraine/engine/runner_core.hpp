@@ -31,6 +31,16 @@ struct planned_sizes {
   int all_experts() const { return config.layer_count() * config.experts; }
   std::uint64_t lasting_bytes() const { return bytes.dense + bytes.sequences; }
   std::uint64_t bytes_to_load() const { return bytes.dense + slot_bytes(bytes.experts, all_experts()); }
+
+  /// The pinned RAM that weights pass through on their way to the GPU.
+  std::uint64_t staging_bytes(const model_weights& weights) const {
+    std::uint64_t most = std::min(loading_bytes, bytes_to_load());
+    for (const auto& each : weights.experts) most = std::max<std::uint64_t>(most, each.bytes);
+    for (const auto& each : weights.placements) {
+      most = std::max<std::uint64_t>(most, each.tensor->bytes / each.tensor->shape[1] * layout::tiles::height);
+    }
+    return most;
+  }
 };
 
 template <backend Backend>

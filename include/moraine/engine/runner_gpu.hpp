@@ -7,7 +7,9 @@
 
 namespace moraine::detail {
 
-/// VRAM is one allocation: dense weights, sequences, scratch, cache slots. The scratch of a span grows into the slots.
+/// VRAM is two allocations. The first has dense weights, sequences and a window's scratch. The second is made last,
+/// once the driver has taken what it needs for graphs and mappings: cache slots, and the scratch of a span, which
+/// lies over the first slots unless all experts are resident.
 class gpu_runner final : public runner {
  public:
   gpu_runner(const gguf::model& file, const plan& chosen, const std::function<void(double)>& report)
@@ -15,21 +17,28 @@ class gpu_runner final : public runner {
         cpu_(chosen.threads),
         sizes_(file, chosen, backend_.processor()),
         separately_(chosen.separate_buffers ? cuda::backend::allocate : arena::allocator{}),
-        own_scratch_(sizes_.offloads ? sizes_.bytes.window_scratch : sizes_.bytes.scratch()),
-        rest_(std::max(own_scratch_ + slot_bytes(sizes_.bytes.experts, sizes_.slots), sizes_.bytes.scratch())),
-        vram_(cuda::backend::allocate(sizes_.lasting_bytes() + rest_)),
+        fixed_(cuda::backend::allocate(sizes_.lasting_bytes() + sizes_.bytes.window_scratch)),
         pinned_(cuda::backend::allocate_mapped(sizes_.bytes.host_buffers)),
-        lasting_(vram_.get(), sizes_.lasting_bytes(), separately_),
-        scratch_(vram_.get() + sizes_.lasting_bytes(), own_scratch_, separately_),
-        slots_(vram_.get() + sizes_.lasting_bytes() + own_scratch_, rest_ - own_scratch_, separately_),
+        lasting_(fixed_.get(), sizes_.lasting_bytes(), separately_),
+        scratch_(fixed_.get() + sizes_.lasting_bytes(), sizes_.bytes.window_scratch, separately_),
         host_(pinned_.get(), sizes_.bytes.host_buffers),
         core_(backend_, cpu_.pool(), file, sizes_, lasting_, host_),
         model_(core_.model()) {
-    load(file, report);
+    load_progress progress(report, sizes_.bytes_to_load());
+    const std::uint64_t staging_bytes = sizes_.staging_bytes(model_.weights);
+    const auto staging = cuda::backend::allocate_mapped(staging_bytes);
+    load_dense(backend_, file, sizes_.config, model_.weights, {staging.get(), staging_bytes}, cpu_.pool(), progress);
+    if (sizes_.offloads) load_to_ram(file, progress);
     // A graph cannot hold buffers that come and go.
     for (int rows = 1; rows <= graph_windows && !separately_; ++rows) {
       const pass work = window_pass(rows, sizes_.lengths.context);
       graphs_.push_back(backend_.capture([&] { forward_pass(backend_, scratch_, model_, work).run(); }));
+    }
+    make_cache(reserve_for(*chosen.gpu));
+    if (sizes_.offloads) {
+      start_service();
+    } else if (cache_) {
+      load_to_vram(file, {staging.get(), staging_bytes}, progress);
     }
     backend_.wait();
   }
@@ -54,26 +63,20 @@ class gpu_runner final : public runner {
  private:
   using clock = std::chrono::steady_clock;
 
-  void load(const gguf::model& file, const std::function<void(double)>& report) {
+  /// If the driver or another program took more than the plan expected, the cache shrinks to keep the reserve.
+  void make_cache(std::uint64_t reserve) {
     const auto& layers = model_.weights.experts;
-    std::uint64_t bytes = std::min(loading_bytes, sizes_.bytes_to_load());
-    for (const auto& each : layers) bytes = std::max<std::uint64_t>(bytes, each.bytes);
-    for (const auto& each : model_.weights.placements) {
-      bytes = std::max<std::uint64_t>(bytes, each.tensor->bytes / each.tensor->shape[1] * layout::tiles::height);
-    }
-    const auto staging = cuda::backend::allocate_mapped(bytes);
-    load_progress progress(report, sizes_.bytes_to_load());
-    load_dense(backend_, file, sizes_.config, model_.weights, {staging.get(), bytes}, cpu_.pool(), progress);
+    const std::uint64_t span = sizes_.bytes.span_scratch, before_slots = sizes_.offloads ? 0 : span;
+    backend_.wait();
+    const std::uint64_t free = cuda::backend::free_bytes(), room = free - std::min(free, reserve);
+    std::vector<std::byte*> slots(sizes_.offloads ? slots_within(layers, sizes_.slots, room) : sizes_.slots);
+    const std::uint64_t bytes = slot_bytes(layers, static_cast<int>(slots.size()));
+    rest_ = cuda::backend::allocate(std::max(before_slots + bytes, span));
+    span_capacity_ = sizes_.offloads ? std::max(bytes, span) : span;
+    slots_.emplace(rest_.get() + before_slots, bytes, separately_);
     if (layers.empty()) return;
-
-    std::vector<std::byte*> slots(sizes_.slots);
-    for (std::size_t s = 0; s < slots.size(); ++s) slots[s] = slots_.take<std::byte>(layers[s % layers.size()].bytes);
+    for (std::size_t s = 0; s < slots.size(); ++s) slots[s] = slots_->take<std::byte>(layers[s % layers.size()].bytes);
     cache_.emplace(layers, sizes_.config.experts, slots, model_.host.addresses);
-    if (sizes_.offloads) {
-      load_to_ram(file, progress);
-    } else {
-      load_to_vram(file, {staging.get(), bytes}, progress);
-    }
   }
 
   void load_to_vram(const gguf::model& file, std::span<std::byte> staging, load_progress& progress) {
@@ -102,12 +105,16 @@ class gpu_runner final : public runner {
     store_.emplace(file, model_.weights.experts, c.experts, cpu_.pool(), std::ref(progress));
     mapped_store_ = cuda::backend::map(store_->bytes());
     for (int l = 0; l < c.layer_count(); ++l) model_.places.in_ram[l] = store_->find(l * c.experts);
-    // Filling the cache measures the link.
+  }
+
+  /// Filling the cache measures the link.
+  void start_service() {
+    const auto& c = sizes_.config;
     const auto began = clock::now();
     refill();
     backend_.wait();
     const double rate =
-        std::max<double>(1, slots_.used()) / std::chrono::duration<double>(clock::now() - began).count();
+        std::max<double>(1, slots_->used()) / std::chrono::duration<double>(clock::now() - began).count();
     service_.emplace(miss_service::setting{model_.host.misses, model_.weights.experts, c.experts, c.experts_used,
                                            mapped_store_.get(), rate},
                      *cache_, *store_, cpu_);
@@ -160,15 +167,18 @@ class gpu_runner final : public runner {
     }
   }
 
+  bool run_in(std::uint64_t bytes, const pass& work) {
+    arena scratch(rest_.get(), bytes, separately_);
+    return forward_pass(backend_, scratch, model_, work).run();
+  }
+
   bool run_span(const pass& work) {
-    if (!sizes_.offloads) return forward_pass(backend_, scratch_, model_, work).run();
+    if (!sizes_.offloads) return run_in(span_capacity_, work);
 
     const std::uint64_t bytes = measure_pass(model_, backend_.processor(), work).scratch_bytes;
     backend_.wait();  // The last refill reads the addresses that change here.
-    if (bytes > own_scratch_) cache_->lend(bytes - own_scratch_);
-    scratch_.set_capacity(std::min(bytes, rest_));
-    const bool done = forward_pass(backend_, scratch_, model_, work).run();
-    scratch_.set_capacity(own_scratch_);
+    cache_->lend(bytes);
+    const bool done = run_in(std::min(bytes, span_capacity_), work);
     backend_.wait();
 
     const int used = sizes_.config.experts_used;
@@ -185,10 +195,10 @@ class gpu_runner final : public runner {
   cpu::backend cpu_;
   planned_sizes sizes_;
   arena::allocator separately_;
-  std::uint64_t own_scratch_;  ///< Scratch that is not borrowed.
-  std::uint64_t rest_;         ///< All scratch and the slots.
-  std::shared_ptr<std::byte> vram_, pinned_;
-  arena lasting_, scratch_, slots_, host_;
+  std::shared_ptr<std::byte> fixed_, rest_, pinned_;
+  std::uint64_t span_capacity_ = 0;
+  arena lasting_, scratch_, host_;
+  std::optional<arena> slots_;
   runner_core<cuda::backend> core_;
   bound_model& model_;
   std::optional<expert_cache> cache_;

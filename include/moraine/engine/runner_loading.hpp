@@ -30,7 +30,7 @@ inline std::vector<float> read_floats(const gguf::model& file, const gguf::tenso
   return values;
 }
 
-/// Reads some rows of a matrix into `layout`, on all threads. With tiles, both numbers are multiples of their height.
+/// Reads some rows of a matrix into `layout`, on all threads. With tiles, `count` is a multiple of their height.
 inline void read_rows(const gguf::model& file, const gguf::tensor& tensor, layout_id layout, std::int64_t first,
                       std::int64_t count, std::byte* out, cpu::worker_pool& pool) {
   using tiles = layout::tiles;
@@ -62,21 +62,21 @@ void load_dense(Backend& backend, const gguf::model& file, const model_config& c
   };
   for (const auto& each : weights.placements) {
     const auto& tensor = *each.tensor;
-    const std::int64_t rows = tensor.shape[1], row = tensor.bytes / rows;
+    const std::int64_t rows = each.rows, row = tensor.bytes / tensor.shape[1];
     if (each.as_floats) {
       put(each.address, read_floats(file, tensor));
     } else if (staging.empty()) {
-      read_rows(file, tensor, each.layout, 0, rows, each.address, pool);
+      read_rows(file, tensor, each.layout, each.first_row, rows, each.address, pool);
     } else {
       const std::int64_t step = std::ssize(staging) / row / layout::tiles::height * layout::tiles::height;
       for (std::int64_t first = 0; first < rows; first += step) {
         const std::int64_t count = std::min(step, rows - first);
-        read_rows(file, tensor, each.layout, first, count, staging.data(), pool);
+        read_rows(file, tensor, each.layout, each.first_row + first, count, staging.data(), pool);
         put(each.address + first * row, staging.first(count * row));
       }
     }
     file.drop_cache(tensor);
-    progress(tensor.bytes);
+    progress(rows * row);
   }
   const auto divisors = weights.rope_divisors ? read_floats(file, *weights.rope_divisors) : std::vector<float>{};
   put(weights.rope_frequencies, rope_frequencies(config.rope, divisors));

@@ -1,7 +1,9 @@
 // An expert as one piece of memory, the same in every tier.
 #pragma once
 
+#include <algorithm>
 #include <array>
+#include <ranges>
 #include <span>
 
 #include "moraine/core/ops.hpp"
@@ -42,6 +44,13 @@ inline std::uint64_t slot_bytes(std::span<const expert_layout> layers, int slots
   std::uint64_t bytes = 0;
   for (int l = 0; l < count; ++l) bytes += layers[l].bytes * (slots / count + (l < slots % count ? 1 : 0));
   return bytes;
+}
+
+/// How many of the first `slots` fit in `bytes`.
+inline int slots_within(std::span<const expert_layout> layers, int slots, std::uint64_t bytes) {
+  const auto counts = std::views::iota(1, slots + 1);
+  const auto fit = [&](int count) { return slot_bytes(layers, count) <= bytes; };
+  return static_cast<int>(std::ranges::partition_point(counts, fit) - counts.begin());
 }
 
 }  // namespace moraine::detail

@@ -53,12 +53,13 @@ struct layer_weights {
   projection router, shared_gate;
 };
 
-/// A tensor to load: as a matrix in `layout`, or decoded to floats.
+/// What to load: some rows of a tensor as a matrix in `layout`, or all of it decoded to floats.
 struct placement {
   const gguf::tensor* tensor;
   std::byte* address;
   layout_id layout;
   bool as_floats;
+  int first_row = 0, rows = 0;
 };
 
 struct model_weights {

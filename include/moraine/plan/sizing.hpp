@@ -3,6 +3,7 @@
 
 #include "moraine/cuda/shapes.hpp"
 #include "moraine/model/forward.hpp"
+#include "moraine/plan/plan.hpp"
 
 namespace moraine::detail {
 
@@ -97,6 +98,9 @@ inline footprint measure(const gguf::model& file, const model_config& config, ta
           host.used(),           shares_head ? 0 : model.weights.embedding->bytes,
           model.weights.experts, window.launches * graph_windows};
 }
+
+/// VRAM that is left free, for the desktop and the driver.
+inline std::uint64_t reserve_for(const gpu_info& gpu) { return (gpu.drives_display ? 512 : 128) * mib; }
 
 /// Weights on their way to the GPU pass through this much pinned RAM, or one expert or eight rows if that is more.
 inline constexpr std::uint64_t loading_bytes = 128 * mib;

@@ -78,22 +78,36 @@ class weight_binder {
     return address;
   }
 
-  projection matrix(const std::string& name, int columns, int rows) {
-    const auto& found = require_matrices(name + ".weight", {columns, rows});
-    auto* address = memory_.take<std::byte>(found.bytes);
-    matrix_view view{address, found.format, layout_id::rows, rows, columns};
+  matrix_view rows_of(const gguf::tensor& found, int first, int rows) {
+    auto* address = memory_.take<std::byte>(found.bytes / found.shape[1] * rows);
+    matrix_view view{address, found.format, layout_id::rows, rows, static_cast<int>(found.shape[0])};
     view.layout = processor_.dense_layout(view);
-    out_.placements.push_back({&found, address, view.layout, false});
-    return {view, has(name + ".bias") ? floats(name + ".bias", {rows}) : nullptr};
+    out_.placements.push_back({&found, address, view.layout, false, first, rows});
+    return view;
+  }
+
+  projection matrix(const std::string& name, int columns, int rows) {
+    return {rows_of(require_matrices(name + ".weight", {columns, rows}), 0, rows),
+            has(name + ".bias") ? floats(name + ".bias", {rows}) : nullptr};
+  }
+
+  /// Two matrices with the same input. Newer converters store them as one tensor, such as `ssm_beta_alpha`.
+  std::pair<projection, projection> two_matrices(const std::string& stem, const std::string& first,
+                                                 const std::string& second, int columns, int first_rows,
+                                                 int second_rows) {
+    const std::string joined = stem + first + second + ".weight";
+    if (!has(joined)) return {matrix(stem + first, columns, first_rows), matrix(stem + second, columns, second_rows)};
+    const auto& found = require_matrices(joined, {columns, first_rows + second_rows});
+    return {{rows_of(found, 0, first_rows)}, {rows_of(found, first_rows, second_rows)}};
   }
 
   read_weights read(const std::string& hyper, const std::string& plain, bool injects) {
     const auto& c = config_;
     if (c.stream_rank == 0) return {floats(plain + ".weight", {c.width}), {}, {}, {}};
     const int all = c.streams * c.width;
-    return {floats(hyper + "_norm.weight", {all}), matrix(hyper + "_down", all, c.stream_rank),
-            matrix(hyper + "_up", c.stream_rank, all),
-            injects ? matrix(hyper + "_inject", all, c.streams) : projection{}};
+    const auto [down, inject] = injects ? two_matrices(hyper, "_down", "_inject", all, c.stream_rank, c.streams)
+                                        : std::pair{matrix(hyper + "_down", all, c.stream_rank), projection{}};
+    return {floats(hyper + "_norm.weight", {all}), down, matrix(hyper + "_up", c.stream_rank, all), inject};
   }
 
   attention_weights attention(bool sparse) {
@@ -121,10 +135,12 @@ class weight_binder {
   delta_weights delta() {
     const auto& c = config_;
     const int heads = c.delta.value_heads, inner = heads * c.delta.size;
-    return {matrix("attn_qkv", c.width, c.delta.channels()),
-            matrix("attn_gate", c.width, inner),
-            matrix("ssm_alpha", c.width, heads),
-            matrix("ssm_beta", c.width, heads),
+    const auto [qkv, gate] = two_matrices("attn", "_qkv", "_gate", c.width, c.delta.channels(), inner);
+    const auto [beta, alpha] = two_matrices("ssm", "_beta", "_alpha", c.width, heads, heads);
+    return {qkv,
+            gate,
+            alpha,
+            beta,
             matrix("ssm_out", inner, c.width),
             floats("ssm_conv1d.weight", {c.delta_taps, c.delta.channels()}),
             floats("ssm_a", {heads}),

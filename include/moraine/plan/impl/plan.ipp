@@ -2,7 +2,6 @@
 
 #include <bit>
 #include <format>
-#include <ranges>
 
 #include "moraine/plan/plan.hpp"
 #include "moraine/plan/sizing.hpp"
@@ -50,9 +49,9 @@ class planner {
  private:
   static constexpr int default_context = 65536, least_context = 2048;
   static constexpr int longest_span = 65536, longest_gpu_batch = 4096, longest_cpu_batch = 512, shortest_batch = 128;
-  static constexpr std::uint64_t graph_bytes_per_launch = 8 << 10;
-  static constexpr std::uint64_t program_bytes = 128 * mib;  // Code, the file's header and the tokenizer.
-  static constexpr std::uint64_t system_ram = 512 * mib;     // Left free for the rest of the machine.
+  static constexpr std::uint64_t graph_bytes_per_launch = 18 << 10;  // Measured on an H100 with driver 580.
+  static constexpr std::uint64_t program_bytes = 128 * mib;          // Code, the file's header and the tokenizer.
+  static constexpr std::uint64_t system_ram = 512 * mib;             // Left free for the rest of the machine.
 
   void check_gpu_kernels() const {
     const auto require = [&](bool holds, const std::string& what) {
@@ -145,28 +144,25 @@ class planner {
     auto& home = gpu_ ? p.vram : p.ram;
     home.dense += size.dense;
     home.sequences = size.sequences;
-    home.scratch = size.scratch();
+    home.scratch = gpu_ ? size.window_scratch + size.span_scratch : size.scratch();
     home.experts = all_experts;
     if (!gpu_) return p;
 
     const std::uint64_t free_vram = gpu_->free_bytes + gpu_->context_bytes;
     p.vram.budget = std::min(wanted_.vram.value_or(free_vram), free_vram);
-    p.vram.overhead =
-        gpu_->context_bytes + size.graph_launches * graph_bytes_per_launch + (gpu_->drives_display ? 512 : 128) * mib;
+    p.vram.overhead = gpu_->context_bytes + size.graph_launches * graph_bytes_per_launch + reserve_for(*gpu_);
     p.expert_slots = p.experts;
     if (!offloads) return p;
 
     // The cache takes what a window leaves. A span borrows from it, and needs more only if the cache is too small.
     p.ram.experts = all_experts;
+    p.vram.overhead += all_experts / 512;  // The GPU's page tables for mapped RAM.
     p.vram.scratch = size.window_scratch;
     p.vram.experts = 0;
     const std::uint64_t room = p.vram.budget - std::min(p.vram.budget, p.vram.used());
-    const auto counts = std::views::iota(1, p.experts);
-    p.expert_slots = static_cast<int>(
-        std::ranges::partition_point(counts, [&](int slots) { return slot_bytes(size.experts, slots) <= room; }) -
-        counts.begin());
+    p.expert_slots = slots_within(size.experts, p.experts - 1, room);
     p.vram.experts = slot_bytes(size.experts, p.expert_slots);
-    p.vram.scratch = std::max(size.window_scratch + p.vram.experts, size.span_scratch) - p.vram.experts;
+    p.vram.scratch += size.span_scratch - std::min(size.span_scratch, p.vram.experts);
     return p;
   }
 
