@@ -4,6 +4,8 @@
 #include <functional>
 #include <memory>
 #include <span>
+#include <string>
+#include <vector>
 
 #include "moraine/core/base.hpp"
 #include "moraine/model/probe.hpp"
@@ -38,6 +40,12 @@ struct step_hooks {
   layer_probe* probe = nullptr;
 };
 
+/// Where the routed experts were found, since loading. An expert counts once in a layer of a step.
+struct expert_traffic {
+  std::uint64_t in_vram = 0, in_ram = 0, on_disk = 0;
+  std::uint64_t left_to_cpu = 0;  ///< Of a GPU's misses, those that did not cross the link.
+};
+
 /// One thread at a time may use a runner. It allocates no model memory after loading.
 class runner {
  public:
@@ -48,9 +56,19 @@ class runner {
   virtual void close(int sequence) = 0;
 
   /// Appends each segment to its sequence: at most `plan::span` tokens in all, and one segment a sequence.
-  /// Returns false if it was cancelled, after which those sequences can only be closed.
+  /// Returns false if it was cancelled, after which those sequences can only be closed. The same holds if it throws
+  /// because the file could not be read; the runner itself carries on. After `device_lost` it can only be destroyed.
   virtual bool step(std::span<const segment> segments, const step_hooks& hooks) = 0;
+
+  /// The experts that have been picked, the worthiest first, numbered as in `wishes::expert_ranking`.
+  virtual std::vector<int> expert_ranking() const { return {}; }
+  virtual expert_traffic traffic() const { return {}; }
+  /// What went other than planned while loading, in words, such as RAM that could not be pinned.
+  virtual std::vector<std::string> warnings() const { return {}; }
 };
+
+/// Throws what `make_plan` would about the file itself. It is quick, where starting a GPU is not.
+void check_model(const gguf::model& file);
 
 /// Describes this machine as far as `wanted` needs it. Throws `unsupported` for a GPU that cannot be used.
 machine survey_machine(const wishes& wanted);

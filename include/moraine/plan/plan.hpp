@@ -11,20 +11,32 @@ namespace gguf {
 class model;
 }
 
-/// The value of `wishes::device` that keeps the GPU unused.
+/// As the only entry of `wishes::devices`, keeps the GPUs unused.
 inline constexpr int cpu_device = -1;
+inline constexpr int max_gpus = 4;
 
-enum class kv_format { f16 };
+/// How keys and values are stored. `k8v4` has keys as in `int8` and values as in `q4_0`.
+enum class kv_format { f16, int8, k8v4, q4_0 };
 
 /// Whatever is left empty, the planner chooses.
 struct wishes {
-  std::optional<int> device{};          ///< A CUDA device or `cpu_device`. Default: the first GPU, if there is one.
-  std::optional<std::uint64_t> vram{};  ///< Bytes, the CUDA context included.
-  std::optional<std::uint64_t> ram{};   ///< Bytes.
-  std::optional<int> context{};         ///< Tokens. Default: 65,536, or less if the model or the memory has less.
+  /// CUDA devices in the order of their layers. One may be named twice. Default: the first GPU, if there is one.
+  std::vector<int> devices{};
+  std::vector<std::uint64_t> vram{};            ///< Bytes for each device, its CUDA context included.
+  std::optional<std::uint64_t> vram_reserve{};  ///< Left free on each. Default: 128 MiB, or 512 with a display.
+  std::vector<int> layer_split{};               ///< The first layer of each device but the first.
+  std::optional<std::uint64_t> ram{};           ///< Bytes.
+  std::optional<int> context{};  ///< Tokens. Default: 65,536, or less if the model or the memory has less.
   kv_format kv = kv_format::f16;
+  /// Keeps KV in RAM, behind a cache of this many tokens in VRAM. 0 keeps all of it in VRAM. For sparse attention.
+  std::optional<int> kv_resident{};
+  std::optional<double> yarn_factor{};  ///< Stretches the trained context.
+  std::optional<int> prefill_batch{};   ///< Honoured exactly, or `plan::given_up` says why not.
   std::optional<int> threads{};
-  int sequences = 1;  ///< How many may be open at once.
+  int sequences = 1;           ///< How many may be open at once.
+  bool deterministic = false;  ///< Every expert of a GPU's layers runs on that GPU, so rounding repeats.
+  /// Experts to load first, the most used first, numbered layer * experts per layer + expert.
+  std::vector<int> expert_ranking{};
 };
 
 struct gpu_info {
@@ -35,10 +47,14 @@ struct gpu_info {
   std::uint64_t free_bytes = 0;     ///< With our CUDA context and kernels in place.
   std::uint64_t context_bytes = 0;  ///< What those take.
   bool drives_display = false;
+  double bytes_per_second = 450e9;  ///< Of its memory.
 };
 
+/// A stand-in for a card that is not present, with `bytes` of VRAM free before our context is made.
+gpu_info imagined_gpu(int architecture, std::uint64_t bytes);
+
 struct machine {
-  std::optional<gpu_info> gpu;  ///< Empty: everything runs on the CPU.
+  std::vector<gpu_info> gpus;  ///< One for each wished device. Empty: everything runs on the CPU.
   std::uint64_t free_ram_bytes = 0;
   int cores = 1;  ///< Physical cores that this process may use.
 };
@@ -46,32 +62,58 @@ struct machine {
 /// Bytes in one memory, by purpose.
 struct memory_use {
   std::uint64_t budget = 0;
-  std::uint64_t overhead = 0;   ///< The CUDA context, graphs and the reserve; in RAM, buffers for transfers.
+  std::uint64_t reserve = 0;    ///< Left free.
+  std::uint64_t overhead = 0;   ///< The CUDA context, graphs and page tables; in RAM, the program and transfer buffers.
   std::uint64_t dense = 0;      ///< Weights other than routed experts.
   std::uint64_t sequences = 0;  ///< KV pages and recurrent states.
   std::uint64_t scratch = 0;    ///< Activations, not counting what a long prompt borrows from the experts.
   std::uint64_t experts = 0;
 
   std::uint64_t used() const { return overhead + dense + sequences + scratch + experts; }
+  bool fits() const { return used() + reserve <= budget; }
+};
+
+/// Consecutive layers on one processor.
+struct stage_plan {
+  std::optional<gpu_info> gpu;  ///< Empty: the CPU.
+  int first_layer = 0;
+  int layers = 0;
+  int experts = 0;       ///< Routed experts in these layers.
+  int expert_slots = 0;  ///< How many of them fit in VRAM.
+  int ram_slots = 0;     ///< And in RAM. With fewer than all, RAM holds only what VRAM does not, and the file the rest.
+  memory_use vram;
 };
 
 struct plan {
-  std::optional<gpu_info> gpu;
+  std::vector<stage_plan> stages;  ///< In the order of their layers. The last has the output head.
+  memory_use ram;
   int threads = 1;
   int vocabulary = 0;
   int context = 0;
   int sequences = 1;
-  int batch = 0;         ///< Rows that pass through a mixer at once.
-  int span = 0;          ///< Tokens that go through a layer together.
-  int experts = 0;       ///< Routed experts in all layers.
-  int expert_slots = 0;  ///< How many of them fit in VRAM.
-  memory_use vram;
-  memory_use ram;
-  std::vector<std::string> given_up;  ///< Defaults that had to shrink, in words.
-  bool separate_buffers = false;      ///< Gives each buffer its own allocation, so that sanitizers see overruns.
+  int batch = 0;  ///< Rows that pass through a mixer at once.
+  int span = 0;   ///< Tokens that go through a layer together.
+  kv_format kv = kv_format::f16;
+  int kv_resident = 0;  ///< Tokens of KV cached in VRAM; 0 if all of it is there.
+  std::optional<double> yarn_factor;
+  bool deterministic = false;
+  std::vector<int> expert_ranking;
+
+  /// From nominal rates: for comparing plans. For a given context, more memory never raises it.
+  double predicted_token_ms = 0;
+  std::vector<std::string> reasons;   ///< Which limit decided each choice, in words.
+  std::vector<std::string> given_up;  ///< Wishes and defaults that could not be met, in words.
+
+  /// For tests of the engine itself.
+  struct {
+    bool separate_buffers = false;  ///< Gives each buffer its own allocation, so that sanitizers see overruns.
+    std::uint64_t undersize = 0;    ///< With that, makes each scratch buffer this many bytes too short.
+    std::uint64_t pin_limit = ~std::uint64_t{0};  ///< Pinning experts fails beyond this many bytes a stage.
+  } checks;
 };
 
-/// A pure function of the file's header. Throws `unsupported`, `damaged_file`, or `does_not_fit` with the shortfall.
+/// A pure function of the file's header. Throws `unsupported`, `damaged_file`, or `does_not_fit` with the shortfall
+/// and with flags that would fit.
 plan make_plan(const gguf::model& file, const machine& host, const wishes& wanted);
 
 /// A few lines of text for a terminal.
