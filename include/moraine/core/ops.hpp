@@ -151,6 +151,7 @@ struct rotary {
 };
 
 /// For each head: scale * rotate(N(in) * gain), stored as F16 (saturated) in `out`, or else in `pages`.
+/// Vectors in quantized pages, and queries that will meet them, first go through H (core/kv_codes.hpp).
 /// Where one entry of `pages` covers several tokens, only the row that completes it stores: the input is then the
 /// mean over those tokens, and the rotation that of the first.
 struct prepare_heads {
@@ -163,7 +164,8 @@ struct prepare_heads {
   float scale = 1;
   std::uint16_t* out = nullptr;  // (rows, heads, size)
   paged_view pages{};
-  state_view history{};  // (tokens of an entry - 1, heads, head_stride): what preceded each run
+  state_view history{};                // (tokens of an entry - 1, heads, head_stride): what preceded each run
+  kv_element meets = kv_element::f16;  // With `out`: how the keys for these queries are stored.
 };
 
 /// A row at position t sees (t + 1) >> keys.token_shift blocks, scored as the sum over heads of max(0, query . key).
@@ -172,7 +174,7 @@ struct select_blocks {
   batch_view batch;
   const std::uint16_t* queries;  // (rows, heads, keys.size)
   int heads;
-  paged_view keys;  // One head.
+  paged_view keys;  // One head, in F16.
   int budget;
   float* scores;         // Scratch: (rows, score_stride())
   std::int32_t* blocks;  // (rows, budget)
@@ -182,8 +184,20 @@ struct select_blocks {
   }
 };
 
+/// Copies the rows' blocks into their lines of `cache`. Where several want one line, a block that is already there
+/// stays, and otherwise one of them gets it. Blocks that reach into a row's own run are left out, as a run may be taken
+/// back. Only for offloading backends.
+struct cache_blocks {
+  batch_view batch;
+  paged_view keys, values;
+  const std::int32_t* blocks;  // As `select_blocks` wrote them.
+  int budget, block_shift;
+  block_cache cache;
+};
+
 /// out = s(gate) * the sum of softmax(query . key) * value. Head h reads KV head h / (heads / keys.heads).
 /// A row attends to its `blocks` and to the tokens of its unfinished block; without `blocks`, to all up to itself.
+/// Keys and values share a page table. A sum of quantized values goes back through H before the gate.
 struct attend {
   batch_view batch;
   const std::uint16_t* queries;  // (rows, heads, keys.size), already scaled
@@ -195,6 +209,7 @@ struct attend {
   int gate_stride;
   activations out;                 // (rows, heads * keys.size)
   std::byte* workspace = nullptr;  // The backend's `workspace_bytes` of this operation.
+  block_cache cache{};             // Those of `blocks` that it holds are read from it.
 };
 
 // Mixture of experts. A pair is one row with one of its experts; unsorted, pair p belongs to row p / used.

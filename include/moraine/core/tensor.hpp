@@ -81,6 +81,9 @@ struct activations {
   }
 };
 
+/// How keys or values are stored. See core/kv_codes.hpp.
+enum class kv_element { f16, int8, q4 };
+
 namespace detail {
 
 /// One token of a batch. A sequence's rows are adjacent, in order of position, and called its run.
@@ -108,23 +111,82 @@ struct state_view {
 
 inline constexpr int page_tokens = 64;
 
-/// F16 vectors, laid out as (pages, heads, entries of a page, size). One entry covers 2^token_shift tokens.
+/// The bits of one stored value, and how many values share an F16 scale.
+MORAINE_INLINE constexpr int code_bits(kv_element element) {
+  return element == kv_element::f16 ? 16 : element == kv_element::int8 ? 8 : 4;
+}
+MORAINE_INLINE constexpr int scale_span(kv_element element) { return element == kv_element::q4 ? 32 : 64; }
+
+/// Where a key or a value lies. An F16 vector has no scales.
+struct kv_vector {
+  std::byte* codes;
+  std::uint16_t* scales;
+
+  MORAINE_INLINE std::uint16_t* f16() const { return reinterpret_cast<std::uint16_t*>(codes); }
+};
+
+/// `count` vectors of `size` values. All their codes come before their scales, so that the codes stay aligned.
+struct kv_layout {
+  kv_element element;
+  int size, count;
+
+  /// Of one vector.
+  MORAINE_INLINE constexpr int code_bytes() const { return size * code_bits(element) / 8; }
+  MORAINE_INLINE constexpr int scales() const { return element == kv_element::f16 ? 0 : size / scale_span(element); }
+
+  MORAINE_INLINE constexpr int bytes() const { return (count * (code_bytes() + 2 * scales()) + 15) & ~15; }
+
+  MORAINE_INLINE kv_vector find(std::byte* start, int index) const {
+    return {start + index * code_bytes(),
+            reinterpret_cast<std::uint16_t*>(start + count * code_bytes()) + index * scales()};
+  }
+};
+
+/// Pages of (heads, entries of a page) vectors. One entry covers 2^token_shift tokens.
 struct paged_view {
-  std::uint16_t* data = nullptr;
+  std::byte* data = nullptr;            ///< (pages, page_bytes()), aligned to 16 bytes
   const std::int32_t* table = nullptr;  ///< (sequences, table_stride) page numbers
   int table_stride = 0;
   int heads = 0;
   int size = 0;
   int token_shift = 0;
+  kv_element element = kv_element::f16;
 
-  MORAINE_INLINE std::int64_t page_elements() const { return at(heads, size) * (page_tokens >> token_shift); }
+  /// All heads of so many tokens.
+  MORAINE_INLINE constexpr kv_layout layout(int tokens = page_tokens) const {
+    return {element, size, heads * (tokens >> token_shift)};
+  }
+
+  /// A multiple of 16.
+  MORAINE_INLINE constexpr std::int64_t page_bytes() const { return layout().bytes(); }
+
+  MORAINE_INLINE int page_of(int sequence, int position) const {
+    return table[at(sequence, table_stride) + static_cast<unsigned>(position) / page_tokens];
+  }
 
   /// The vector of the entry that covers `position`.
-  MORAINE_INLINE std::uint16_t* find(int sequence, int head, int position) const {
-    const auto unsigned_position = static_cast<unsigned>(position);
-    const int page = table[at(sequence, table_stride) + unsigned_position / page_tokens];
-    const unsigned entry = (head * page_tokens + unsigned_position % page_tokens) >> token_shift;
-    return data + page * page_elements() + at(entry, size);
+  MORAINE_INLINE kv_vector in_page(int page, int head, int position) const {
+    const unsigned entry = (head * page_tokens + static_cast<unsigned>(position) % page_tokens) >> token_shift;
+    return layout().find(data + page * page_bytes(), entry);
+  }
+  MORAINE_INLINE kv_vector find(int sequence, int head, int position) const {
+    return in_page(page_of(sequence, position), head, position);
+  }
+};
+
+/// Copies in VRAM of blocks whose pages lie in RAM. A line has one block: the keys of all heads, then their values,
+/// each laid out as a short page. The owner zeroes the tags, which empties the cache, whenever such a block may change.
+struct block_cache {
+  static constexpr int tag_words = 2;
+
+  std::byte* data = nullptr;     ///< (lines, line_bytes), aligned to 16 bytes
+  std::int32_t* tags = nullptr;  ///< (lines, tag_words)
+  int lines = 0;
+
+  /// A multiple of 16.
+  MORAINE_INLINE static constexpr std::int64_t line_bytes(const paged_view& keys, const paged_view& values,
+                                                          int block_shift) {
+    return keys.layout(1 << block_shift).bytes() + values.layout(1 << block_shift).bytes();
   }
 };
 

@@ -101,6 +101,7 @@ class backend {
   void run(const op::gated_norm& op);
   void run(const op::prepare_heads& op);
   void run(const op::select_blocks& op);
+  void run(const op::cache_blocks& op);
   void run(const op::attend& op);
   void run(const op::route& op);
   void run(const op::sort_pairs& op);

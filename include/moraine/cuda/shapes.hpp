@@ -244,6 +244,12 @@ constexpr launches launches_of(const op::select_blocks& op, target /*gpu*/) {
   return {scoring, {op.batch.rows, 1, shape::threads}};
 }
 
+/// A thread claims a line for each chosen block. Then four warps copy it: codes and scales, of keys and of values.
+constexpr launches launches_of(const op::cache_blocks& op, target /*gpu*/) {
+  const std::int64_t requests = at(op.batch.rows, op.budget);
+  return {{ceil_div<std::int64_t>(requests, 256)}, {requests, 1, 4 * warp_size}};
+}
+
 /// A warp takes 16 queries of one KV head: the heads of `tile_rows` rows. When that makes too few warps to fill the
 /// GPU, `splits` of them share the keys.
 struct attend_shape {

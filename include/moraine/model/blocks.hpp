@@ -160,8 +160,11 @@ void attention(const workbench<Backend>& bench, const model_config& c, const att
   bench.concurrently(
       [&] {
         raw_queries = bench.project(w.query, in);
-        bench.backend.run(op::prepare_heads{batch, raw_queries, c.heads, size, query_stride, w.query_gain, c.epsilon,
-                                            turn, c.attention_scale, queries});
+        op::prepare_heads heads{batch, raw_queries, c.heads, size, query_stride, w.query_gain, c.epsilon, turn};
+        heads.scale = c.attention_scale;
+        heads.out = queries;
+        heads.meets = state.keys.element;
+        bench.backend.run(heads);
       },
       [&] {
         bench.backend.run(op::prepare_heads{batch, bench.project(w.key, in), c.kv_heads, size, size, w.key_gain,
@@ -177,8 +180,16 @@ void attention(const workbench<Backend>& bench, const model_config& c, const att
   const int shift = state.block_keys.token_shift, budget = c.index_tokens >> shift;
   if (blocks && see_blocks) see_blocks(blocks, budget);
   const auto mixed = bench.input_for(batch.rows, {w.output});
-  bench.run_with_workspace(op::attend{batch, queries, c.heads, state.keys, state.values, blocks, budget, shift,
-                                      c.gated_attention ? raw_queries + size : nullptr, query_stride, mixed});
+  const float* gate = c.gated_attention ? raw_queries + size : nullptr;
+  op::attend attend{batch,  queries, c.heads, state.keys,   state.values, blocks,
+                    budget, shift,   gate,    query_stride, mixed};
+  if constexpr (offloading_backend<Backend>) {
+    if (blocks && state.cache.lines > 0) {
+      bench.backend.run(op::cache_blocks{batch, state.keys, state.values, blocks, budget, shift, state.cache});
+      attend.cache = state.cache;
+    }
+  }
+  bench.run_with_workspace(attend);
   bench.project(w.output, mixed, out);
 }
 
