@@ -13,5 +13,6 @@ dependencies:
   - pcre2=10.47
   - libutf8proc=2.11.3
   - libhwloc=2.15.0
+  - liburing=2.14
   - cli11=2.7.2
   - spdlog=1.17.0

@@ -7,6 +7,7 @@ find_package(spdlog CONFIG REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(pcre2 REQUIRED IMPORTED_TARGET libpcre2-8)
 pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
+pkg_check_modules(uring REQUIRED IMPORTED_TARGET liburing)
 
 # hwloc's pkg-config file would also demand the development files of libxml2.
 find_library(HWLOC_LIBRARY hwloc REQUIRED)

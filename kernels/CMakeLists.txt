@@ -12,7 +12,7 @@ function(moraine_library name)
 endfunction()
 
 file(GLOB files_sources CONFIGURE_DEPENDS host/files*.cpp)
-moraine_library(moraine_files SOURCES ${files_sources} LINKS Boost::json hwloc::hwloc)
+moraine_library(moraine_files SOURCES ${files_sources} LINKS Boost::json hwloc::hwloc PkgConfig::uring)
 
 file(GLOB text_sources CONFIGURE_DEPENDS host/text*.cpp)
 moraine_library(moraine_text SOURCES ${text_sources} LINKS moraine_files PkgConfig::pcre2 PkgConfig::utf8proc)

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "moraine/core/base.hpp"
+#include "moraine/gguf/direct_reader.hpp"
 #include "moraine/gguf/model.hpp"
 #include "moraine/gguf/writer.hpp"
 #include "support/fixtures.hpp"
@@ -99,6 +100,30 @@ BOOST_AUTO_TEST_CASE(any_shard_opens_the_set) {
   BOOST_TEST(experts.shape == (std::array<std::int64_t, 4>{256, 64, 12, 1}));
   BOOST_TEST(gguf::type_name(experts.format) == "IQ3_S");
   BOOST_TEST(experts.bytes == 110U * 64 * 12);
+}
+
+BOOST_AUTO_TEST_CASE(one_direct_batch_reads_from_all_shards) {
+  const gguf::model file(fixture("qwen4exp-tiny-mixed/qwen4exp-tiny-mixed-00001-of-00002.gguf"));
+  constexpr u64 skipped = 3;
+  std::vector<std::string> got;
+  std::vector<direct_reader::request> requests;
+  got.reserve(file.tensors().size());
+  requests.reserve(file.tensors().size());
+  for (const auto& tensor : file.tensors()) {
+    requests.push_back(
+        {&tensor, skipped, std::as_writable_bytes(std::span(got.emplace_back(tensor.bytes - skipped, 0)))});
+  }
+  direct_reader reader(file);
+  reader.read(requests);
+  for (std::size_t i = 0; const auto& tensor : file.tensors()) {
+    file.prefetch(tensor, 0, tensor.bytes);
+    BOOST_CHECK_MESSAGE(got[i++] == bytes_of(file, tensor).substr(skipped), tensor.name);
+  }
+
+  const gguf::tensor& last = file.tensors().back();
+  ++requests.back().offset;
+  check_refused<std::out_of_range>([&] { reader.read(requests); }, {last.name});
+  check_refused<std::out_of_range>([&] { file.prefetch(last, 1, last.bytes); }, {last.name});
 }
 
 BOOST_AUTO_TEST_CASE(types_without_kernels_still_open) {

@@ -1,8 +1,10 @@
+#include <liburing.h>
 #include <sched.h>
 #include <sys/stat.h>
 
 #include <cstdlib>
 #include <map>
+#include <random>
 #include <thread>
 
 #include "moraine/core/base.hpp"
@@ -10,6 +12,7 @@
 #include "moraine/core/error.hpp"
 #include "moraine/os/file.hpp"
 #include "moraine/os/memory.hpp"
+#include "moraine/os/read_queue.hpp"
 #include "moraine/os/topology.hpp"
 #include "support/fixtures.hpp"
 
@@ -49,6 +52,49 @@ class mock_topology {
 };
 
 std::span<const std::byte> bytes_of(std::string_view text) { return std::as_bytes(std::span(text)); }
+
+/// Random bytes that end part-way through a sector.
+struct random_file : scratch_folder {
+  random_file() {
+    std::ranges::generate(bytes, random);
+    write_file(path() / "random", bytes);
+  }
+
+  /// Reads the whole file, its last byte, nothing, and pieces of all sizes, each to an odd address between guards.
+  std::uint64_t check_batch(os::read_queue& queue, const os::file& from) {
+    std::vector<std::pair<std::size_t, std::size_t>> ranges{{0, bytes.size()}, {bytes.size() - 1, 1}, {4096, 0}};
+    for (int i = 0; i < 200; ++i) {
+      const std::size_t size = random() % (1 << i % 20);
+      ranges.emplace_back(random() % (bytes.size() - size), size);
+    }
+    std::string expected = "#";
+    for (const auto& [offset, size] : ranges) expected += bytes.substr(offset, size) + "#";
+    std::string got(expected.size(), '#');
+    std::vector<os::read_queue::request> requests;
+    for (std::size_t place = 1; const auto& [offset, size] : ranges) {
+      requests.push_back({&from, offset, std::as_writable_bytes(std::span(got).subspan(place, size))});
+      place += size + 1;
+    }
+    queue.read(requests);
+    BOOST_CHECK(got == expected);
+    return got.size() - ranges.size() - 1;
+  }
+
+  std::mt19937 random{1};
+  std::string bytes = std::string(3 * mib + 1001, '\0');
+};
+
+/// Containers often forbid io_uring, and some file systems have no direct reads.
+bool can_read_directly(const os::file& from) {
+  io_uring ring{};
+  if (from.open_direct().get() < 0 || io_uring_queue_init(1, &ring, 0) != 0) return false;
+  const bool has_deadlines = (ring.features & IORING_FEAT_EXT_ARG) != 0;
+  io_uring_queue_exit(&ring);
+  return has_deadlines;
+}
+
+/// For plain reads, for a queue of two, and for a deep one.
+constexpr std::uint64_t queue_buffers[]{0, mib / 2, 16 * mib};
 
 }  // namespace
 
@@ -100,6 +146,47 @@ BOOST_AUTO_TEST_CASE(output_replaces_the_old_file_only_on_commit) {
   file.commit();
   BOOST_TEST(read_file(out) == "new");
   BOOST_TEST(!exists(path() / "out.partial"));
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+
+BOOST_FIXTURE_TEST_SUITE(queued_reads, random_file)
+
+BOOST_AUTO_TEST_CASE(any_range_arrives_at_any_address) {
+  const os::file file(path() / "random");
+  std::filesystem::remove(file.path());
+  BOOST_WARN_MESSAGE(can_read_directly(file), "this system has no direct reads, so only plain ones are tested");
+  for (const std::uint64_t buffer_bytes : queue_buffers) {
+    os::read_queue queue(buffer_bytes);
+    queue.read({});
+    std::uint64_t total = check_batch(queue, file);
+    std::thread([&] { total += check_batch(queue, file); }).join();
+    BOOST_TEST(queue.direct_bytes() == (buffer_bytes > 0 && can_read_directly(file) ? total : 0));
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_short_read_throws_and_the_queue_carries_on) {
+  const os::file file(path() / "random");
+  for (const std::uint64_t buffer_bytes : queue_buffers) {
+    os::read_queue queue(buffer_bytes);
+    for (const std::uint64_t size : {std::uint64_t{0}, mib, bytes.size() - 1}) {
+      resize_file(file.path(), size);
+      check_refused<damaged_file>([&] { check_batch(queue, file); }, {"random", "truncated"});
+      write_file(file.path(), bytes);
+      check_batch(queue, file);
+    }
+  }
+}
+
+BOOST_AUTO_TEST_CASE(offsets_go_beyond_4_gib) {
+  resize_file(path() / "random", 5 * gib);
+  const os::file file(path() / "random");
+  for (const std::uint64_t buffer_bytes : queue_buffers) {
+    std::string text(16, 'x');
+    const os::read_queue::request request{&file, 4 * gib + 1, std::as_writable_bytes(std::span(text))};
+    os::read_queue(buffer_bytes).read(std::span(&request, 1));
+    BOOST_TEST(text == std::string(16, '\0'));
+  }
 }
 
 BOOST_AUTO_TEST_SUITE_END()

@@ -15,6 +15,10 @@
 #include "moraine/gguf/metadata.hpp"
 #include "moraine/os/file.hpp"
 
+namespace moraine::detail {
+class direct_reader;
+}
+
 namespace moraine::gguf {
 
 struct tensor {
@@ -49,10 +53,18 @@ class model {
   /// Fills `into` with the tensor's bytes from `offset` on.
   void read(const tensor& from, std::uint64_t offset, std::span<std::byte> into) const;
 
+  /// Has the system start on a later `read` of that range, and does not wait.
+  void prefetch(const tensor& from, std::uint64_t offset, std::uint64_t bytes) const;
+
   /// Lets the system forget its cached copy of a tensor that has been read.
   void drop_cache(const tensor& done) const;
 
  private:
+  friend detail::direct_reader;
+
+  /// Throws `std::out_of_range` unless the range lies within the tensor.
+  const detail::os::file& shard_with(const tensor& from, std::uint64_t offset, std::uint64_t bytes) const;
+
   std::vector<detail::os::file> shards_;
   metadata meta_;
   std::vector<tensor> tensors_;

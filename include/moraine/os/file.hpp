@@ -39,8 +39,14 @@ class file {
   /// Fills all of `into`. Throws `damaged_file` if the file ends first.
   void read_at(std::uint64_t offset, std::span<std::byte> into) const;
 
+  /// Has the system start to read a range into its cache, and does not wait.
+  void prefetch(std::uint64_t offset, std::uint64_t size) const;
+
   /// Lets the system forget its cached copy of a range, so that what we hold is not in RAM twice.
   void drop_cache(std::uint64_t offset, std::uint64_t size) const;
+
+  /// A second descriptor, whose reads must be aligned and pass the cache by. Negative if the file system has none.
+  descriptor open_direct() const;
 
  private:
   std::filesystem::path path_;

@@ -128,12 +128,20 @@ const tensor* model::find(std::string_view name) const {
   return found != by_name_.end() && name_of(*found) == name ? &tensors_[*found] : nullptr;
 }
 
-void model::read(const tensor& from, std::uint64_t offset, std::span<std::byte> into) const {
-  if (offset > from.bytes || into.size() > from.bytes - offset) {
-    throw std::out_of_range(message("cannot read ", into.size(), " bytes at ", offset, " of tensor ",
+const detail::os::file& model::shard_with(const tensor& from, std::uint64_t offset, std::uint64_t bytes) const {
+  if (offset > from.bytes || bytes > from.bytes - offset) {
+    throw std::out_of_range(message("cannot read ", bytes, " bytes at ", offset, " of tensor ",
                                     detail::quote(from.name), ", which has ", from.bytes));
   }
-  shards_.at(from.shard).read_at(from.offset + offset, into);
+  return shards_.at(from.shard);
+}
+
+void model::read(const tensor& from, std::uint64_t offset, std::span<std::byte> into) const {
+  shard_with(from, offset, into.size()).read_at(from.offset + offset, into);
+}
+
+void model::prefetch(const tensor& from, std::uint64_t offset, std::uint64_t bytes) const {
+  shard_with(from, offset, bytes).prefetch(from.offset + offset, bytes);
 }
 
 void model::drop_cache(const tensor& done) const { shards_.at(done.shard).drop_cache(done.offset, done.bytes); }

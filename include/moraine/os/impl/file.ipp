@@ -48,9 +48,19 @@ void file::read_at(std::uint64_t offset, std::span<std::byte> into) const {
   }
 }
 
+void file::prefetch(std::uint64_t offset, std::uint64_t size) const {
+  if (size == 0) return;  // To the system, 0 means "up to the end".
+  ::posix_fadvise(descriptor_.get(), static_cast<off_t>(offset), static_cast<off_t>(size), POSIX_FADV_WILLNEED);
+}
+
 void file::drop_cache(std::uint64_t offset, std::uint64_t size) const {
   if (size == 0) return;  // To the system, 0 means "up to the end".
   ::posix_fadvise(descriptor_.get(), static_cast<off_t>(offset), static_cast<off_t>(size), POSIX_FADV_DONTNEED);
+}
+
+// By now the path may name another file, or none.
+descriptor file::open_direct() const {
+  return descriptor(::open(message("/proc/self/fd/", descriptor_.get()).c_str(), O_RDONLY | O_CLOEXEC | O_DIRECT));
 }
 
 output_file::output_file(std::filesystem::path path)

@@ -1,0 +1,38 @@
+// Batches of reads that keep a disk busy and stay out of the system's file cache.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+
+#include "moraine/os/file.hpp"
+
+namespace moraine::detail::os {
+
+/// Reads directly, with io_uring, through aligned buffers of its own. Where the kernel, a container or the file system
+/// forbids that, it makes plain reads. One thread at a time may use it, and the files must outlive it.
+class read_queue {
+ public:
+  struct request {
+    const file* from;
+    std::uint64_t offset;
+    std::span<std::byte> into;
+  };
+
+  /// With too few `buffer_bytes` for one direct read, such as 0, all reads are plain.
+  explicit read_queue(std::uint64_t buffer_bytes);
+  ~read_queue();
+
+  /// Fills every `into`, or throws as `file::read_at` does. Either way nothing writes to them afterwards.
+  void read(std::span<const request> requests);
+
+  /// How much has been read directly.
+  std::uint64_t direct_bytes() const;
+
+ private:
+  class ring;
+  std::unique_ptr<ring> ring_;  ///< Null without io_uring.
+};
+
+}  // namespace moraine::detail::os
