@@ -12,7 +12,7 @@ namespace {
 
 engine_options tiny_model() {
   return {.model = test::fixture("qwen4exp-tiny/qwen4exp-tiny-f16.gguf"),
-          .wishes = {.device = cpu_device, .context = 128}};
+          .wishes = {.devices = {cpu_device}, .context = 128}};
 }
 
 std::vector<token> tokens_of(generation answer) {

@@ -58,12 +58,13 @@ struct scripted_engine {
                                   chosen.vocabulary = vocabulary.size();
                                   chosen.context = context;
                                   chosen.span = span;
+                                  chosen.batch = span;
                                   return loaded_model{chosen, std::make_unique<test::scripted_runner>(script, chosen)};
                                 }};
 
   generation start(ids prompt, const request& wanted, output_phase phase = output_phase::content) {
     auto work = std::make_unique<generation_job>(encoded_prompt{std::move(prompt), phase}, wanted,
-                                                 sampling_values{.temperature = 0}, vocabulary, context);
+                                                 sampling_values{.temperature = 0}, vocabulary, jobs->chosen());
     generation answer = work->reader();
     jobs->submit(std::move(work));
     return answer;

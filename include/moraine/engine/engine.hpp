@@ -1,6 +1,7 @@
 // The library's entry point: a loaded model that answers requests.
 #pragma once
 
+#include <chrono>
 #include <filesystem>
 #include <functional>
 #include <memory>
@@ -16,8 +17,11 @@
 #include "moraine/plan/plan.hpp"
 
 namespace moraine {
+namespace detail {
+class runner;
+}
 
-/// The callbacks may be empty. They run before the engine's constructor returns, not always on its caller's thread.
+/// The callbacks may be empty, and may run on the engine's thread. All but `on_ranking` run during loading.
 struct engine_options {
   std::filesystem::path model{};  ///< A GGUF file, or any shard of one.
   moraine::wishes wishes{};
@@ -25,8 +29,20 @@ struct engine_options {
 
   /// The model has no usable template, so only raw prompts will work. Throwing from here abandons loading.
   std::function<void(const std::string& reason)> on_no_chat{};
-  std::function<void(const moraine::plan&)> on_plan{};  ///< Before any weight is read.
-  std::function<void(double share)> on_progress{};      ///< While weights are read, up to 1.
+  std::function<void(const moraine::plan&)> on_plan{};   ///< Before any weight is read.
+  std::function<void(double share)> on_progress{};       ///< While weights are read, up to 1.
+  std::function<void(const std::string&)> on_warning{};  ///< For each thing that went other than planned.
+
+  /// Gets what the expert caches have learned, in the form of `wishes::expert_ranking`: between requests once
+  /// `ranking_interval` has passed, and when the engine is destroyed. It must not throw.
+  std::function<void(std::span<const int>)> on_ranking{};
+  std::optional<std::chrono::milliseconds> ranking_interval = std::chrono::minutes(10);
+
+  /// An engine that finishes no layer and no token in this time fails as if its GPU had.
+  std::chrono::milliseconds stall_limit = std::chrono::minutes(10);
+
+  /// For tests of the engine itself: may put another runner in place of the loaded one.
+  std::function<void(std::unique_ptr<detail::runner>&)> on_runner{};
 };
 
 struct tokenize_options {
@@ -46,7 +62,7 @@ class engine {
   /// Returns when the model is ready. Throws `damaged_file`, `unsupported` or `does_not_fit` before reading weights.
   explicit engine(const engine_options& options);
 
-  /// Requests that are still waiting or running fail.
+  /// Requests that are still waiting or running fail. After a `fault` nothing is freed, since that could hang.
   ~engine();
 
   /// Checks and tokenizes the request on the caller's thread, then queues it.
@@ -64,8 +80,11 @@ class engine {
 
   const moraine::plan& plan() const;
 
-  /// Why the engine can compute nothing more, once its GPU has failed.
+  /// Why the engine can compute nothing more, once its GPU has failed or it has stalled.
   std::optional<std::string> fault() const;
+
+  /// What last kept the model from answering, such as a failed disk read, unless a later request has succeeded.
+  std::optional<std::string> trouble() const;
 
  private:
   struct state;

@@ -24,7 +24,7 @@ class generation_job final : public job {
  public:
   /// Takes everything but the prompt from `wanted`. Throws `bad_request` for a value out of range.
   generation_job(encoded_prompt prompt, const request& wanted, const sampling_values& defaults, tokenizer vocabulary,
-                 int context);
+                 const plan& chosen);
 
   /// Call it once.
   generation reader() const { return generation(events_); }

@@ -17,7 +17,7 @@ struct sampling {
   std::optional<int> top_k{};                 ///< 0: off.
   std::optional<float> top_p{};               ///< 1: off.
   std::optional<float> min_p{};               ///< Relative to the likeliest token. 0: off.
-  std::optional<std::uint64_t> seed{};        ///< Random by default.
+  std::optional<std::uint64_t> seed{};        ///< By default random, or 0 with `wishes::deterministic`.
 };
 
 /// A token with the natural logarithm of the probability that the model gave it, before any `sampling`.

@@ -1,6 +1,7 @@
 // The engine's thread: it owns the runner and feeds it the queued jobs.
 #pragma once
 
+#include <chrono>
 #include <condition_variable>
 #include <deque>
 #include <exception>
@@ -15,6 +16,7 @@
 #include <vector>
 
 #include "moraine/engine/runner.hpp"
+#include "moraine/engine/watchdog.hpp"
 
 namespace moraine::detail {
 
@@ -29,7 +31,7 @@ class job {
   /// The job wants the logits that follow each token from this position on.
   virtual std::size_t first_row() const = 0;
 
-  /// Nobody waits for the result any more. The only member that other threads call.
+  /// Nobody waits for the result any more. Any thread may ask, also after `end`.
   virtual bool cancelled() const { return false; }
 
   /// The job has left the queue. Its first `cached` tokens need not be read.
@@ -37,7 +39,7 @@ class job {
 
   virtual void accept(std::span<const float> logits) = 0;
 
-  /// The last call. `failure` is null unless something went wrong.
+  /// The last call, on any thread. `failure` is null unless something went wrong.
   virtual void end(std::exception_ptr failure) = 0;
 };
 
@@ -46,13 +48,24 @@ struct loaded_model {
   std::unique_ptr<runner> model;
 };
 
+/// As in `engine_options`.
+struct scheduler_options {
+  std::chrono::milliseconds stall_limit = std::chrono::minutes(10);
+  std::function<void(std::span<const int>)> on_ranking{};
+  std::optional<std::chrono::milliseconds> ranking_interval{};
+};
+
+/// How many of a prompt's `remaining` tokens go in its next span. A span reads the experts once whatever its length,
+/// so spans are as few as can be. They are also nearly equal, since a shorter one borrows less from the cache.
+std::size_t next_span(std::size_t remaining, const plan& chosen);
+
 /// Runs jobs one at a time, in order of arrival. The last job's sequence stays open for a job that extends it.
 class scheduler {
  public:
   static constexpr std::size_t max_waiting = 64;
 
   /// Calls `load` on the new thread, since a CUDA device and a core's affinity belong to a thread, and waits for it.
-  explicit scheduler(const std::function<loaded_model()>& load);
+  explicit scheduler(const std::function<loaded_model()>& load, scheduler_options options = {});
 
   const plan& chosen() const { return chosen_; }
 
@@ -62,27 +75,41 @@ class scheduler {
   /// The message of the `device_lost` after which nothing can run.
   std::optional<std::string> fault() const;
 
+  /// Why the runner last failed a job, unless a later job has succeeded.
+  std::optional<std::string> trouble() const;
+
  private:
+  using clock = std::chrono::steady_clock;
+
   void serve(const std::stop_token& stop);
   std::unique_ptr<job> take(const std::stop_token& stop);
   std::exception_ptr attempt(job& work, const std::stop_token& stop);
   void run(job& work, const std::stop_token& stop);
   void choose_sequence(const job& work);
   void advance(job& work, const std::stop_token& stop);
+  void close_sequence();
+  void report_ranking();
+  void watched(const std::function<void()>& call);
+  void give_up(const std::string& reason);
 
+  scheduler_options options_;
   plan chosen_;
 
   // Used by the engine's thread alone.
   std::unique_ptr<runner> model_;
   std::optional<int> sequence_;
-  std::vector<token> seen_;  ///< What `sequence_` has read.
-  bool intact_ = false;      ///< No step on `sequence_` has failed or been abandoned.
+  std::vector<token> seen_;                            ///< What `sequence_` has read.
+  bool intact_ = false;                                ///< No step on `sequence_` has failed or been abandoned.
+  std::optional<clock::time_point> unreported_since_;  ///< When the runner first ran after the last `on_ranking`.
 
   mutable std::mutex mutex_;
   std::condition_variable_any submitted_;
   std::deque<std::unique_ptr<job>> waiting_;
+  job* running_ = nullptr;  ///< Null once it has been ended.
   std::optional<std::string> fault_;
+  std::optional<std::string> trouble_;
 
+  watchdog watchdog_;
   std::jthread thread_;  ///< Last, so that it is joined first.
 };
 

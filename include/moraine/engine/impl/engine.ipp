@@ -1,5 +1,6 @@
 #pragma once
 
+#include <tuple>
 #include <utility>
 #include <variant>
 
@@ -60,6 +61,7 @@ sampling_values sampling_defaults(const gguf::model& file) {
 }
 
 loaded_model plan_and_load(const gguf::model& file, const tokenizer& vocabulary, const engine_options& options) {
+  check_model(file);
   plan chosen = make_plan(file, survey_machine(options.wishes), options.wishes);
   if (chosen.vocabulary != vocabulary.size()) {
     throw damaged_file(message(file.path().string(), ": the tokenizer has ", vocabulary.size(),
@@ -67,6 +69,10 @@ loaded_model plan_and_load(const gguf::model& file, const tokenizer& vocabulary,
   }
   if (options.on_plan) options.on_plan(chosen);
   auto model = load_runner(file, chosen, options.on_progress);
+  if (options.on_runner) options.on_runner(model);
+  if (options.on_warning) {
+    for (const std::string& warning : model->warnings()) options.on_warning(warning);
+  }
   return {std::move(chosen), std::move(model)};
 }
 
@@ -88,7 +94,8 @@ struct engine::state {
         vocabulary(file.meta()),
         defaults(detail::sampling_defaults(file)),
         chat(detail::choose_template(options, file.meta(), vocabulary)),
-        scheduler([&] { return detail::plan_and_load(file, vocabulary, options); }) {}
+        scheduler([&] { return detail::plan_and_load(file, vocabulary, options); },
+                  {options.stall_limit, options.on_ranking, options.ranking_interval}) {}
 
   detail::encoded_prompt encode(const std::string& text) const { return encode(vocabulary.encode(text)); }
 
@@ -124,12 +131,14 @@ struct engine::state {
 
 engine::engine(const engine_options& options) : state_(std::make_unique<state>(options)) {}
 
-engine::~engine() = default;
+engine::~engine() {
+  if (fault()) std::ignore = state_.release();
+}
 
 generation engine::generate(const request& wanted) {
   auto prompt = std::visit([this](const auto& given) { return state_->encode(given); }, wanted.prompt);
-  auto work = std::make_unique<detail::generation_job>(std::move(prompt), wanted, state_->defaults, state_->vocabulary,
-                                                       plan().context);
+  auto work =
+      std::make_unique<detail::generation_job>(std::move(prompt), wanted, state_->defaults, state_->vocabulary, plan());
   generation answer = work->reader();
   state_->scheduler.submit(std::move(work));
   return answer;
@@ -158,5 +167,7 @@ std::string engine::detokenize(std::span<const token> tokens) const {
 const plan& engine::plan() const { return state_->scheduler.chosen(); }
 
 std::optional<std::string> engine::fault() const { return state_->scheduler.fault(); }
+
+std::optional<std::string> engine::trouble() const { return state_->scheduler.trouble(); }
 
 }  // namespace moraine

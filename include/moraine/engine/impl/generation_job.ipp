@@ -23,15 +23,18 @@ std::vector<std::string> checked_stop_strings(std::vector<std::string> stop) {
   return stop;
 }
 
+std::uint64_t default_seed(const plan& chosen) { return chosen.deterministic ? 0 : std::random_device{}(); }
+
 }  // namespace
 
 generation_job::generation_job(encoded_prompt prompt, const request& wanted, const sampling_values& defaults,
-                               tokenizer vocabulary, int context)
+                               tokenizer vocabulary, const plan& chosen)
     : tokens_(std::move(prompt.tokens)),
       vocabulary_(std::move(vocabulary)),
-      sampler_(defaults.with(wanted.sampling), wanted.sampling.seed.value_or(std::random_device{}()), tokens_),
+      sampler_(defaults.with(wanted.sampling), wanted.sampling.seed.value_or(default_seed(chosen)), tokens_),
       parser_(prompt.phase, checked_stop_strings(wanted.stop)),
-      max_tokens_(std::min(wanted.max_tokens.value_or(context), context - static_cast<int>(tokens_.size()))),
+      max_tokens_(
+          std::min(wanted.max_tokens.value_or(chosen.context), chosen.context - static_cast<int>(tokens_.size()))),
       ignore_eos_(wanted.ignore_eos),
       logprobs_(wanted.logprobs),
       totals_{.prompt_tokens = static_cast<int>(tokens_.size())} {
