@@ -63,6 +63,10 @@ foreach(area IN LISTS areas)
   endif()
 endforeach()
 
+# These take all of the card's memory, and then leave it unusable for their process.
+moraine_test_entry(model.gpu_faults test_model alone/gpu/faults)
+set_tests_properties(model.gpu_faults PROPERTIES RUN_SERIAL ON TIMEOUT 60)
+
 # The check for full-size runs is a program of its own. Here it is tried on the tiny model.
 add_executable(layer_check layer_check/main.cpp)
 target_include_directories(layer_check PRIVATE .)
@@ -70,4 +74,6 @@ target_link_libraries(layer_check PRIVATE moraine_engine CLI11::CLI11)
 set(tiny_model ${CMAKE_CURRENT_SOURCE_DIR}/fixtures/qwen4exp-tiny/qwen4exp-tiny-f16.gguf)
 add_test(NAME layer_check COMMAND layer_check -m ${tiny_model} --prompt 700 --device cpu)
 add_test(NAME layer_check.gpu COMMAND layer_check -m ${tiny_model} --prompt 700 --device 0)
-set_tests_properties(layer_check.gpu PROPERTIES SKIP_RETURN_CODE 77)
+add_test(NAME layer_check.gpu_stages COMMAND layer_check -m ${tiny_model} --prompt 700 --device 0,0 --vram 2,1
+                                             --kv-resident 128 --prefill-batch 200)
+set_tests_properties(layer_check.gpu layer_check.gpu_stages PROPERTIES SKIP_RETURN_CODE 77)

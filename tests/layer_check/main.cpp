@@ -132,24 +132,40 @@ bool check(const gguf::model& file, const machine& host, const wishes& wanted, c
 }  // namespace
 
 int main(int argc, char** argv) try {
-  std::string path, device;
-  std::optional<double> vram;
+  const std::map<std::string, kv_format> kv_formats{
+      {"f16", kv_format::f16}, {"int8", kv_format::int8}, {"k8v4", kv_format::k8v4}, {"q4_0", kv_format::q4_0}};
+  std::string path, kv = "f16";
+  std::vector<std::string> devices;
+  std::vector<double> vram;
+  std::optional<double> ram;
+  std::optional<std::uint64_t> reserve;
+  wishes wanted;
   int prompt = 2300, decode = 4;
   CLI::App app("Compares each layer of a Flash-Next run with a plain reference, within 3% relative RMS.");
   app.add_option("-m,--model", path, "A GGUF file")->required();
-  app.add_option("--device", device, "cpu, or a GPU's number (default: the first GPU, if there is one)")
+  app.add_option("--device", devices, "cpu, or GPUs' numbers (default: the first GPU, if there is one)")
+      ->delimiter(',')
       ->check(CLI::IsMember({"cpu"}) | CLI::NonNegativeNumber);
-  app.add_option("--vram", vram, "GiB that the engine may use")->check(CLI::PositiveNumber);
+  app.add_option("--vram", vram, "GiB that the engine may use on each")->delimiter(',')->check(CLI::PositiveNumber);
+  app.add_option("--vram-reserve", reserve, "MiB to leave free on each");
+  app.add_option("--ram", ram, "GiB that the engine may use")->check(CLI::PositiveNumber);
+  app.add_option("--kv", kv, "How keys and values are stored")->check(CLI::IsMember(kv_formats))->capture_default_str();
+  app.add_option("--kv-resident", wanted.kv_resident, "Tokens of KV in VRAM, with all of it in RAM");
+  app.add_option("--prefill-batch", wanted.prefill_batch, "Rows that pass through a mixer at once");
+  app.add_option("--context", wanted.context, "Tokens to plan for (default: those of the run)");
   app.add_option("--prompt", prompt, "Consecutive token ids; blocks are dropped from position 2,051")
       ->check(CLI::Range(2 * reference_layer::page + checked_prompt_rows, 1 << 20))
       ->capture_default_str();
   app.add_option("--decode", decode, "Single-token steps after them")->check(CLI::Range(1, 256))->capture_default_str();
   CLI11_PARSE(app, argc, argv);
 
-  wishes wanted{.context = prompt + decode};
-  if (!device.empty()) wanted.device = device == "cpu" ? cpu_device : std::stoi(device);
-  if (vram) wanted.vram = static_cast<std::uint64_t>(*vram * gib);
-  if (wanted.device >= 0 && !survey_machine({}).gpu) {
+  wanted.context = wanted.context.value_or(prompt + decode);
+  wanted.kv = kv_formats.at(kv);
+  for (const auto& each : devices) wanted.devices.push_back(each == "cpu" ? cpu_device : std::stoi(each));
+  for (const double each : vram) wanted.vram.push_back(static_cast<std::uint64_t>(each * gib));
+  if (reserve) wanted.vram_reserve = *reserve * mib;
+  if (ram) wanted.ram = static_cast<std::uint64_t>(*ram * gib);
+  if (!devices.empty() && devices[0] != "cpu" && survey_machine({}).gpus.empty()) {
     std::puts("skipped: no GPU");
     return skipped_exit_code;
   }

@@ -1,117 +1,129 @@
 // The planner needs only a header, so it is tested on files without weights and on machines that do not exist.
-#include <fstream>
+#include <cmath>
+#include <random>
 
-#include "moraine/gguf/writer.hpp"
+#include "model/hollow_model.hpp"
 #include "moraine/plan/plan.hpp"
-#include "support/fixtures.hpp"
 
 namespace moraine::test {
 namespace {
 
-using namespace detail;
-
-/// A header that can be changed and written as a sparse file. It starts as that of the tiny Flash-Next.
-class hollow_model {
- public:
-  hollow_model() {
-    const gguf::model tiny(fixture("qwen4exp-tiny/qwen4exp-tiny-f16.gguf"));
-    values = tiny.meta().encoded();
-    tensors.assign(tiny.tensors().begin(), tiny.tensors().end());
-  }
-
-  gguf_values values;
-  std::vector<gguf::tensor> tensors;
-
-  template <class T>
-  void set(const std::string& key, const T& value) {
-    values["qwen4exp." + key] = gguf_encode(value);
-  }
-
-  gguf::tensor& tensor(std::string_view name) {
-    const auto found = std::ranges::find(tensors, name, &gguf::tensor::name);
-    BOOST_REQUIRE(found != tensors.end());
-    return *found;
-  }
-
-  gguf::model open() const {
-    std::string header = "GGUF";
-    const auto append = [&](const auto&... parts) { (gguf_append(header, parts), ...); };
-    append(std::uint32_t{3}, std::uint64_t{tensors.size()}, std::uint64_t{values.size()});
-    for (const auto& [key, value] : values) {
-      value.is_array ? append(key, gguf_kind::array, value.kind, value.count) : append(key, value.kind);
-      header += value.bytes;
-    }
-    std::uint64_t offset = 0;
-    for (const auto& each : tensors) {
-      append(each.name, std::uint32_t{4}, each.shape, each.format, offset);
-      offset += round_up<std::uint64_t>(each.bytes, 32);
-    }
-    write_file(folder_ / "hollow.gguf", header);
-    resize_file(folder_ / "hollow.gguf", round_up<std::uint64_t>(header.size(), 32) + offset);
-    return gguf::model(folder_ / "hollow.gguf");
-  }
-
- private:
-  scratch_folder folder_;
-};
-
-/// The published file of that size, with every tensor's real shape and format.
-struct flash_next : hollow_model {
-  explicit flash_next(const std::string& size = "IQ3_XXS") {
-    for (const auto& [key, value] :
-         std::initializer_list<std::pair<const char*, std::uint32_t>>{{"block_count", 48},
-                                                                      {"embedding_length", 2560},
-                                                                      {"attention.head_count", 24},
-                                                                      {"attention.indexer.top_k", 2048},
-                                                                      {"ssm.group_count", 16},
-                                                                      {"ssm.time_step_rank", 48},
-                                                                      {"ssm.inner_size", 6144},
-                                                                      {"expert_count", 512},
-                                                                      {"expert_used_count", 10},
-                                                                      {"expert_feed_forward_length", 640},
-                                                                      {"expert_shared_feed_forward_length", 640},
-                                                                      {"hyper_connection.low_rank", 320},
-                                                                      {"ple.heads_per_ngram", 8},
-                                                                      {"embedding_length_per_layer_input", 160}}) {
-      set(key, value);
-    }
-    values.erase("qwen4exp.attention.recurrent_layers");
-    set("attention.compress_ratios", std::vector<std::int32_t>(48, 4));
-    set("ple.head_vocab_sizes", std::vector<std::uint64_t>(16, 20'000'003));
-    set("ple.head_offsets", std::vector<std::uint64_t>(16, 0));
-
-    tensors.clear();
-    std::ifstream table("bench/data/tensors-gsq-rco-" + size + ".tsv");
-    for (std::string line; std::getline(table, line);) {
-      if (line.starts_with('#') || line.starts_with("name\t")) continue;
-      std::istringstream fields(line);
-      gguf::tensor& next = tensors.emplace_back();
-      fields >> next.name >> next.shape[0];
-      for (int axis = 1; fields.get() == 'x'; ++axis) fields >> next.shape[axis];
-      std::string type;
-      std::uint32_t id = 0;
-      fields >> type >> id >> next.bytes;
-      next.format = static_cast<format_id>(id);
-    }
-    BOOST_REQUIRE_EQUAL(tensors.size(), 1224U);
-  }
-};
-
 machine without_card(std::uint64_t ram = 64 * gib) { return {{}, ram, 8}; }
 
 machine with_card(std::uint64_t vram, int architecture = 86, std::uint64_t ram = 64 * gib) {
-  constexpr std::uint64_t context_bytes = 300 * mib;
-  return {gpu_info{0, "card", architecture, 28, vram - context_bytes, context_bytes, false}, ram, 8};
+  return {{imagined_gpu(architecture, vram)}, ram, 8};
 }
 
-void check_sound(const plan& p, const machine& host) {
-  BOOST_TEST(p.ram.used() <= p.ram.budget);
-  BOOST_TEST(p.ram.budget <= host.free_ram_bytes);
-  BOOST_TEST(p.vram.used() <= p.vram.budget);
-  BOOST_TEST(p.vram.budget <= (host.gpu ? host.gpu->free_bytes + host.gpu->context_bytes : 0));
-  BOOST_TEST((0 < p.batch && p.batch <= p.span && p.span <= p.context));
-  BOOST_TEST((0 <= p.expert_slots && p.expert_slots <= p.experts));
+void add_card(machine& host, std::uint64_t vram, int architecture) {
+  host.gpus.push_back(imagined_gpu(architecture, vram));
+  host.gpus.back().device = static_cast<int>(host.gpus.size()) - 1;
 }
+
+/// For a plan of Flash-Next.
+void check_sound(const plan& p, const machine& host) {
+  constexpr std::uint64_t smallest_expert = 1'200'000;
+  BOOST_TEST_INFO_SCOPE(describe(p));
+  int next_layer = 0;
+  std::uint64_t ram_slots = 0;
+  for (const stage_plan& stage : p.stages) {
+    BOOST_TEST((stage.first_layer == next_layer && stage.layers > 0 && stage.experts == 512 * stage.layers));
+    next_layer += stage.layers;
+    ram_slots += stage.ram_slots;
+    BOOST_TEST((0 <= stage.expert_slots && stage.expert_slots <= stage.experts));
+    BOOST_TEST((0 <= stage.ram_slots && stage.ram_slots <= stage.experts));
+    BOOST_TEST(stage.vram.fits());
+    BOOST_TEST(stage.vram.experts >= stage.expert_slots * smallest_expert);
+    const gpu_info card = stage.gpu ? host.gpus.at(stage.gpu->device) : gpu_info{};
+    BOOST_TEST(stage.vram.budget <= card.free_bytes + card.context_bytes);
+  }
+  BOOST_TEST(next_layer == 48);
+  BOOST_TEST(p.ram.fits());
+  BOOST_TEST(p.ram.budget <= host.free_ram_bytes);
+  BOOST_TEST(p.ram.experts >= ram_slots * smallest_expert);
+  BOOST_TEST((0 < p.batch && p.batch <= p.span && p.span <= p.context));
+  BOOST_TEST((std::isfinite(p.predicted_token_ms) && p.predicted_token_ms > 0));
+}
+
+/// A plan that must exist, with the context, KV format and batch that were wished.
+plan granted(const gguf::model& file, const machine& host, const wishes& wanted) {
+  plan p = make_plan(file, host, wanted);
+  check_sound(p, host);
+  BOOST_TEST_INFO_SCOPE(describe(p));
+  BOOST_TEST(p.context == wanted.context.value_or(p.context));
+  BOOST_TEST(p.batch == wanted.prefill_batch.value_or(p.batch));
+  BOOST_CHECK(p.kv == wanted.kv);
+  return p;
+}
+
+/// Draws machines and wishes, and lets each machine grow.
+class sweep {
+ public:
+  explicit sweep(unsigned seed) : random_(seed) {}
+
+  int planned = 0, refused = 0;
+
+  void try_one(const gguf::model& file) {
+    machine host{{}, bytes_between(16 * gib, 128 * gib), one_of({4, 8, 16})};
+    wishes wanted{.context = one_of({2048, 8192, 40'960, 81'920, 131'072, 262'144}),
+                  .kv = one_of({kv_format::f16, kv_format::int8, kv_format::k8v4, kv_format::q4_0})};
+    if (const int batch = one_of({0, 0, 0, 0, 100, 512, 3200, 5632, 6400, 7168, 8192})) wanted.prefill_batch = batch;
+    for (int card = 0, cards = one_of({1, 1, 2, 3}); card < cards; ++card) {
+      // Plans differ most among the small cards.
+      const std::uint64_t vram = bytes_between(4 * gib, one_of({8, 96}) * gib);
+      add_card(host, vram, one_of({75, 86, 89, 120}));
+      wanted.devices.push_back(card);
+    }
+    double before = predicted_ms(file, host, wanted);
+    for (int step = 0; step < 4; ++step) {
+      const std::uint64_t more = step < 2 ? bytes_between(16 * mib, gib) : bytes_between(gib, 32 * gib);
+      (step % 2 == 0 ? host.gpus[random_() % host.gpus.size()].free_bytes : host.free_ram_bytes) += more;
+      const double after = predicted_ms(file, host, wanted);
+      BOOST_CHECK_MESSAGE(after <= before, in_words(host, wanted)
+                                               << ": " << after << " ms, but " << before << " with " << more
+                                               << " bytes less " << (step % 2 == 0 ? "VRAM" : "RAM"));
+      before = after;
+    }
+  }
+
+ private:
+  template <class T>
+  T one_of(std::initializer_list<T> choices) {
+    return choices.begin()[random_() % choices.size()];
+  }
+
+  /// Even on a logarithmic scale.
+  std::uint64_t bytes_between(double least, double most) {
+    return static_cast<std::uint64_t>(least * std::pow(most / least, std::ldexp(random_(), -32)));
+  }
+
+  static std::string in_words(const machine& host, const wishes& wanted) {
+    std::string text = message("context ", *wanted.context, ", KV format ", static_cast<int>(wanted.kv), ", batch ",
+                               wanted.prefill_batch.value_or(0), ", ", host.cores, " cores, RAM ", host.free_ram_bytes);
+    for (const gpu_info& card : host.gpus) {
+      text += message(", sm_", card.architecture, " with ", card.free_bytes + card.context_bytes);
+    }
+    return text;
+  }
+
+  /// A refusal takes for ever.
+  double predicted_ms(const gguf::model& file, const machine& host, const wishes& wanted) {
+    BOOST_TEST_INFO_SCOPE(in_words(host, wanted));
+    try {
+      const plan p = make_plan(file, host, wanted);
+      check_sound(p, host);
+      BOOST_TEST(p.context == *wanted.context);
+      BOOST_CHECK(p.kv == wanted.kv);
+      BOOST_TEST((p.batch == wanted.prefill_batch.value_or(p.batch) || !p.given_up.empty()));
+      ++planned;
+      return p.predicted_token_ms;
+    } catch (const does_not_fit&) {
+      ++refused;
+      return HUGE_VAL;
+    }
+  }
+
+  std::mt19937 random_;
+};
 
 template <class Error>
 void check_not_planned(const hollow_model& model, std::initializer_list<std::string_view> words) {
@@ -210,10 +222,10 @@ BOOST_FIXTURE_TEST_CASE(the_stated_shortfall_is_what_it_takes, flash_next) {
 BOOST_FIXTURE_TEST_CASE(the_suggested_flags_fit, flash_next) {
   const auto file = open();
   const machine host = with_card(24 * gib);
-  wishes wanted{.vram = 6 * gib, .context = 262'144};
+  wishes wanted{.vram = {6 * gib}, .context = 262'144};
   wishes shorter = wanted, larger = wanted;
   shorter.context = static_cast<int>(refusal_says(file, host, wanted, "--context "));
-  larger.vram = static_cast<std::uint64_t>(refusal_says(file, host, wanted, "--vram ")) * mib;
+  larger.vram = {static_cast<std::uint64_t>(refusal_says(file, host, wanted, "--vram ")) * mib};
   check_sound(make_plan(file, host, shorter), host);
   check_sound(make_plan(file, host, larger), host);
 }
@@ -222,25 +234,66 @@ BOOST_AUTO_TEST_SUITE_END()
 
 BOOST_AUTO_TEST_SUITE(plans)
 
-BOOST_AUTO_TEST_CASE(every_card_gets_a_plan_that_fits_and_more_vram_never_gives_fewer_slots) {
-  for (const auto& [size, architecture] : {std::pair{"IQ3_XXS", 75}, {"IQ3_XXS", 86}, {"IQ3_S", 120}}) {
+BOOST_AUTO_TEST_CASE(every_plan_fits_and_more_memory_is_never_slower) {
+  sweep trials(4);
+  for (const char* size : {"IQ3_XXS", "IQ3_S"}) {
+    BOOST_TEST_INFO_SCOPE(size);
     const flash_next model(size);
     const auto file = model.open();
-    plan last;
-    for (const int vram : {6, 7, 8, 12, 16, 24, 32, 44, 45, 46, 48, 52, 53, 80}) {
-      BOOST_TEST_INFO_SCOPE(size << " on sm_" << architecture << " with " << vram << " GiB");
-      const machine host = with_card(vram * gib, architecture);
-      const plan p = make_plan(file, host, {.context = 40960});
-      check_sound(p, host);
-      BOOST_TEST(p.context == 40960);
-      BOOST_TEST(p.expert_slots >= last.expert_slots);
-      // What the cache leaves unused must be too little to matter.
-      if (p.expert_slots < p.experts) BOOST_TEST(p.vram.budget - p.vram.used() < 4 * mib);
-      last = p;
-    }
-    BOOST_TEST(last.expert_slots == 48 * 512);
-    BOOST_TEST(last.ram.experts == 0U);
+    for (int i = 0; i < 16; ++i) trials.try_one(file);
   }
+  BOOST_TEST(trials.planned > 4 * trials.refused);
+}
+
+BOOST_FIXTURE_TEST_CASE(the_cache_takes_what_is_left, flash_next) {
+  const auto file = open();
+  for (const int vram : {7, 12, 24, 44}) {
+    const memory_use use = granted(file, with_card(vram * gib), {.context = 40960}).stages.back().vram;
+    BOOST_TEST(use.budget - use.reserve - use.used() < 4 * mib);
+  }
+  const plan resident = granted(file, with_card(80 * gib), {.context = 40960});
+  BOOST_TEST(resident.stages.back().expert_slots == 48 * 512);
+  BOOST_TEST(resident.ram.experts == 0U);
+}
+
+BOOST_AUTO_TEST_CASE(two_unequal_cards_with_long_batches) {
+  const flash_next model("IQ3_S");
+  machine host = with_card(16 * gib, 120);
+  add_card(host, 12 * gib, 86);
+  for (const int batch : {8192, 7168}) {
+    const plan p = granted(model.open(), host, {.devices = {0, 1}, .prefill_batch = batch});
+    BOOST_TEST_REQUIRE(p.stages.size() == 2U);
+    BOOST_TEST((p.stages[0].gpu->architecture == 120 && p.stages[1].gpu->architecture == 86));
+  }
+  BOOST_TEST(granted(model.open(), host, {.devices = {0, 1}, .layer_split = {30}}).stages.at(1).first_layer == 30);
+}
+
+BOOST_FIXTURE_TEST_CASE(a_6_gb_card_with_32_gb_of_ram, flash_next) {
+  for (const std::uint64_t reserve : {150 * mib, 120 * mib}) {
+    const plan p = granted(open(), with_card(6143 * mib, 86, 23 * gib),
+                           {.vram_reserve = reserve, .context = 81'920, .kv = kv_format::k8v4});
+    BOOST_TEST(p.stages.back().vram.reserve == reserve);
+    BOOST_TEST((0 < p.stages.back().ram_slots && p.stages.back().ram_slots < p.stages.back().experts));
+  }
+}
+
+BOOST_FIXTURE_TEST_CASE(the_full_context_on_12_gb, flash_next) {
+  wishes wanted{.vram_reserve = 1728 * mib, .context = 262'144, .kv = kv_format::int8, .kv_resident = 32'768};
+  for (const int batch : {6400, 5632, 3200}) {
+    wanted.prefill_batch = batch;
+    BOOST_TEST(granted(open(), with_card(12 * gib), wanted).kv_resident == 32'768);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_4_gib_card) {
+  for (const char* size : {"IQ3_XXS", "IQ3_S"}) {
+    const plan p = granted(flash_next(size).open(), with_card(4 * gib, 75, 16 * gib), {});
+    BOOST_TEST(std::ranges::any_of(p.stages, [](const stage_plan& stage) { return stage.gpu.has_value(); }));
+  }
+}
+
+BOOST_FIXTURE_TEST_CASE(yarn_allows_a_longer_context, flash_next) {
+  BOOST_CHECK(granted(open(), with_card(80 * gib), {.context = 1 << 20, .yarn_factor = 4}).yarn_factor == 4.0);
 }
 
 BOOST_FIXTURE_TEST_CASE(byte_counts_agree_with_the_file_and_the_architecture, flash_next) {
@@ -249,17 +302,18 @@ BOOST_FIXTURE_TEST_CASE(byte_counts_agree_with_the_file_and_the_architecture, fl
     if (each.name != "per_layer_token_embd.weight")
       (each.name.ends_with("_exps.weight") ? experts : dense) += each.bytes;
   }
-  const plan p = make_plan(open(), with_card(12 * gib), {});
+  const plan p = granted(open(), with_card(12 * gib), {.kv_resident = 0});
+  const stage_plan& card = p.stages.back();
   const auto close_above = [](std::uint64_t got, std::uint64_t least) {
     return least <= got && got < least + least / 100;
   };
   BOOST_TEST(p.context == 65536);
   BOOST_TEST(close_above(p.ram.experts, experts));
-  BOOST_TEST(close_above(p.vram.dense + p.ram.dense, dense));
+  BOOST_TEST(close_above(card.vram.dense + p.ram.dense, dense));
   // One recurrent state, and F16 keys, values and block keys for each token.
-  BOOST_TEST(close_above(p.vram.sequences, 118'056'960 + std::uint64_t{25'344} * p.context));
+  BOOST_TEST(close_above(card.vram.sequences, 118'056'960 + std::uint64_t{25'344} * p.context));
   BOOST_TEST(p.given_up.empty());
-  BOOST_TEST(describe(p).find(message(p.expert_slots, " of 24576")) != std::string::npos);
+  BOOST_TEST(describe(p).find(message(card.expert_slots, " of 24576")) != std::string::npos);
 }
 
 BOOST_FIXTURE_TEST_CASE(a_default_context_shrinks_and_says_so, flash_next) {
@@ -274,23 +328,24 @@ BOOST_FIXTURE_TEST_CASE(a_default_context_shrinks_and_says_so, flash_next) {
 BOOST_FIXTURE_TEST_CASE(wishes_limit_a_larger_machine, flash_next) {
   const auto file = open();
   const machine host = with_card(80 * gib, 86, 128 * gib);
-  const plan limited = make_plan(file, host, {.vram = 12 * gib, .ram = 48 * gib, .threads = 3});
+  const plan limited = make_plan(file, host, {.vram = {12 * gib}, .ram = 48 * gib, .threads = 3});
   check_sound(limited, with_card(12 * gib, 86, 48 * gib));
-  BOOST_TEST(limited.expert_slots == make_plan(file, with_card(12 * gib), {}).expert_slots);
+  BOOST_TEST(limited.stages.back().expert_slots ==
+             make_plan(file, with_card(12 * gib, 86, 48 * gib), {}).stages.back().expert_slots);
   BOOST_TEST(limited.threads == 3);
 
-  const plan on_cpu = make_plan(file, host, {.device = cpu_device});
+  const plan on_cpu = make_plan(file, host, {.devices = {cpu_device}});
   check_sound(on_cpu, without_card(128 * gib));
-  BOOST_TEST(!on_cpu.gpu);
+  BOOST_TEST(!on_cpu.stages.back().gpu);
   BOOST_TEST(on_cpu.threads == host.cores);
 }
 
 BOOST_FIXTURE_TEST_CASE(a_card_with_a_display_keeps_a_larger_reserve, flash_next) {
   const auto file = open();
   machine host = with_card(12 * gib);
-  const plan headless = make_plan(file, host, {});
-  host.gpu->drives_display = true;
-  BOOST_TEST(make_plan(file, host, {}).vram.overhead - headless.vram.overhead == (512 - 128) * mib);
+  BOOST_TEST(make_plan(file, host, {}).stages.back().vram.reserve == 128 * mib);
+  host.gpus[0].drives_display = true;
+  BOOST_TEST(make_plan(file, host, {}).stages.back().vram.reserve == 512 * mib);
 }
 
 BOOST_AUTO_TEST_SUITE_END()

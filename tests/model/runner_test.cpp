@@ -7,8 +7,6 @@
 namespace moraine::test {
 namespace {
 
-const std::vector<int> odd_sizes{37, 2, 1, 9, 5, 3, 8, 7, 4, 6, 13, 65, 64};
-
 void in_one_step(session& s) {
   for (const sample& text : s.samples) {
     reader whole = s.open(text);
@@ -202,6 +200,13 @@ void every_path_once(session& s) {
   s.finish(first), s.finish(copy, " resumed"), s.finish(other, " beside them");
 }
 
+void around_the_batch(session& s) {
+  const int batch = s.chosen.batch;
+  reader r = s.open(s.samples[0]);
+  s.read(r, {1, batch - 1, batch, batch + 1}, 3 * batch + 1);
+  s.finish(r);
+}
+
 struct scenario {
   const char* name;
   void (*play)(session&);
@@ -224,50 +229,97 @@ const std::vector<scenario> span_scenarios{{"in one step", in_one_step},
                                            {"ragged long steps", ragged_long_steps},
                                            {"resumed in mid-span", resumed_in_mid_span}};
 
+/// Windows, spans, copies and a cancelled step, for plans that differ in where things are kept.
+const std::vector<scenario> place_scenarios{{"ragged windows", ragged_windows},
+                                            {"in odd chunks", in_odd_chunks},
+                                            {"resumed in mid-span", resumed_in_mid_span},
+                                            {"after cancelling", after_cancelling}};
+
+const std::vector<scenario> one_of_each{{"every path once", every_path_once}};
+
 /// All on one runner, so that each scenario starts from the memory and the expert cache that the last one left.
 void play(const tiny_model& model, const setting& how, const std::vector<scenario>& scenarios) {
-  session s(model, how);
-  try {
-    s.load();
+  with_session(model, how, [&](session& s) {
     for (const auto& each : scenarios) {
       s.scenario = each.name;
       each.play(s);
     }
-  } catch (const device_lost& fault) {
-    BOOST_FAIL(s.where() << ": " << fault.what());
-  } catch (const std::exception& fault) {
-    BOOST_ERROR(s.where() << ": " << fault.what());
-  }
+  });
 }
 
-/// Where the experts can be.
-std::vector<in_vram> residencies(const tiny_model& model, int device) {
-  using enum in_vram;
+using enum share;
+
+/// How many experts can be in VRAM.
+std::vector<share> residencies(const tiny_model& model, int device) {
   if (device == cpu_device || &model == &qwen35 || &model == &qwen3) return {all};
   return {all, some, none};
 }
 
 void check_logits(const tiny_model& model, int device) {
-  for (const in_vram experts : residencies(model, device)) {
-    play(model, {device, experts}, all_scenarios);
-    play(model, {.device = device, .experts = experts, .batch = 13, .span = 50}, span_scenarios);
+  for (const share vram : residencies(model, device)) {
+    play(model, {device, vram}, all_scenarios);
+    play(model, {.device = device, .vram = vram, .batch = 13, .span = 50}, span_scenarios);
   }
-  play(model, {.device = device, .experts = in_vram::two, .batch = 5, .span = 24}, span_scenarios);
+  play(model, {.device = device, .vram = two, .batch = 5, .span = 24}, span_scenarios);
 }
 
 void check_layers(int device) {
   for (const tiny_model* model : {&qwen4exp, &qwen35moe}) {
     play(*model, {device}, {{"probed", inside_the_layers}});
-    play(*model, {.device = device, .experts = in_vram::some, .batch = 9, .span = 100},
-         {{"probed", inside_the_layers}});
+    play(*model, {.device = device, .vram = some, .batch = 9, .span = 100}, {{"probed", inside_the_layers}});
+  }
+}
+
+void check_experts_on_disk(int device) {
+  for (const share vram : device == cpu_device ? std::vector{none} : std::vector{some, none}) {
+    for (const share ram : {some, none}) {
+      play(qwen4exp, {device, vram, ram}, place_scenarios);
+      play(qwen4exp_mixed, {device, vram, ram, 13, 50}, place_scenarios);
+    }
+  }
+  play(qwen35moe, {device, two, two}, place_scenarios);
+}
+
+/// Layer 1 has the n-grams and layer 3 the attention, so some stages have neither.
+void check_stages(int device) {
+  play(qwen4exp, {.device = device, .then = {{2, device}}}, place_scenarios);
+  play(qwen4exp_mixed,
+       {.device = device, .vram = some, .ram = some, .batch = 13, .span = 50, .then = {{1, device}, {3, device}}},
+       place_scenarios);
+  play(qwen4exp, {.device = device, .vram = some, .then = {{1, device}, {3, device}}},
+       {{"probed", inside_the_layers}, {"resumed at the edges", resumed_at_the_edges}});
+  for (const tiny_model* model : {&qwen35moe, &qwen35, &qwen3moe, &qwen3}) {
+    play(*model, {.device = device, .then = {{1, device}}}, one_of_each);
   }
 }
 
 void check_separately(const tiny_model& model, int device) {
-  for (const in_vram experts : residencies(model, device)) {
-    const int batch = experts == in_vram::some ? 13 : 0;
-    play(model, {device, experts, true, batch}, {{"every path once", every_path_once}});
+  setting how{.device = device, .checks = {.separate_buffers = true}};
+  for (const share vram : residencies(model, device)) {
+    how.vram = vram;
+    how.batch = vram == some ? 13 : 0;
+    play(model, how, one_of_each);
   }
+  how.vram = how.ram = some;
+  how.batch = 32;
+  play(model, how, {{"around the batch", around_the_batch}});
+}
+
+void check_stages_separately(int device) {
+  play(qwen4exp_mixed,
+       {.device = device,
+        .vram = some,
+        .ram = none,
+        .batch = 13,
+        .then = {{1, cpu_device}, {2, device}},
+        .kv_resident = device == cpu_device ? 0 : 1,
+        .checks = {.separate_buffers = true}},
+       one_of_each);
+}
+
+/// A sanitizer that lets this pass would let a real overrun pass too.
+void overrun_buffers(int device) {
+  play(qwen4exp, {.device = device, .checks = {.separate_buffers = true, .undersize = 16}}, one_of_each);
 }
 
 }  // namespace
@@ -281,7 +333,10 @@ BOOST_AUTO_TEST_CASE(other_logits) {
   for (const tiny_model* model : {&qwen35, &qwen3moe, &qwen3}) check_logits(*model, cpu_device);
 }
 BOOST_AUTO_TEST_CASE(layers) { check_layers(cpu_device); }
+BOOST_AUTO_TEST_CASE(experts_on_disk) { check_experts_on_disk(cpu_device); }
+BOOST_AUTO_TEST_CASE(stages) { check_stages(cpu_device); }
 BOOST_AUTO_TEST_CASE(separate_buffers) {
+  check_stages_separately(cpu_device);
   for (const tiny_model* model : {&qwen4exp, &qwen4exp_mixed, &qwen35moe, &qwen35, &qwen3moe, &qwen3}) {
     check_separately(*model, cpu_device);
   }
@@ -319,16 +374,43 @@ BOOST_AUTO_TEST_CASE(other_logits) {
   for (const tiny_model* model : {&qwen35, &qwen3moe, &qwen3}) check_logits(*model, 0);
 }
 
+BOOST_AUTO_TEST_CASE(experts_on_disk) { check_experts_on_disk(0); }
+BOOST_AUTO_TEST_CASE(stages) { check_stages(0); }
+
+BOOST_AUTO_TEST_CASE(stages_on_both_processors) {
+  play(qwen4exp, {.device = cpu_device, .vram = some, .then = {{2, 0}}}, place_scenarios);
+  play(qwen4exp, {.device = 0, .then = {{3, cpu_device}}}, place_scenarios);
+  play(qwen4exp_mixed, {.device = 0, .vram = some, .ram = some, .batch = 13, .then = {{1, cpu_device}, {2, 0}}},
+       place_scenarios);
+}
+
+BOOST_AUTO_TEST_CASE(kv_in_ram) {
+  play(qwen4exp, {.device = 0, .kv_resident = 1}, all_scenarios);
+  play(qwen4exp, {.device = 0, .vram = some, .batch = 13, .span = 50, .kv_resident = 128}, all_scenarios);
+  play(qwen4exp, {.device = 0, .then = {{2, 0}}, .kv_resident = 64}, {{"probed", inside_the_layers}});
+}
+
 // Short enough for compute-sanitizer: --run_test=gpu/separate
 BOOST_AUTO_TEST_SUITE(separate)
 
 BOOST_AUTO_TEST_CASE(qwen4exp_paths) { check_separately(qwen4exp, 0); }
 BOOST_AUTO_TEST_CASE(qwen4exp_mixed_paths) { check_separately(qwen4exp_mixed, 0); }
+BOOST_AUTO_TEST_CASE(stage_paths) { check_stages_separately(0); }
 BOOST_AUTO_TEST_CASE(other_paths) {
   for (const tiny_model* model : {&qwen35moe, &qwen35, &qwen3moe, &qwen3}) check_separately(*model, 0);
 }
 
 BOOST_AUTO_TEST_SUITE_END()
+BOOST_AUTO_TEST_SUITE_END()
+
+BOOST_AUTO_TEST_SUITE(alone)
+
+BOOST_AUTO_TEST_CASE(undersized) { overrun_buffers(cpu_device); }
+
+BOOST_AUTO_TEST_SUITE(gpu)
+BOOST_AUTO_TEST_CASE(undersized) { overrun_buffers(0); }
+BOOST_AUTO_TEST_SUITE_END()
+
 BOOST_AUTO_TEST_SUITE_END()
 
 }  // namespace moraine::test

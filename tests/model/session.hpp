@@ -22,7 +22,8 @@ inline constexpr tolerance f16_arithmetic{0.04, 0.005}, eight_bit_activations{0.
 inline constexpr double logit_deviation = 2.2;
 
 struct tiny_model {
-  std::string folder, file;
+  std::filesystem::path folder;  ///< Among the fixtures, unless it is absolute.
+  std::string file;
   std::vector<std::string> samples;  ///< The first has at least 100 tokens.
   tolerance limit = f16_arithmetic;
 };
@@ -95,22 +96,66 @@ struct piece {
   std::vector<std::pair<int, reader*>> saves{};  ///< After how many tokens, and into which empty reader.
 };
 
-enum class in_vram { all, some, two, none };
+/// How many of a stage's experts a memory has slots for.
+enum class share { all, some, two, none };
+
+struct later_stage {
+  int first_layer, device;
+};
 
 struct setting {
   int device = cpu_device;
-  in_vram experts = in_vram::all;
-  bool separate_buffers = false;
+  share vram = share::all, ram = share::all;
   int batch = 0, span = 0;  ///< 0 keeps the planner's.
+  std::vector<later_stage> then{};
+  kv_format kv = kv_format::f16;
+  int kv_resident = 0;
+  std::optional<double> yarn_factor{};
+  bool deterministic = false;
+  std::vector<int> ranking{};
+  decltype(plan::checks) checks{};
 };
+
+inline const std::vector<int> odd_sizes{37, 2, 1, 9, 5, 3, 8, 7, 4, 6, 13, 65, 64};
+
+/// Cuts a plan of one stage up as `how` says, and takes slots away.
+inline std::vector<stage_plan> restage(const stage_plan& whole, const setting& how) {
+  std::vector<later_stage> starts{{0, how.device}};
+  starts.insert(starts.end(), how.then.begin(), how.then.end());
+  std::vector<stage_plan> stages(starts.size(), whole);
+  for (std::size_t s = 0; s < stages.size(); ++s) {
+    stage_plan& stage = stages[s];
+    if (starts[s].device == cpu_device) stage.gpu.reset();
+    stage.first_layer = starts[s].first_layer;
+    stage.layers = (s + 1 < starts.size() ? starts[s + 1].first_layer : whole.layers) - stage.first_layer;
+    stage.experts = whole.experts / whole.layers * stage.layers;
+    const std::array slots{stage.experts, stage.experts / 3, std::min(2, stage.experts), 0};
+    stage.expert_slots = stage.gpu ? slots[static_cast<int>(how.vram)] : 0;
+    stage.ram_slots = stage.expert_slots < stage.experts ? slots[static_cast<int>(how.ram)] : 0;
+  }
+  return stages;
+}
+
+/// The choices that tell one test's plan from another's.
+inline std::string in_brief(const plan& p) {
+  std::string text;
+  for (const stage_plan& stage : p.stages) {
+    text += message(" [", stage.gpu ? "GPU" : "CPU", " from layer ", stage.first_layer, ", slots ", stage.expert_slots,
+                    " VRAM ", stage.ram_slots, " RAM of ", stage.experts, "]");
+  }
+  constexpr std::array formats{"", " KV int8", " KV k8v4", " KV q4_0"};
+  return message(text, " batch ", p.batch, " span ", p.span, formats[static_cast<int>(p.kv)],
+                 p.kv_resident > 0 ? message(" KV resident ", p.kv_resident) : "",
+                 p.deterministic ? " deterministic" : "", p.checks.separate_buffers ? " separate" : "");
+}
 
 class session {
  public:
   static constexpr int context = 1024, sequences = 4;
 
-  session(const tiny_model& model, const setting& how)
-      : model_(model), how_(how), file_(fixture(model.folder) / model.file), name_(model.file) {
-    for (const auto& name : model.samples) samples.push_back({name, fixture(model.folder) / name});
+  session(const tiny_model& model, setting how)
+      : model_(model), how_(std::move(how)), file_(fixture(model.folder.native()) / model.file), name_(model.file) {
+    for (const auto& name : model.samples) samples.push_back({name, fixture(model.folder.native()) / name});
   }
 
   std::deque<sample> samples;
@@ -118,16 +163,24 @@ class session {
   std::string scenario = "loading";
 
   void load() {
-    const wishes wanted{.device = how_.device, .context = context, .threads = 2, .sequences = sequences};
+    int device = how_.device;
+    for (const later_stage& each : how_.then) device = std::max(device, each.device);
+    const wishes wanted{.devices = {device},
+                        .context = context,
+                        .kv = how_.kv,
+                        .yarn_factor = how_.yarn_factor,
+                        .threads = 2,
+                        .sequences = sequences,
+                        .deterministic = how_.deterministic,
+                        .expert_ranking = how_.ranking};
     chosen = make_plan(file_, survey_machine(wanted), wanted);
-    BOOST_REQUIRE(chosen.gpu.has_value() == (how_.device != cpu_device));
-    const std::array slots{chosen.expert_slots, chosen.experts / 3, 2, 0};
-    chosen.expert_slots = std::min(chosen.expert_slots, slots[static_cast<int>(how_.experts)]);
+    BOOST_REQUIRE(chosen.stages.size() == 1 && chosen.stages[0].gpu.has_value() == (device != cpu_device));
+    chosen.stages = restage(chosen.stages[0], how_);
     if (how_.span != 0) chosen.span = how_.span;
     chosen.batch = std::min(how_.batch != 0 ? how_.batch : chosen.batch, chosen.span);
-    chosen.separate_buffers = how_.separate_buffers;
-    name_ = message(model_.file, chosen.gpu ? message(" slots ", chosen.expert_slots, "/", chosen.experts) : " CPU",
-                    " batch ", chosen.batch, " span ", chosen.span, how_.separate_buffers ? " separate" : "");
+    chosen.kv_resident = how_.kv_resident;
+    chosen.checks = how_.checks;
+    name_ = model_.file + in_brief(chosen);
     runner_ = load_runner(file_, chosen, {});
   }
 
@@ -182,6 +235,26 @@ class session {
     }
   }
 
+  /// Appends tokens in steps of each size in turn, and returns all their logits unjudged.
+  std::vector<float> logits_of(int sequence, std::span<const token> tokens, const std::vector<int>& sizes) {
+    std::vector<float> all;
+    const auto take = [&](int, int, std::span<const float> row) { all.insert(all.end(), row.begin(), row.end()); };
+    for (std::size_t i = 0; !tokens.empty(); ++i) {
+      const int count = std::min({sizes[i % sizes.size()], chosen.span, static_cast<int>(tokens.size())});
+      runner_->step(std::array{segment{sequence, tokens.first(count), count}}, {.logits = take});
+      tokens = tokens.subspan(count);
+    }
+    return all;
+  }
+
+  /// The same for a sequence of their own.
+  std::vector<float> logits_of(std::span<const token> tokens, const std::vector<int>& sizes) {
+    const int sequence = runner_->open();
+    auto all = logits_of(sequence, tokens, sizes);
+    runner_->close(sequence);
+    return all;
+  }
+
   /// Appends tokens that belong to no sample, to leave other values in whatever memory the sequence owns.
   void scribble(int sequence, int count) {
     bool finite = true;
@@ -203,5 +276,20 @@ class session {
   std::string name_;
   std::unique_ptr<runner> runner_;
 };
+
+/// Loads a session and hands it to `body`. Whatever is thrown is reported with the plan.
+template <class Body>
+void with_session(const tiny_model& model, const setting& how, Body body) {
+  session s(model, how);
+  try {
+    s.load();
+    s.scenario = "loaded";
+    body(s);
+  } catch (const device_lost& fault) {
+    BOOST_FAIL(s.where() << ": " << fault.what());
+  } catch (const std::exception& fault) {
+    BOOST_ERROR(s.where() << ": " << fault.what());
+  }
+}
 
 }  // namespace moraine::test

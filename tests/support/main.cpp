@@ -37,18 +37,21 @@ bool has_card() {
   return cards > 0;
 }
 
-struct gpu_suite_marker : utf::test_tree_visitor {
+/// Cases in a suite named `alone` harm their process, and run only when they are named. They get no label, since
+/// selecting by label would enable them.
+struct suite_marker : utf::test_tree_visitor {
   bool test_suite_start(const utf::test_suite& suite) override {
-    if (suite.p_name.get() != "gpu") return true;
     auto& marked = utf::framework::get<utf::test_suite>(suite.p_id);
-    marked.add_label("gpu");
+    if (suite.p_name.get() == "alone") marked.p_default_status.value = utf::test_unit::RS_DISABLED;
+    if (suite.p_name.get() != "gpu") return true;
+    if (!suite.full_name().starts_with("alone/")) marked.add_label("gpu");
     marked.add_precondition([](utf::test_unit_id id) { return run_if(has_card(), id, "no GPU"); });
     return false;
   }
 };
 
-bool mark_gpu_suites() {
-  gpu_suite_marker marker;
+bool mark_suites() {
+  suite_marker marker;
   utf::traverse_test_tree(utf::framework::master_test_suite(), marker, true);
   return true;
 }
@@ -94,6 +97,6 @@ void write_file(const std::filesystem::path& path, std::string_view bytes) {
 }  // namespace moraine::test
 
 int main(int argc, char** argv) {
-  const int result = utf::unit_test_main(&mark_gpu_suites, argc, argv);
+  const int result = utf::unit_test_main(&mark_suites, argc, argv);
   return result == 0 && skipped_any ? skipped_exit_code : result;
 }

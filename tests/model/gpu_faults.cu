@@ -1,0 +1,24 @@
+#include <cuda_runtime.h>
+
+#include "model/gpu_faults.hpp"
+
+namespace moraine::test {
+namespace {
+
+__global__ void trap_kernel() { __trap(); }
+
+}  // namespace
+
+std::shared_ptr<void> take_vram(std::uint64_t left) {
+  std::size_t free = 0, total = 0;
+  void* memory = nullptr;
+  if (cudaMemGetInfo(&free, &total) != cudaSuccess || cudaMalloc(&memory, free - left) != cudaSuccess) return nullptr;
+  return {memory, cudaFree};
+}
+
+bool trap_the_gpu() {
+  trap_kernel<<<1, 1>>>();
+  return cudaDeviceSynchronize() != cudaSuccess;
+}
+
+}  // namespace moraine::test
