@@ -73,6 +73,7 @@ target_include_directories(layer_check PRIVATE .)
 target_link_libraries(layer_check PRIVATE moraine_engine CLI11::CLI11)
 set(tiny_model ${CMAKE_CURRENT_SOURCE_DIR}/fixtures/qwen4exp-tiny/qwen4exp-tiny-f16.gguf)
 add_test(NAME layer_check COMMAND layer_check -m ${tiny_model} --prompt 700 --device cpu)
+add_test(NAME layer_check.k8v4 COMMAND layer_check -m ${tiny_model} --prompt 300 --device cpu --kv k8v4 --layers 3)
 add_test(NAME layer_check.gpu COMMAND layer_check -m ${tiny_model} --prompt 700 --device 0)
 add_test(NAME layer_check.gpu_stages COMMAND layer_check -m ${tiny_model} --prompt 700 --device 0,0 --vram 2,1
                                              --kv-resident 128 --prefill-batch 200)

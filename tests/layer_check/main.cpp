@@ -27,7 +27,10 @@ struct distance {
       : prompt(between(got, expected, 0, rows.decoded - rows.first)),
         decode(between(got, expected, rows.decoded - rows.first, rows.count())) {}
 
-  bool passes() const { return prompt <= limit && decode <= limit; }
+  /// The errors of 4-bit codes cannot be reproduced, as the least difference changes a code. Their size can.
+  bool passes(const distance& rounding) const {
+    return prompt <= limit + rounding.prompt && decode <= limit + rounding.decode;
+  }
 
  private:
   static double between(const table& got, const table& expected, int first, int end) {
@@ -42,10 +45,12 @@ struct distance {
 
 /// How far the engine's output of one block is from the reference, and from the reference with its fault.
 struct verdict {
-  distance right, faulty;
+  distance right, faulty, rounding;
 
   verdict(const table& got, const block_outputs& expected, checked_rows rows)
-      : right(got, expected.right, rows), faulty(got, expected.faulty, rows) {}
+      : right(got, expected.right, rows),
+        faulty(got, expected.faulty, rows),
+        rounding(expected.rounded, expected.right, rows) {}
 };
 
 struct layer_verdicts {
@@ -53,10 +58,11 @@ struct layer_verdicts {
   verdict mixer, experts;
 };
 
-layer_verdicts judge(const reference_layer& layer, checked_rows rows) {
-  return {layer.recurrent(),
-          {layer.input(probed::mixer_out, rows.first), layer.recurrent() ? layer.delta_net() : layer.attention(), rows},
-          {layer.input(probed::ffn_out, rows.first), layer.experts(), rows}};
+layer_verdicts judge(const reference_layer& layer, kv_format kv, checked_rows rows) {
+  return {
+      layer.recurrent(),
+      {layer.input(probed::mixer_out, rows.first), layer.recurrent() ? layer.delta_net() : layer.attention(kv), rows},
+      {layer.input(probed::ffn_out, rows.first), layer.experts(), rows}};
 }
 
 /// The verdicts on one kind of block.
@@ -66,10 +72,12 @@ struct tally {
 
   void add(const verdict& v) {
     ++layers;
-    wrong += !v.right.passes();
-    caught += !v.faulty.passes();
+    wrong += !v.right.passes(v.rounding);
+    caught += !v.faulty.passes(v.rounding);
     std::printf("  %-9s %5.2f %5.2f (%5.1f) %s", block, 100 * v.right.prompt, 100 * v.right.decode,
-                100 * std::max(v.faulty.prompt, v.faulty.decode), v.right.passes() ? "   ok" : "WRONG");
+                100 * std::max(v.faulty.prompt, v.faulty.decode), v.right.passes(v.rounding) ? "   ok" : "WRONG");
+    if (v.rounding.prompt == 0) return;
+    std::printf(" [4 bits cost %.2f %.2f]", 100 * v.rounding.prompt, 100 * v.rounding.decode);
   }
 
   bool report() const {
@@ -78,13 +86,17 @@ struct tally {
   }
 };
 
-layer_record run_engine(const gguf::model& file, const plan& chosen, checked_rows rows) {
+layer_record run_engine(const gguf::model& file, const plan& chosen, checked_rows rows,
+                        const std::vector<int>& layers) {
   std::vector<token> tokens(rows.end);
   for (int t = 0; t < rows.end; ++t) tokens[t] = (first_token + t) % chosen.vocabulary;
   const auto engine = load_runner(file, chosen, {});
   const int sequence = engine->open();
   layer_record record;
   record.kept_from = rows.first;
+  for (int l = 0; l < chosen.stages.back().first_layer + chosen.stages.back().layers; ++l) {
+    if (std::ranges::count(layers, l) == 0) record.skipped_layers.insert(l);
+  }
   for (int count = 0; record.position < rows.end; record.position += count) {
     count = std::clamp(rows.decoded - record.position, 1, chosen.span);
     engine->step(std::array{segment{sequence, std::span(tokens).subspan(record.position, count)}}, {.probe = &record});
@@ -92,31 +104,38 @@ layer_record run_engine(const gguf::model& file, const plan& chosen, checked_row
   return record;
 }
 
-bool check(const gguf::model& file, const machine& host, const wishes& wanted, checked_rows rows) {
+bool check(const gguf::model& file, const machine& host, const wishes& wanted, checked_rows rows,
+           std::vector<int> layers) {
   const auto& meta = file.meta();
   if (meta.get<std::string>("general.architecture") != "qwen4exp" || meta.contains("qwen4exp.rope.scaling.factor")) {
     throw unsupported("the reference is for the architecture qwen4exp, without rope scaling");
   }
+  const int all_layers = meta.get<int>("qwen4exp.block_count") - meta.get("qwen4exp.nextn_predict_layers", 0);
+  if (layers.empty()) {
+    layers.resize(all_layers);
+    std::iota(layers.begin(), layers.end(), 0);
+  }
+  if (std::ranges::max(layers) >= all_layers) throw error(message("--layers: the last layer is ", all_layers - 1));
   const plan chosen = make_plan(file, host, wanted);
   std::printf("%s", describe(chosen).c_str());
   std::fflush(stdout);
   const auto seconds = [start = std::chrono::steady_clock::now()] {
     return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   };
-  const layer_record record = run_engine(file, chosen, rows);
+  const layer_record record = run_engine(file, chosen, rows, layers);
   const double engine_seconds = seconds();
 
   std::printf("Error in %% of the last %d prompt rows, of the decoded rows, (and with a fault in the reference)\n",
               checked_prompt_rows);
   std::fflush(stdout);
-  const int layers = meta.get<int>("qwen4exp.block_count") - meta.get("qwen4exp.nextn_predict_layers", 0);
-  std::vector<std::optional<layer_verdicts>> verdicts(layers);
-  cpu::worker_pool(host.cores).for_each(layers, [&](int l) {
-    verdicts[l] = judge(reference_layer(file, l, record.layers.at(l), rows), rows);
+  std::vector<std::optional<layer_verdicts>> verdicts(all_layers);
+  cpu::worker_pool(host.cores).for_each(all_layers, [&](int l) {
+    if (record.skipped_layers.contains(l)) return;
+    verdicts[l] = judge(reference_layer(file, l, record.layers.at(l), rows), chosen.kv, rows);
   });
   tally delta{"DeltaNet", "a zeroed state"}, attention{"attention", "a swapped KV page"},
       moe{"MoE", "a swapped expert"};
-  for (int l = 0; l < layers; ++l) {
+  for (const int l : layers) {
     std::printf("%2d", l);
     (verdicts[l]->recurrent ? delta : attention).add(verdicts[l]->mixer);
     moe.add(verdicts[l]->experts);
@@ -139,6 +158,7 @@ int main(int argc, char** argv) try {
   std::vector<double> vram;
   std::optional<double> ram;
   std::optional<std::uint64_t> reserve;
+  std::vector<int> layers;
   wishes wanted;
   int prompt = 2300, decode = 4;
   CLI::App app("Compares each layer of a Flash-Next run with a plain reference, within 3% relative RMS.");
@@ -157,6 +177,9 @@ int main(int argc, char** argv) try {
       ->check(CLI::Range(2 * reference_layer::page + checked_prompt_rows, 1 << 20))
       ->capture_default_str();
   app.add_option("--decode", decode, "Single-token steps after them")->check(CLI::Range(1, 256))->capture_default_str();
+  app.add_option("--layers", layers, "Check only these, as each takes time and RAM in proportion to the prompt")
+      ->delimiter(',')
+      ->check(CLI::NonNegativeNumber);
   CLI11_PARSE(app, argc, argv);
 
   wanted.context = wanted.context.value_or(prompt + decode);
@@ -170,7 +193,7 @@ int main(int argc, char** argv) try {
     return skipped_exit_code;
   }
   const checked_rows rows{prompt - checked_prompt_rows, prompt, prompt + decode};
-  return check(gguf::model(path), survey_machine(wanted), wanted, rows) ? 0 : 1;
+  return check(gguf::model(path), survey_machine(wanted), wanted, rows, layers) ? 0 : 1;
 } catch (const std::exception& failure) {
   std::fprintf(stderr, "layer_check: %s\n", failure.what());
   return 1;

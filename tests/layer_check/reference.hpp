@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "layer_check/matrices.hpp"
+#include "moraine/plan/plan.hpp"
 #include "support/layer_record.hpp"
 
 namespace moraine::test {
@@ -23,6 +24,7 @@ struct checked_rows {
 /// (checked rows, width)
 struct block_outputs {
   table right, faulty;
+  table rounded = right;  ///< With whatever the user asked to be stored in 4 bits rounded to them.
 };
 
 class reference_layer {
@@ -82,10 +84,11 @@ class reference_layer {
   }
 
   /// The fault: in place of the page that the last row uses most, the page farthest from it is read.
-  block_outputs attention() const {
+  block_outputs attention(kv_format stored) const {
     const int size = number("attention.key_length"), heads = number("attention.head_count");
     const int kv_heads = number("attention.head_count_kv");
-    const table x = input(probed::mixer_in, 0), v = w_.times("attn_v.weight", x);
+    const table x = input(probed::mixer_in, 0);
+    table v = w_.times("attn_v.weight", x);
     table q = w_.times("attn_q.weight", input(probed::mixer_in, rows_.first)), k = w_.times("attn_k.weight", x);
     normalize_and_rotate(q, rows_.first, heads, w_.floats("attn_q_norm.weight"));
     normalize_and_rotate(k, 0, kv_heads, w_.floats("attn_k_norm.weight"));
@@ -112,7 +115,12 @@ class reference_layer {
     std::vector<int> use(pages + 1);
     for (const int t : attended(rows_.end - 1)) ++use[std::min(t / page, pages)];
     const int lost = static_cast<int>(std::max_element(use.begin(), use.end() - 1) - use.begin());
-    return {attend(-1, -1), attend(lost, 2 * lost < pages ? pages - 1 : 0)};
+    block_outputs out{attend(-1, -1), attend(lost, 2 * lost < pages ? pages - 1 : 0)};
+    if (stored != kv_format::k8v4 && stored != kv_format::q4_0) return out;
+    if (stored == kv_format::q4_0) round_to_4_bits(k);
+    round_to_4_bits(v);
+    out.rounded = attend(-1, -1);
+    return out;
   }
 
   /// Takes the engine's choice of experts, but not its weights for them.
@@ -171,6 +179,16 @@ class reference_layer {
     double total = 0;
     for (float& each : x) total += each = std::exp(each - top);
     for (float& each : x) each /= total;
+  }
+
+  /// In the plainest way: 15 levels for each 32 values.
+  static void round_to_4_bits(table& x) {
+    for (std::size_t first = 0; first < x.values.size(); first += 32) {
+      const auto group = std::span(x.values).subspan(first, 32);
+      const auto [lowest, highest] = std::ranges::minmax(group);
+      const float step = std::max(-lowest, highest) / 7;
+      for (float& each : group) each = step > 0 ? step * std::round(each / step) : 0;
+    }
   }
 
   int number(const std::string& key) const { return meta_.get<int>("qwen4exp." + key); }

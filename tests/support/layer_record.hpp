@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <vector>
 
 #include "moraine/core/base.hpp"
@@ -40,9 +41,11 @@ class layer_record final : public detail::layer_probe {
  public:
   int position = 0;   ///< Of the next step's first row.
   int kept_from = 0;  ///< Of earlier positions only the mixers' inputs are kept, which later rows depend on.
+  std::set<int> skipped_layers;
   std::map<int, recorded_layer> layers;
 
   void values(detail::probed what, int layer, int first_row, int rows, std::span<const float> all) override {
+    if (skipped_layers.contains(layer)) return;
     layers[layer].values[what].put(position + first_row, rows, all, what == detail::probed::mixer_in ? 0 : kept_from);
   }
   void experts(int layer, int first_row, int rows, std::span<const std::int32_t> chosen) override {
