@@ -1,6 +1,7 @@
 // Preparing heads, choosing blocks, and attending to them.
 #include <array>
 
+#include "moraine/core/kv_codes.hpp"
 #include "moraine/cpu/pieces.hpp"
 
 namespace moraine::detail::cpu {
@@ -31,6 +32,36 @@ class rotation {
   float cosines_[op::max_head_size / 2], sines_[op::max_head_size / 2];
 };
 
+/// Applies H in place. Six identical rounds, each from neighbours to halves, give the usual order and vectorize.
+void hadamard(float* values, int count) {
+  constexpr int half = hadamard_size / 2;
+  for (float* x = values; x < values + count; x += hadamard_size) {
+    for (int round = 1; round < hadamard_size; round *= 2) {
+      float y[hadamard_size];
+      for (int i = 0; i < half; ++i) {
+        y[i] = x[2 * i] + x[2 * i + 1];
+        y[half + i] = x[2 * i] - x[2 * i + 1];
+      }
+      std::ranges::copy(y, x);
+    }
+    for (int i = 0; i < hadamard_size; ++i) x[i] *= hadamard_gain;
+  }
+}
+
+void store_codes(kv_element element, const float* values, int size, kv_vector out) {
+  const int span = scale_span(element), per_word = codes_per_word(element);
+  for (int first = 0; first < size; first += span) {
+    const auto [lowest, highest] = std::ranges::minmax(std::span(values + first, span));
+    const kv_quantizer quantizer(element, lowest, highest);
+    *out.scales++ = quantizer.scale();
+    for (int start = first; start < first + span; start += per_word, out.codes += sizeof(std::uint32_t)) {
+      std::uint32_t word = 0;
+      for (int i = 0; i < per_word; ++i) word |= quantizer.code(values[start + i]) << code_place(element, i);
+      std::memcpy(out.codes, &word, sizeof word);
+    }
+  }
+}
+
 /// Writes the indices of the `budget` best of more scores than that, in ascending order. Scores are not negative, so
 /// their bits have their order, and the least chosen one is found a byte at a time.
 void choose_best(const float* scores, int count, int budget, std::int32_t* chosen) {
@@ -56,7 +87,9 @@ void choose_best(const float* scores, int count, int budget, std::int32_t* chose
 }  // namespace
 
 void backend::run(const op::prepare_heads& op) {
+  const kv_element element = op.out ? op.meets : op.pages.element;
   check_head_size(op.size);
+  check_kv_size(element, op.size);
   const int size = op.size, tokens = op.out ? 1 : 1 << op.pages.token_shift;
   const float share = 1.F / tokens;
   const rows_with_history in{op.batch, op.in, op.history, op.heads * op.head_stride, tokens - 1};
@@ -77,10 +110,15 @@ void backend::run(const op::prepare_heads& op) {
         for (int i = 0; i < size; ++i) values[i] = values[i] * inverse * op.gain[i];
       }
       turn.apply(values);
-      std::uint16_t* out =
-          op.out ? op.out + (at(row, op.heads) + head) * size : op.pages.find(info.sequence, head, info.position);
       for (int i = 0; i < size; ++i) values[i] *= op.scale;
-      kernels_.narrow(values, size, out);
+      if (is_quantized(element)) hadamard(values, size);
+      if (op.out) {
+        kernels_.narrow(values, size, op.out + (at(row, op.heads) + head) * size);
+      } else if (is_quantized(element)) {
+        store_codes(element, values, size, op.pages.find(info.sequence, head, info.position));
+      } else {
+        kernels_.narrow(values, size, op.pages.find(info.sequence, head, info.position).f16());
+      }
     }
   });
 }
@@ -106,6 +144,7 @@ void backend::run(const op::select_blocks& op) {
 void backend::run(const op::attend& op) {
   const int size = op.keys.size, rows = op.batch.rows, family = op.heads / op.keys.heads;
   check_head_size(size);
+  check_kv_elements(op.keys, op.values);
   // Heads share a pass over their KV head, unless that leaves threads idle. A head's result is the same either way.
   int shared = max_shared_heads;
   while (shared > 1 && (family % shared != 0 || at(rows, op.heads / shared) < pool_.threads())) --shared;
@@ -118,6 +157,7 @@ void backend::run(const op::attend& op) {
     const int heads = std::min(step, op.heads - first);
     alignas(64) float values[max_shared_heads * max_grouped_floats];
     for (int h = 0; h < heads; h += shared) kernels_.attend(op, row, first + h, shared, values + at(h, size));
+    if (is_quantized(op.values.element)) hadamard(values, heads * size);
     for (int h = 0; op.gate && h < heads; ++h) {
       float gates[op::max_head_size];
       kernels_.sigmoid(op.gate + (at(row, op.heads) + first + h) * op.gate_stride, size, gates);

@@ -1,69 +1,31 @@
 // Rotary heads, block selection and attention over paged KV.
+#include <bit>
 #include <numeric>
 
-#include "ops/operands.hpp"
+#include "ops/pages.hpp"
 
 namespace moraine::test {
 namespace {
 
-/// Shuffled pages on the host. Everything starts as NaN, and table entries that no row needs name a spare page.
-class page_pool {
- public:
-  /// With `whole`, a sequence has all its pages from position 0; otherwise only those that its run touches.
-  page_pool(dice& random, const batch& rows, int heads, int size, int token_shift, bool whole)
-      : view_{nullptr, nullptr, ceil_div(rows.position_limit, page_tokens), heads, size, token_shift} {
-    std::vector<int> needed;
-    for (const run& each : rows.runs) {
-      const int end = ceil_div(each.position + each.length, page_tokens);
-      for (int page = whole ? 0 : each.position / page_tokens; page < end; ++page) {
-        needed.push_back(each.sequence * view_.table_stride + page);
-      }
+/// H of core/kv_codes.hpp, as a product with its matrix.
+expectation hadamard(const expectation& x) {
+  expectation y(x.size());
+  for (std::size_t i = 0; i < x.size(); ++i) {
+    sum total;
+    for (std::size_t j = 0; j < 64; ++j) {
+      const approx term = x[i / 64 * 64 + j];
+      total += approx(std::popcount(i & j) % 2 == 0 ? term.value : -term.value, term.error);
     }
-    const int pages = static_cast<int>(needed.size()) + 1;
-    const auto order = random.distinct(pages, pages);
-    table_.assign(at(batch::sequences, view_.table_stride), order.back());
-    for (std::size_t i = 0; i < needed.size(); ++i) table_[needed[i]] = order[i];
-    data.assign(pages * at(heads, size) * (page_tokens >> token_shift), trial::poison);
+    y[i] = total.total() * 0.125;
   }
+  return y;
+}
 
-  std::int64_t index(int sequence, int head, int position) const {
-    const int page = table_[sequence * view_.table_stride + position / page_tokens];
-    const int entry = position % page_tokens >> view_.token_shift;
-    return at(at(page * view_.heads + head, page_tokens >> view_.token_shift) + entry, view_.size);
-  }
-
-  /// Writes every complete entry up to the end of each run. `value` gets the index within the vector.
-  template <class Value>
-  void fill(const batch& rows, Value value) {
-    const int step = 1 << view_.token_shift;
-    for (const run& each : rows.runs) {
-      for (int position = 0; position + step <= each.position + each.length; position += step) {
-        for (int head = 0; head < view_.heads; ++head) {
-          std::uint16_t* vector = &data[index(each.sequence, head, position)];
-          for (int i = 0; i < view_.size; ++i) vector[i] = to_f16(value(i));
-        }
-      }
-    }
-  }
-
-  paged_view on(trial& test) const {
-    paged_view view = view_;
-    view.data = test.put(data);
-    view.table = test.put(table_);
-    return view;
-  }
-
-  std::vector<std::uint16_t> data;
-
- private:
-  paged_view view_;
-  std::vector<std::int32_t> table_;
-};
-
-approx dot(device& on, const std::uint16_t* a, const std::uint16_t* b, int size) {
+approx dot(device& on, const std::uint16_t* query, const std::vector<float>& key) {
+  const int size = static_cast<int>(key.size());
   double value = 0, magnitude = 0;
   for (int i = 0; i < size; ++i) {
-    const double term = from_f16(a[i]) * from_f16(b[i]);  // Exact: 22 bits.
+    const double term = static_cast<double>(from_f16(query[i])) * key[i];
     value += term;
     magnitude += std::abs(term);
   }
@@ -77,7 +39,8 @@ struct head_case {
   int pairs;
   bool adjacent;
   float magnitude, scale;
-  int token_shift;  ///< Of the pages; negative for plain rows.
+  int token_shift;            ///< Of the pages; negative for plain rows.
+  kv_format format = kv_f16;  ///< Of the pages, or of the keys that plain rows will meet.
 };
 
 expectation rotated(expectation x, const head_case& c, const std::vector<float>& frequencies, int position) {
@@ -91,6 +54,30 @@ expectation rotated(expectation x, const head_case& c, const std::vector<float>&
   return x;
 }
 
+/// Each value is within half a step, and each step is the least in F16 whose codes reach both extremes.
+void expect_codes(trial& test, const page_pool& pages, kv_format format, expectation expected, int size) {
+  const int zero = format.zero();
+  std::vector<float> values, steps;
+  expectation true_steps;
+  for (std::int64_t first = 0; first < pages.size(); first += format.span) {
+    const auto group = std::span(expected).subspan(first, format.span);
+    const auto [lowest, highest] = std::ranges::minmax(group, {}, &approx::value);
+    const auto [nearer, farther] = std::minmax({-lowest.value, highest.value});
+    const double needed = std::min(std::max(farther / zero, nearer / (zero - 1)), format.largest_scale());
+    const double doubt = std::ranges::max(group, {}, &approx::error).error / (zero - 1);
+    const double rounding = std::max((needed + doubt) * f16_rounding, 0x1p-25);  // Upwards, by up to twice this.
+    true_steps.push_back(std::isnan(lowest.value) ? untouched : rounded(needed + rounding, doubt + rounding));
+    const float step = steps.emplace_back(std::abs(pages.scale(first)));
+    for (int i = 0; i < format.span; ++i) {
+      values.push_back(pages.value(first + i));
+      group[i].error += step * (0.5 + zero * 2 * ulp);
+      if (step == format.largest_scale()) group[i].error += std::max(0.0, std::abs(group[i].value) - step * (zero - 1));
+    }
+  }
+  test.compare("scale * code", values, expected, size);
+  test.compare("scales", steps, true_steps, size / format.span);
+}
+
 void try_prepare_heads(device& on, dice& random, const head_case& c, const batch& rows) {
   const bool paged = c.token_shift >= 0;
   const int tokens = paged ? 1 << c.token_shift : 1, channels = c.heads * c.stride;
@@ -99,9 +86,9 @@ void try_prepare_heads(device& on, dice& random, const head_case& c, const batch
   const auto history = random.spiky(batch::sequences * (tokens - 1), channels), gain = random.gains(c.norm * c.size);
   std::vector<float> frequencies(c.pairs);
   for (int i = 0; i < c.pairs; ++i) frequencies[i] = std::pow(1e7, -1.0 * i / c.pairs);
-  const page_pool pages(random, rows, c.heads, c.size, std::max(c.token_shift, 0), false);
+  page_pool pages(random, rows, c.heads, c.size, std::max(c.token_shift, 0), false, c.format);
 
-  expectation expected(paged ? pages.data.size() : at(rows.rows, c.heads * c.size), untouched);
+  expectation expected(paged ? pages.size() : at(rows.rows, c.heads * c.size), untouched);
   for (int v = 0; v < rows.rows * c.heads; ++v) {
     const int row = v / c.heads, head = v % c.heads, position = rows.info[row].position;
     if ((position + 1) % tokens != 0) continue;
@@ -114,11 +101,13 @@ void try_prepare_heads(device& on, dice& random, const head_case& c, const batch
       x[i] = total.total() * (1.0 / tokens);
     }
     if (c.norm) x = normalized(x, gain.data(), norm_epsilon);
-    std::int64_t index = paged ? pages.index(rows.info[row].sequence, head, position) : at(v, c.size);
-    for (const approx each : rotated(x, c, frequencies, position + 1 - tokens)) expected[index++] = each * c.scale;
+    const std::int64_t index = paged ? pages.index(rows.info[row].sequence, head, position) : at(v, c.size);
+    x = rotated(x, c, frequencies, position + 1 - tokens);
+    for (approx& each : x) each = each * c.scale;
+    std::ranges::copy(c.format.quantized() ? hadamard(x) : x, expected.begin() + index);
   }
 
-  trial test(on, message("prepare_heads ", c.name, rows));
+  trial test(on, message("prepare_heads ", c.name, ' ', c.format.name, rows));
   op::prepare_heads prepare{
       rows.on(test), test.put(in),   c.heads,      c.size,
       c.stride,      test.put(gain), norm_epsilon, {test.put(frequencies), c.pairs, c.adjacent, c.magnitude},
@@ -128,9 +117,16 @@ void try_prepare_heads(device& on, dice& random, const head_case& c, const batch
     prepare.history = {test.put(history), at(tokens - 1, channels)};
   } else {
     prepare.out = test.poisoned<std::uint16_t>(expected.size());
+    prepare.meets = c.format.element;
   }
   test.run(prepare);
-  test.expect_f16(paged ? "pages" : "out", paged ? prepare.pages.data : prepare.out, expected, c.size);
+  if (paged && c.format.quantized()) {
+    pages.fetch(test, prepare.pages);
+    expect_codes(test, pages, c.format, expected, c.size);
+  } else {
+    test.expect_f16("heads", paged ? reinterpret_cast<std::uint16_t*>(prepare.pages.data) : prepare.out, expected,
+                    c.size);
+  }
 }
 
 /// All but `real` use small whole numbers, whose scores are exact in F32: there is then only one right answer.
@@ -190,10 +186,10 @@ void try_select(device& on, dice& random, const batch& rows, int heads, int size
   for (int row = 0; row < rows.rows; ++row) {
     expectation score((rows.info[row].position + 1) >> shift);
     for (int b = 0; b < std::ssize(score); ++b) {
+      const auto key = keys.read(on, keys.index(rows.info[row].sequence, 0, b << shift));
       sum total;
       for (int h = 0; h < heads; ++h) {
-        const std::uint16_t* key = &keys.data[keys.index(rows.info[row].sequence, 0, b << shift)];
-        const approx product = dot(on, &queries[at(row * heads + h, size)], key, size);
+        const approx product = dot(on, &queries[at(row * heads + h, size)], key);
         total += approx(std::max(product.value, 0.0), product.error);
       }
       score[b] = kind == scores::real ? total.total() : total.total().value;
@@ -208,26 +204,28 @@ struct attention_case {
   int heads, kv_heads, size;
   int budget;  ///< Blocks of 4 tokens; 0 for dense attention.
   bool gated;
+  float magnitude = 1;  ///< Of keys and values.
 };
 
 class attention_problem {
  public:
-  attention_problem(device& on, dice& random, attention_case c, const batch& rows)
-      : on_(on), c_(c), rows_(rows), keys_(random, rows, c.kv_heads, c.size, 0, true), values_(keys_) {
-    keys_.fill(rows, [&](int) { return random.normal(); });
-    values_.fill(rows, [&](int) { return random.below(20'000) == 0 ? outlier : random.normal(); });
+  attention_problem(device& on, dice& random, attention_case c, const batch& rows, kv_formats formats = {})
+      : on_(on),
+        c_(c),
+        formats_(formats),
+        rows_(rows),
+        keys_(random, rows, c.kv_heads, c.size, 0, true, formats.keys),
+        values_(keys_, formats.values) {
+    const float spike = formats.values.quantized() ? 8 * outlier : outlier;  // What H can make of 64 outliers.
+    keys_.fill(rows, [&](int) { return c.magnitude * random.normal(); });
+    values_.fill(rows, [&](int) { return random.below(20'000) == 0 ? spike : c.magnitude * random.normal(); });
     for (int v = 0; v < rows.rows * c.heads; ++v) {  // From flat to scores in the hundreds, which overflow a plain exp.
       constexpr std::array deviations{1.0F, 3.0F, 0.1F, 2.0F, 60.0F};
-      for (const float q : random.normal(c.size, deviations[v % 5] / std::sqrt(c.size))) queries_.push_back(to_f16(q));
+      for (const float q : random.normal(c.size, deviations[v % 5] / std::sqrt(c.size) / c.magnitude))
+        queries_.push_back(to_f16(q));
     }
     gate_ = random.spiky(c.gated ? rows.rows * c.heads : 0, 2 * c.size);
-    for (int row = 0; c.budget != 0 && row < rows.rows; ++row) {
-      const int seen = (rows.info[row].position + 1) >> shift;
-      auto own = random.distinct(std::min(seen, c.budget), seen);
-      std::ranges::sort(own);
-      own.resize(c.budget, -1);
-      blocks_.insert(blocks_.end(), own.begin(), own.end());
-    }
+    if (c.budget != 0) blocks_ = random_blocks(random, rows, c.budget, shift);
   }
 
   void check(std::span<const forms> outputs) {
@@ -239,12 +237,10 @@ class attention_problem {
     for (int v = vectors - 1; v >= 0; v -= stride) std::ranges::copy(head(v), expected.begin() + at(v, c_.size));
 
     trial owner(on_, "pages");
-    const paged_view keys = keys_.on(owner);
-    paged_view values = keys;
-    values.data = owner.put(values_.data);
+    const paged_view keys = keys_.on(owner), values = values_.on(owner);
     for (const forms wanted : outputs) {
       trial test(on_, message("attend ", c_.heads, '/', c_.kv_heads, 'x', c_.size, " budget ", c_.budget,
-                              c_.gated ? " gated" : "", rows_, wanted));
+                              c_.gated ? " gated" : "", formats_, rows_, wanted));
       const activations out = test.output(rows_.rows, c_.heads * c_.size, wanted);
       test.run(op::attend{rows_.on(test), test.put(queries_), c_.heads, keys, values, test.put(blocks_), c_.budget,
                           c_.budget != 0 ? shift : 0, c_.gated ? test.put(gate_) + c_.size : nullptr, 2 * c_.size,
@@ -272,7 +268,7 @@ class attention_problem {
     expectation score;
     for (const int t : attended(row)) {
       starts.push_back(keys_.index(rows_.info[row].sequence, kv_head, t));
-      score.push_back(dot(on_, &queries_[at(vector, c_.size)], &keys_.data[starts.back()], c_.size));
+      score.push_back(dot(on_, &queries_[at(vector, c_.size)], keys_.read(on_, starts.back())));
     }
     // Any shift gives the same softmax, so the largest score's own error does not count.
     const double top = std::ranges::max(score, {}, &approx::value).value;
@@ -285,12 +281,13 @@ class attention_problem {
       // On the GPU p is an F16 number, and may be subnormal. A running softmax rescales it a few times more.
       p.error += (on_.gpu() ? f16_rounding * p.value + std::min(p.value, 0x1p-25) : 0) + (loss + 8 * ulp) * p.value;
       total += p;
+      const auto values = values_.read(on_, starts[t]);
       for (int i = 0; i < c_.size; ++i) {
-        const double value = from_f16(values_.data[starts[t] + i]);
-        y[i].value += p.value * value;
-        y[i].error += p.error * std::abs(value);
+        y[i].value += p.value * values[i];
+        y[i].error += p.error * std::abs(values[i]);
       }
     }
+    if (formats_.values.quantized()) y = hadamard(y);
     for (int i = 0; i < c_.size; ++i) {
       y[i] = y[i] * reciprocal(total.total()) * (c_.gated ? sigmoid(gate_[at(2 * vector + 1, c_.size) + i]) : 1);
     }
@@ -299,6 +296,7 @@ class attention_problem {
 
   device& on_;
   attention_case c_;
+  kv_formats formats_;
   const batch& rows_;
   page_pool keys_, values_;
   std::vector<std::uint16_t> queries_;
@@ -323,6 +321,24 @@ MORAINE_OP_TEST(prepare_heads) {
                                {"adjacent queries", 9, 64, 64, false, 32, true, 1, 0.125F, -1},
                                {"adjacent keys", 3, 64, 64, false, 32, true, 1, 1, 0}}) {
       try_prepare_heads(on, random, c, rows);
+    }
+  }
+}
+
+MORAINE_OP_TEST(prepare_quantized_heads) {
+  dice random;
+  for (const batch& rows : {batch{{1, 262'137, 1}}, {{3, 15, 1}, {0, 62, 4}, {4, 21, 3}}, {{1, 59, 37}}}) {
+    for (const kv_format& format : {kv_int8, kv_q4}) {
+      for (const head_case& c : {head_case{"gated queries", 6, 256, 512, true, 32, false, 1, 0.0625F, -1, format},
+                                 {"adjacent queries", 3, 64, 64, false, 32, true, 1, 0.125F, -1, format},
+                                 {"keys", 2, 256, 256, true, 32, false, 1, 1, 0, format},
+                                 {"adjacent keys", 3, 64, 64, false, 32, true, 1, 1, 0, format},
+                                 {"values", 1, 128, 128, false, 0, false, 1, 1, 0, format},
+                                 {"zeros", 1, 64, 64, false, 0, false, 1, 0, 0, format},
+                                 {"values with subnormal scales", 1, 128, 128, false, 0, false, 1, 1e-5F, 0, format},
+                                 {"values beyond F16", 1, 64, 64, false, 0, false, 1, 100, 0, format}}) {
+        try_prepare_heads(on, random, c, rows);
+      }
     }
   }
 }
@@ -369,6 +385,37 @@ MORAINE_OP_TEST(attend_at_real_sizes) {
     attention_problem(on, random, {16, 8, 64, 0, false}, rows).check(all_forms);
   }
   attention_problem(on, random, {8, 1, 128, 0, false}, {{1, 33'000, 2}}).check(all_forms);
+}
+
+MORAINE_OP_TEST(attend_to_quantized_pages) {
+  dice random;
+  const auto all_forms = std::span(output_forms).first(1);
+  for (const kv_formats& formats : std::span(all_kv_formats).subspan(1)) {
+    for (const batch& rows : {batch{{0, 0, 1}}, {{3, 15, 1}, {0, 126, 4}, {4, 21, 3}}, {{1, 59, 19}}}) {
+      for (const attention_case c : {attention_case{4, 2, 256, 8, true},
+                                     {3, 1, 256, 0, false, 2 * outlier},
+                                     {5, 1, 128, 0, true},
+                                     {2, 2, 128, 3, false, 1e-3F},
+                                     {9, 3, 64, 0, false},
+                                     {7, 1, 64, 5, true}}) {
+        attention_problem(on, random, c, rows, formats).check(all_forms);
+      }
+    }
+    attention_problem(on, random, {24, 2, 256, 512, true}, {{3, 2, 1}, {2, 2300, 3}}, formats).check(all_forms);
+    if (on.gpu()) attention_problem(on, random, {16, 8, 64, 0, false}, {{4, 2040, 300}}, formats).check(all_forms);
+  }
+}
+
+MORAINE_OP_TEST(kv_formats_without_kernels_are_refused) {
+  const auto pages = [](int size, kv_element element) { return paged_view{nullptr, nullptr, 0, 1, size, 0, element}; };
+  const auto attend = [&](int size, kv_element keys, kv_element values) {
+    on.run(op::attend{{}, nullptr, 1, pages(size, keys), pages(size, values), nullptr, 0, 0, nullptr, 0, {}});
+  };
+  BOOST_CHECK_THROW(attend(64, kv_element::q4, kv_element::int8), unsupported);
+  BOOST_CHECK_THROW(attend(96, kv_element::int8, kv_element::int8), unsupported);
+  op::prepare_heads prepare{{}, nullptr, 1, 96, 96};
+  prepare.pages = pages(96, kv_element::q4);
+  BOOST_CHECK_THROW(on.run(prepare), unsupported);
 }
 
 }  // namespace moraine::test

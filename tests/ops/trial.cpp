@@ -33,10 +33,19 @@ class device_for final : public device {
   }
 
   void run(const any_op& operation) override {
-    std::visit([this](const auto& each) { backend_.run(each); }, operation);
+    std::visit([this](const auto& each) { this->start(each); }, operation);
   }
 
  private:
+  template <class Op>
+  void start(const Op& operation) {
+    if constexpr (std::same_as<Op, op::cache_blocks> && !offloading_backend<Backend>) {
+      BOOST_FAIL(name_ << " has no cache of blocks");
+    } else {
+      backend_.run(operation);
+    }
+  }
+
   std::string name_;
   Backend backend_;
   target target_ = backend_.processor();

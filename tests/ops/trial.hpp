@@ -17,8 +17,8 @@ using namespace detail;
 
 using any_op = std::variant<op::linear, op::swiglu, op::convert, op::add_norm, op::mix_streams, op::keep_history,
                             op::ngram_gate, op::ngram_conv, op::delta_prepare, op::delta_scan, op::gated_norm,
-                            op::prepare_heads, op::select_blocks, op::attend, op::route, op::sort_pairs,
-                            op::expert_linear, op::expert_swiglu, op::combine>;
+                            op::prepare_heads, op::select_blocks, op::cache_blocks, op::attend, op::route,
+                            op::sort_pairs, op::expert_linear, op::expert_swiglu, op::combine>;
 
 /// A backend without its type, so that each test is compiled once.
 class device {
@@ -99,6 +99,9 @@ class trial {
   void expect_f16(const char* name, const std::uint16_t* got, expectation expected, std::int64_t width);
   void expect(const activations& got, const expectation& expected);
 
+  /// The same for results that are already on the host.
+  void compare(const char* name, std::span<const float> got, const expectation& expected, std::int64_t width);
+
   void require(bool holds, const std::string& otherwise);
 
  private:
@@ -109,7 +112,6 @@ class trial {
 
   void* upload(const void* from, std::size_t bytes);
   void transfer(void* to, const void* from, std::size_t bytes);
-  void compare(const char* name, std::span<const float> got, const expectation& expected, std::int64_t width);
   void expect_codes(const activations& got, const expectation& expected);
 
   device& on_;

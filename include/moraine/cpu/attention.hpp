@@ -1,13 +1,45 @@
-// Attention over F16 pages, and the scores that choose its blocks.
+// Attention over paged KV, and the scores that choose its blocks.
 #pragma once
 
+#include "moraine/core/kv_codes.hpp"
 #include "moraine/cpu/vector_math.hpp"
 
 namespace moraine::detail::cpu {
 
+/// Reads a stored key or value, a vector of floats at a time.
+template <class Isa, kv_element Element>
+class kv_reader {
+ public:
+  MORAINE_INLINE void point_at(kv_vector vector, int size) {
+    codes_ = vector.codes;
+    for (int i = 0; i < size / span; ++i) scales_[i] = from_f16(vector.scales[i]);
+  }
+
+  MORAINE_INLINE typename Isa::floats from(std::size_t first) const {
+    const auto steps = Isa::template kv_codes<Element>(codes_, first) - code_zero(Element);
+    return __builtin_convertvector(steps, typename Isa::floats) * scales_[first / span];
+  }
+
+ private:
+  static constexpr int span = scale_span(Element);
+
+  const std::byte* codes_;
+  float scales_[op::max_head_size / span];
+};
+
+template <class Isa>
+class kv_reader<Isa, kv_element::f16> {
+ public:
+  MORAINE_INLINE void point_at(kv_vector vector, int /*size*/) { values_ = vector.f16(); }
+  MORAINE_INLINE typename Isa::floats from(std::size_t first) const { return load<Isa>(values_ + first); }
+
+ private:
+  const std::uint16_t* values_;
+};
+
 /// Lane i of out[h] is query h . keys[i], summed in the same order whatever `Heads` is.
-template <class Isa, int Heads, class Number>
-MORAINE_INLINE void dot_keys(const Number* queries, const std::uint16_t* const* keys, int size,
+template <class Isa, int Heads, class Number, kv_element Keys>
+MORAINE_INLINE void dot_keys(const Number* queries, const kv_reader<Isa, Keys>* keys, int size,
                              typename Isa::floats (&out)[Heads]) {
   constexpr int together = Heads == 1 ? Isa::lanes : Heads == 2 ? 4 : 2;  // Keys whose sums fit the registers.
   typename Isa::floats totals[Heads][Isa::lanes] = {};
@@ -16,7 +48,7 @@ MORAINE_INLINE void dot_keys(const Number* queries, const std::uint16_t* const* 
     for (std::int64_t j = 0; j < size; j += Isa::lanes) {
       MORAINE_UNROLL
       for (int i = 0; i < together; ++i) {
-        const auto key = load<Isa>(keys[first + i] + j);
+        const auto key = keys[first + i].from(j);
         MORAINE_UNROLL
         for (int h = 0; h < Heads; ++h) {
           totals[h][first + i] = Isa::fma(load<Isa>(queries + at(h, size) + j), key, totals[h][first + i]);
@@ -32,9 +64,9 @@ template <class Isa>
 void score_blocks(const op::select_blocks& op, int row, int first, int count) {
   const int sequence = op.batch.info[row].sequence, size = op.keys.size;
   for (int block = first, end = first + count; block < end; block += Isa::lanes) {
-    const std::uint16_t* keys[Isa::lanes];
+    kv_reader<Isa, kv_element::f16> keys[Isa::lanes];
     for (int i = 0; i < Isa::lanes; ++i) {
-      keys[i] = op.keys.find(sequence, 0, least(block + i, end - 1) << op.keys.token_shift);
+      keys[i].point_at(op.keys.find(sequence, 0, least(block + i, end - 1) << op.keys.token_shift), size);
     }
     typename Isa::floats scores{};
     for (int head = 0; head < op.heads; ++head) {
@@ -47,7 +79,7 @@ void score_blocks(const op::select_blocks& op, int row, int first, int count) {
 }
 
 /// A softmax-weighted sum of values for `Heads` heads, fed a token at a time and computed a page's worth at a time.
-template <class Isa, int Heads>
+template <class Isa, int Heads, kv_element Keys, kv_element Values>
 class running_attention {
  public:
   MORAINE_INLINE running_attention(const std::uint16_t* queries, int size, float* out) : size_(size), out_(out) {
@@ -58,9 +90,9 @@ class running_attention {
     for (float& peak : peaks_) peak = lowest;
   }
 
-  MORAINE_INLINE void add(const std::uint16_t* key, const std::uint16_t* value) {
-    keys_[count_] = key;
-    values_[count_] = value;
+  MORAINE_INLINE void add(kv_vector key, kv_vector value) {
+    keys_[count_].point_at(key, size_);
+    values_[count_].point_at(value, size_);
     if (++count_ == page_tokens) absorb();
   }
 
@@ -116,7 +148,7 @@ class running_attention {
     for (int t = 0; t < count_; ++t) {
       MORAINE_UNROLL
       for (int v = 0; v < Vectors; ++v) {
-        const floats value = load<Isa>(values_[t] + column + v * Isa::lanes);
+        const floats value = values_[t].from(column + v * Isa::lanes);
         MORAINE_UNROLL
         for (int h = 0; h < Heads; ++h) sums[h][v] = Isa::fma(Isa::all(weights_[h][t]), value, sums[h][v]);
       }
@@ -134,25 +166,31 @@ class running_attention {
   int size_, count_ = 0;
   float* out_;  // (Heads, size), not yet divided by `totals_`
   float peaks_[Heads], fades_[Heads], totals_[Heads] = {};
-  const std::uint16_t *keys_[page_tokens], *values_[page_tokens];
+  kv_reader<Isa, Keys> keys_[page_tokens];
+  kv_reader<Isa, Values> values_[page_tokens];
   alignas(64) float queries_[Heads * op::max_head_size];
   alignas(64) float weights_[Heads][page_tokens];
 };
 
-template <class Isa, int Heads = max_shared_heads>
-void attend(const op::attend& op, int row, int first_head, int heads, float* out) {
+template <class Isa, kv_element Keys, kv_element Values, int Heads = max_shared_heads>
+void attend_to(const op::attend& op, int row, int first_head, int heads, float* out) {
   if constexpr (Heads > 1) {
-    if (heads < Heads) return attend<Isa, Heads - 1>(op, row, first_head, heads, out);
+    if (heads < Heads) return attend_to<Isa, Keys, Values, Heads - 1>(op, row, first_head, heads, out);
   }
   const row_info info = op.batch.info[row];
   const int size = op.keys.size, kv_head = first_head / (op.heads / op.keys.heads);
-  running_attention<Isa, Heads> attention(op.queries + (at(row, op.heads) + first_head) * size, size, out);
+  running_attention<Isa, Heads, Keys, Values> attention(op.queries + (at(row, op.heads) + first_head) * size, size,
+                                                        out);
+  const kv_layout keys = op.keys.layout(), values = op.values.layout();
   const auto add_tokens = [&](int position, int end) {
     while (position < end) {
-      const std::uint16_t* key = op.keys.find(info.sequence, kv_head, position);
-      const std::uint16_t* value = op.values.find(info.sequence, kv_head, position);
-      const int stop = least(end, round_up(position + 1, page_tokens));
-      for (; position < stop; ++position, key += size, value += size) attention.add(key, value);
+      kv_vector key = op.keys.find(info.sequence, kv_head, position);
+      kv_vector value = op.values.find(info.sequence, kv_head, position);
+      for (const int stop = least(end, round_up(position + 1, page_tokens)); position < stop; ++position) {
+        attention.add(key, value);
+        key = {key.codes + keys.code_bytes(), key.scales + keys.scales()};
+        value = {value.codes + values.code_bytes(), value.scales + values.scales()};
+      }
     }
   };
   const int seen = info.position + 1;
@@ -164,6 +202,13 @@ void attend(const op::attend& op, int row, int first_head, int heads, float* out
   }
   add_tokens(op.blocks ? seen >> op.block_shift << op.block_shift : 0, seen);
   attention.finish();
+}
+
+template <class Isa>
+void attend(const op::attend& op, int row, int first_head, int heads, float* out) {
+  with_kv_elements(op.keys.element, op.values.element, [&]<kv_element Keys, kv_element Values>() {
+    attend_to<Isa, Keys, Values>(op, row, first_head, heads, out);
+  });
 }
 
 }  // namespace moraine::detail::cpu

@@ -52,7 +52,7 @@ struct kernel_table {
   /// Writes one row's scores for blocks [first, first + count).
   void (*score_blocks)(const op::select_blocks& op, int row, int first, int count);
 
-  /// out (heads, size) = the attention, before its gate, of heads that share a KV head.
+  /// out (heads, size) = the attention, before H and its gate, of heads that share a KV head.
   void (*attend)(const op::attend& op, int row, int first_head, int heads, float* out);
 
   /// `format` must be in the list.

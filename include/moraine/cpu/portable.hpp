@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "moraine/core/kv_codes.hpp"
 #include "moraine/cpu/kernel_table.hpp"
 #include "moraine/format/decode.hpp"
 
@@ -26,6 +27,17 @@ struct portable {
   MORAINE_INLINE static floats widen(const void* from) {
     const auto bytes = load_bytes<lanes * Format::block_bytes>(static_cast<const std::byte*>(from));
     return floats{Format::value(bytes, 0), Format::value(bytes, 1), Format::value(bytes, 2), Format::value(bytes, 3)};
+  }
+
+  /// Codes [first, first + lanes) of a quantized key or value.
+  template <kv_element Element>
+  MORAINE_INLINE static ints kv_codes(const std::byte* codes, std::size_t first) {
+    const std::uint32_t word =
+        load_bytes<4>(codes + first / codes_per_word(Element) * 4)[0] >> code_place(Element, first % 8);
+    const auto code = [word](int i) {
+      return static_cast<int>(bits(word, code_place(Element, i), code_bits(Element)));
+    };
+    return ints{code(0), code(1), code(2), code(3)};
   }
 
   MORAINE_INLINE static void narrow(floats values, std::uint16_t* out) {

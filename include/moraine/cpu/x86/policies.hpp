@@ -3,6 +3,7 @@
 
 #include <immintrin.h>
 
+#include "moraine/core/kv_codes.hpp"
 #include "moraine/cpu/vector_math.hpp"
 
 namespace moraine::detail::cpu {
@@ -79,6 +80,16 @@ struct avx2 {
       const __m256i to_top = _mm256_setr_epi8(-1, -1, 0, 1, -1, -1, 2, 3, -1, -1, 4, 5, -1, -1, 6, 7,  //
                                               -1, -1, 8, 9, -1, -1, 10, 11, -1, -1, 12, 13, -1, -1, 14, 15);
       return _mm256_castsi256_ps(_mm256_shuffle_epi8(repeat_16(from), to_top));
+    }
+  }
+
+  /// Codes [first, first + lanes) of a quantized key or value.
+  template <kv_element Element>
+  MORAINE_INLINE static ints kv_codes(const std::byte* codes, std::size_t first) {
+    if constexpr (Element == kv_element::int8) {
+      return same_bits<ints>(_mm256_cvtepu8_epi32(load_8(codes + first)));
+    } else {
+      return same_bits<ints>(repeat_4(codes + first / 2)) >> ints{0, 16, 4, 20, 8, 24, 12, 28} & 15;
     }
   }
 

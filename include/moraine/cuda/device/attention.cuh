@@ -1,53 +1,14 @@
 // Attention over paged KV, dense or over chosen blocks. Keys and values go from memory straight to the tensor cores.
 #pragma once
 
+#include "moraine/cuda/device/block_cache.cuh"
 #include "moraine/cuda/ptx/memory.cuh"
+#include "moraine/cuda/warp/hadamard.cuh"
 #include "moraine/cuda/warp/head_scores.cuh"
-#include "moraine/cuda/warp/history.cuh"
+#include "moraine/cuda/warp/kv_piece.cuh"
 #include "moraine/cuda/warp/store.cuh"
 
 namespace moraine::detail::cuda {
-
-static __global__ void __launch_bounds__(128) prepare_heads_kernel(op::prepare_heads op) {
-  constexpr int per_lane = op::max_head_size / warp_size;
-  __shared__ float of_warp[4][op::max_head_size];
-  const int row = warp_in_grid() / op.heads, head = warp_in_grid() % op.heads;
-  if (row >= op.batch.rows) return;
-  const row_info info = op.batch.info[row];
-  const int pooled = op.out ? 1 : 1 << op.pages.token_shift;
-  if ((info.position + 1) % pooled != 0) return;
-
-  float x[per_lane] = {}, squares = 0;
-  for (int back = pooled - 1; back >= 0; --back) {
-    const float* in =
-        earlier_row(op.in, op.history, pooled - 1, op.heads * op.head_stride, row, info, back) + head * op.head_stride;
-    MORAINE_UNROLL
-    for (int i = 0; i < per_lane; ++i)
-      x[i] += i * warp_size + lane_id() < op.size ? in[i * warp_size + lane_id()] / pooled : 0;
-  }
-  MORAINE_UNROLL
-  for (int i = 0; i < per_lane; ++i) squares += x[i] * x[i];
-  const float inverse = rsqrtf(lane_sum(squares) / op.size + op.epsilon);
-  float* values = of_warp[warp_id()];
-  MORAINE_UNROLL
-  for (int i = 0; i < per_lane; ++i) {
-    const int d = i * warp_size + lane_id();
-    if (d < op.size) values[d] = op.gain ? x[i] * inverse * op.gain[d] : x[i];
-  }
-  __syncwarp();
-  for (int pair = lane_id(); pair < op.turn.pairs; pair += warp_size) {
-    float sine = 0, cosine = 0;
-    sincosf(static_cast<float>(info.position + 1 - pooled) * op.turn.frequencies[pair], &sine, &cosine);
-    const int first = op.turn.adjacent ? 2 * pair : pair, second = first + (op.turn.adjacent ? 1 : op.turn.pairs);
-    const float a = values[first] * op.turn.magnitude, b = values[second] * op.turn.magnitude;
-    values[first] = a * cosine - b * sine;
-    values[second] = a * sine + b * cosine;
-  }
-  __syncwarp();
-  std::uint16_t* out =
-      op.out ? op.out + at(warp_in_grid(), op.size) : op.pages.find(info.sequence, head, info.position);
-  for (int d = lane_id(); d < op.size; d += warp_size) out[d] = to_f16(op.scale * values[d]);
-}
 
 /// The tokens that a row attends to, as a list: those of its blocks, then those of the unfinished block.
 struct attended {
@@ -68,6 +29,27 @@ struct attended {
   }
 };
 
+/// Where a token's keys and values lie.
+struct token_place {
+  int position;
+  int page;  ///< Or the complement of a line of the cache.
+
+  /// Entries past the end are the last one: an unwritten page could hold NaN, which a weight of zero would not hide.
+  __device__ __forceinline__ token_place(const op::attend& op, const attended& list, int sequence, int index) {
+    index = min(index, list.count - 1);
+    position = list.position(index);
+    page = op.keys.page_of(sequence, position);
+    if (op.cache.lines == 0 || index >= list.in_blocks) return;
+    const block_place place(op.cache, page, position, op.block_shift);
+    if (place.held()) page = ~place.line;
+  }
+
+  __device__ __forceinline__ kv_pair vectors(const op::attend& op, int head) const {
+    if (page < 0) return in_line(op, ~page, head, position);
+    return {op.keys.in_page(page, head, position), op.values.in_page(page, head, position)};
+  }
+};
+
 /// For each (row, head, split): a vector, and its largest score and sum of weights.
 struct partial_results {
   float* vectors;
@@ -81,10 +63,15 @@ struct partial_results {
 /// Below every real score, and finite so that differences are too.
 inline constexpr float no_score = -1e30F;
 
-template <int Size>
+template <int Size, kv_element Keys, kv_element Values>
 __global__ void __launch_bounds__(attend_shape::warps* warp_size)
     attend_kernel(op::attend op, attend_shape shape, partial_results partial) {
+  using key_piece = kv_piece<Keys, Size, 4>;
+  using value_piece = kv_piece<Values, Size, 8>;
   constexpr int step = attend_shape::keys_per_step;
+  // The views already say so. As constants, these fold into the addresses.
+  op.keys = {op.keys.data, op.keys.table, op.keys.table_stride, op.keys.heads, Size, 0, Keys};
+  op.values = {op.values.data, op.keys.table, op.keys.table_stride, op.keys.heads, Size, 0, Values};
   const int tile = warp_in_grid() % shape.tiles, kv_head = warp_in_grid() / shape.tiles % op.keys.heads;
   const int split = warp_in_grid() / shape.tiles / op.keys.heads;
   if (split >= shape.splits) return;
@@ -105,34 +92,32 @@ __global__ void __launch_bounds__(attend_shape::warps* warp_size)
     query_index[h] = row * op.heads + kv_head * shape.group + (g + 8 * h) % shape.group;
     MORAINE_UNROLL
     for (int j = 0; j < Size / 32; ++j)
-      queries[(2 * j + h) * warp_size] = load_eight(op.queries + at(query_index[h], Size) + 32 * j + 8 * t);
+      queries[(2 * j + h) * warp_size] = load_eight(op.queries + at(query_index[h], Size) + key_piece::dimension(t, j));
   }
 
   const int share = round_up(ceil_div(list.count, shape.splits), step), end = min(list.count, (split + 1) * share);
-  // Entries past the end read the last one: an unwritten page could hold NaN, which a weight of zero would not hide.
-  const auto find_entry = [&](int first) {
-    const int position = list.position(min(first + lane % step, list.count - 1));
-    return static_cast<int>(static_cast<std::uint64_t>(op.keys.find(last.sequence, kv_head, position) - op.keys.data) /
-                            Size);
-  };
   float sums[Size / 8][4] = {}, largest[2] = {no_score, no_score}, total[2] = {};
-  int next_entry = find_entry(split * share);
+  token_place next(op, list, last.sequence, split * share + lane % step);
   for (int first = split * share; first < end; first += step) {
-    const int entry = next_entry;
-    next_entry = find_entry(first + step);
-    const auto vector_of = [&](const paged_view& pages, int key) {
-      return pages.data + at(__shfl_sync(all_lanes, entry, key), Size);
-    };
-    const std::uint16_t* keys[2] = {vector_of(op.keys, g) + 8 * t, vector_of(op.keys, g + 8) + 8 * t};
-    const std::uint16_t* values[4];
+    const kv_pair found = next.vectors(op, kv_head);
+    next = token_place(op, list, last.sequence, first + step + lane % step);
+    const kv_vector keys[2] = {key_piece::start(found.key, g, t), key_piece::start(found.key, g + 8, t)};
+    kv_vector values[4];
     MORAINE_UNROLL
-    for (int i = 0; i < 4; ++i) values[i] = vector_of(op.values, 2 * t + i % 2 + i / 2 * 8) + 8 * g;
+    for (int i = 0; i < 4; ++i) values[i] = value_piece::start(found.value, 2 * t + i % 2 + i / 2 * 8, g);
 
     float scores[2][4] = {};
     MORAINE_UNROLL
-    for (int i = 0; i < Size / 16; ++i) {
-      add_scores(scores[i % 2], queries[i / 2 * 2 * warp_size], queries[(i / 2 * 2 + 1) * warp_size],
-                 load_eight(keys[i % 2] + i / 2 * 32));
+    for (int turn = 0; turn < key_piece::turns; ++turn) {
+      key_piece pieces[2];
+      MORAINE_UNROLL
+      for (int k = 0; k < 2; ++k) pieces[k].load(keys[k], turn);
+      MORAINE_UNROLL
+      for (int i = 0; i < 2 * key_piece::eights; ++i) {
+        const int j = turn * key_piece::eights + i / 2;
+        add_scores(scores[i % 2], queries[2 * j * warp_size], queries[(2 * j + 1) * warp_size],
+                   same_bits<uint4>(pieces[i % 2].eight(i / 2)));
+      }
     }
     std::uint32_t weights[4];
     float rescale[2];
@@ -141,7 +126,8 @@ __global__ void __launch_bounds__(attend_shape::warps* warp_size)
       float s[4];
       MORAINE_UNROLL
       for (int i = 0; i < 4; ++i)
-        s[i] = first + 2 * t + i % 2 + i / 2 * 8 < counts[h] ? scores[i / 2][2 * h + i % 2] : 2 * no_score;
+        s[i] = first + 2 * t + i % 2 + i / 2 * 8 < counts[h] ? key_piece::gain * scores[i / 2][2 * h + i % 2]
+                                                             : 2 * no_score;
       const float top = fmaxf(largest[h], lane_max<4>(fmaxf(fmaxf(s[0], s[1]), fmaxf(s[2], s[3]))));
       rescale[h] = __expf(largest[h] - top);
       largest[h] = top;
@@ -157,12 +143,16 @@ __global__ void __launch_bounds__(attend_shape::warps* warp_size)
       MORAINE_UNROLL
       for (int i = 0; i < Size / 2; ++i) sums[i / 4][i % 4] *= rescale[i % 4 / 2];
     }
-    // Column g of fragment 8c + i is dimension 64c + 8g + i, so again each thread loads 16 bytes.
+    // Column g of fragment 8c + i is dimension(g, c) + i, so again each thread loads whole pieces.
+    value_piece pieces[4];
     MORAINE_UNROLL
     for (int c = 0; c < Size / 64; ++c) {
       packed_bytes<16> v[4];
       MORAINE_UNROLL
-      for (int i = 0; i < 4; ++i) v[i] = same_bits<packed_bytes<16>>(load_eight(values[i] + 64 * c));
+      for (int i = 0; i < 4; ++i) {
+        if (c % value_piece::eights == 0) pieces[i].load(values[i], c / value_piece::eights);
+        v[i] = pieces[i].eight(c % value_piece::eights);
+      }
       MORAINE_UNROLL
       for (int i = 0; i < 8; ++i) {
         const std::uint32_t halves = i % 2 == 0 ? 0x5410 : 0x7632;
@@ -182,13 +172,16 @@ __global__ void __launch_bounds__(attend_shape::warps* warp_size)
     for (int i = 0; i < Size / 16; ++i) {
       const int fragment = i / 4 * 8 + i % 2 * 4, e = 2 * h + i / 2 % 2;
       const quad four{sums[fragment][e], sums[fragment + 1][e], sums[fragment + 2][e], sums[fragment + 3][e]};
-      four.store(partial.vectors + index * Size + i / 4 * 64 + 16 * t + i % 4 * 4);
+      const int dimension = value_piece::dimension(2 * t + i / 2 % 2, i / 4) + i % 2 * 4;
+      (four * value_piece::gain).store(partial.vectors + index * Size + dimension);
     }
   }
 }
 
-/// A warp merges the splits of one group of 32 outputs, gates it and stores it.
-static __global__ void merge_attention_kernel(op::attend op, int splits, partial_results partial) {
+/// A warp merges the splits of one group of 32 outputs, gates it and stores it. To undo H it also reads the
+/// other group of the same 64.
+template <bool Quantized>
+__global__ void merge_attention_kernel(op::attend op, int splits, partial_results partial) {
   const int groups = op.keys.size / group_size, query = warp_in_grid() / groups;
   if (query >= op.batch.rows * op.heads) return;
   const int column = warp_in_grid() % groups * group_size + lane_id() % 8 * 4;
@@ -201,11 +194,16 @@ static __global__ void merge_attention_kernel(op::attend op, int splits, partial
   for (int s = lane_id() / 8; s < splits; s += 4) {
     const float weight = __expf(totals[s].x - top);
     total += weight * totals[s].y;
-    sum = sum + quad::load(partial.vectors + (at(query, splits) + s) * op.keys.size + column) * weight;
+    const float* vector = partial.vectors + (at(query, splits) + s) * op.keys.size;
+    quad part = quad::load(vector + column);
+    if constexpr (Quantized)
+      part = quad::load(vector + (column ^ group_size)) + part * (column & group_size ? -1.F : 1.F);
+    sum = sum + part * weight;
   }
   total = lane_sum<warp_size, 8>(total);
   MORAINE_UNROLL
   for (int i = 0; i < 4; ++i) sum.v[i] = lane_sum<warp_size, 8>(sum.v[i]) / total;
+  if constexpr (Quantized) sum = group_hadamard(sum) * hadamard_gain;
   if (lane_id() >= 8) return;
   if (op.gate) sum = sum * sigmoid(quad::load(op.gate + at(query, op.gate_stride) + column));
   store_activations(op.out, at(query, op.keys.size) + column, sum);

@@ -21,7 +21,7 @@ static __global__ void __launch_bounds__(select_shape::warps* warp_size) score_b
   const std::uint16_t *keys[tiles], *queries[2];
   MORAINE_UNROLL
   for (int n = 0; n < tiles; ++n) {
-    keys[n] = op.keys.find(last.sequence, 0, min(first + 8 * n + g, blocks - 1) << op.keys.token_shift) + 8 * t;
+    keys[n] = op.keys.find(last.sequence, 0, min(first + 8 * n + g, blocks - 1) << op.keys.token_shift).f16() + 8 * t;
   }
   MORAINE_UNROLL
   for (int h = 0; h < 2; ++h)
