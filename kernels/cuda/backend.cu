@@ -15,7 +15,7 @@ constexpr std::chrono::seconds deadline(120);
 
 /// Nothing tells what a process's context takes. The card's used memory is an upper bound, and so is this: an H100,
 /// whose 132 multiprocessors make its context larger than any GeForce's, needs 530 MiB.
-constexpr std::uint64_t largest_context = 600 * mib;
+constexpr std::uint64_t largest_context = 530 * mib;
 
 int attribute(cudaDeviceAttr which, int device) {
   int value = 0;
@@ -74,8 +74,13 @@ device_survey survey(int device) {
   cudaDeviceProp properties{};
   check(cudaGetDeviceProperties(&properties, device), "describing itself");
   const std::uint64_t free = backend::free_bytes(), total = properties.totalGlobalMem;
-  return {properties.name, processor, free, std::min<std::uint64_t>(total - free, largest_context),
-          attribute(cudaDevAttrKernelExecTimeout, device) != 0};
+  // The memory clock is in kHz, with two transfers a cycle, and the bus is in bits.
+  return {properties.name,
+          processor,
+          free,
+          std::min<std::uint64_t>(total - free, largest_context),
+          attribute(cudaDevAttrKernelExecTimeout, device) != 0,
+          250.0 * attribute(cudaDevAttrMemoryClockRate, device) * attribute(cudaDevAttrGlobalMemoryBusWidth, device)};
 }
 
 backend::backend(int device) : device_(device), processor_(prepare(device)), uploads_{make_stream(), make_event()} {
@@ -104,13 +109,15 @@ std::shared_ptr<std::byte> backend::allocate_mapped(std::uint64_t bytes) {
   return {static_cast<std::byte*>(memory), cudaFreeHost};
 }
 
-std::shared_ptr<const std::byte> backend::map(std::span<std::byte> memory) {
-  cuda::check(cudaHostRegister(memory.data(), memory.size(), cudaHostRegisterMapped),
-              message("pinning ", memory.size() / mib, " MiB of RAM").c_str());
+std::shared_ptr<std::byte> backend::map(std::span<std::byte> memory) {
+  if (cudaHostRegister(memory.data(), memory.size(), cudaHostRegisterMapped) != cudaSuccess) {
+    cudaGetLastError();
+    return {};
+  }
   const std::shared_ptr<void> pinned(memory.data(), cudaHostUnregister);
   void* address = nullptr;
   cuda::check(cudaHostGetDevicePointer(&address, memory.data(), 0), "mapping RAM");
-  return {pinned, static_cast<const std::byte*>(address)};
+  return {pinned, static_cast<std::byte*>(address)};
 }
 
 void backend::copy(void* to, const void* from, std::size_t bytes) {
@@ -128,8 +135,9 @@ void backend::check(std::chrono::steady_clock::time_point began) {
   }
 }
 
+void backend::activate() const { cuda::check(cudaSetDevice(device_), "starting"); }
+
 void backend::wait() {
-  cuda::check(cudaSetDevice(device_), "computing");
   const auto began = std::chrono::steady_clock::now();
   while (cudaStreamQuery(stream()) != cudaSuccess) {
     check(began);
@@ -137,7 +145,18 @@ void backend::wait() {
   }
 }
 
-void backend::drain() noexcept { cudaDeviceSynchronize(); }
+void backend::await_staged(int buffer) {
+  const auto began = std::chrono::steady_clock::now();
+  while (cudaEventQuery(staging_read_[buffer].get()) != cudaSuccess) {
+    check(began);
+    std::this_thread::yield();
+  }
+}
+
+void backend::drain() noexcept {
+  cudaSetDevice(device_);
+  cudaDeviceSynchronize();
+}
 
 void backend::follow(const lane& later, const lane& earlier) {
   cuda::check(cudaEventRecord(earlier.mark.get(), earlier.stream.get()), "ordering streams");

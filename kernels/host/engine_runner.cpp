@@ -1,26 +1,48 @@
 // Instantiates the model for each computing backend.
-#include "moraine/engine/runner_cpu.hpp"
+#include "moraine/engine/runner_staged.hpp"
+#include "moraine/engine/stage_cpu.hpp"
 #include "moraine/os/topology.hpp"
 
 #ifdef MORAINE_WITH_CUDA
-#include "moraine/engine/runner_gpu.hpp"
+#include "moraine/engine/stage_gpu.hpp"
 #endif
 
 namespace moraine::detail {
+namespace {
+
+#ifdef MORAINE_WITH_CUDA
+bool has_gpu() { return cuda::device_count() > 0; }
+
+gpu_info survey_gpu(int device) {
+  const auto card = cuda::survey(device);
+  return {device,          card.name,          card.processor.architecture, card.processor.multiprocessors,
+          card.free_bytes, card.context_bytes, card.drives_display,         card.bytes_per_second};
+}
+
+std::unique_ptr<stage> make_gpu_stage(const stage_setting& setting) { return std::make_unique<gpu_stage>(setting); }
+#else
+[[noreturn]] void refuse_gpu() { throw unsupported("this build has no CUDA backend, so --device must be cpu"); }
+bool has_gpu() { return false; }
+gpu_info survey_gpu(int /*device*/) { refuse_gpu(); }
+std::unique_ptr<stage> make_gpu_stage(const stage_setting& /*setting*/) { refuse_gpu(); }
+#endif
+
+std::unique_ptr<stage> make_stage(const stage_setting& setting) {
+  return setting.own.gpu ? make_gpu_stage(setting) : std::make_unique<cpu_stage>(setting);
+}
+
+}  // namespace
+
+void check_model(const gguf::model& file) {
+  auto memory = arena::counting();
+  bind_weights(file, read_config(file), {}, memory);
+}
 
 machine survey_machine(const wishes& wanted) {
   machine found;
-  if (wanted.device != cpu_device) {
-#ifdef MORAINE_WITH_CUDA
-    if (wanted.device || cuda::device_count() > 0) {
-      const int device = wanted.device.value_or(0);
-      const auto card = cuda::survey(device);
-      found.gpu = {device,          card.name,          card.processor.architecture, card.processor.multiprocessors,
-                   card.free_bytes, card.context_bytes, card.drives_display};
-    }
-#else
-    if (wanted.device) throw unsupported("this build has no CUDA backend, so --device must be cpu");
-#endif
+  if (wanted.devices.empty() && has_gpu()) found.gpus.push_back(survey_gpu(0));
+  if (wanted.devices != std::vector{cpu_device}) {
+    for (const int device : wanted.devices) found.gpus.push_back(survey_gpu(device));
   }
   found.free_ram_bytes = os::free_ram_bytes();
   found.cores = static_cast<int>(os::usable_cores().size());
@@ -29,16 +51,7 @@ machine survey_machine(const wishes& wanted) {
 
 std::unique_ptr<runner> load_runner(const gguf::model& file, const plan& chosen,
                                     const std::function<void(double)>& progress) {
-  std::unique_ptr<runner> loaded;
-  if (!chosen.gpu) {
-    loaded = std::make_unique<cpu_runner>(file, chosen, progress);
-  } else {
-#ifdef MORAINE_WITH_CUDA
-    loaded = std::make_unique<gpu_runner>(file, chosen, progress);
-#else
-    throw unsupported("this build has no CUDA backend, and the plan is for a GPU");
-#endif
-  }
+  auto loaded = std::make_unique<staged_runner>(file, chosen, progress, make_stage);
   if (progress) progress(1);
   return loaded;
 }

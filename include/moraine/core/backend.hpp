@@ -60,9 +60,11 @@ inline constexpr int staging_buffers = 3;
 
 /// A backend whose experts may lie in a slower memory. It also runs the operations of core/mailbox.hpp.
 /// `staged(buffer, transfers, body)` makes the transfers in the background, once the last body given for that buffer
-/// is done, and runs `body`'s operations after them.
+/// is done, and runs `body`'s operations after them. `await_staged(buffer)` makes the host wait for that last body.
 template <class B>
-concept offloading_backend =
-    backend<B> && requires(B& b, std::span<const transfer> transfers, void (*body)()) { b.staged(0, transfers, body); };
+concept offloading_backend = backend<B> && requires(B& b, std::span<const transfer> transfers, void (*body)()) {
+  b.staged(0, transfers, body);
+  b.await_staged(0);
+};
 
 }  // namespace moraine::detail

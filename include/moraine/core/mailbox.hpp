@@ -12,12 +12,19 @@ namespace moraine::detail {
 inline constexpr int max_window = 8;
 inline constexpr int max_window_pairs = max_window * op::max_experts_used;
 
-/// All zero for a hit.
+enum class order_kind : std::int32_t {
+  none,      ///< A hit, or an expert that an earlier pair fetches.
+  on_cpu,    ///< The result comes from the host.
+  visit,     ///< Fetch it for this step only.
+  stay,      ///< Fetch it into the cache.
+  exchange,  ///< The same, and leave the evicted expert where this one was, as RAM has no other copy.
+};
+
 struct alignas(8) expert_order {
-  std::byte* slot = nullptr;          ///< Where the GPU is to find the expert.
-  const std::byte* source = nullptr;  ///< Mapped RAM to fill the slot from. Null if an earlier pair does that.
-  std::int32_t evicted = 0;           ///< With `source`: the slot's last expert, counted over all layers.
-  std::int32_t on_cpu = 0;
+  std::byte* slot = nullptr;    ///< Where the GPU is to find the expert; null for a hit and for the CPU.
+  std::byte* source = nullptr;  ///< Mapped RAM to fetch it from.
+  std::int32_t evicted = -1;    ///< The slot's last expert, counted over all layers, if it had one.
+  order_kind kind = order_kind::none;
 };
 
 /// One layer's, in mapped memory. The host clears the flags before each step; each has a cache line to itself.
@@ -35,6 +42,7 @@ struct miss_channel {
   activations rows{};                 ///< (max_window, width), as values and as codes
   float* results = nullptr;           ///< (max_window * experts used, width)
   std::uint32_t* gave_up = nullptr;   ///< Set by the GPU when the host misses its deadline.
+  std::uint64_t patience = 0;         ///< That deadline, in nanoseconds.
 };
 
 namespace op {

@@ -25,6 +25,7 @@ struct device_survey {
   target processor;
   std::uint64_t free_bytes, context_bytes;
   bool drives_display;
+  double bytes_per_second;
 };
 
 /// Loads all kernels, then measures. Throws `unsupported` if the device does not exist or this build has no code for
@@ -38,13 +39,13 @@ class backend {
  public:
   explicit backend(int device);
 
-  /// VRAM on the device of the backend that this thread last made or waited for.
+  /// VRAM on the device of the backend that this thread last made or activated.
   static std::shared_ptr<std::byte> allocate(std::uint64_t bytes);
   static std::uint64_t free_bytes();
   /// Zeroed, pinned RAM that has the same address on the GPU.
   static std::shared_ptr<std::byte> allocate_mapped(std::uint64_t bytes);
-  /// Pins existing RAM while the result lives. The result is the GPU's address for it.
-  static std::shared_ptr<const std::byte> map(std::span<std::byte> memory);
+  /// Pins existing RAM while the result lives. The result is the GPU's address for it, or null if the system refuses.
+  static std::shared_ptr<std::byte> map(std::span<std::byte> memory);
 
   target processor() const { return processor_; }
 
@@ -56,7 +57,10 @@ class backend {
   void copy(void* to, const void* from, std::size_t bytes);
   void zero(void* to, std::size_t bytes);
 
-  /// Until all that was queued is done. Also makes this the calling thread's device.
+  /// With several GPUs, a thread must call this before it turns to another one's backend.
+  void activate() const;
+
+  /// Until all that was queued is done.
   void wait();
   /// Does not wait. Throws if there has been a fault, or if work from `began` has outlasted the deadline.
   void check(std::chrono::steady_clock::time_point began);
@@ -79,8 +83,9 @@ class backend {
   void staged(int buffer, std::span<const transfer> transfers, Body&& body) {
     if (!transfers.empty()) begin_staged(buffer, transfers);
     body();
-    if (!transfers.empty()) end_staged(buffer);
+    end_staged(buffer);
   }
+  void await_staged(int buffer);
 
   /// Records what `queue` queues, without running it. It must not wait.
   graph capture(const std::function<void()>& queue);

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "moraine/core/base.hpp"
+#include "moraine/memory/traffic.hpp"
 #include "moraine/model/probe.hpp"
 #include "moraine/plan/plan.hpp"
 
@@ -38,12 +39,6 @@ struct step_hooks {
   std::function<bool()> cancelled{};
   /// Sees the values inside each layer. For checks: it makes a step much slower.
   layer_probe* probe = nullptr;
-};
-
-/// Where the routed experts were found, since loading. An expert counts once in a layer of a step.
-struct expert_traffic {
-  std::uint64_t in_vram = 0, in_ram = 0, on_disk = 0;
-  std::uint64_t left_to_cpu = 0;  ///< Of a GPU's misses, those that did not cross the link.
 };
 
 /// One thread at a time may use a runner. It allocates no model memory after loading.

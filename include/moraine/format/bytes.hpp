@@ -23,7 +23,7 @@ inline constexpr int any_alignment = 0;
 /// The bytes of one block. `load<N>(offset)` needs `offset` to be a multiple of N, and N to divide `alignment`.
 template <class S>
 concept byte_source = requires(const S& source) {
-  { S::alignment } -> std::convertible_to<int>;
+  { S::alignment } -> std::same_as<const int&>;
   { source.template load<2>(0) } -> std::same_as<packed_bytes<2>>;
 };
 

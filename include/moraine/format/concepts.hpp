@@ -27,10 +27,10 @@ struct block_traits {
 
 template <class F>
 concept stored_format = requires {
-  { F::id } -> std::convertible_to<format_id>;
-  { F::name } -> std::convertible_to<const char*>;
-  { F::weights_per_block } -> std::convertible_to<int>;
-  { F::block_bytes } -> std::convertible_to<int>;
+  { F::id } -> std::same_as<const format_id&>;
+  { F::name } -> std::same_as<const char* const&>;
+  { F::weights_per_block } -> std::same_as<const int&>;
+  { F::block_bytes } -> std::same_as<const int&>;
 };
 
 /// A quantized format. `unpack` yields one group of a block.

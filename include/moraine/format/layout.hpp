@@ -8,7 +8,7 @@ namespace moraine {
 /// `block(matrix, columns, row, index)` yields the bytes of one block of a row.
 template <class L, class Format>
 concept layout_for = requires(const std::byte* matrix, int number) {
-  { L::id } -> std::convertible_to<layout_id>;
+  { L::id } -> std::same_as<const layout_id&>;
   { L::template block<Format>(matrix, number, number, number) } -> byte_source;
 };
 

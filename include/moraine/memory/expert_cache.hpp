@@ -1,130 +1,159 @@
-// Decides which experts are in VRAM. It keeps the books only: its owner moves the bytes.
+// Decides which experts a tier holds. It keeps the books only: its owner moves the bytes.
 #pragma once
 
 #include <algorithm>
 #include <cmath>
 #include <limits>
 #include <map>
+#include <numeric>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "moraine/memory/expert_layout.hpp"
 
 namespace moraine::detail {
 
-/// Experts are numbered over all layers. Each pick adds 1 to an expert's worth, and worth halves every `half_life`
-/// tokens, so both frequency and recency count. Layers whose experts have the same size compete for the same slots.
-class expert_cache {
+/// Experts are numbered over all of a stage's layers. Each pick adds 1 to an expert's worth, and worth halves every
+/// `half_life` tokens, so both frequency and recency count.
+class expert_worth {
  public:
   static constexpr double half_life = 24;
 
-  struct arrival {
-    int expert;
-    std::byte* slot;
-    int evicted;  ///< -1 if the slot was empty.
-  };
-
-  /// `slots` are in the order of `slot_bytes`, and start empty. The cache keeps `addresses` up to date.
-  expert_cache(std::span<const expert_layout> layers, int experts, std::span<std::byte* const> slots,
-               const std::byte** addresses)
-      : experts_(experts), addresses_(addresses), worth_(layers.size() * experts, never), picked_at_(worth_.size(), 0) {
-    std::fill_n(addresses, worth_.size(), nullptr);
-    std::map<std::int64_t, int> class_of_size;
-    for (const auto& layer : layers) {
-      class_of_layer_.push_back(class_of_size.try_emplace(layer.bytes, class_of_size.size()).first->second);
-    }
-    classes_.resize(class_of_size.size());
-    std::uint64_t offset = 0;
-    for (std::size_t s = 0; s < slots.size(); ++s) {
-      classes_[class_of_layer_[s % layers.size()]].push_back({slots[s], offset, -1});
-      offset += layers[s % layers.size()].bytes;
-    }
+  /// `ranking` gives some experts a head start, which any real pick outweighs.
+  expert_worth(int experts, std::span<const int> ranking) : worth_(experts, never), in_use_at_(experts) {
+    for (std::size_t i = 0; i < ranking.size(); ++i) worth_[ranking[i]] = -4 - 8.0 * i / ranking.size();
   }
 
-  /// Notes a layer's picks for one token. Until the next `begin_layer`, they cannot be evicted.
-  void pick(int layer, std::span<const std::int32_t> chosen, std::int64_t token_number) {
+  void pick(int expert, std::int64_t token_number) {
     const double now = token_number / half_life;
-    for (const int each : chosen) {
-      const int expert = layer * experts_ + each;
-      const double high = std::max(worth_[expert], now), low = std::min(worth_[expert], now);
-      worth_[expert] = high + std::log2(1 + std::exp2(low - high));
-      picked_at_[expert] = turn_;
-    }
+    const double high = std::max(worth_[expert], now), low = std::min(worth_[expert], now);
+    worth_[expert] = high + std::log2(1 + std::exp2(low - high));
   }
 
-  void begin_layer() { ++turn_; }
+  /// Its base-2 logarithm as of token 0, so that time passes without any update.
+  double of(int expert) const { return worth_[expert]; }
+  bool known(int expert) const { return worth_[expert] > never; }
 
-  bool holds(int expert) const { return addresses_[expert] != nullptr; }
-  double worth(int expert) const { return worth_[expert]; }
-
-  /// Gives an absent expert the slot of the least worthy of its size. The slot is null if there is none to take.
-  arrival admit(int expert) {
-    slot* victim = nullptr;
-    double least = std::numeric_limits<double>::infinity();
-    for (auto& each : classes_[class_of_layer_[expert / experts_]]) {
-      if (each.expert >= 0 && worth_[each.expert] < least && picked_at_[each.expert] != turn_) {
-        victim = &each;
-        least = worth_[each.expert];
-      }
-    }
-    return victim ? occupy(*victim, expert) : arrival{expert, nullptr, -1};
-  }
-
-  /// Empties the slots that overlap the first `bytes` of the cache's memory.
-  void lend(std::uint64_t bytes) {
-    for (auto& slots : classes_) {
-      for (auto& each : slots) {
-        if (each.offset >= bytes) break;
-        if (each.expert >= 0) addresses_[std::exchange(each.expert, -1)] = nullptr;
-      }
-    }
-  }
-
-  /// Gives every empty slot the worthiest absent expert of its size. Experts never picked go by number, layers in turn.
-  std::vector<arrival> fill() {
-    std::vector<arrival> arrivals;
-    for (std::size_t c = 0; c < classes_.size(); ++c) {
-      if (std::ranges::count(classes_[c], -1, &slot::expert) == 0) continue;
-      std::vector<int> absent;
-      for (int e = 0; e < experts_; ++e) {
-        for (std::size_t layer = 0; layer < class_of_layer_.size(); ++layer) {
-          const int expert = static_cast<int>(layer) * experts_ + e;
-          if (class_of_layer_[layer] == static_cast<int>(c) && !holds(expert)) absent.push_back(expert);
-        }
-      }
-      std::ranges::stable_sort(absent, std::greater{}, [&](int expert) { return worth_[expert]; });
-      // From the far end, so that the best are the last to be lent again.
-      auto next = absent.begin();
-      for (auto each = classes_[c].rbegin(); each != classes_[c].rend(); ++each) {
-        if (each->expert < 0) arrivals.push_back(occupy(*each, *next++));
-      }
-    }
-    return arrivals;
-  }
+  /// An expert in use is not evicted until the next turn.
+  void next_turn() { ++turn_; }
+  void use(int expert) { in_use_at_[expert] = turn_; }
+  bool in_use(int expert) const { return in_use_at_[expert] == turn_; }
 
  private:
   static constexpr double never = -1e9;
 
-  struct slot {
-    std::byte* address;
-    std::uint64_t offset;
+  std::vector<double> worth_;
+  std::vector<std::int64_t> in_use_at_;
+  std::int64_t turn_ = 1;
+};
+
+/// The slots of one tier. Layers whose experts have the same size compete for the same slots.
+class expert_cache {
+ public:
+  struct arrival {
     int expert;
+    std::byte* slot = nullptr;  ///< Null if it got none.
+    int evicted = -1;           ///< -1 if the slot was empty.
   };
 
-  arrival occupy(slot& place, int expert) {
-    const int evicted = std::exchange(place.expert, expert);
-    if (evicted >= 0) addresses_[evicted] = nullptr;
-    addresses_[expert] = place.address;
-    return {expert, place.address, evicted};
+  /// `slots` are in the order of `slot_bytes`, and start empty. The cache keeps `addresses` up to date.
+  expert_cache(std::span<const expert_layout> layers, int experts, std::span<std::byte* const> slots,
+               const std::byte** addresses, const expert_worth& worth)
+      : layers_(layers),
+        experts_(experts),
+        slots_(slots.begin(), slots.end()),
+        occupants_(slots.size(), -1),
+        slot_of_(layers.size() * experts, -1),
+        addresses_(addresses),
+        worth_(worth) {
+    std::fill_n(addresses, slot_of_.size(), nullptr);
+    for (int s = 0; s < std::ssize(slots); ++s) classes_[layers[s % layers.size()].bytes].push_back(s);
   }
 
+  bool has_room_for_all() const { return slots_.size() == slot_of_.size(); }
+  bool holds(int expert) const { return slot_of_[expert] >= 0; }
+  int slot_of(int expert) const { return slot_of_[expert]; }
+  std::byte* find(int expert) const { return holds(expert) ? slots_[slot_of_[expert]] : nullptr; }
+
+  /// Gives an absent expert an empty slot, or else that of the least worthy below `ceiling`.
+  arrival admit(int expert, double ceiling = std::numeric_limits<double>::infinity()) {
+    int victim = -1;
+    for (const int s : classes_[size_of(expert)]) {
+      const int occupant = occupants_[s];
+      if (occupant < 0) return occupy(s, expert);
+      if (worth_.of(occupant) < ceiling && !worth_.in_use(occupant)) {
+        victim = s;
+        ceiling = worth_.of(occupant);
+      }
+    }
+    return victim < 0 ? arrival{expert} : occupy(victim, expert);
+  }
+
+  /// Gives the slot of one expert to another of its size, or with -1 to none.
+  void replace(int expert, int successor) { occupy(slot_of_[expert], successor); }
+
+  /// The experts whose slots overlap the first `bytes` of the tier's memory.
+  std::vector<int> within(std::uint64_t bytes) const {
+    std::vector<int> found;
+    std::uint64_t offset = 0;
+    for (std::size_t s = 0; s < slots_.size() && offset < bytes; offset += layers_[s++ % layers_.size()].bytes) {
+      if (occupants_[s] >= 0) found.push_back(occupants_[s]);
+    }
+    return found;
+  }
+
+  /// Gives empty slots to the worthiest absent experts that are `available`. Unknown ones go by number, layers in
+  /// turn. With room for all, each expert gets the slot dealt to its own layer, so that neighbours stay neighbours.
+  template <class Available>
+  std::vector<arrival> fill(Available available) {
+    std::vector<arrival> arrivals;
+    for (const auto& [size, slots] : classes_) {
+      if (std::ranges::none_of(slots, [&](int s) { return occupants_[s] < 0; })) continue;
+      std::vector<int> absent;
+      for (int turn = 0; turn < std::ssize(slot_of_); ++turn) {
+        const int expert = turn % std::ssize(layers_) * experts_ + turn / std::ssize(layers_);
+        if (size_of(expert) != size || holds(expert) || !available(expert)) continue;
+        if (has_room_for_all()) {
+          arrivals.push_back(occupy(turn, expert));
+        } else {
+          absent.push_back(expert);
+        }
+      }
+      std::ranges::stable_sort(absent, std::greater{}, [&](int expert) { return worth_.of(expert); });
+      // From the far end, so that the best are the last to be lent.
+      auto next = absent.begin();
+      for (auto s = slots.rbegin(); s != slots.rend() && next != absent.end(); ++s) {
+        if (occupants_[*s] < 0) arrivals.push_back(occupy(*s, *next++));
+      }
+    }
+    std::ranges::sort(arrivals, {}, &arrival::expert);
+    return arrivals;
+  }
+
+ private:
+  std::int64_t size_of(int expert) const { return layers_[expert / experts_].bytes; }
+
+  arrival occupy(int s, int expert) {
+    const int evicted = std::exchange(occupants_[s], expert);
+    if (evicted >= 0) {
+      slot_of_[evicted] = -1;
+      addresses_[evicted] = nullptr;
+    }
+    if (expert >= 0) {
+      slot_of_[expert] = s;
+      addresses_[expert] = slots_[s];
+    }
+    return {expert, slots_[s], evicted};
+  }
+
+  std::span<const expert_layout> layers_;
   int experts_;
+  std::vector<std::byte*> slots_;
+  std::vector<int> occupants_, slot_of_;
+  std::map<std::int64_t, std::vector<int>> classes_;  ///< Slots by size.
   const std::byte** addresses_;
-  std::vector<double> worth_;  ///< Its base-2 logarithm as of token 0, so that time passes without any update.
-  std::vector<std::int64_t> picked_at_;
-  std::int64_t turn_ = 1;
-  std::vector<int> class_of_layer_;
-  std::vector<std::vector<slot>> classes_;
+  const expert_worth& worth_;
 };
 
 }  // namespace moraine::detail

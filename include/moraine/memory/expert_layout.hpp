@@ -28,14 +28,29 @@ struct expert_layout {
     return gate.format == up.format && up.offset == static_cast<std::int64_t>(sources[0].bytes);
   }
 
-  void read(const gguf::model& file, int expert, std::byte* into) const {
+  /// Calls `read(tensor, offset, destination)` for each matrix of one expert.
+  template <class Read>
+  void for_each_part(int expert, std::byte* into, Read read) const {
     const std::array offsets{gate.offset, up.offset, down.offset};
     for (int i = 0; i < 3; ++i) {
-      const auto& from = sources[i];
-      file.read(*from.tensor, from.offset + expert * from.stride, {into + offsets[i], from.bytes});
+      read(*sources[i].tensor, sources[i].offset + expert * sources[i].stride,
+           std::span(into + offsets[i], sources[i].bytes));
     }
   }
+
+  void read(const gguf::model& file, int expert, std::byte* into) const {
+    for_each_part(expert, into, [&](const auto&... part) { file.read(part...); });
+  }
+
+  /// Keeps the system's file cache from holding a second copy.
+  void forget_file_copy(const gguf::model& file) const {
+    for (const auto& source : sources) file.drop_cache(*source.tensor);
+  }
 };
+
+inline std::uint64_t largest_expert(std::span<const expert_layout> layers) {
+  return layers.empty() ? 0 : std::ranges::max(layers, {}, &expert_layout::bytes).bytes;
+}
 
 /// Cache slots are dealt to the layers in turn: slot s has the size of an expert of layer s % layers.
 /// Returns the bytes of the first `slots`.

@@ -1,7 +1,8 @@
-// All routed experts in RAM, once.
+// The RAM behind the expert slots, in one region for each layer, so that it can be pinned a step at a time.
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <vector>
 
 #include "moraine/cpu/worker_pool.hpp"
@@ -10,45 +11,59 @@
 
 namespace moraine::detail {
 
-/// Keeps the system's file cache from holding a second copy.
-inline void forget_file_copy(const gguf::model& file, const expert_layout& layer) {
-  for (const auto& source : layer.sources) file.drop_cache(*source.tensor);
-}
-
 class expert_store {
  public:
-  /// `loaded` gets the bytes of each layer that has been read.
-  expert_store(const gguf::model& file, std::span<const expert_layout> layers, int experts, cpu::worker_pool& pool,
-               const std::function<void(std::uint64_t)>& loaded)
-      : memory_(slot_bytes(layers, static_cast<int>(layers.size()) * experts)), layers_(layers), experts_(experts) {
-    std::uint64_t offset = 0;
-    for (const auto& layer : layers) {
-      starts_.push_back(offset);
-      // Pieces of several experts, so that threads rarely fault on the same huge page.
-      constexpr int piece = 4;
-      pool.for_each(ceil_div(experts, piece), [&](int index) {
-        for (int e = index * piece; e < std::min(experts, (index + 1) * piece); ++e) {
-          layer.read(file, e, memory_.data() + offset + e * layer.bytes);
-        }
-      });
-      forget_file_copy(file, layer);
-      offset += experts * layer.bytes;
-      loaded(experts * layer.bytes);
+  /// A region may fill its last huge page.
+  static constexpr std::uint64_t region_overhead = 2 * mib;
+
+  /// Pins some memory while the result lives, and returns the GPU's address for it; or null.
+  using pinner = std::function<std::shared_ptr<std::byte>(std::span<std::byte>)>;
+
+  /// Slots are in the order of `slot_bytes`.
+  expert_store(std::span<const expert_layout> layers, int slots) : slots_(slots) {
+    const int count = static_cast<int>(layers.size());
+    for (int l = 0; l < std::min(count, slots); ++l) {
+      // The spare page keeps regions apart: one transfer cannot span two that were pinned separately.
+      auto& memory =
+          regions_.emplace_back(os::pages(ceil_div(slots - l, count) * layers[l].bytes + page), nullptr).memory;
+      for (int s = l; s < slots; s += count) slots_[s] = memory.data() + s / count * layers[l].bytes;
     }
   }
 
-  std::span<std::byte> bytes() const { return {memory_.data(), memory_.size()}; }
+  std::span<std::byte* const> slots() const { return slots_; }
 
-  /// Of an expert numbered over all layers.
-  std::uint64_t offset(int expert) const { return starts_[expert / experts_] + expert % experts_ * size(expert); }
-  std::uint64_t size(int expert) const { return layers_[expert / experts_].bytes; }
-  const std::byte* find(int expert) const { return memory_.data() + offset(expert); }
+  /// Goes on until `pin` refuses. Returns the bytes that stay pageable.
+  std::uint64_t pin_with(const pinner& pin, cpu::worker_pool& pool) {
+    std::uint64_t pageable = 0;
+    for (auto& each : regions_) {
+      const std::span bytes(each.memory.data(), each.memory.size());
+      // The driver would fault the pages in on one thread.
+      pool.for_each(ceil_div<std::size_t>(bytes.size(), region_overhead), [&](int piece) {
+        const auto end = std::min(bytes.size(), (piece + 1) * region_overhead);
+        for (auto offset = piece * region_overhead; offset < end; offset += page) bytes[offset] = {};
+      });
+      if (pageable == 0) each.mapped = pin(bytes);
+      if (!each.mapped) pageable += bytes.size();
+    }
+    return pageable;
+  }
+
+  /// The GPU's address for a slot, or null if it is not pinned.
+  std::byte* mapped(int slot) const {
+    const auto& home = regions_[slot % regions_.size()];
+    return home.mapped ? home.mapped.get() + (slots_[slot] - home.memory.data()) : nullptr;
+  }
 
  private:
-  os::pages memory_;
-  std::span<const expert_layout> layers_;
-  int experts_;
-  std::vector<std::uint64_t> starts_;
+  static constexpr std::uint64_t page = 4096;
+
+  struct region {
+    os::pages memory;
+    std::shared_ptr<std::byte> mapped;
+  };
+
+  std::vector<region> regions_;
+  std::vector<std::byte*> slots_;
 };
 
 }  // namespace moraine::detail

@@ -10,55 +10,56 @@
 
 #include "moraine/core/backend.hpp"
 #include "moraine/cpu/backend.hpp"
-#include "moraine/memory/expert_cache.hpp"
-#include "moraine/memory/expert_store.hpp"
+#include "moraine/memory/expert_tiers.hpp"
 
 namespace moraine::detail {
 
-/// Between `start` and the end of `finished` or `abandon`, it has the cache and the CPU's workers to itself.
+/// Between `start` and the end of `finished` or `abandon`, it has the tiers and the CPU's workers to itself.
 class miss_service {
  public:
   struct setting {
     miss_channel channel;
-    std::span<const expert_layout> layers;
     int experts, used;
-    const std::byte* mapped_store;  ///< The store's address for the GPU.
-    double link_rate;               ///< Bytes a second.
+    double link_rate;    ///< Bytes a second.
+    std::byte* landing;  ///< Unless null, room in VRAM for a window's experts, and the CPU gets none.
   };
 
-  miss_service(const setting& given, expert_cache& cache, const expert_store& store, cpu::backend& processor)
-      : given_(given), cache_(cache), store_(store), cpu_(processor), cpu_seconds_per_byte_(1 / given.link_rate) {
-    const auto count = at(max_window * given.used, given.layers[0].gate.rows);
+  miss_service(const setting& given, expert_tiers& tiers, cpu::backend& processor)
+      : given_(given), tiers_(tiers), cpu_(processor), cpu_seconds_per_byte_(1 / given.link_rate) {
+    const auto count = at(max_window * given.used, tiers.layers()[0].gate.rows);
     hidden_values_.resize(count);
     hidden_codes_.resize(count);
     hidden_scales_.resize(count / group_size);
-    misses_.reserve(max_window_pairs);
-    tiles_.reserve(max_window_pairs);
     for (int pair = 0; pair < max_window_pairs; ++pair) row_of_[pair] = pair / given.used;
     thread_ = std::jthread([this](const std::stop_token& stop) { serve_steps(stop); });
   }
 
   ~miss_service() { abandoned_ = true; }
 
-  /// Call before the GPU starts a step. Its rows count as the tokens from `token_number` on.
-  void start(int rows, std::int64_t token_number) {
-    for (auto& box : std::span(given_.channel.mailboxes, given_.layers.size()))
+  /// Call before the GPU starts a step.
+  void start(int rows) {
+    for (auto& box : std::span(given_.channel.mailboxes, tiers_.layers().size())) {
       box.posted = box.ordered = box.computed = 0;
+    }
     const std::lock_guard lock(mutex_);
+    abandoned_ = false;
+    failure_ = nullptr;
     rows_ = rows;
-    token_number_ = token_number;
     changed_.notify_all();
   }
 
-  /// Whether the last layer was served within `patience`. Throws what the thread threw.
+  /// Whether the last layer was served within `patience`.
   bool finished(std::chrono::milliseconds patience) {
     std::unique_lock lock(mutex_);
-    const bool idle = changed_.wait_for(lock, patience, [&] { return rows_ == 0; });
-    if (failure_) std::rethrow_exception(failure_);
-    return idle;
+    return changed_.wait_for(lock, patience, [&] { return rows_ == 0; });
   }
 
-  /// For when the GPU will post no more. There is no further step.
+  /// Once finished: throws if an expert could not be read. The GPU went on without it, so the step is worthless.
+  void rethrow() const {
+    if (failure_) std::rethrow_exception(failure_);
+  }
+
+  /// For when the GPU will post no more in this step.
   void abandon() {
     abandoned_ = true;
     std::unique_lock lock(mutex_);
@@ -68,18 +69,18 @@ class miss_service {
  private:
   using clock = std::chrono::steady_clock;
 
+  struct miss {
+    int expert;
+    std::byte* in_ram;
+    std::uint64_t place;  ///< Its own offset in the transit and landing buffers.
+  };
+
   void serve_steps(const std::stop_token& stop) {
     std::unique_lock lock(mutex_);
     while (changed_.wait(lock, stop, [&] { return rows_ > 0; })) {
       lock.unlock();
-      std::exception_ptr failure;
-      try {
-        for (int layer = 0; layer < std::ssize(given_.layers) && await_post(layer); ++layer) serve(layer);
-      } catch (...) {
-        failure = std::current_exception();
-      }
+      for (int layer = 0; layer < std::ssize(tiers_.layers()) && await_post(layer); ++layer) serve(layer);
       lock.lock();
-      failure_ = failure;
       rows_ = 0;
       changed_.notify_all();
     }
@@ -97,37 +98,78 @@ class miss_service {
 
   void serve(int layer) {
     auto& box = given_.channel.mailboxes[layer];
-    const int pairs = rows_ * given_.used, first_expert = layer * given_.experts;
-    const std::span<const std::int32_t> chosen(box.chosen, pairs);
-    cache_.begin_layer();
-    for (int row = 0; row < rows_; ++row) {
-      cache_.pick(layer, chosen.subspan(at(row, given_.used), given_.used), token_number_ + row);
-    }
-    misses_.clear();
-    for (const int each : chosen) {
-      const int expert = first_expert + each;
-      if (!cache_.holds(expert) && std::ranges::count(misses_, expert) == 0) misses_.push_back(expert);
-    }
+    const std::span<const std::int32_t> chosen(box.chosen, at(rows_, given_.used));
+    find_misses(layer, chosen);
     if (misses_.empty()) return;  // The GPU saw that too, and has gone on.
-
-    // What crosses the link stays in the cache, so the link takes the experts most likely to come again.
-    std::ranges::sort(misses_, std::greater{}, [&](int expert) { return cache_.worth(expert); });
-    int over_link = link_quota(static_cast<int>(misses_.size()));
-    std::fill_n(box.orders, pairs, expert_order{});
+    std::fill_n(box.orders, chosen.size(), expert_order{});
     tiles_.clear();
-    for (const int expert : misses_) {
-      const auto arrival = over_link-- > 0 ? cache_.admit(expert) : expert_cache::arrival{expert, nullptr, -1};
-      const std::byte* source = arrival.slot ? given_.mapped_store + store_.offset(expert) : nullptr;
-      for (int pair = 0; pair < pairs; ++pair) {
-        if (first_expert + chosen[pair] != expert) continue;
-        box.orders[pair] = {arrival.slot, std::exchange(source, nullptr), arrival.evicted, arrival.slot ? 0 : 1};
-        if (!arrival.slot) tiles_.push_back({store_.find(expert), pair, 1});
-      }
+    try {
+      if (!reads_.empty() && !failure_) tiers_.read(layer, reads_);
+    } catch (...) {
+      failure_ = std::current_exception();
     }
+    if (!failure_) give_orders(layer, chosen, box.orders);
     std::atomic_ref(box.ordered).store(1, std::memory_order_release);
     if (tiles_.empty()) return;
-    compute(given_.layers[layer], pairs);
+    compute(tiers_.layers()[layer], static_cast<int>(chosen.size()));
     std::atomic_ref(box.computed).store(1, std::memory_order_release);
+  }
+
+  void find_misses(int layer, std::span<const std::int32_t> chosen) {
+    tiers_.begin_layer(layer, chosen);
+    misses_.clear();
+    reads_.clear();
+    for (auto each = chosen.begin(); each != chosen.end(); ++each) {
+      if (std::find(chosen.begin(), each, *each) != each) continue;
+      const int expert = layer * given_.experts + *each;
+      const auto origin = tiers_.find(expert);
+      if (origin.ready) continue;
+      const std::uint64_t place = misses_.size() * tiers_.size_of(expert);
+      misses_.push_back({expert, origin.in_ram ? origin.in_ram : tiers_.transit() + place, place});
+      if (origin.on_disk) reads_.push_back({*each, misses_.back().in_ram});
+    }
+  }
+
+  void give_orders(int layer, std::span<const std::int32_t> chosen, expert_order* orders) {
+    // What crosses the link stays in the cache, so the link takes the experts most likely to come again.
+    std::ranges::sort(misses_, std::greater{}, [&](const miss& each) { return tiers_.worth().of(each.expert); });
+    int over_link = given_.landing ? max_window_pairs : link_quota(static_cast<int>(misses_.size()));
+    for (const auto& each : misses_) {
+      auto order = over_link > 0 ? fetch(each) : expert_order{.kind = order_kind::on_cpu};
+      if (order.slot) {
+        --over_link;
+      } else {
+        ++tiers_.traffic().left_to_cpu;
+      }
+      for (int pair = 0; pair < std::ssize(chosen); ++pair) {
+        if (layer * given_.experts + chosen[pair] != each.expert) continue;
+        orders[pair] = order;
+        if (order.slot) {
+          order = {order.slot};
+        } else {
+          tiles_.push_back({each.in_ram, pair, 1});
+        }
+      }
+    }
+  }
+
+  /// Falls back on the CPU for an expert that the GPU cannot reach or has no slot for.
+  expert_order fetch(const miss& each) {
+    auto& ram = tiers_.ram();
+    std::byte* source = ram.holds(each.expert) ? tiers_.store().mapped(ram.slot_of(each.expert)) : each.in_ram;
+    const auto arrival = source ? tiers_.vram().admit(each.expert) : expert_cache::arrival{each.expert};
+    if (arrival.slot) {
+      const bool leaves_ram = ram.holds(each.expert) && !ram.has_room_for_all();
+      if (leaves_ram) ram.replace(each.expert, arrival.evicted);
+      return {arrival.slot, source, arrival.evicted,
+              leaves_ram && arrival.evicted >= 0 ? order_kind::exchange : order_kind::stay};
+    }
+    if (!given_.landing) return {.kind = order_kind::on_cpu};
+    if (!source) {
+      source = tiers_.transit() + each.place;
+      std::copy_n(each.in_ram, tiers_.size_of(each.expert), source);
+    }
+    return {given_.landing + each.place, source, -1, order_kind::visit};
   }
 
   /// Link and CPU should finish together. What is lost to rounding is owed to later layers, or else the link would
@@ -160,12 +202,12 @@ class miss_service {
   }
 
   setting given_;
-  expert_cache& cache_;
-  const expert_store& store_;
+  expert_tiers& tiers_;
   cpu::backend& cpu_;
   double cpu_seconds_per_byte_, owed_ = 0;
 
-  std::vector<int> misses_;
+  std::vector<miss> misses_;
+  std::vector<disk_read> reads_;
   std::vector<op::expert_tile> tiles_;
   std::array<std::int32_t, max_window_pairs> row_of_{};
   std::vector<float> hidden_values_;
@@ -175,7 +217,6 @@ class miss_service {
   std::mutex mutex_;
   std::condition_variable_any changed_;
   int rows_ = 0;  ///< Of the step under way; 0 when idle.
-  std::int64_t token_number_ = 0;
   std::exception_ptr failure_;
   std::atomic<bool> abandoned_ = false;
   std::jthread thread_;

@@ -1,35 +1,40 @@
 // Which KV pages each sequence uses. Sequences may share full pages.
 #pragma once
 
+#include <algorithm>
+#include <queue>
 #include <span>
 #include <vector>
 
-#include "moraine/core/error.hpp"
 #include "moraine/core/tensor.hpp"
 
 namespace moraine::detail {
 
 class page_pool {
  public:
-  /// `table` is (sequences, stride).
-  page_pool(std::int32_t* table, int sequences, int stride, int pages)
-      : table_(table), stride_(stride), held_(sequences), users_(pages) {
-    for (int page = pages - 1; page >= 0; --page) free_.push_back(page);
+  page_pool(int sequences, int pages) : held_(sequences), users_(pages) {
+    for (int page = 0; page < pages; ++page) free_.push(page);
   }
 
-  std::span<const std::int32_t> pages_of(int sequence) const {
-    return {table_ + at(sequence, stride_), static_cast<std::size_t>(held_[sequence])};
+  std::span<const std::int32_t> pages_of(int sequence) const { return held_[sequence]; }
+
+  /// Above every page in use.
+  int page_limit() const {
+    return static_cast<int>(users_.rend() -
+                            std::find_if(users_.rbegin(), users_.rend(), [](int users) { return users > 0; }));
   }
 
   int free_pages() const { return static_cast<int>(free_.size()); }
 
   /// The pages that `grow` would take.
-  int missing(int sequence, int tokens) const { return ceil_div(tokens, page_tokens) - held_[sequence]; }
+  int missing(int sequence, int tokens) const {
+    return ceil_div(tokens, page_tokens) - static_cast<int>(held_[sequence].size());
+  }
 
   void grow(int sequence, int tokens) {
     for (int left = missing(sequence, tokens); left > 0; --left) {
-      append(sequence, free_.back());
-      free_.pop_back();
+      append(sequence, free_.top());
+      free_.pop();
     }
   }
 
@@ -41,20 +46,20 @@ class page_pool {
 
   void release(int sequence) {
     for (const int page : pages_of(sequence)) {
-      if (--users_[page] == 0) free_.push_back(page);
+      if (--users_[page] == 0) free_.push(page);
     }
-    held_[sequence] = 0;
+    held_[sequence].clear();
   }
 
  private:
   void append(int sequence, int page) {
-    table_[at(sequence, stride_) + held_[sequence]++] = page;
+    held_[sequence].push_back(page);
     ++users_[page];
   }
 
-  std::int32_t* table_;
-  int stride_;
-  std::vector<int> held_, users_, free_;
+  std::vector<std::vector<std::int32_t>> held_;
+  std::vector<int> users_;
+  std::priority_queue<int, std::vector<int>, std::greater<>> free_;  ///< Low pages first, to keep `page_limit` low.
 };
 
 }  // namespace moraine::detail

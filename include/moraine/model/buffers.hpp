@@ -14,6 +14,7 @@ namespace moraine::detail {
 struct layer_state {
   state_view delta, delta_history, ngram_history, index_history;
   paged_view keys, values, block_keys;
+  block_cache cache;  ///< If it has lines, `keys` and `values` are in mapped RAM.
 
   std::array<state_view, 4> recurrent() const { return {delta, delta_history, ngram_history, index_history}; }
   std::array<paged_view, 3> paged() const { return {keys, values, block_keys}; }
@@ -21,6 +22,8 @@ struct layer_state {
 
 struct sequence_limits {
   int context, sequences;
+  kv_element keys = kv_element::f16, values = kv_element::f16;
+  int cached_tokens = 0;  ///< Unless 0, sparse attention keeps its KV in RAM, and this much of it in a cache.
 
   int table_stride() const { return ceil_div(context, page_tokens); }
   /// Each sequence after the first may leave one more page partly empty.
@@ -30,29 +33,40 @@ struct sequence_limits {
 struct sequence_buffers {
   std::int32_t* page_table;  ///< (sequences, table_stride)
   std::vector<layer_state> layers;
+  std::vector<std::uint64_t> layer_bytes, layer_host_bytes;
 
-  sequence_buffers(arena& memory, const model_config& c, sequence_limits limits)
+  sequence_buffers(arena& memory, arena& host_memory, const model_config& c, sequence_limits limits)
       : page_table(memory.take<std::int32_t>(at(limits.sequences, limits.table_stride()))) {
     const auto state = [&](std::int64_t size) { return state_view{memory.take<float>(size * limits.sequences), size}; };
-    const auto pages = [&](int heads, int size, int token_shift) {
-      paged_view view{nullptr, page_table, limits.table_stride(), heads, size, token_shift};
-      view.data = memory.take<std::uint16_t>(view.page_elements() * limits.pages());
+    const auto pages = [&](arena& home, int heads, int size, int token_shift, kv_element element) {
+      paged_view view{nullptr, page_table, limits.table_stride(), heads, size, token_shift, element};
+      view.data = home.take<std::byte>(view.page_bytes() * limits.pages());
       return view;
     };
     for (const auto& kind : c.layers) {
+      const std::uint64_t before = memory.used(), host_before = host_memory.used();
+      const int shift = kind.block_shift;
+      const bool cached = limits.cached_tokens > 0 && shift >= 0;
       auto& layer = layers.emplace_back();
       if (kind.ngrams) layer.ngram_history = state(at(c.ngrams.history(), c.streams * c.width));
       if (kind.recurrent) {
         layer.delta = state(at(c.delta.value_heads, c.delta.size * c.delta.size));
         layer.delta_history = state(at(c.delta_taps - 1, c.delta.channels()));
-        continue;
+      } else {
+        layer.keys = pages(cached ? host_memory : memory, c.kv_heads, c.head_size, 0, limits.keys);
+        layer.values = pages(cached ? host_memory : memory, c.kv_heads, c.head_size, 0, limits.values);
       }
-      layer.keys = pages(c.kv_heads, c.head_size, 0);
-      layer.values = pages(c.kv_heads, c.head_size, 0);
-      if (kind.block_shift >= 0) {
-        layer.block_keys = pages(1, c.index_size, kind.block_shift);
-        layer.index_history = state(at((1 << kind.block_shift) - 1, c.index_size));
+      if (shift >= 0) {
+        layer.block_keys = pages(memory, 1, c.index_size, shift, kv_element::f16);
+        layer.index_history = state(at((1 << shift) - 1, c.index_size));
       }
+      if (cached) {
+        const int lines = ceil_div(limits.cached_tokens, 1 << shift);
+        layer.cache = {memory.take<std::byte>(lines * block_cache::line_bytes(layer.keys, layer.values, shift)),
+                       memory.take<std::int32_t>(at(lines, block_cache::tag_words)), lines};
+      }
+      layer_bytes.push_back(memory.used() - before);
+      layer_host_bytes.push_back(host_memory.used() - host_before);
     }
   }
 };
@@ -62,7 +76,12 @@ struct pass_limits {
 
   /// The pairs whose results are held at once.
   int wave_pairs() const { return 8 * batch; }
+  /// Absent experts that one staging buffer holds.
+  int staged_experts(const model_config& c) const { return std::min(std::clamp(batch / 128, 4, 24), c.experts); }
 };
+
+/// The most experts that one layer of a window can pick.
+inline int window_experts(const model_config& c) { return std::min(c.experts, max_window * c.experts_used); }
 
 /// Logits come back this many rows at a time.
 inline constexpr int logit_batch = 16;
@@ -77,35 +96,36 @@ inline int most_tiles(const model_config& c, int rows, pass_limits limits) {
 
 /// Host memory that the backend copies to and from. For a GPU it is pinned and mapped.
 struct host_buffers {
-  row_info* rows;     ///< (span)
-  float* embeddings;  ///< (batch, width)
-  float* ngrams;      ///< (batch, n-gram width)
-  float* logits;      ///< (logit_batch, vocabulary)
-  std::int32_t* page_table;
+  row_info* rows;               ///< (span)
+  float* inputs;                ///< (batch, input width)
+  float* ngrams;                ///< (batch, n-gram width)
+  float* outputs;               ///< (logit_batch, or batch without the head; output width)
+  std::int32_t* page_table;     ///< (sequences, table_stride)
   std::int32_t* counts;         ///< (experts)
   std::int32_t* starts;         ///< (experts)
   op::expert_tile* tiles;       ///< (most_tiles)
-  std::int32_t* picks;          ///< (layers, telling_rows, experts used)
-  const std::byte** addresses;  ///< (layers, experts): where the backend can read an expert, or null
+  std::int32_t* picks;          ///< (telling_rows, experts used)
+  const std::byte** addresses;  ///< (layers, experts): an expert's slot in VRAM, or null
   miss_channel misses;
 
   host_buffers(arena& memory, const model_config& c, sequence_limits sequences, pass_limits limits, bool offloads)
       : rows(memory.take<row_info>(std::max(limits.span, max_window))),
-        embeddings(memory.take<float>(at(std::max(limits.batch, max_window), c.width))),
-        ngrams(memory.take<float>(at(std::max(limits.batch, max_window), c.ngrams.width()))),
-        logits(memory.take<float>(at(logit_batch, c.vocabulary))),
+        inputs(memory.take<float>(at(std::max(limits.batch, max_window), c.input_width()))),
+        ngrams(memory.take<float>(at(std::max(limits.batch, max_window), c.has_ngrams() ? c.ngrams.width() : 0))),
+        outputs(
+            memory.take<float>(at(c.has_head ? logit_batch : std::max(limits.batch, max_window), c.output_width()))),
         page_table(memory.take<std::int32_t>(at(sequences.sequences, sequences.table_stride()))),
         counts(memory.take<std::int32_t>(c.experts)),
         starts(memory.take<std::int32_t>(c.experts)),
         tiles(memory.take<op::expert_tile>(most_tiles(c, std::max(limits.span, max_window), limits))),
-        picks(memory.take<std::int32_t>(at(c.layer_count(), telling_rows * c.experts_used))),
-        addresses(memory.take<const std::byte*>(at(c.layer_count(), c.experts))) {
+        picks(memory.take<std::int32_t>(at(telling_rows, c.experts_used))),
+        addresses(memory.take<const std::byte*>(c.all_experts())) {
     if (!offloads) return;
-    const auto inputs = at(max_window, c.width);
+    const auto count = at(max_window, c.width);
     misses = {memory.take<miss_mailbox>(c.layer_count()),
-              {max_window, c.width, memory.take<float>(inputs), nullptr, memory.take<std::int8_t>(inputs),
-               memory.take<group_scale>(inputs / group_size)},
-              memory.take<float>(inputs * c.experts_used),
+              {max_window, c.width, memory.take<float>(count), nullptr, memory.take<std::int8_t>(count),
+               memory.take<group_scale>(count / group_size)},
+              memory.take<float>(count * c.experts_used),
               memory.take<std::uint32_t>(1)};
   }
 };

@@ -1,6 +1,8 @@
 // An architecture as data: which shared blocks a model uses, and their sizes.
 #pragma once
 
+#include <algorithm>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -39,6 +41,8 @@ struct ngram_config {
 struct model_config {
   std::string architecture;
   std::vector<layer_kind> layers;
+  int first_layer = 0;   ///< Of the file's layers. A stage has only some of them.
+  bool has_head = true;  ///< Otherwise the residual goes on to the next stage.
   int draft_layers = 0;  ///< Blocks after `layers` that belong to a draft head.
   int vocabulary = 0;
   int trained_context = 0;
@@ -67,10 +71,24 @@ struct model_config {
   ngram_config ngrams;
 
   int layer_count() const { return static_cast<int>(layers.size()); }
+  int all_experts() const { return layer_count() * experts; }
+  bool has_ngrams() const { return std::ranges::any_of(layers, &layer_kind::ngrams); }
+
+  /// Floats of a row that enters, and of one that leaves.
+  int input_width() const { return first_layer == 0 ? width : streams * width; }
+  int output_width() const { return has_head ? vocabulary : streams * width; }
+
+  model_config slice(int first, int count) const {
+    model_config part = *this;
+    part.layers.assign(layers.begin() + first, layers.begin() + first + count);
+    part.first_layer = first;
+    part.has_head = first + count == layer_count();
+    return part;
+  }
 };
 
 /// Throws `unsupported` for an architecture or size that we do not run, and `damaged_file` for nonsense.
-model_config read_config(const gguf::model& file);
+model_config read_config(const gguf::model& file, std::optional<double> yarn_factor = {});
 
 /// The angle per position of each pair. `divisors` is the file's `rope_freqs`, or empty.
 std::vector<float> rope_frequencies(const rope_config& rope, std::span<const float> divisors);

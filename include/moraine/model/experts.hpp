@@ -10,9 +10,8 @@ namespace moraine::detail {
 
 struct expert_places {
   const std::byte** addresses = nullptr;  ///< In VRAM: a copy of `host_buffers::addresses`.
-  std::vector<const std::byte*> in_ram;   ///< Each layer's first expert. Empty unless some are absent from VRAM.
-
-  bool offloaded() const { return !in_ram.empty(); }
+  bool offloaded = false;                 ///< Some experts are absent from the GPU.
+  expert_tiers* tiers = nullptr;          ///< Null while sizing.
 };
 
 template <backend Backend>
@@ -126,7 +125,7 @@ class routed_experts {
 
   void run_misses(const op::expert_tile* hits, float* results) const {
     if constexpr (offloading_backend<Backend>) {
-      if (!places_.offloaded()) return;
+      if (!places_.offloaded) return;
       auto* orders = bench_.template take<expert_order>(pairs_);
       auto* fetched = bench_.template take<op::expert_tile>(pairs_);
       bench_.backend.run(op::post_misses{host_.misses, layer_, c_.experts, pairs_, chosen_, hits, in_,
@@ -142,34 +141,29 @@ class routed_experts {
 
   /// Runs each routed expert once for the whole span, while the next ones are on their way.
   void run_span(float* out, pass_limits limits) const {
-    wave_inputs inputs{bench_.backend.processor(),
-                       std::min(pairs_, limits.wave_pairs()),
-                       {host_.counts, static_cast<std::size_t>(c_.experts)},
-                       host_.addresses + at(layer_, c_.experts),
-                       places_.offloaded() ? places_.in_ram[layer_] : nullptr,
-                       static_cast<std::size_t>(layout_.bytes),
-                       {}};
-    if (places_.offloaded()) {
-      for (auto& buffer : inputs.staging)
-        buffer = bench_.template take<std::byte>(std::min(staged_experts, c_.experts), layout_.bytes);
-    }
+    wave_room room{bench_.backend.processor(), std::min(pairs_, limits.wave_pairs()), limits.staged_experts(c_),
+                   static_cast<std::size_t>(layout_.bytes)};
+    if (places_.offloaded)
+      room.staging = bench_.template take<std::byte>(at(staging_buffers, room.staged), layout_.bytes);
     const int tile_limit = most_tiles(c_, in_.rows, limits);
     auto* starts = bench_.template take<std::int32_t>(c_.experts);
     auto* tiles = bench_.template take<op::expert_tile>(tile_limit);
-    float* results = bench_.take(inputs.capacity, c_.width);
+    float* results = bench_.take(room.pairs, c_.width);
 
     const int telling = std::min(in_.rows, telling_rows) * c_.experts_used;
-    bench_.copy(host_.picks + at(layer_, telling_rows * c_.experts_used), chosen_ + pairs_ - telling, telling);
+    bench_.copy(host_.picks, chosen_ + pairs_ - telling, telling);
     bench_.copy(host_.counts, counts_, c_.experts);
     bench_.backend.wait();
     std::vector<wave> waves;
     if constexpr (dry_backend<Backend>) {
       // The worst routing: a full wave in the most tiles.
-      waves = {
-          {.last = inputs.capacity, .tiles = tile_limit, .chunk = inputs.processor.expert_chunk(1), .uploads = {}}};
+      waves = {{.last = room.pairs, .tiles = tile_limit, .chunk = room.processor.expert_chunk(1)}};
     } else {
-      std::exclusive_scan(host_.counts, host_.counts + c_.experts, host_.starts, 0);
-      waves = plan_waves(inputs, host_.tiles);
+      const std::span counts(host_.counts, c_.experts);
+      std::exclusive_scan(counts.begin(), counts.end(), host_.starts, 0);
+      room.transit = places_.tiers->transit();
+      waves =
+          plan_waves(room, counts, places_.tiers->locate(layer_, counts, std::span(host_.picks, telling)), host_.tiles);
     }
     bench_.copy(starts, host_.starts, c_.experts);
     bench_.copy(tiles, host_.tiles, waves.back().first_tile + waves.back().tiles);
@@ -180,6 +174,10 @@ class routed_experts {
         products({tiles + each.first_tile, each.tiles, each.chunk, row_of_ + each.first}, each.last - each.first,
                  results);
       };
+      if (!each.reads.empty()) {
+        if constexpr (offloading_backend<Backend>) bench_.backend.await_staged(each.buffer);
+        places_.tiers->read(layer_, each.reads);
+      }
       if constexpr (offloading_backend<Backend>) {
         bench_.backend.staged(each.buffer, each.uploads, multiply);
       } else {

@@ -8,27 +8,36 @@
 
 namespace moraine::detail {
 
-/// Everything about a model that has an address, in the order in which it is laid out.
-struct bound_model {
-  const model_config& config;
+/// What decides the memory of some consecutive layers on one processor.
+struct stage_shape {
+  model_config config;
+  target processor;
+  sequence_limits lengths;
   pass_limits limits;
+  bool offloads = false;       ///< A GPU that lacks some experts.
+  bool deterministic = false;  ///< And computes them all itself.
+};
+
+/// Everything about a stage that has an address, in the order in which it is laid out.
+struct bound_model {
+  const stage_shape& shape;
   model_weights weights;
   std::uint64_t dense_bytes;
   sequence_buffers sequences;
   expert_places places;
+  std::byte* landing = nullptr;  ///< For missed experts that get no cache slot and may not go to the CPU.
   host_buffers host;
 
-  /// If `offloads`, the owner must fill in `places.in_ram`.
-  bound_model(const gguf::model& file, const model_config& c, target processor, sequence_limits lengths,
-              pass_limits sizes, bool offloads, arena& memory, arena& host_memory)
-      : config(c),
-        limits(sizes),
-        weights(bind_weights(file, c, processor, memory)),
+  bound_model(const gguf::model& file, const stage_shape& of, arena& memory, arena& host_memory)
+      : shape(of),
+        weights(bind_weights(file, of.config, of.processor, memory)),
         dense_bytes(memory.used()),
-        sequences(memory, c, lengths),
-        places{memory.take<const std::byte*>(at(c.layer_count(), c.experts)),
-               std::vector<const std::byte*>(offloads ? c.layer_count() : 0)},
-        host(host_memory, c, lengths, sizes, offloads) {}
+        sequences(memory, host_memory, of.config, of.lengths),
+        places{memory.take<const std::byte*>(of.config.all_experts()), of.offloads},
+        host(host_memory, of.config, of.lengths, of.limits, of.offloads) {
+    if (of.offloads && of.deterministic)
+      landing = memory.take<std::byte>(window_experts(of.config) * largest_expert(weights.experts));
+  }
 };
 
 struct row_range {
@@ -46,15 +55,24 @@ struct pass_batch {
   std::vector<state_copy> saves{};  ///< Made after the batch, layer by layer.
 };
 
-/// One trip through the layers. Its rows are described in `host_buffers::rows`.
+/// Which KV pages a pass meets.
+struct page_extent {
+  int filled = 0;  ///< Above every page that held something before it.
+  int first_written = 0, limit = 0;
+};
+
+/// One trip through a stage's layers. Its rows are described in `host_buffers::rows`.
 struct pass {
   int rows = 0;
   std::vector<pass_batch> batches;
-  std::vector<row_range> logits;  ///< Each of at most `logit_batch` rows.
+  /// Rows whose logits are wanted, at most `logit_batch` at a time. Without the head: every batch, for its residual.
+  std::vector<row_range> outputs;
+  page_extent pages{};
 
-  // These write and read `host_buffers`. A pass with one batch and one range of logits may leave them empty, and see
-  // to the buffers before and after. If it is a window, it then never waits, and can be captured in a graph.
-  std::function<void(row_range)> load_embeddings{}, load_ngrams{}, take_logits{};
+  // These get the matching `host_buffers`. A pass with one batch and one range of outputs may leave them empty, and
+  // see to the buffers before and after. If it is a window, it then never waits, and can be captured in a graph.
+  std::function<void(row_range, float*)> load_inputs{}, load_ngrams{};
+  std::function<void(row_range, const float*)> take_outputs{};
   std::function<bool()> cancelled{};
   layer_probe* probe = nullptr;
 };
@@ -66,7 +84,7 @@ class forward_pass {
       : bench_{backend, scratch},
         frame_(scratch),
         model_(model),
-        c_(model.config),
+        c_(model.shape.config),
         work_(work),
         info_(bench_.template take<row_info>(work.rows)),
         residual_{work.rows, bench_.take(work.rows, c_.streams * c_.width), bench_.take(work.rows, c_.width),
@@ -79,23 +97,36 @@ class forward_pass {
       if (work_.cancelled && work_.cancelled()) return false;
       run_layer(layer);
     }
-    for (const auto& range : work_.logits) run_head(range);
+    for (const auto& range : work_.outputs) run_output(range);
     return true;
   }
 
  private:
   void run_layer(int layer) const {
     const arena::frame frame(bench_.scratch);
-    const auto& w = model_.weights.layers[layer];
     std::optional<routed_experts<Backend>> experts;
     if (c_.experts > 0) {
       experts.emplace(bench_, c_, model_.weights, model_.places, model_.host, layer, work_.rows);
     }
+    run_batches(layer, experts);
+    if (experts) experts->finish(residual_.pending, model_.shape.limits);
+    if (experts && probing()) {
+      work_.probe->experts(c_.first_layer + layer, 0, work_.rows,
+                           bench_.download(experts->chosen(), at(work_.rows, c_.experts_used)));
+      show(probed::expert_weights, layer, 0, {work_.rows, c_.experts_used, experts->weights()});
+    }
+    show(probed::ffn_out, layer, 0, {work_.rows, c_.width, residual_.pending});
+  }
+
+  void run_batches(int layer, const std::optional<routed_experts<Backend>>& experts) const {
+    const arena::frame frame(bench_.scratch);
+    const auto& w = model_.weights.layers[layer];
+    const layer_state state = state_for(layer);
     for (const auto& batch : work_.batches) {
       const arena::frame batch_frame(bench_.scratch);
       const auto [first, rows] = batch.rows;
       const auto residual = residual_.slice(c_, first, rows);
-      run_mixer(layer, batch, residual);
+      run_mixer(layer, state, batch, residual);
       const auto in = experts ? experts->input().slice(first, rows) : bench_.input_for(rows, {w.mlp.gate, w.mlp.up});
       read_residual(bench_, c_, w.ffn_read, residual, pending_is::block_output, in);
       show(probed::ffn_in, layer, batch.rows.first, in);
@@ -105,21 +136,21 @@ class forward_pass {
         mlp(bench_, w.mlp, in, residual.pending);
       }
     }
-    if (experts) experts->finish(residual_.pending, model_.limits);
-    if (experts && probing()) {
-      work_.probe->experts(layer, 0, work_.rows, bench_.download(experts->chosen(), at(work_.rows, c_.experts_used)));
-      show(probed::expert_weights, layer, 0, {work_.rows, c_.experts_used, experts->weights()});
-    }
-    show(probed::ffn_out, layer, 0, {work_.rows, c_.width, residual_.pending});
+    write_home(state.keys, model_.sequences.layers[layer].keys);
+    write_home(state.values, model_.sequences.layers[layer].values);
   }
 
-  void run_mixer(int layer, const pass_batch& batch, const residual_rows& residual) const {
+  void run_mixer(int layer, const layer_state& state, const pass_batch& batch, const residual_rows& residual) const {
     const arena::frame frame(bench_.scratch);
     const auto& w = model_.weights.layers[layer];
-    const auto& state = model_.sequences.layers[layer];
     const batch_view view{info_ + batch.rows.first, batch.rows.count, batch.position_limit, batch.one_run};
-    auto pending = layer == 0 ? pending_is::embedding : pending_is::block_output;
-    if (layer == 0) upload(work_.load_embeddings, batch.rows, residual.pending, model_.host.embeddings, c_.width);
+    auto pending = pending_is::block_output;
+    if (layer == 0) {
+      const bool embeds = c_.first_layer == 0;
+      pending = embeds ? pending_is::embedding : pending_is::nothing;
+      upload(work_.load_inputs, batch.rows, embeds ? residual.pending : residual.streams, model_.host.inputs,
+             c_.input_width());
+    }
     if (c_.layers[layer].ngrams) {
       const arena::frame ngram_frame(bench_.scratch);
       float* rows = bench_.take(view.rows, c_.ngrams.width());
@@ -147,24 +178,48 @@ class forward_pass {
     }
   }
 
-  void run_head(row_range range) const {
+  /// A span works on a copy in VRAM of KV that lives in RAM: it reads each page many times.
+  layer_state state_for(int layer) const {
+    layer_state state = model_.sequences.layers[layer];
+    if (state.cache.lines == 0 || work_.rows <= max_window) return state;
+    state.cache = {};
+    for (auto* pages : {&state.keys, &state.values}) {
+      const std::byte* home =
+          std::exchange(pages->data, bench_.template take<std::byte>(work_.pages.limit, pages->page_bytes()));
+      bench_.copy(pages->data, home, work_.pages.filled * pages->page_bytes());
+    }
+    return state;
+  }
+
+  void write_home(const paged_view& used, const paged_view& home) const {
+    if (used.data == home.data) return;
+    const auto start = work_.pages.first_written * home.page_bytes();
+    bench_.copy(home.data + start, used.data + start, work_.pages.limit * home.page_bytes() - start);
+  }
+
+  void run_output(row_range range) const {
     const arena::frame frame(bench_.scratch);
     const auto& w = model_.weights;
-    const auto in = bench_.input_for(range.count, {w.output});
-    read_residual(bench_, c_, w.output_read, residual_.slice(c_, range.first, range.count), pending_is::block_output,
-                  in);
-    float* logits = bench_.take(range.count, c_.vocabulary);
-    bench_.project(w.output, in, logits, c_.logit_scale);
-    bench_.copy(model_.host.logits, logits, at(range.count, c_.vocabulary));
-    if (!work_.take_logits) return;
+    const auto residual = residual_.slice(c_, range.first, range.count);
+    float* out = residual.streams;
+    if (c_.has_head) {
+      const auto in = bench_.input_for(range.count, {w.output});
+      read_residual(bench_, c_, w.output_read, residual, pending_is::block_output, in);
+      out = bench_.take(range.count, c_.vocabulary);
+      bench_.project(w.output, in, out, c_.logit_scale);
+    } else {
+      bench_.backend.run(write_back(c_, residual, pending_is::block_output));
+    }
+    bench_.copy(model_.host.outputs, out, at(range.count, c_.output_width()));
+    if (!work_.take_outputs) return;
     bench_.backend.wait();
-    work_.take_logits(range);
+    work_.take_outputs(range, model_.host.outputs);
   }
 
   /// The wait frees the host's buffer, so the next batch is loaded while this one is computed.
-  void upload(const std::function<void(row_range)>& load, row_range rows, float* to, const float* from,
+  void upload(const std::function<void(row_range, float*)>& load, row_range rows, float* to, float* from,
               int width) const {
-    if (load) load(rows);
+    if (load) load(rows, from);
     bench_.copy(to, from, at(rows.count, width));
     if (load) bench_.backend.wait();
   }
@@ -172,13 +227,14 @@ class forward_pass {
   bool probing() const { return work_.probe != nullptr; }
 
   void show(probed what, int layer, int first_row, const activations& values) const {
-    if (probing()) work_.probe->values(what, layer, first_row, values.rows, bench_.download(values));
+    if (probing()) work_.probe->values(what, c_.first_layer + layer, first_row, values.rows, bench_.download(values));
   }
 
   std::function<void(const std::int32_t*, int)> block_viewer(int layer, row_range rows) const {
     if (!probing()) return {};
     return [=, this](const std::int32_t* blocks, int budget) {
-      work_.probe->blocks(layer, rows.first, rows.count, bench_.download(blocks, at(rows.count, budget)));
+      work_.probe->blocks(c_.first_layer + layer, rows.first, rows.count,
+                          bench_.download(blocks, at(rows.count, budget)));
     };
   }
 

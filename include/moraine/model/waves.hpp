@@ -2,78 +2,83 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <span>
 #include <utility>
 #include <vector>
 
 #include "moraine/core/backend.hpp"
+#include "moraine/memory/expert_tiers.hpp"
 
 namespace moraine::detail {
 
-/// Absent experts that one staging buffer holds.
-inline constexpr int staged_experts = 24;
-
+/// Its reads come first, then its uploads, then its tiles.
 struct wave {
   int first = 0, last = 0;  ///< Places.
   int first_tile = 0, tiles = 0, chunk = 0;
   int buffer = 0;
-  std::vector<transfer> uploads;
+  std::vector<disk_read> reads{};
+  std::vector<transfer> uploads{};
 };
 
-struct wave_inputs {
+struct wave_room {
   target processor;
-  int capacity;                          ///< Pairs in a wave.
-  std::span<const std::int32_t> counts;  ///< Pairs of each expert.
-  const std::byte* const* addresses;     ///< Of each expert; null if it must be uploaded.
-  const std::byte* in_ram;               ///< All experts, one after another.
-  std::size_t bytes;                     ///< Of one.
-  std::array<std::byte*, staging_buffers> staging;
+  int pairs;                     ///< In a wave.
+  int staged;                    ///< Experts in a staging buffer.
+  std::size_t bytes;             ///< Of an expert.
+  std::byte* staging = nullptr;  ///< (staging_buffers, staged, bytes) in VRAM
+  std::byte* transit = nullptr;  ///< The same in RAM, for experts that come from disk and get no slot.
 };
 
-/// Writes the tiles, which count pairs from the start of their wave. An expert may be split between two waves.
-inline std::vector<wave> plan_waves(const wave_inputs& in, op::expert_tile* tiles) {
+/// Writes the tiles, which count pairs from the start of their wave. Each expert is read and uploaded at most once.
+inline std::vector<wave> plan_waves(const wave_room& room, std::span<const std::int32_t> counts,
+                                    std::span<const expert_origin> origins, op::expert_tile* tiles) {
   std::vector<wave> waves;
   std::vector<op::expert_tile> runs;  // Of the open wave: one for each expert.
   wave open;
   int staged = 0;
-  const auto close = [&] {
-    open.chunk = in.processor.expert_chunk((open.last - open.first) / static_cast<int>(runs.size()));
+  const auto close = [&](bool next_buffer) {
+    if (runs.empty()) return;
+    open.chunk = room.processor.expert_chunk((open.last - open.first) / static_cast<int>(runs.size()));
     for (const auto& run : runs) {
       for (int done = 0; done < run.count; done += open.chunk) {
         tiles[open.first_tile + open.tiles++] = {run.expert, run.first + done, std::min(open.chunk, run.count - done)};
       }
     }
-    wave next{.first = open.last,
-              .last = open.last,
-              .first_tile = open.first_tile + open.tiles,
-              .buffer = (open.buffer + 1) % staging_buffers,
-              .uploads = {}};
-    waves.push_back(std::exchange(open, std::move(next)));
+    const int buffer = (open.buffer + (next_buffer ? 1 : 0)) % staging_buffers;
+    waves.push_back(std::exchange(open, {open.last, open.last, open.first_tile + open.tiles, 0, 0, buffer}));
     runs.clear();
-    staged = 0;
+    if (next_buffer) staged = 0;
   };
-  const auto upload = [&](std::size_t expert) {
-    const transfer copy{in.staging[open.buffer] + staged++ * in.bytes, in.in_ram + expert * in.bytes, in.bytes};
-    if (!open.uploads.empty() && open.uploads.back().from + open.uploads.back().bytes == copy.from) {
-      open.uploads.back().bytes += copy.bytes;
+  // Gets an expert to where the processor can read it.
+  const auto bring = [&](int expert, expert_origin origin) -> const std::byte* {
+    if (origin.ready) return origin.ready;
+    if (staged == room.staged) close(true);
+    const std::size_t place = (open.buffer * room.staged + staged++) * room.bytes;
+    std::byte* in_ram = origin.in_ram ? origin.in_ram : room.transit + place;
+    if (origin.on_disk) open.reads.push_back({expert, in_ram});
+    if (!room.processor.gpu()) return in_ram;
+    if (!open.uploads.empty() && open.uploads.back().from + open.uploads.back().bytes == in_ram) {
+      open.uploads.back().bytes += room.bytes;
     } else {
-      open.uploads.push_back(copy);
+      open.uploads.push_back({room.staging + place, in_ram, room.bytes});
     }
-    return copy.to;
+    return room.staging + place;
   };
 
-  for (std::size_t expert = 0; expert < in.counts.size(); ++expert) {
-    const std::byte* resident = in.addresses[expert];
-    for (int left = in.counts[expert]; left > 0;) {
-      if (open.last - open.first == in.capacity || (!resident && staged == staged_experts)) close();
-      const int taken = std::min(left, in.capacity - (open.last - open.first));
-      runs.push_back({resident ? resident : upload(expert), open.last - open.first, taken});
+  for (int expert = 0; expert < std::ssize(counts); ++expert) {
+    if (counts[expert] == 0) continue;
+    if (open.last - open.first + counts[expert] > room.pairs) close(true);
+    const std::byte* address = bring(expert, origins[expert]);
+    // An expert with more pairs than a wave holds keeps its buffer for several.
+    for (int left = counts[expert]; left > 0;) {
+      const int taken = std::min(left, room.pairs);
+      runs.push_back({address, open.last - open.first, taken});
       open.last += taken;
       left -= taken;
+      if (left > 0) close(false);
     }
   }
-  if (!runs.empty()) close();
+  close(true);
   return waves;
 }
 

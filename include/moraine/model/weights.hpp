@@ -54,7 +54,7 @@ struct layer_weights {
 };
 
 /// What to load: some rows of a tensor as a matrix in `layout`, or all of it decoded to floats.
-struct placement {
+struct tensor_load {
   const gguf::tensor* tensor;
   std::byte* address;
   layout_id layout;
@@ -69,14 +69,14 @@ struct model_weights {
   projection output;
   float* rope_frequencies = nullptr;
 
-  std::vector<placement> placements;
+  std::vector<tensor_load> loads;
   // The host reads these itself.
   const gguf::tensor *embedding = nullptr, *ngram_table = nullptr, *rope_divisors = nullptr;
-  bool tied = false;  ///< `output` is the embedding.
+  std::vector<std::uint64_t> layer_bytes;  ///< Of each layer's dense weights.
 };
 
 /// Takes room for the dense weights from `memory`, and reads nothing. Checks every tensor's shape and format, and
-/// refuses a file with a tensor that would go unused.
+/// for a whole model refuses a file with a tensor that would go unused.
 model_weights bind_weights(const gguf::model& file, const model_config& config, target processor, arena& memory);
 
 }  // namespace moraine::detail

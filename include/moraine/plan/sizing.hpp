@@ -47,6 +47,8 @@ class sizing_backend {
     body();
   }
 
+  void await_staged(int /*buffer*/) {}
+
   int launches() const { return launches_; }
 
  private:
@@ -59,50 +61,70 @@ struct pass_needs {
   int launches;
 };
 
-inline pass_needs measure_pass(const bound_model& model, target processor, const pass& work) {
-  sizing_backend backend(processor);
+inline pass_needs measure_pass(const bound_model& model, const pass& work) {
+  sizing_backend backend(model.shape.processor);
   auto scratch = arena::counting();
-  const pass shape{work.rows, work.batches, work.logits};
-  forward_pass(backend, scratch, model, shape).run();
+  const pass outline{work.rows, work.batches, work.outputs, work.pages};
+  forward_pass(backend, scratch, model, outline).run();
   return {scratch.peak(), backend.launches()};
 }
-
-/// Windows of up to this many rows are captured as graphs, which take VRAM.
-inline constexpr int graph_windows = 4;
 
 /// A window whose launches do not depend on its positions or sequences.
 inline pass window_pass(int rows, int context) { return {rows, {{{0, rows}, context, false}}, {{0, rows}}}; }
 
-/// The bytes that a model takes with given limits, whatever the prompts and the routing.
-struct footprint {
-  std::uint64_t dense, sequences, window_scratch, span_scratch;
-  std::uint64_t host_buffers, embedding;
-  std::vector<expert_layout> experts;
-  int graph_launches = 0;
-
-  std::uint64_t scratch() const { return std::max(window_scratch, span_scratch); }
-};
-
-inline footprint measure(const gguf::model& file, const model_config& config, target processor, sequence_limits lengths,
-                         pass_limits limits, bool offloads) {
-  auto memory = arena::counting(), host = arena::counting();
-  const bound_model model(file, config, processor, lengths, limits, offloads, memory, host);
-  // Batches follow one another in the same memory, so the first stands for all.
-  const pass span{limits.span,
-                  {{{0, std::min(limits.batch, limits.span)}, lengths.context, true}},
-                  {{0, std::min(logit_batch, limits.span)}}};
-  const auto window = measure_pass(model, processor, window_pass(max_window, lengths.context));
-  const bool shares_head = model.weights.tied && !processor.gpu();
-  return {model.dense_bytes,     memory.used() - model.dense_bytes,
-          window.scratch_bytes,  measure_pass(model, processor, span).scratch_bytes,
-          host.used(),           shares_head ? 0 : model.weights.embedding->bytes,
-          model.weights.experts, window.launches * graph_windows};
-}
-
-/// VRAM that is left free, for the desktop and the driver.
-inline std::uint64_t reserve_for(const gpu_info& gpu) { return (gpu.drives_display ? 512 : 128) * mib; }
+/// Windows of up to this many rows are captured as graphs, which take VRAM.
+inline int graph_windows(const sequence_limits& lengths) { return std::min(lengths.sequences, 4); }
 
 /// Weights on their way to the GPU pass through this much pinned RAM, or one expert or eight rows if that is more.
 inline constexpr std::uint64_t loading_bytes = 128 * mib;
+
+/// The bytes that a stage takes, whatever the prompts and the routing.
+class footprint {
+ public:
+  footprint(const gguf::model& file, stage_shape shape)
+      : shape_(std::move(shape)), model_(file, shape_, memory_, host_) {}
+  footprint(const footprint&) = delete;
+  footprint& operator=(const footprint&) = delete;
+
+  const bound_model& model() const { return model_; }
+  std::span<const expert_layout> experts() const { return model_.weights.experts; }
+
+  std::uint64_t lasting_bytes() const { return memory_.used(); }
+  std::uint64_t host_bytes() const { return host_.used(); }
+  pass_needs window() const { return measure_pass(model_, window_pass(max_window, shape_.lengths.context)); }
+  std::uint64_t span_bytes() { return span_bytes(shape_.limits); }
+
+  /// The scratch of a span, had the stage these limits. Batches follow one another in the same memory.
+  std::uint64_t span_bytes(pass_limits limits) {
+    const auto own = std::exchange(shape_.limits, limits);
+    const int pages = shape_.lengths.pages();
+    const pass longest{limits.span,
+                       {{{0, std::min(limits.batch, limits.span)}, shape_.lengths.context, true}},
+                       {{0, std::min(logit_batch, limits.span)}},
+                       {pages, 0, pages}};
+    const auto needs = measure_pass(model_, longest);
+    shape_.limits = own;
+    return needs.scratch_bytes;
+  }
+
+  /// RAM for experts that pass through without a slot there: those of a span's staging buffers, or of a window.
+  std::uint64_t transit_bytes() const {
+    const auto& c = shape_.config;
+    const int staged = staging_buffers * shape_.limits.staged_experts(c);
+    return std::max(staged, shape_.processor.gpu() ? window_experts(c) : 0) * largest_expert(experts());
+  }
+
+ private:
+  stage_shape shape_;
+  arena memory_ = arena::counting(), host_ = arena::counting();
+  bound_model model_;
+};
+
+inline sequence_limits sequence_limits_for(int context, int sequences, kv_format kv, int cached_tokens) {
+  using enum kv_element;
+  constexpr std::array<std::array<kv_element, 2>, 4> elements{{{f16, f16}, {int8, int8}, {int8, q4}, {q4, q4}}};
+  const auto [keys, values] = elements.at(static_cast<int>(kv));
+  return {context, sequences, keys, values, cached_tokens};
+}
 
 }  // namespace moraine::detail

@@ -6,13 +6,14 @@
 
 namespace moraine::detail::cuda {
 
-/// Waits for the host, but not until a display's watchdog would reset the card. Once it has given up, it never waits.
-__device__ __forceinline__ bool await_flag(const volatile std::uint32_t& flag, volatile std::uint32_t& gave_up) {
-  constexpr std::uint64_t deadline = 1'500'000'000, look_again = 1'000'000;  // ns
+/// Waits for the host. Once the GPU has given up on it, no wait is long.
+__device__ __forceinline__ bool await_flag(const volatile std::uint32_t& flag, const miss_channel& channel) {
+  constexpr std::uint64_t look_again = 1'000'000;  // ns
+  volatile std::uint32_t& gave_up = *channel.gave_up;
   const std::uint64_t began = ptx::nanoseconds();
   while (flag == 0) {
     const std::uint64_t waited = ptx::nanoseconds() - began;
-    if (waited > deadline || (waited > look_again && gave_up != 0)) {
+    if (waited > channel.patience || (waited > look_again && gave_up != 0)) {
       gave_up = 1;
       return false;
     }
@@ -49,50 +50,56 @@ static __global__ void post_misses_kernel(op::post_misses op) {
     __threadfence_system();  // After the barrier, this covers the whole block's writes.
     static_cast<volatile std::uint32_t&>(box.posted) = 1;
   }
-  const bool ordered = __syncthreads_or(pair == 0 && misses && await_flag(box.ordered, *op.channel.gave_up));
+  const bool ordered = __syncthreads_or(pair == 0 && misses && await_flag(box.ordered, op.channel));
   if (!live) return;
 
   expert_order order;
   if (ordered) {
     const volatile expert_order& given = box.orders[pair];
-    order = {given.slot, given.source, given.evicted, given.on_cpu};
+    order = {given.slot, given.source, given.evicted, given.kind};
   }
   op.orders[pair] = order;
   op.fetched[pair] = {order.slot, pair, 1};
-  if (!order.source) return;
-  op.addresses[order.evicted] = nullptr;
+  if (order.kind < order_kind::stay) return;
+  if (order.evicted >= 0) op.addresses[order.evicted] = nullptr;
   op.addresses[at(op.layer, op.experts) + expert] = order.slot;
 }
 
 static __global__ void fetch_experts_kernel(op::fetch_experts op) {
   constexpr int depth = 4;
-  __shared__ uint4* slots[max_window_pairs];
-  __shared__ const uint4* sources[max_window_pairs];
+  __shared__ uint4 *slots[max_window_pairs], *sources[max_window_pairs];
+  __shared__ bool exchanges[max_window_pairs];
   for (int pair = threadIdx.x; pair < op.pairs; pair += blockDim.x) {
     slots[pair] = reinterpret_cast<uint4*>(op.orders[pair].slot);
-    sources[pair] = reinterpret_cast<const uint4*>(op.orders[pair].source);
+    sources[pair] = reinterpret_cast<uint4*>(op.orders[pair].source);
+    exchanges[pair] = op.orders[pair].kind == order_kind::exchange;
   }
   __syncthreads();
   const std::int64_t count = op.bytes / 16, threads = at(gridDim.x, blockDim.x);
   for (int pair = 0; pair < op.pairs; ++pair) {
     for (std::int64_t first = thread_in_grid(); sources[pair] && first < count; first += depth * threads) {
-      uint4 words[depth];
+      uint4 arriving[depth], leaving[depth];
       MORAINE_UNROLL
       for (int i = 0; i < depth; ++i) {
-        if (first + i * threads < count) words[i] = sources[pair][first + i * threads];
+        const std::int64_t index = min(first + i * threads, count - 1);
+        arriving[i] = __ldcv(sources[pair] + index);  // The host rewrites its slots, so no cached copy will do.
+        if (exchanges[pair]) leaving[i] = slots[pair][index];
       }
       MORAINE_UNROLL
       for (int i = 0; i < depth; ++i) {
-        if (first + i * threads < count) slots[pair][first + i * threads] = words[i];
+        const std::int64_t index = first + i * threads;
+        if (index >= count) break;
+        slots[pair][index] = arriving[i];
+        if (exchanges[pair]) sources[pair][index] = leaving[i];
       }
     }
   }
 }
 
 static __global__ void collect_results_kernel(op::collect_results op) {
-  if (op.orders[blockIdx.x].on_cpu == 0) return;
+  if (op.orders[blockIdx.x].kind != order_kind::on_cpu) return;
   const auto& box = op.channel.mailboxes[op.layer];
-  if (!__syncthreads_or(threadIdx.x == 0 && await_flag(box.computed, *op.channel.gave_up))) return;
+  if (!__syncthreads_or(threadIdx.x == 0 && await_flag(box.computed, op.channel))) return;
   const auto* from = reinterpret_cast<const float4*>(op.channel.results + at(blockIdx.x, op.width));
   auto* to = reinterpret_cast<float4*>(op.results + at(blockIdx.x, op.width));
   for (int i = threadIdx.x; i < op.width / 4; i += blockDim.x) to[i] = __ldcv(from + i);

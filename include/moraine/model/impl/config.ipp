@@ -48,7 +48,7 @@ class keys {
 
   template <class T>
   T get(const std::string& key, T fallback) const {
-    return has(key) ? get<T>(key) : fallback;
+    return file_.meta().get<T>(prefix_ + key, std::move(fallback));
   }
 
   int count(const std::string& key, int most) const {
@@ -184,7 +184,7 @@ inline void read_feed_forward(const keys& in, const architecture& kind, model_co
 
 }  // namespace config_reading
 
-model_config read_config(const gguf::model& file) {
+model_config read_config(const gguf::model& file, std::optional<double> yarn_factor) {
   using namespace config_reading;
   model_config out;
   out.architecture = file.meta().get<std::string>("general.architecture");
@@ -206,6 +206,12 @@ model_config read_config(const gguf::model& file) {
   out.epsilon = in.get<float>("attention.layer_norm_rms_epsilon");
   if (out.epsilon <= 0) in.reject("attention.layer_norm_rms_epsilon", "is not positive");
   read_attention(in, *kind, out);
+  if (yarn_factor) {
+    if (!(*yarn_factor >= 1 && *yarn_factor <= 64)) throw unsupported("the YaRN factor must be from 1 to 64");
+    if (out.rope.yarn_length == 0) out.rope.yarn_length = out.trained_context;
+    out.rope.factor = *yarn_factor;
+    out.trained_context = static_cast<int>(std::min(out.rope.yarn_length * *yarn_factor, 1e9));
+  }
   read_feed_forward(in, *kind, out);
   if (kind->hybrid) {
     read_delta(in, out);

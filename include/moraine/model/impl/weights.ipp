@@ -15,19 +15,22 @@ class weight_binder {
   model_weights bind() && {
     const auto& c = config_;
     for (int l = 0; l < c.layer_count(); ++l) {
-      prefix_ = message("blk.", l, ".");
+      prefix_ = message("blk.", c.first_layer + l, ".");
+      const std::uint64_t before = memory_.used();
       out_.layers.push_back(layer(c.layers[l]));
+      out_.layer_bytes.push_back(memory_.used() - before);
       if (c.experts > 0) out_.experts.push_back(experts());
     }
     prefix_.clear();
-    out_.output_read = read("output_hc", "output_norm", false);
     out_.embedding = &require("token_embd.weight", {c.width, c.vocabulary});
-    out_.tied = !has("output.weight");
-    out_.output = matrix(out_.tied ? "token_embd" : "output", c.width, c.vocabulary);
+    if (c.has_head) {
+      out_.output_read = read("output_hc", "output_norm", false);
+      out_.output = matrix(has("output.weight") ? "output" : "token_embd", c.width, c.vocabulary);
+    }
     out_.rope_frequencies = memory_.take<float>(c.rope.pairs);
     if (has("rope_freqs.weight")) out_.rope_divisors = &require("rope_freqs.weight", {c.rope.pairs});
     if (c.ngrams.order > 0) out_.ngram_table = ngram_table();
-    refuse_unused();
+    if (c.first_layer == 0 && c.has_head) refuse_unused();
     return std::move(out_);
   }
 
@@ -74,7 +77,7 @@ class weight_binder {
   const float* floats(const std::string& name, const extents& shape) {
     const auto& found = require(name, shape);
     auto* address = memory_.take<float>(found.shape[0] * found.shape[1]);
-    out_.placements.push_back({&found, reinterpret_cast<std::byte*>(address), layout_id::rows, true});
+    out_.loads.push_back({&found, reinterpret_cast<std::byte*>(address), layout_id::rows, true});
     return address;
   }
 
@@ -82,7 +85,7 @@ class weight_binder {
     auto* address = memory_.take<std::byte>(found.bytes / found.shape[1] * rows);
     matrix_view view{address, found.format, layout_id::rows, rows, static_cast<int>(found.shape[0])};
     view.layout = processor_.dense_layout(view);
-    out_.placements.push_back({&found, address, view.layout, false, first, rows});
+    out_.loads.push_back({&found, address, view.layout, false, first, rows});
     return view;
   }
 

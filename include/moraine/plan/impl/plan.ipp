@@ -1,210 +1,158 @@
+// Checks the wishes, steps down from those that do not fit, and words the refusals.
 #pragma once
 
-#include <bit>
-#include <format>
-
-#include "moraine/plan/plan.hpp"
-#include "moraine/plan/sizing.hpp"
+#include "moraine/plan/impl/describe.ipp"
+#include "moraine/plan/impl/search.ipp"
 
 namespace moraine {
 namespace detail {
 
-inline std::string in_units(std::uint64_t bytes) {
-  if (bytes >= gib) return std::format("{:.2f} GiB", static_cast<double>(bytes) / gib);
-  return std::format("{} MiB", ceil_div(bytes, mib));
-}
-
 class planner {
  public:
-  planner(const gguf::model& file, const machine& host, const wishes& wanted)
-      : file_(file), host_(host), wanted_(wanted), config_(read_config(file)) {
-    if (wanted.device != cpu_device) gpu_ = host.gpu;
-    if (gpu_) {
-      processor_ = {gpu_->architecture, gpu_->multiprocessors};
-      check_gpu_kernels();
-    }
+  planner(const gguf::model& file, machine host, const wishes& wanted)
+      : file_(file), host_(std::move(host)), wanted_(wanted), c_(read_config(file, wanted.yarn_factor)) {
+    if (wanted.devices == std::vector{cpu_device}) host_.gpus.clear();
+    check_wishes();
+    check_kernels();
   }
 
   plan choose() const {
-    if (wanted_.context && (*wanted_.context < 1 || *wanted_.context > config_.trained_context)) {
-      throw unsupported(std::format("--context {} is outside this model's range of 1 to {} tokens", *wanted_.context,
-                                    config_.trained_context));
+    const int asked = wanted_.context.value_or(std::min(default_context, c_.trained_context));
+    std::vector<std::string> given_up;
+    for (int context = asked;; context /= 2) {
+      const plan_search search(file_, c_, host_, wanted_, context, {});
+      const bool last = wanted_.context || context / 2 < least_context;
+      if (!search.fits() && last) refuse(search.best(), context);
+      // A default context must not crowd the experts out of RAM.
+      const auto& ram = search.best().ram;
+      const bool crowds = search.best().ram_share < 1 && ram.sequences > ram.budget / 4;
+      if (last || (search.fits() && !crowds)) return with_batch(search, context, std::move(given_up));
+      if (context != asked) continue;
+      given_up.push_back(
+          search.fits()
+              ? std::format("the default context of {} tokens, to leave RAM for experts", asked)
+              : std::format("the default context of {} tokens, which needs {}", asked, shortfall(search.best())));
     }
-    if (wanted_.threads.value_or(1) < 1 || wanted_.sequences < 1)
-      throw error("threads and sequences must be at least 1");
-    const int asked = wanted_.context.value_or(std::min(default_context, config_.trained_context));
-    plan best = fastest(asked);
-    if (fits(best)) return best;
-
-    for (int context = asked / 2; context >= least_context; context /= 2) {
-      plan smaller = fastest(context);
-      if (!fits(smaller)) continue;
-      if (wanted_.context) refuse(best, std::format(", or --context {}", context));
-      smaller.given_up.push_back(std::format("a context of {} tokens, which needs {}", asked, shortfall(best)));
-      return smaller;
-    }
-    refuse(wanted_.context || asked < 2 * least_context ? best : fastest(least_context), "");
   }
 
  private:
-  static constexpr int default_context = 65536, least_context = 2048;
-  static constexpr int longest_span = 65536, longest_gpu_batch = 4096, longest_cpu_batch = 512, shortest_batch = 128;
-  static constexpr std::uint64_t graph_bytes_per_launch = 18 << 10;  // Measured on an H100 with driver 580.
-  static constexpr std::uint64_t program_bytes = 128 * mib;          // Code, the file's header and the tokenizer.
-  static constexpr std::uint64_t system_ram = 512 * mib;             // Left free for the rest of the machine.
+  static constexpr int default_context = 65536, least_context = 2048, longest_batch = 32768;
 
-  void check_gpu_kernels() const {
-    const auto require = [&](bool holds, const std::string& what) {
-      if (holds) return;
-      throw unsupported(
-          std::format("{}: unsupported: the GPU kernels need {}; use --device cpu", file_.path().string(), what));
-    };
-    const auto& c = config_;
-    require(c.head_size == 64 || c.head_size == 128 || c.head_size == 256,
-            std::format("attention heads of 64, 128 or 256, not {}", c.head_size));
-    require(c.heads / c.kv_heads <= 16, "at most 16 query heads for each KV head");
-    require(c.delta.size == 0 || c.delta.size == cuda::delta_size,
-            std::format("DeltaNet heads of 128, not {}", c.delta.size));
+  plan with_batch(const plan_search& free, int context, std::vector<std::string> given_up) const {
+    std::optional<plan> chosen;
+    if (const auto batch = wanted_.prefill_batch; batch > context) {
+      given_up.push_back(std::format("a prefill batch of {}, which is longer than the context", *batch));
+    } else if (batch) {
+      const plan_search fixed(file_, c_, host_, wanted_, context, batch);
+      if (fixed.fits()) {
+        chosen = fixed.finish();
+      } else {
+        given_up.push_back(std::format("a prefill batch of {}, which needs {}", *batch, shortfall(fixed.best())));
+      }
+    }
+    if (!chosen) chosen = free.finish();
+    if (wanted_.kv_resident > 0 && chosen->kv_resident == 0)
+      given_up.emplace_back("KV in RAM, which is only for sparse attention on a GPU");
+    chosen->given_up = std::move(given_up);
+    return *chosen;
   }
 
-  static bool fits(const plan& p) { return p.vram.used() <= p.vram.budget && p.ram.used() <= p.ram.budget; }
+  static void require(bool holds, const std::string& otherwise) {
+    if (!holds) throw unsupported(otherwise);
+  }
 
-  static std::uint64_t excess(const memory_use& use) { return use.used() - std::min(use.used(), use.budget); }
+  void check_wishes() const {
+    const int gpus = static_cast<int>(host_.gpus.size()), context = wanted_.context.value_or(1);
+    require(context >= 1 && context <= c_.trained_context,
+            std::format("--context {} is outside this model's range of 1 to {} tokens; --yarn stretches it", context,
+                        c_.trained_context));
+    require(wanted_.threads.value_or(1) >= 1 && wanted_.sequences >= 1, "threads and sequences must be at least 1");
+    require(wanted_.kv_resident.value_or(0) >= 0, "--kv-resident cannot be negative");
+    require(wanted_.prefill_batch.value_or(1) >= 1 && wanted_.prefill_batch <= longest_batch,
+            std::format("--prefill-batch must be from 1 to {}", longest_batch));
+    require(gpus <= std::min(max_gpus, c_.layer_count()),
+            std::format("--device: at most {} GPUs can share this model", std::min(max_gpus, c_.layer_count())));
+    require(gpus == 0 || wanted_.vram.empty() || std::ssize(wanted_.vram) == gpus,
+            std::format("--vram needs one size for each of {} GPUs", gpus));
+    const auto& split = wanted_.layer_split;
+    require(split.empty() || (std::ssize(split) + 1 == gpus && split.front() > 0 && split.back() < c_.layer_count() &&
+                              std::ranges::adjacent_find(split, std::greater_equal{}) == split.end()),
+            std::format("--layer-split needs one rising number from 1 to {} for each GPU after the first",
+                        c_.layer_count() - 1));
+    require(std::ranges::all_of(wanted_.expert_ranking,
+                                [&](int expert) { return expert >= 0 && expert < c_.all_experts(); }),
+            "the expert ranking names an expert that this model lacks");
+  }
 
-  static std::string shortfall(const plan& p) {
+  void check_kernels() const {
+    const bool usual_heads = c_.head_size == 64 || c_.head_size == 128 || c_.head_size == 256;
+    const auto heads = std::format("attention heads of 64, 128 or 256, not {}", c_.head_size);
+    const auto prefix = file_.path().string() + ": unsupported: ";
+    require(usual_heads || wanted_.kv == kv_format::f16, prefix + "quantized KV needs " + heads);
+    const auto on_gpu = [&](bool holds, const std::string& what) {
+      require(holds || host_.gpus.empty(), prefix + "the GPU kernels need " + what + "; use --device cpu");
+    };
+    on_gpu(usual_heads, heads);
+    on_gpu(c_.heads / c_.kv_heads <= 16, "at most 16 query heads for each KV head");
+    on_gpu(c_.delta.size == 0 || c_.delta.size == cuda::delta_size,
+           std::format("DeltaNet heads of 128, not {}", c_.delta.size));
+  }
+
+  static std::string shortfall(const placement& p) {
     std::string text;
-    for (const auto& [use, name] : {std::pair{p.vram, "VRAM"}, std::pair{p.ram, "RAM"}}) {
-      if (excess(use) == 0) continue;
-      text += std::format("{}{} more {} than the {} it may use", text.empty() ? "" : " and ", in_units(excess(use)),
-                          name, in_units(use.budget));
-    }
+    const auto add = [&](const memory_use& use, const char* name) {
+      if (use.fits()) return;
+      text += std::format("{}{} more {} than the {} it may use", text.empty() ? "" : " and ",
+                          in_units(shortfall_of(use)), name, in_units(use.budget));
+    };
+    for (const auto& each : p.stages) add(each.vram, "VRAM");
+    add(p.ram, "RAM");
     return text;
   }
 
-  [[noreturn]] void refuse(const plan& nearest, const std::string& alternative) const {
+  [[noreturn]] void refuse(const placement& nearest, int context) const {
     std::string advice = "Free that much memory";
-    if (wanted_.vram && excess(nearest.vram) > 0)
-      advice += std::format(", allow --vram {}MiB", ceil_div(nearest.vram.used(), mib));
-    if (wanted_.ram && excess(nearest.ram) > 0)
-      advice += std::format(", allow --ram {}MiB", ceil_div(nearest.ram.used(), mib));
-    throw does_not_fit(std::format("{} does not fit: with a context of {} tokens it needs {}. {}{}",
-                                   file_.path().string(), nearest.context, shortfall(nearest), advice, alternative));
-  }
-
-  /// Seconds for each token of a long prompt, apart from the arithmetic, which no plan changes. Only the order of
-  /// these figures matters, so the rates are simply those of a mid-range PC.
-  static double prompt_cost(const plan& p, const footprint& size) {
-    constexpr double link_rate = 25e9, vram_rate = 400e9;
-    const double experts = slot_bytes(size.experts, p.experts);
-    const double streamed = experts - static_cast<double>(p.vram.experts);
-    return (streamed / link_rate + experts / vram_rate) / p.span + size.dense / vram_rate / p.batch;
-  }
-
-  /// Of the plans that fit, one that holds all experts in VRAM, since that decides the speed of decoding; then the one
-  /// that reads prompts fastest. If none fits, the one that comes closest.
-  plan fastest(int context) const {
-    std::optional<plan> best, closest;
-    double best_cost = 0;
-    for (const bool offloads : {false, true}) {
-      if (best || (offloads && (!gpu_ || config_.experts == 0))) break;
-      for (int span = std::min(context, gpu_ ? longest_span : longest_cpu_batch);;
-           span = std::bit_ceil<unsigned>(span) / 2) {
-        for (int batch = std::min(span, longest_gpu_batch);; batch = std::bit_ceil<unsigned>(batch) / 2) {
-          const auto size = measure(file_, config_, processor_, {context, wanted_.sequences}, {span, batch}, offloads);
-          const plan candidate = account(context, {span, batch}, size, offloads);
-          const auto over = [](const plan& p) { return excess(p.vram) + excess(p.ram); };
-          if (!closest || over(candidate) < over(*closest)) closest = candidate;
-          if (fits(candidate) && (!best || prompt_cost(candidate, size) < best_cost)) {
-            best = candidate;
-            best_cost = prompt_cost(candidate, size);
-          }
-          if (fits(candidate) || batch <= shortest_batch) break;
-        }
-        if ((best && best->batch == std::min(best->span, longest_gpu_batch)) || span <= shortest_batch) break;
-      }
+    const auto enough = [](const memory_use& use) {
+      return std::format("{}MiB", ceil_div(use.budget + shortfall_of(use), mib));
+    };
+    std::string vram, flags;
+    for (const auto& each : nearest.stages) vram += each.option ? (vram.empty() ? "" : ",") + enough(each.vram) : "";
+    if (!wanted_.vram.empty() && nearest.shortfall > shortfall_of(nearest.ram)) flags += " --vram " + vram;
+    if (wanted_.ram && !nearest.ram.fits()) flags += " --ram " + enough(nearest.ram);
+    if (!flags.empty()) advice += ", or allow" + flags;
+    const auto fits = [&](const machine& host, int tokens) {
+      return plan_search(file_, c_, host, wanted_, tokens, {}).fits();
+    };
+    int shorter = context / 2;
+    if (shorter >= least_context && fits(host_, least_context)) {
+      while (shorter > least_context && !fits(host_, shorter)) shorter /= 2;
+      advice += std::format(", or use --context {}", std::max(shorter, least_context));
+    } else if (!host_.gpus.empty() && fits({{}, host_.free_ram_bytes, host_.cores}, context)) {
+      advice += ", or use --device cpu";
     }
-    return best ? *best : *closest;
-  }
-
-  plan account(int context, pass_limits limits, const footprint& size, bool offloads) const {
-    plan p;
-    p.gpu = gpu_;
-    p.threads = wanted_.threads.value_or(host_.cores);
-    p.vocabulary = config_.vocabulary;
-    p.context = context;
-    p.sequences = wanted_.sequences;
-    p.batch = limits.batch;
-    p.span = limits.span;
-    p.experts = config_.layer_count() * config_.experts;
-    const std::uint64_t all_experts = slot_bytes(size.experts, p.experts);
-    const std::uint64_t free_ram = host_.free_ram_bytes - std::min(host_.free_ram_bytes, system_ram);
-    p.ram = {.budget = std::min(wanted_.ram.value_or(free_ram), free_ram),
-             .overhead = program_bytes + size.host_buffers + (gpu_ ? loading_bytes : 0),
-             .dense = size.embedding};
-    auto& home = gpu_ ? p.vram : p.ram;
-    home.dense += size.dense;
-    home.sequences = size.sequences;
-    home.scratch = gpu_ ? size.window_scratch + size.span_scratch : size.scratch();
-    home.experts = all_experts;
-    if (!gpu_) return p;
-
-    const std::uint64_t free_vram = gpu_->free_bytes + gpu_->context_bytes;
-    p.vram.budget = std::min(wanted_.vram.value_or(free_vram), free_vram);
-    p.vram.overhead = gpu_->context_bytes + size.graph_launches * graph_bytes_per_launch + reserve_for(*gpu_);
-    p.expert_slots = p.experts;
-    if (!offloads) return p;
-
-    // The cache takes what a window leaves. A span borrows from it, and needs more only if the cache is too small.
-    p.ram.experts = all_experts;
-    p.vram.overhead += all_experts / 512;  // The GPU's page tables for mapped RAM.
-    p.vram.scratch = size.window_scratch;
-    p.vram.experts = 0;
-    const std::uint64_t room = p.vram.budget - std::min(p.vram.budget, p.vram.used());
-    p.expert_slots = slots_within(size.experts, p.experts - 1, room);
-    p.vram.experts = slot_bytes(size.experts, p.expert_slots);
-    p.vram.scratch += size.span_scratch - std::min(size.span_scratch, p.vram.experts);
-    return p;
+    throw does_not_fit(std::format("{} does not fit: with a context of {} tokens it needs {}. {}",
+                                   file_.path().string(), context, shortfall(nearest), advice));
   }
 
   const gguf::model& file_;
-  const machine& host_;
+  machine host_;
   const wishes& wanted_;
-  model_config config_;
-  std::optional<gpu_info> gpu_;
-  target processor_;
+  model_config c_;
 };
 
 }  // namespace detail
 
-plan make_plan(const gguf::model& file, const machine& host, const wishes& wanted) {
-  return detail::planner(file, host, wanted).choose();
+gpu_info imagined_gpu(int architecture, std::uint64_t bytes) {
+  if (architecture < 75)
+    throw unsupported(std::format("sm_{} is older than sm_75, the oldest that Moraine runs on", architecture));
+  // Those of the largest card that we measured, so that a plan which fits here fits any card of this size.
+  constexpr int multiprocessors = 132;
+  const std::uint64_t context = std::min(bytes, 530 * detail::mib);
+  return {-1, "a card that is not present", architecture, multiprocessors, bytes - context, context};
 }
 
-std::string describe(const plan& chosen) {
-  using detail::in_units;
-  std::string text = chosen.gpu ? std::format("Device   {} (sm_{}), and {} CPU threads\n", chosen.gpu->name,
-                                              chosen.gpu->architecture, chosen.threads)
-                                : std::format("Device   CPU, {} threads\n", chosen.threads);
-  text += std::format("Context  {} tokens; prompts in spans of {} and batches of {}\n", chosen.context, chosen.span,
-                      chosen.batch);
-  if (chosen.gpu && chosen.experts > 0) {
-    text += std::format("Experts  {} of {} in VRAM ({:.0f}%)\n", chosen.expert_slots, chosen.experts,
-                        100.0 * chosen.expert_slots / chosen.experts);
-  }
-  const auto add = [&](const char* name, const memory_use& use) {
-    text += std::format("{:<8} {} of {}:", name, in_units(use.used()), in_units(use.budget));
-    for (const auto& [what, bytes] : {std::pair{"experts", use.experts},
-                                      {"other weights", use.dense},
-                                      {"context", use.sequences},
-                                      {"scratch", use.scratch}}) {
-      if (bytes > 0) text += std::format(" {} {},", what, in_units(bytes));
-    }
-    text += std::format(" overhead {}\n", in_units(use.overhead));
-  };
-  if (chosen.gpu) add("VRAM", chosen.vram);
-  add("RAM", chosen.ram);
-  for (const auto& each : chosen.given_up) text += std::format("Gave up  {}\n", each);
-  return text;
+plan make_plan(const gguf::model& file, const machine& host, const wishes& wanted) {
+  return detail::planner(file, host, wanted).choose();
 }
 
 }  // namespace moraine

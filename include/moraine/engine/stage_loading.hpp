@@ -60,7 +60,7 @@ void load_dense(Backend& backend, const gguf::model& file, const model_config& c
     backend.copy(to, from.data(), std::span(from).size_bytes());
     backend.wait();
   };
-  for (const auto& each : weights.placements) {
+  for (const auto& each : weights.loads) {
     const auto& tensor = *each.tensor;
     const std::int64_t rows = each.rows, row = tensor.bytes / tensor.shape[1];
     if (each.as_floats) {

@@ -1,0 +1,187 @@
+// The runner: takes each step through the plan's stages in turn, and does the lookups that need no processor's memory.
+#pragma once
+
+#include <thread>
+
+#include "moraine/engine/sequences.hpp"
+#include "moraine/engine/stage.hpp"
+
+namespace moraine::detail {
+
+class staged_runner final : public runner {
+ public:
+  using stage_maker = std::unique_ptr<stage> (*)(const stage_setting&);
+
+  staged_runner(const gguf::model& file, plan chosen, const std::function<void(double)>& report, stage_maker make_stage)
+      : file_(file),
+        plan_(std::move(chosen)),
+        c_(read_config(file, plan_.yarn_factor)),
+        cpu_(plan_.threads),
+        sequences_(c_, {plan_.context, plan_.sequences}, {plan_.span, plan_.batch}) {
+    auto counting = arena::counting();
+    const auto weights = bind_weights(file, c_, {}, counting);
+    embedding_ = weights.embedding;
+    ngram_table_ = weights.ngram_table;
+
+    std::uint64_t bytes = counting.used();
+    for (const auto& each : plan_.stages) {
+      if (each.experts == 0) continue;
+      const auto layers = std::span(weights.experts).subspan(each.first_layer, each.layers);
+      bytes += slot_bytes(layers, std::min(each.experts, each.expert_slots + each.ram_slots));
+    }
+    load_progress progress(report, bytes);
+    for (const auto& each : plan_.stages) stages_.push_back(make_stage({file, plan_, each, c_, cpu_, progress}));
+
+    embedding_rows_ = os::pages(embedding_->bytes);
+    read_rows(file, *embedding_, layout_id::rows, 0, c_.vocabulary, embedding_rows_.data(), cpu_.pool());
+    file.drop_cache(*embedding_);
+    if (stages_.size() > 1)
+      residual_ = os::pages(at(std::max(plan_.span, max_window), residual_width()) * sizeof(float));
+  }
+
+  int open() override {
+    const int sequence = sequences_.open();
+    for (const auto& each : stages_) each->clear(sequence);
+    return sequence;
+  }
+
+  void close(int sequence) override {
+    sequences_.close(sequence);
+    for (const auto& each : stages_) each->forget_pages();
+  }
+
+  bool step(std::span<const segment> segments, const step_hooks& hooks) override {
+    const step_layout layout = sequences_.advance(segments);
+    const std::jthread prefetching = prefetch_ngrams(layout);
+    for (const auto& each : stages_) {
+      for (const auto [sequence, first] : layout.grown)
+        each->set_pages(sequence, first, sequences_.pages_of(sequence).subspan(first));
+      if (!each->run(pass_for(each->config(), layout, segments, hooks), layout.rows)) return false;
+      for (const auto [from, to] : layout.copies) each->copy_page(from, to);
+    }
+    return true;
+  }
+
+  std::vector<int> expert_ranking() const override {
+    std::vector<std::pair<double, int>> known;
+    for (const auto& each : stages_) {
+      for (int expert = 0; expert < each->config().all_experts(); ++expert) {
+        const auto& worth = each->tiers()->worth();
+        if (worth.known(expert))
+          known.emplace_back(-worth.of(expert), each->config().first_layer * c_.experts + expert);
+      }
+    }
+    std::ranges::sort(known);
+    const auto experts = std::views::values(known);
+    return {experts.begin(), experts.end()};
+  }
+
+  expert_traffic traffic() const override {
+    expert_traffic sum;
+    for (const auto& each : stages_) {
+      if (!each->tiers()) continue;
+      const auto& own = each->tiers()->traffic();
+      sum = {sum.in_vram + own.in_vram, sum.in_ram + own.in_ram, sum.on_disk + own.on_disk,
+             sum.left_to_cpu + own.left_to_cpu};
+    }
+    return sum;
+  }
+
+  std::vector<std::string> warnings() const override {
+    std::uint64_t unpinned = 0;
+    for (const auto& each : stages_) unpinned += each->unpinned_bytes();
+    if (unpinned == 0) return {};
+    return {message(ceil_div(unpinned, mib), " MiB of experts could not be pinned. Answers are the same, but slower")};
+  }
+
+ private:
+  int residual_width() const { return c_.streams * c_.width; }
+  float* residual_of(int row) const { return reinterpret_cast<float*>(residual_.data()) + at(row, residual_width()); }
+
+  pass pass_for(const model_config& part, const step_layout& layout, std::span<const segment> segments,
+                const step_hooks& hooks) {
+    pass work{static_cast<int>(layout.rows.size()), layout.batches, layout.logits, layout.pages};
+    work.cancelled = hooks.cancelled;
+    work.probe = hooks.probe;
+    work.load_ngrams = [this, &layout](row_range rows, float* out) { load_ngrams(layout, rows, out); };
+    work.load_inputs = [this, &layout, &part](row_range rows, float* out) {
+      for_each_row(rows.count, [&](int row) {
+        const std::span to(out + at(row, part.input_width()), part.input_width());
+        if (part.first_layer == 0) {
+          decode_row(embedding_->format, embedding_rows_.data(), layout.tokens[rows.first + row], to);
+        } else {
+          std::copy_n(residual_of(rows.first + row), to.size(), to.begin());
+        }
+      });
+    };
+    if (part.has_head) {
+      work.take_outputs = [this, segments, &hooks](row_range rows, const float* logits) {
+        hand_out(rows, logits, segments, hooks);
+      };
+      return work;
+    }
+    work.outputs.clear();
+    for (const auto& batch : layout.batches) work.outputs.push_back(batch.rows);
+    work.take_outputs = [this](row_range rows, const float* from) {
+      for_each_row(rows.count, [&](int row) {
+        std::copy_n(from + at(row, residual_width()), residual_width(), residual_of(rows.first + row));
+      });
+    };
+    return work;
+  }
+
+  /// Calls `body(row)` for each. A window is done here, as waking the workers would take longer.
+  template <class Body>
+  void for_each_row(int rows, Body body) {
+    cpu_.pool().for_each(ceil_div(rows, max_window), [&](int piece) {
+      for (int row = piece * max_window; row < std::min(rows, (piece + 1) * max_window); ++row) body(row);
+    });
+  }
+
+  /// Asks the system for all of a step's n-gram rows at once, so that the disk has a deep queue and a head start.
+  std::jthread prefetch_ngrams(const step_layout& layout) const {
+    const auto ask = [this, &layout](const std::stop_token& stop) {
+      const std::uint64_t bytes = ngram_table_->bytes / ngram_table_->shape[1];
+      for (auto row = layout.table_rows.begin(); row != layout.table_rows.end() && !stop.stop_requested(); ++row) {
+        file_.prefetch(*ngram_table_, *row * bytes, bytes);
+      }
+    };
+    if (ngram_table_ && std::ssize(layout.rows) > max_window) return std::jthread(ask);
+    if (ngram_table_) ask({});
+    return {};
+  }
+
+  void load_ngrams(const step_layout& layout, row_range rows, float* out) {
+    const int heads = c_.ngrams.heads(), width = c_.ngrams.row_width;
+    for_each_row(rows.count, [&](int row) {
+      for (int head = 0; head < heads; ++head) {
+        read_row(file_, *ngram_table_, layout.table_rows[at(rows.first + row, heads) + head],
+                 std::span(out + at(row * heads + head, width), width));
+      }
+    });
+  }
+
+  void hand_out(row_range rows, const float* logits, std::span<const segment> segments, const step_hooks& hooks) const {
+    int start = 0;
+    for (int s = 0; s < std::ssize(segments) && hooks.logits; ++s) {
+      const int end = start + static_cast<int>(segments[s].tokens.size());
+      for (int row = std::max(rows.first, end - segments[s].logit_rows); row < std::min(end, rows.first + rows.count);
+           ++row) {
+        hooks.logits(s, row - start, std::span(logits + at(row - rows.first, c_.vocabulary), c_.vocabulary));
+      }
+      start = end;
+    }
+  }
+
+  const gguf::model& file_;
+  plan plan_;
+  model_config c_;
+  cpu::backend cpu_;
+  sequence_set sequences_;
+  const gguf::tensor *embedding_ = nullptr, *ngram_table_ = nullptr;
+  os::pages embedding_rows_;
+  os::pages residual_;  ///< (span, streams, width), on its way from one stage to the next
+  std::vector<std::unique_ptr<stage>> stages_;
+};
+
+}  // namespace moraine::detail

@@ -1,0 +1,136 @@
+// Consecutive layers on one processor, and what the CPU's and the GPU's versions share.
+#pragma once
+
+#include "moraine/cpu/backend.hpp"
+#include "moraine/engine/stage_loading.hpp"
+#include "moraine/plan/sizing.hpp"
+
+namespace moraine::detail {
+
+/// What a stage is made from. All of it but `progress` must outlast the stage. A stage derives its sizes from the
+/// plan's choices, and does not rely on its byte counts.
+struct stage_setting {
+  const gguf::model& file;
+  const plan& whole;
+  const stage_plan& own;
+  const model_config& config;  ///< Of the whole model.
+  cpu::backend& host;
+  load_progress& progress;
+
+  stage_shape shape(target processor) const {
+    auto part = config.slice(own.first_layer, own.layers);
+    const bool offloads = processor.gpu() && own.expert_slots < part.all_experts();
+    return {std::move(part),
+            processor,
+            sequence_limits_for(whole.context, whole.sequences, whole.kv, processor.gpu() ? whole.kv_resident : 0),
+            {whole.span, whole.batch},
+            offloads,
+            whole.deterministic};
+  }
+
+  /// The plan's ranking, as far as it is about this stage and in its numbers.
+  std::vector<int> ranking() const {
+    std::vector<int> part;
+    for (const int expert : whole.expert_ranking) {
+      const std::int64_t number = expert - at(own.first_layer, config.experts);
+      if (number >= 0 && number < at(own.layers, config.experts)) part.push_back(static_cast<int>(number));
+    }
+    return part;
+  }
+
+  /// Empty unless the plan asks for separate buffers.
+  arena::allocator separately(std::shared_ptr<std::byte> (*allocate)(std::uint64_t), bool scratch) const {
+    if (!whole.checks.separate_buffers) return {};
+    return [allocate, cut = scratch ? whole.checks.undersize : 0](std::uint64_t bytes) {
+      return allocate(bytes - std::min(bytes, cut));
+    };
+  }
+};
+
+class stage {
+ public:
+  virtual ~stage() = default;
+
+  virtual const model_config& config() const = 0;
+  /// Null for a model without experts.
+  virtual expert_tiers* tiers() = 0;
+  virtual std::uint64_t unpinned_bytes() const { return 0; }
+
+  /// Zeroes a sequence's recurrent state.
+  virtual void clear(int sequence) = 0;
+  /// Pages have been freed, so whatever is cached of them is stale.
+  virtual void forget_pages() = 0;
+  virtual void set_pages(int sequence, int first, std::span<const std::int32_t> pages) = 0;
+  virtual void copy_page(int from, int to) = 0;
+
+  /// Returns false if cancelled. Either way, and if it throws, the stage is ready for another.
+  virtual bool run(const pass& work, std::span<const row_info> rows) = 0;
+};
+
+template <backend Backend>
+class basic_stage : public stage {
+ public:
+  const model_config& config() const override { return shape_.config; }
+  expert_tiers* tiers() override { return tiers_ ? &*tiers_ : nullptr; }
+
+  void clear(int sequence) override {
+    activate();
+    for (const auto& layer : model_->sequences.layers) {
+      for (const auto& part : layer.recurrent()) backend_.zero(part.of(sequence), part.size * sizeof(float));
+    }
+  }
+
+  void forget_pages() override {
+    activate();
+    for (const auto& layer : model_->sequences.layers) {
+      backend_.zero(layer.cache.tags, at(layer.cache.lines, block_cache::tag_words) * sizeof(std::int32_t));
+    }
+  }
+
+  void set_pages(int sequence, int first, std::span<const std::int32_t> pages) override {
+    activate();
+    const auto start = at(sequence, shape_.lengths.table_stride()) + first;
+    std::ranges::copy(pages, model_->host.page_table + start);
+    backend_.copy(model_->sequences.page_table + start, model_->host.page_table + start, pages.size_bytes());
+  }
+
+  void copy_page(int from, int to) override {
+    activate();
+    for (const auto& layer : model_->sequences.layers) {
+      for (const auto& part : layer.paged()) {
+        if (part.data)
+          backend_.copy(part.data + to * part.page_bytes(), part.data + from * part.page_bytes(), part.page_bytes());
+      }
+    }
+  }
+
+ protected:
+  basic_stage(Backend& backend, const stage_setting& setting)
+      : backend_(backend), shape_(setting.shape(backend.processor())), size_(setting.file, shape_) {}
+
+  /// Lays the model out in memory that the derived class keeps.
+  void bind(const stage_setting& setting, arena& memory, arena& host_memory, int ram_slots) {
+    model_.emplace(setting.file, shape_, memory, host_memory);
+    const auto& c = shape_.config;
+    if (c.experts == 0) return;
+    const auto ranking = setting.ranking();
+    model_->places.tiers = &tiers_.emplace(
+        setting.file, expert_tiers::setting{model_->weights.experts, c.experts, c.experts_used, ram_slots, ranking});
+  }
+
+  void activate() {
+    if constexpr (offloading_backend<Backend>) backend_.activate();
+  }
+
+  void advance_clock(const pass& work) {
+    if (tiers_) tiers_->advance_clock(std::min(work.rows, telling_rows));
+  }
+
+  Backend& backend_;
+  stage_shape shape_;
+  footprint size_;
+  std::optional<bound_model> model_;
+  std::optional<expert_tiers> tiers_;
+};
+
+}  // namespace moraine::detail

@@ -1,0 +1,175 @@
+// Where each of a stage's experts is: in VRAM, in RAM, or only in the file.
+#pragma once
+
+#include <optional>
+
+#include "moraine/core/backend.hpp"
+#include "moraine/gguf/direct_reader.hpp"
+#include "moraine/memory/expert_cache.hpp"
+#include "moraine/memory/expert_store.hpp"
+#include "moraine/memory/traffic.hpp"
+
+namespace moraine::detail {
+
+struct expert_origin {
+  const std::byte* ready = nullptr;  ///< Where the processor can read it now.
+  std::byte* in_ram = nullptr;       ///< Otherwise its slot in RAM, if it has one,
+  bool on_disk = false;              ///< and whether it has yet to be read.
+};
+
+struct disk_read {
+  int expert;  ///< Of the layer.
+  std::byte* into;
+};
+
+/// RAM either has a copy of every expert, or holds only what VRAM does not: then an expert that moves up trades places
+/// with the one that it evicts. Both caches go by the same worth. One thread at a time may use this.
+class expert_tiers {
+ public:
+  struct setting {
+    std::span<const expert_layout> layers;
+    int experts, used;
+    int ram_slots;
+    std::span<const int> ranking;
+  };
+
+  expert_tiers(const gguf::model& file, const setting& given)
+      : file_(file),
+        layers_(given.layers),
+        experts_(given.experts),
+        used_(given.used),
+        ram_addresses_(layers_.size() * experts_),
+        origins_(experts_),
+        worth_(static_cast<int>(ram_addresses_.size()), given.ranking),
+        store_(layers_, given.ram_slots),
+        ram_(layers_, experts_, store_.slots(), ram_addresses_.data(), worth_) {}
+
+  /// For a stage on a GPU.
+  void add_vram(std::span<std::byte* const> slots, const std::byte** addresses) {
+    vram_.emplace(layers_, experts_, slots, addresses, worth_);
+  }
+
+  /// `memory` is for experts on their way that have no slot in RAM. A GPU must be able to read it at this address.
+  void add_transit(std::shared_ptr<std::byte> memory) {
+    transit_ = std::move(memory);
+    if (!ram_.has_room_for_all()) reader_.emplace(file_);
+  }
+
+  std::span<const expert_layout> layers() const { return layers_; }
+  std::uint64_t size_of(int expert) const { return layers_[expert / experts_].bytes; }
+  const expert_worth& worth() const { return worth_; }
+  expert_store& store() { return store_; }
+  expert_cache& vram() { return *vram_; }
+  expert_cache& ram() { return ram_; }
+  std::byte* transit() const { return transit_.get(); }
+  expert_traffic& traffic() { return traffic_; }
+
+  /// Reads what RAM should start with: call it once VRAM's slots are given out. `loaded` gets each layer's bytes.
+  void load_ram(cpu::worker_pool& pool, const std::function<void(std::uint64_t)>& loaded) {
+    const auto arrivals = ram_.fill([&](int expert) { return ram_.has_room_for_all() || !in_vram(expert); });
+    for (int l = 0; l < std::ssize(layers_); ++l) {
+      const auto own =
+          std::ranges::equal_range(arrivals, l, {}, [&](const auto& each) { return each.expert / experts_; });
+      pool.for_each(std::ssize(own), [&](int i) { layers_[l].read(file_, own[i].expert % experts_, own[i].slot); });
+      layers_[l].forget_file_copy(file_);
+      loaded(own.size() * layers_[l].bytes);
+    }
+  }
+
+  /// Starts a layer's turn, and learns from its picks: `used` for each token from the clock's present one on.
+  void begin_layer(int layer, std::span<const std::int32_t> picks) {
+    forget_unread();
+    worth_.next_turn();
+    for (int pair = 0; pair < std::ssize(picks); ++pair) {
+      worth_.pick(layer * experts_ + picks[pair], clock_ + pair / used_);
+      worth_.use(layer * experts_ + picks[pair]);
+    }
+  }
+
+  void advance_clock(int tokens) { clock_ += tokens; }
+
+  /// Finds one expert, once a turn, after all that the turn needs are in use. One from disk takes a slot in RAM only
+  /// from a less worthy expert, so a prompt's scan of the file flushes nothing.
+  expert_origin find(int expert) {
+    if (in_vram(expert)) return ++traffic_.in_vram, expert_origin{vram_->find(expert)};
+    if (ram_.holds(expert))
+      return ++traffic_.in_ram, expert_origin{vram_ ? nullptr : ram_.find(expert), ram_.find(expert)};
+    ++traffic_.on_disk;
+    std::byte* slot = ram_.admit(expert, worth_.of(expert)).slot;
+    if (slot) unread_.push_back(expert);
+    return {nullptr, slot, true};
+  }
+
+  /// A turn of a span: finds each of the layer's experts that has pairs. `picks` are those of its last tokens.
+  std::span<const expert_origin> locate(int layer, std::span<const std::int32_t> counts,
+                                        std::span<const std::int32_t> picks) {
+    begin_layer(layer, picks);
+    for (int e = 0; e < experts_; ++e) {
+      if (counts[e] > 0) worth_.use(layer * experts_ + e);
+    }
+    for (int e = 0; e < experts_; ++e) origins_[e] = counts[e] > 0 ? find(layer * experts_ + e) : expert_origin{};
+    return origins_;
+  }
+
+  void read(int layer, std::span<const disk_read> reads) {
+    requests_.clear();
+    for (const auto& each : reads) {
+      layers_[layer].for_each_part(each.expert, each.into, [&](const auto& tensor, auto offset, auto into) {
+        requests_.push_back({&tensor, offset, into});
+      });
+    }
+    reader_->read(requests_);
+    for (const auto& each : reads) std::erase(unread_, layer * experts_ + each.expert);
+  }
+
+  /// Empties the first `bytes` of VRAM's slots. The transfers, in order, save what RAM lacks and has room for.
+  std::vector<transfer> lend(std::uint64_t bytes) {
+    forget_unread();
+    worth_.next_turn();
+    std::vector<transfer> transfers;
+    for (const int expert : vram_->within(bytes)) {
+      std::byte* slot = ram_.holds(expert) ? nullptr : ram_.admit(expert, worth_.of(expert)).slot;
+      if (slot) transfers.push_back({slot, vram_->find(expert), size_of(expert)});
+      vram_->replace(expert, -1);
+    }
+    return transfers;
+  }
+
+  /// Gives VRAM's empty slots the worthiest experts in RAM.
+  std::vector<transfer> refill() {
+    forget_unread();
+    std::vector<transfer> transfers;
+    for (const auto& each : vram_->fill([&](int expert) { return ram_.holds(expert); })) {
+      transfers.push_back({each.slot, ram_.find(each.expert), size_of(each.expert)});
+      if (!ram_.has_room_for_all()) ram_.replace(each.expert, -1);
+    }
+    return transfers;
+  }
+
+ private:
+  bool in_vram(int expert) const { return vram_ && vram_->holds(expert); }
+
+  /// After a read that failed, or a step that ended before it.
+  void forget_unread() {
+    for (const int expert : unread_) ram_.replace(expert, -1);
+    unread_.clear();
+  }
+
+  const gguf::model& file_;
+  std::span<const expert_layout> layers_;
+  int experts_, used_;
+  std::vector<const std::byte*> ram_addresses_;
+  std::vector<expert_origin> origins_;
+  expert_worth worth_;
+  expert_store store_;
+  expert_cache ram_;
+  std::optional<expert_cache> vram_;
+  std::shared_ptr<std::byte> transit_;
+  std::optional<direct_reader> reader_;
+  std::vector<direct_reader::request> requests_;
+  std::vector<int> unread_;  ///< Have a slot in RAM, but are not in it yet.
+  std::int64_t clock_ = 0;   ///< In tokens. A prompt counts for its last ones only.
+  expert_traffic traffic_;
+};
+
+}  // namespace moraine::detail

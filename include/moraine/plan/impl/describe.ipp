@@ -1,0 +1,53 @@
+#pragma once
+
+#include <format>
+
+#include "moraine/core/base.hpp"
+#include "moraine/plan/plan.hpp"
+
+namespace moraine {
+namespace detail {
+
+inline std::string in_units(std::uint64_t bytes) {
+  if (bytes >= gib) return std::format("{:.2f} GiB", static_cast<double>(bytes) / gib);
+  return std::format("{} MiB", ceil_div(bytes, mib));
+}
+
+inline const char* name_of(kv_format kv) { return std::array{"f16", "int8", "k8v4", "q4_0"}.at(static_cast<int>(kv)); }
+
+inline std::string describe_use(const char* name, const memory_use& use) {
+  std::string text = std::format("{:<8} {} of {}:", name, in_units(use.used()), in_units(use.budget));
+  for (const auto& [what, bytes] : {std::pair{"experts", use.experts},
+                                    {"other weights", use.dense},
+                                    {"context", use.sequences},
+                                    {"scratch", use.scratch}}) {
+    if (bytes > 0) text += std::format(" {} {},", what, in_units(bytes));
+  }
+  text += std::format(" overhead {}", in_units(use.overhead));
+  return text + (use.reserve > 0 ? std::format("; {} reserved\n", in_units(use.reserve)) : "\n");
+}
+
+}  // namespace detail
+
+std::string describe(const plan& chosen) {
+  std::string text = std::format("Context  {} tokens, KV as {}", chosen.context, detail::name_of(chosen.kv));
+  if (chosen.kv_resident > 0) text += std::format(" in RAM with {} tokens cached in VRAM", chosen.kv_resident);
+  text += std::format("; prompts in spans of {} and batches of {}; {} CPU threads\n", chosen.span, chosen.batch,
+                      chosen.threads);
+  for (const auto& s : chosen.stages) {
+    text += std::format("Device   {}: layers {} to {}",
+                        s.gpu ? std::format("{} (sm_{})", s.gpu->name, s.gpu->architecture) : "CPU", s.first_layer,
+                        s.first_layer + s.layers - 1);
+    if (s.experts > 0) {
+      text += std::format("; of {} experts, {}{} in RAM", s.experts,
+                          s.gpu ? std::format("{} in VRAM and ", s.expert_slots) : "", s.ram_slots);
+    }
+    text += "\n" + (s.gpu ? detail::describe_use("VRAM", s.vram) : "");
+  }
+  text += detail::describe_use("RAM", chosen.ram);
+  for (const auto& each : chosen.reasons) text += std::format("Because  {}\n", each);
+  for (const auto& each : chosen.given_up) text += std::format("Gave up  {}\n", each);
+  return text;
+}
+
+}  // namespace moraine

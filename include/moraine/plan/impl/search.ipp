@@ -1,0 +1,234 @@
+// Finds the fastest placement for one context and KV format, then the span and batch that read prompts fastest in it.
+#pragma once
+
+#include <format>
+
+#include "moraine/plan/placement.hpp"
+
+namespace moraine::detail {
+
+class plan_search {
+ public:
+  /// `batch`, unless empty, is the only one to consider.
+  plan_search(const gguf::model& file, const model_config& config, const machine& host, const wishes& wanted,
+              int context, std::optional<int> batch)
+      : file_(file), c_(config), host_(host), wanted_(wanted), context_(context), batch_(batch) {
+    const int gpus = static_cast<int>(host.gpus.size());
+    const bool sparse = std::ranges::any_of(c_.layers, [](const layer_kind& each) { return each.block_shift >= 0; });
+    std::vector<int> kv_caches{0};
+    if (gpus > 0 && sparse && wanted.kv_resident) kv_caches = {std::min(*wanted.kv_resident, context)};
+    if (gpus > 0 && sparse && !wanted.kv_resident && context > default_kv_cache) kv_caches.push_back(default_kv_cache);
+    for (const bool with_cpu : {false, true}) {
+      for (const int cached : kv_caches) {
+        if (gpus > 0 || with_cpu) search(with_cpu, cached);
+      }
+    }
+  }
+
+  const placement& best() const { return *best_; }
+  bool fits() const { return best_->shortfall == 0; }
+
+  /// Only if it fits.
+  plan finish() const {
+    const pass_limits limits = choose_limits();
+    plan p;
+    for (const auto& s : best_->stages) p.stages.push_back(finish_stage(s, limits));
+    p.ram = best_->ram;
+    p.ram.experts = 0;
+    for (std::size_t i = 0; i < p.stages.size(); ++i)
+      p.ram.experts += slot_bytes(experts_of(best_->stages[i]), p.stages[i].ram_slots);
+    p.threads = wanted_.threads.value_or(host_.cores);
+    p.vocabulary = c_.vocabulary;
+    p.context = context_;
+    p.sequences = wanted_.sequences;
+    p.batch = limits.batch;
+    p.span = limits.span;
+    p.kv = wanted_.kv;
+    p.kv_resident = cached_tokens_;
+    p.yarn_factor = wanted_.yarn_factor;
+    p.deterministic = wanted_.deterministic;
+    p.expert_ranking = wanted_.expert_ranking;
+    p.predicted_token_ms = best_->token_ms;
+    p.reasons = reasons(limits);
+    return p;
+  }
+
+ private:
+  static constexpr int default_kv_cache = 8192, span_step = 512, least_batch = 128;
+  static constexpr std::uint64_t system_ram = 512 * mib;  // Left free for the rest of the machine.
+
+  /// Between stages a span's residual waits in RAM, and on the CPU its scratch does too, so those spans are shorter.
+  pass_limits largest_limits(bool with_cpu) const {
+    const int batch = std::min(context_, batch_.value_or(with_cpu ? 512 : 4096));
+    const int span = with_cpu ? (host_.gpus.empty() ? 1024 : 4096) : host_.gpus.size() > 1 ? 16384 : 65536;
+    return {std::clamp(span, batch, context_), batch};
+  }
+
+  pass_limits least_limits() const {
+    const int batch = std::min(context_, batch_.value_or(least_batch));
+    return {std::clamp(span_step, batch, context_), batch};
+  }
+
+  /// A card that is named twice shares its memory between both.
+  std::uint64_t budget_of(std::size_t index) const {
+    const auto& gpu = host_.gpus[index];
+    const auto same = [&](const gpu_info& other) { return other.device == gpu.device && gpu.device >= 0; };
+    std::uint64_t left = gpu.free_bytes + gpu.context_bytes;
+    if (wanted_.vram.empty()) return left / std::max<std::ptrdiff_t>(1, std::ranges::count_if(host_.gpus, same));
+    for (std::size_t i = 0; i < index; ++i) left -= same(host_.gpus[i]) ? std::min(left, wanted_.vram[i]) : 0;
+    return std::min(left, wanted_.vram[index]);
+  }
+
+  void search(bool with_cpu, int cached) {
+    const auto lengths = sequence_limits_for(context_, wanted_.sequences, wanted_.kv, cached);
+    const pass_limits largest = largest_limits(with_cpu);
+    const auto costs_for = [&](target processor, bool offloads) {
+      auto own = lengths;
+      if (!processor.gpu()) own.cached_tokens = 0;
+      return &costs_.emplace_back(file_, stage_shape{c_, processor, own, largest, offloads, wanted_.deterministic},
+                                  least_limits());
+    };
+    per_stage<const gpu_option*> cards;
+    for (std::size_t i = 0; i < host_.gpus.size(); ++i) {
+      const auto& gpu = host_.gpus[i];
+      const target processor{gpu.architecture, gpu.multiprocessors};
+      const std::uint64_t reserve = wanted_.vram_reserve.value_or((gpu.drives_display ? 512 : 128) * mib);
+      cards.push_back(
+          &options_.emplace_back(gpu, budget_of(i), reserve, costs_for(processor, false), costs_for(processor, true)));
+    }
+    const std::uint64_t free_ram = host_.free_ram_bytes - std::min(host_.free_ram_bytes, system_ram);
+    // Code and threads; the header and tokenizer; the CUDA driver, and the buffer that weights are loaded through.
+    const std::uint64_t program = 32 * mib + 400ULL * c_.vocabulary + (cards.empty() ? 0 : 192 * mib + loading_bytes);
+    const placer prices{c_,
+                        lengths,
+                        largest,
+                        wanted_.deterministic,
+                        std::min(wanted_.ram.value_or(free_ram), free_ram),
+                        program,
+                        file_.find("token_embd.weight")->bytes};
+
+    per_stage<placed_stage> stages;
+    const int layers = c_.layer_count(), count = static_cast<int>(cards.size());
+    // Gives the layers from `first` on to the cards from `card` on, in every way.
+    const auto split = [&](const auto& self, int card, int first) -> void {
+      if (card == count) {
+        if (const auto candidate = prices.price(stages); !best_ || candidate.beats(*best_)) {
+          best_ = candidate;
+          cached_tokens_ = cached;
+          largest_ = largest;
+        }
+        return;
+      }
+      for (int end = card + 1 == count ? layers : first + 1; first < end && end <= layers - (count - 1 - card); ++end) {
+        if (card < std::ssize(wanted_.layer_split) && end != wanted_.layer_split[card]) continue;
+        stages.push_back(prices.on_gpu(*cards[card], first, end));
+        self(self, card + 1, end);
+        stages.pop_back();
+      }
+    };
+    if (!with_cpu) return split(split, 0, 0);
+    auto* cpu = costs_for({}, false);
+    for (int end = count == 0 ? layers : 1; end <= layers - count; ++end) {
+      stages = {{.option = nullptr, .costs = cpu, .first = 0, .end = end, .all_experts = cpu->experts(0, end)}};
+      split(split, 0, end);
+    }
+  }
+
+  bool spans_fit(pass_limits limits) const {
+    return std::ranges::all_of(best_->stages, [&](const placed_stage& s) {
+      return !s.option || s.costs->size.span_bytes(limits) <= s.span_room;
+    });
+  }
+
+  /// Seconds for each token of a long prompt, apart from the arithmetic, which no choice changes.
+  double prompt_seconds(pass_limits limits) const {
+    double each_span = 0, each_batch = 0;
+    for (const auto& s : best_->stages) {
+      const double rate = s.option ? s.option->gpu.bytes_per_second : placer::cpu_rate;
+      each_span += s.all_experts / rate;
+      if (s.offloads) each_span += s.outside_vram() / placer::link_rate;
+      if (s.needs_ram()) each_span += s.outside_vram() * (1 - best_->ram_share) / placer::disk_rate;
+      // A product's last blocks leave the GPU partly idle, which costs several times a decode launch.
+      each_batch += s.costs->dense(s.first, s.end) / rate +
+                    10 * placer::launch_seconds * s.costs->launches * (s.end - s.first) / c_.layer_count();
+    }
+    return each_span / limits.span + each_batch / limits.batch;
+  }
+
+  pass_limits choose_limits() const {
+    pass_limits best = least_limits();
+    const bool streams = std::ranges::any_of(best_->stages, &placed_stage::offloads);
+    const int longest = streams ? largest_.span : std::min(largest_.span, std::max(16384, largest_.batch));
+    for (int batch = largest_.batch; batch >= least_limits().batch; batch = std::bit_ceil<unsigned>(batch) / 2) {
+      const auto span_of = [&](int steps) { return std::clamp(steps * span_step, batch, longest); };
+      const auto steps = std::views::iota(1, ceil_div(longest, span_step) + 1);
+      const auto fitting =
+          std::ranges::partition_point(steps, [&](int n) { return spans_fit({span_of(n), batch}); }) - steps.begin();
+      if (fitting == 0) continue;
+      const pass_limits candidate{span_of(static_cast<int>(fitting)), batch};
+      if (prompt_seconds(candidate) < prompt_seconds(best)) best = candidate;
+      if (candidate.span == longest) break;
+    }
+    return best;
+  }
+
+  static std::span<const expert_layout> experts_of(const placed_stage& s) {
+    return s.all_experts == 0 ? s.costs->size.experts() : s.costs->size.experts().subspan(s.first, s.end - s.first);
+  }
+
+  stage_plan finish_stage(const placed_stage& s, pass_limits limits) const {
+    stage_plan out{{}, s.first, s.end - s.first, (s.end - s.first) * c_.experts, 0, 0, s.vram};
+    if (s.option) {
+      out.gpu = s.option->gpu;
+      out.expert_slots = s.offloads ? slots_within(experts_of(s), out.experts - 1, s.vram.experts) : out.experts;
+      out.vram.experts = slot_bytes(experts_of(s), out.expert_slots);
+      const std::uint64_t span = s.costs->size.span_bytes(limits);
+      out.vram.scratch =
+          s.costs->window_scratch + s.costs->other_lasting + span - (s.offloads ? std::min(span, out.vram.experts) : 0);
+    }
+    if (!s.needs_ram()) return out;
+    double outside = 0;
+    for (const auto& each : best_->stages) outside += each.needs_ram() ? each.outside_vram() + 1.0 : 0;
+    const auto share = static_cast<std::uint64_t>(best_->ram.experts * ((s.outside_vram() + 1.0) / outside));
+    out.ram_slots = best_->ram_has_all ? out.experts : slots_within(experts_of(s), out.experts - 1, share);
+    return out;
+  }
+
+  std::vector<std::string> reasons(pass_limits limits) const {
+    std::vector<std::string> found;
+    const auto& stages = best_->stages;
+    if (!stages[0].option && stages.size() > 1) {
+      found.push_back(std::format("VRAM is too small for all layers, so {} run on the CPU", stages[0].end));
+    }
+    if (host_.gpus.size() > 1 && wanted_.layer_split.empty())
+      found.emplace_back("the layers are split where decoding is predicted fastest");
+    if (std::ranges::any_of(stages, &placed_stage::offloads))
+      found.emplace_back("VRAM limits the expert cache: it takes what all else leaves");
+    if (!best_->ram_has_all) {
+      found.emplace_back(best_->ram_share < 1 ? "RAM limits its experts: the rest are read from the file when needed"
+                                              : "RAM has no room for all experts, so it holds only those outside VRAM");
+    }
+    if (cached_tokens_ > 0 && !wanted_.kv_resident)
+      found.emplace_back("KV is in RAM, as its VRAM does more for the weights");
+    if (limits.span < largest_.span || limits.batch < largest_.batch) {
+      const bool by_vram = !spans_fit({std::min(limits.span + span_step, largest_.span), largest_.batch});
+      found.emplace_back(by_vram ? "VRAM limits the span and batch: these read prompts fastest of those that fit"
+                                 : "no experts are uploaded, so a longer span would gain nothing");
+    }
+    return found;
+  }
+
+  const gguf::model& file_;
+  const model_config& c_;
+  const machine& host_;
+  const wishes& wanted_;
+  int context_;
+  std::optional<int> batch_;
+  std::deque<processor_costs> costs_;
+  std::deque<gpu_option> options_;
+  std::optional<placement> best_;
+  int cached_tokens_ = 0;
+  pass_limits largest_{};
+};
+
+}  // namespace moraine::detail

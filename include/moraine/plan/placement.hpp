@@ -1,0 +1,206 @@
+// What it costs, in memory and in time, to put a model's layers on the processors in one particular way.
+#pragma once
+
+#include <boost/container/static_vector.hpp>
+#include <cmath>
+#include <deque>
+
+#include "moraine/plan/sizing.hpp"
+
+namespace moraine::detail {
+
+template <class T>
+using per_stage = boost::container::static_vector<T, max_gpus + 1>;
+
+/// Sums of per-layer bytes over any run of layers.
+class layer_sums {
+ public:
+  layer_sums() = default;
+  explicit layer_sums(const std::vector<std::uint64_t>& bytes) : before_(bytes.size() + 1) {
+    std::inclusive_scan(bytes.begin(), bytes.end(), before_.begin() + 1);
+  }
+
+  std::uint64_t operator()(int first, int end) const { return before_[end] - before_[first]; }
+  std::uint64_t all() const { return before_.back(); }
+
+ private:
+  std::vector<std::uint64_t> before_;
+};
+
+/// The whole model measured for one processor. What is not by layer bounds the need of any stage from above.
+struct processor_costs {
+  footprint size;
+  layer_sums dense, sequences, host_sequences, experts;
+  std::uint64_t head, other_lasting, host_buffers, transit, window_scratch, least_span_scratch;
+  int launches;
+
+  /// `shape.limits` are the largest that may be chosen later. RAM is charged for those, so that choosing the limits
+  /// cannot change how many experts it holds.
+  processor_costs(const gguf::model& file, const stage_shape& shape, pass_limits least)
+      : size(file, shape),
+        dense(size.model().weights.layer_bytes),
+        sequences(size.model().sequences.layer_bytes),
+        host_sequences(size.model().sequences.layer_host_bytes),
+        head(size.model().dense_bytes - dense.all()),
+        other_lasting(size.lasting_bytes() - size.model().dense_bytes - sequences.all()),
+        host_buffers(size.host_bytes() - host_sequences.all()),
+        transit(size.transit_bytes()),
+        least_span_scratch(size.span_bytes(shape.processor.gpu() ? least : shape.limits)) {
+    const auto window = size.window();
+    window_scratch = window.scratch_bytes;
+    launches = window.launches;
+    std::vector<std::uint64_t> bytes(shape.config.layers.size());
+    std::ranges::transform(size.experts(), bytes.begin(),
+                           [&](const auto& layer) { return layer.bytes * shape.config.experts; });
+    experts = layer_sums(bytes);
+  }
+};
+
+struct gpu_option {
+  gpu_info gpu;
+  std::uint64_t budget, reserve;
+  processor_costs *resident, *offloading;
+};
+
+struct placed_stage {
+  const gpu_option* option;  ///< Null: the CPU.
+  processor_costs* costs;
+  int first, end;
+  memory_use vram{};  ///< With the least scratch, and `experts` not yet rounded to slots.
+  bool offloads = false;
+  std::uint64_t all_experts = 0;
+  std::uint64_t span_room = 0;  ///< The most that a span's scratch could take.
+
+  std::uint64_t outside_vram() const { return all_experts - vram.experts; }
+  bool needs_ram() const { return offloads || (!option && all_experts > 0); }
+};
+
+struct placement {
+  per_stage<placed_stage> stages;
+  memory_use ram;
+  bool ram_has_all = true;
+  double ram_share = 1;  ///< Of the experts outside VRAM, how many RAM holds.
+  std::uint64_t shortfall = 0;
+  double token_ms = 0;
+
+  std::uint64_t least_room() const {
+    std::uint64_t least = ~std::uint64_t{0};
+    for (const auto& each : stages) least = each.option ? std::min(least, each.span_room) : least;
+    return least;
+  }
+
+  /// Fitting comes first, then the speed of decoding, then room for prompts on the tightest card.
+  bool beats(const placement& other) const {
+    if (shortfall != other.shortfall) return shortfall < other.shortfall;
+    return token_ms != other.token_ms ? token_ms < other.token_ms : least_room() > other.least_room();
+  }
+};
+
+inline std::uint64_t shortfall_of(const memory_use& use) {
+  return use.fits() ? 0 : use.used() + use.reserve - use.budget;
+}
+
+/// The share of picks that miss a cache with this share of the experts. The points follow the hit rates published
+/// for Flash-Next with LRU caches.
+inline double miss_rate(double held) {
+  constexpr double points[][2] = {{0, 1}, {0.02, 0.7}, {0.125, 0.33}, {0.25, 0.19}, {0.37, 0.09}, {1, 0}};
+  const auto* next =
+      std::find_if(points + 1, std::end(points) - 1, [&](const auto& point) { return held <= point[0]; });
+  const auto &low = next[-1], &high = next[0];
+  return low[1] + (high[1] - low[1]) * (held - low[0]) / (high[0] - low[0]);
+}
+
+/// Prices placements. Every term of the time falls or stays as a budget grows, and so does the least over a fixed set.
+struct placer {
+  // A mid-range PC, in bytes a second. Misses use the link and the CPU together.
+  static constexpr double link_rate = 25e9, cpu_rate = 35e9, miss_service_rate = 45e9, disk_rate = 2e9;
+  static constexpr double launch_seconds = 2e-6, mailbox_seconds = 15e-6, hand_over_seconds = 50e-6;
+  static constexpr double kv_cache_misses = 0.25;
+  // Measured on an H100 with driver 580.
+  static constexpr std::uint64_t graph_bytes_per_launch = 18 << 10, mapped_bytes_per_table_byte = 512;
+
+  const model_config& config;
+  sequence_limits lengths;
+  pass_limits largest;
+  bool deterministic;
+  std::uint64_t ram_budget, ram_overhead, embedding_bytes;
+
+  placed_stage on_gpu(const gpu_option& option, int first, int end) const {
+    const auto placed = [&](processor_costs& costs, bool offloads) {
+      placed_stage s{&option, &costs, first, end, {}, offloads, costs.experts(first, end)};
+      const std::uint64_t launches = ceil_div(costs.launches * (end - first), config.layer_count());
+      const std::uint64_t mapped =
+          costs.host_sequences(first, end) + costs.host_buffers + (offloads ? s.all_experts : 0);
+      s.vram = {.budget = option.budget,
+                .reserve = option.reserve,
+                .overhead = option.gpu.context_bytes + launches * graph_windows(lengths) * graph_bytes_per_launch +
+                            mapped / mapped_bytes_per_table_byte,
+                .dense = costs.dense(first, end) + (end == config.layer_count() ? costs.head : arena::alignment * 4),
+                .sequences = costs.sequences(first, end),
+                .scratch = costs.window_scratch + costs.other_lasting,
+                .experts = offloads ? 0 : s.all_experts};
+      s.span_room = option.budget - std::min(option.budget, s.vram.used() + option.reserve);
+      if (offloads) s.vram.experts = std::min(s.span_room, s.all_experts);
+      s.vram.scratch += costs.least_span_scratch - (offloads ? std::min(costs.least_span_scratch, s.vram.experts) : 0);
+      return s;
+    };
+    const auto resident = placed(*option.resident, false);
+    return resident.vram.fits() || config.experts == 0 ? resident : placed(*option.offloading, true);
+  }
+
+  placement price(const per_stage<placed_stage>& stages) const {
+    placement p{stages, {.budget = ram_budget, .overhead = ram_overhead, .dense = embedding_bytes}};
+    const std::uint64_t residual_row = sizeof(float) * config.streams * config.width;
+    if (stages.size() > 1)
+      p.ram.overhead += residual_row * (largest.span + 2 * (stages.size() - 1) * std::max(largest.batch, max_window));
+    std::uint64_t all = 0, outside_vram = 0, when_short = 0;
+    for (const auto& s : stages) {
+      const auto& costs = *s.costs;
+      p.ram.overhead += costs.host_buffers;
+      p.ram.sequences += costs.host_sequences(s.first, s.end);
+      if (s.option) {
+        p.shortfall += shortfall_of(s.vram);
+      } else {
+        p.ram.dense += costs.dense(s.first, s.end) + (s.end == config.layer_count() ? costs.head : 0);
+        p.ram.sequences += costs.sequences(s.first, s.end);
+        p.ram.scratch += costs.other_lasting + std::max(costs.window_scratch, costs.least_span_scratch);
+      }
+      if (!s.needs_ram()) continue;
+      all += s.all_experts;
+      outside_vram += s.outside_vram();
+      p.ram.overhead +=
+          (s.end - s.first) * expert_store::region_overhead + (s.option && deterministic ? costs.transit : 0);
+      when_short += direct_reader::buffer_bytes + (s.option && deterministic ? 0 : costs.transit);
+    }
+    p.ram_has_all = p.ram.used() + all <= ram_budget || all <= when_short;
+    if (!p.ram_has_all) p.ram.overhead += when_short;
+    p.ram.experts = p.ram_has_all ? all : ram_budget - std::min(ram_budget, p.ram.used());
+    p.ram_share = outside_vram <= p.ram.experts ? 1 : static_cast<double>(p.ram.experts) / outside_vram;
+    p.shortfall += shortfall_of(p.ram);
+
+    double seconds = (stages.size() - 1) * hand_over_seconds;
+    for (const auto& s : stages) seconds += token_seconds(s, p.ram_share);
+    p.token_ms = std::round(seconds * 1e6) / 1e3;
+    return p;
+  }
+
+ private:
+  double token_seconds(const placed_stage& s, double ram_share) const {
+    const auto& costs = *s.costs;
+    const double layers = s.end - s.first, all = std::max<double>(1, s.all_experts);
+    const double dense = costs.dense(s.first, s.end) + (s.end == config.layer_count() ? costs.head : 0);
+    const double picked = config.experts == 0 ? 0 : all * config.experts_used / config.experts;
+    const double disk =
+        s.needs_ram() ? picked * miss_rate(1 - s.outside_vram() / all * (1 - ram_share)) / disk_rate : 0;
+    if (!s.option) return (dense + picked) / cpu_rate + disk;
+
+    const double attended = std::min(1.0, static_cast<double>(config.index_tokens) / lengths.context);
+    const double kv = costs.host_sequences(s.first, s.end) * attended * kv_cache_misses / link_rate;
+    const double misses = picked * miss_rate(s.vram.experts / all) / (deterministic ? link_rate : miss_service_rate);
+    return (dense + picked) / s.option->gpu.bytes_per_second +
+           costs.launches * layers / config.layer_count() * launch_seconds + kv +
+           (s.offloads ? misses + layers * mailbox_seconds + disk : 0);
+  }
+};
+
+}  // namespace moraine::detail
