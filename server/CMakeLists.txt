@@ -1,5 +1,19 @@
+# All but `main` is a library, so that tests share the sources that are slow to compile.
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-add_executable(moraine ${sources})
-target_link_libraries(moraine PRIVATE moraine_engine Boost::json CLI11::CLI11 spdlog::spdlog)
-set_target_properties(moraine PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-set_source_files_properties(main.cpp PROPERTIES COMPILE_DEFINITIONS MORAINE_VERSION="${PROJECT_VERSION}")
+list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
+add_library(moraine_server STATIC ${sources})
+target_include_directories(moraine_server INTERFACE .)
+target_link_libraries(moraine_server PUBLIC moraine_engine Boost::json PRIVATE CLI11::CLI11 spdlog::spdlog)
+set_source_files_properties(command_line.cpp PROPERTIES COMPILE_DEFINITIONS MORAINE_VERSION="${PROJECT_VERSION}")
+
+function(moraine_program name source)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE moraine_server)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+endfunction()
+
+moraine_program(moraine main.cpp)
+if(MORAINE_TESTS)
+  moraine_program(faulty_moraine ${PROJECT_SOURCE_DIR}/tests/e2e/faulty/main.cpp)
+  set(server_links moraine_server PARENT_SCOPE) # For tests/server.
+endif()

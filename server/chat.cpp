@@ -5,6 +5,7 @@
 #include "commands.hpp"
 #include "console.hpp"
 #include "moraine/text/utf8.hpp"
+#include "profiles.hpp"
 
 namespace moraine::server {
 namespace {
@@ -54,9 +55,9 @@ boost::json::object print_answer(generation answer) {
 
 }  // namespace
 
-void chat(const engine_options& model) {
-  engine_options loading = reporting_to(std::cerr, model);
-  loading.on_no_chat = [&](const std::string& reason) { throw unsupported(model.model.string() + ": " + reason); };
+void chat(const model_settings& settings) {
+  engine_options loading = reporting_to(std::cerr, with_learning(settings, std::cerr));
+  loading.on_no_chat = [&](const std::string& reason) { throw unsupported(loading.model.string() + ": " + reason); };
   engine loaded(loading);
   std::cerr << "Ctrl-C stops an answer, /clear starts a new chat, and /exit or Ctrl-D leaves.\n";
 

@@ -1,19 +1,19 @@
 // The program's commands. Each returns on success and throws otherwise.
 #pragma once
 
-#include <cstdint>
 #include <filesystem>
 #include <optional>
-#include <string>
+#include <vector>
 
 #include "moraine/core/tensor.hpp"
-#include "moraine/engine/engine.hpp"
+#include "restart.hpp"
+#include "settings.hpp"
 
 namespace moraine::server {
 
-struct serve_options {
-  std::string host = "127.0.0.1";
-  std::uint16_t port = 8080;  ///< 0 picks a free one.
+struct plan_options {
+  std::vector<int> architectures;  ///< Of the cards that `wishes::vram` describes. One serves for all.
+  bool json = false;
 };
 
 struct convert_options {
@@ -28,10 +28,11 @@ struct logits_options {
   std::optional<int> last;
 };
 
-/// Returns after SIGINT or SIGTERM.
-void serve(const engine_options& model, const serve_options& options);
+/// Returns after SIGINT or SIGTERM. After a fault it replaces the process, or throws `device_lost`.
+void serve(const model_settings& settings, const serve_options& options, const invocation& self);
 
-void chat(const engine_options& model);
+void show_plan(const model_settings& settings, const plan_options& options);
+void chat(const model_settings& settings);
 void convert(const convert_options& options);
 void write_logits(const engine_options& model, const logits_options& options);
 

@@ -26,12 +26,16 @@ inline std::function<void(double)> progress_printer(std::ostream& out, std::stri
   };
 }
 
+inline void print_note(std::ostream& out, const std::string& text) { out << "note: " + text + '\n' << std::flush; }
+
+inline void print_plan(std::ostream& out, const plan& chosen) {
+  const std::string text = describe(chosen);
+  out << text << (text.ends_with('\n') ? "" : "\n") << std::flush;
+}
+
 /// Makes an engine print its plan, its progress and its warnings.
 inline engine_options reporting_to(std::ostream& out, engine_options options) {
-  options.on_plan = [&out](const plan& chosen) {
-    const std::string text = describe(chosen);
-    out << text << (text.ends_with('\n') ? "" : "\n") << std::flush;
-  };
+  options.on_plan = [&out](const plan& chosen) { print_plan(out, chosen); };
   options.on_progress = progress_printer(out, "loading");
   options.on_warning = [&out](const std::string& text) { out << "warning: " << text << '\n' << std::flush; };
   return options;

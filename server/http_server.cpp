@@ -308,6 +308,8 @@ http_server::~http_server() = default;
 
 const std::string& http_server::url() const { return state_->url; }
 
+std::uint16_t http_server::port() const { return state_->address.port(); }
+
 bool http_server::on_loopback() const { return state_->address.address().is_loopback(); }
 
 http_server::ending http_server::run() {

@@ -21,6 +21,7 @@ class http_server {
 
   /// Such as "http://127.0.0.1:8080".
   const std::string& url() const;
+  std::uint16_t port() const;
   bool on_loopback() const;
 
   /// Serves on the caller's thread until SIGINT, SIGTERM or `stop`.

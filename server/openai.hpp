@@ -16,6 +16,9 @@ namespace moraine::server::openai {
 answer complete_chat(engine& model, const std::string& model_id, const fields& body);
 answer complete_text(engine& model, const std::string& model_id, const fields& body);
 
+/// The sampling fields, not yet checked for their ranges.
+sampling read_sampling(const fields& body);
+
 /// The form in which a client wants its answer.
 struct answer_form {
   const engine& model;  ///< Spells the tokens in `logprobs`.

@@ -22,18 +22,6 @@ std::optional<std::uint64_t> read_seed(const fields& body) {
   return seed->is_int64() ? static_cast<std::uint64_t>(seed->get_int64()) : body.required<std::uint64_t>("seed");
 }
 
-sampling read_sampling(const fields& body) {
-  return {
-      .repetition_penalty = body.optional<float>(body.find("repeat_penalty") ? "repeat_penalty" : "repetition_penalty"),
-      .presence_penalty = body.optional<float>("presence_penalty"),
-      .frequency_penalty = body.optional<float>("frequency_penalty"),
-      .temperature = body.optional<float>("temperature"),
-      .top_k = read_top_k(body),
-      .top_p = body.optional<float>("top_p"),
-      .min_p = body.optional<float>("min_p"),
-      .seed = read_seed(body)};
-}
-
 std::optional<int> read_max_tokens(const fields& body) {
   for (const auto* name : {"max_completion_tokens", "max_tokens", "n_predict"}) {
     const auto limit = body.optional<int>(name);
@@ -176,6 +164,18 @@ decltype(request::prompt) read_prompt(const fields& body) {
 }
 
 }  // namespace
+
+sampling read_sampling(const fields& body) {
+  return {
+      .repetition_penalty = body.optional<float>(body.find("repeat_penalty") ? "repeat_penalty" : "repetition_penalty"),
+      .presence_penalty = body.optional<float>("presence_penalty"),
+      .frequency_penalty = body.optional<float>("frequency_penalty"),
+      .temperature = body.optional<float>("temperature"),
+      .top_k = read_top_k(body),
+      .top_p = body.optional<float>("top_p"),
+      .min_p = body.optional<float>("min_p"),
+      .seed = read_seed(body)};
+}
 
 answer complete_chat(engine& model, const std::string& model_id, const fields& body) {
   request wanted = read_request(body);

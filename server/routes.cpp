@@ -17,21 +17,26 @@ namespace json = boost::json;
 /// What a route works with.
 struct call {
   engine& model;
-  const std::string& model_id;
+  const route_options& options;
   std::time_t started;
   fields body;
 };
 
 reply json_reply(const json::object& body) { return {.body = json::serialize(body)}; }
 
+/// Trouble is not a 503: a load balancer would then never send the request that clears it.
 outcome health(const call& in) {
   if (const auto fault = in.model.fault()) throw device_lost(*fault);
-  return json_reply({{"status", "ok"}});
+  const auto trouble = in.model.trouble();
+  json::object state{{"status", trouble ? "degraded" : "ok"}};
+  if (trouble) state["last_error"] = detail::to_valid_utf8(*trouble);
+  if (in.options.restarts > 0) state["restarts"] = in.options.restarts;
+  return json_reply(state);
 }
 
 outcome models(const call& in) {
   json::array list;
-  list.emplace_back(json::object{{"id", in.model_id},
+  list.emplace_back(json::object{{"id", in.options.model_id},
                                  {"object", "model"},
                                  {"created", in.started},
                                  {"owned_by", "moraine"},
@@ -64,9 +69,9 @@ constexpr std::array table{
     route{"POST", "/tokenize", tokenize},
     route{"POST", "/detokenize", detokenize},
     route{"POST", "/v1/completions",
-          [](const call& in) -> outcome { return openai::complete_text(in.model, in.model_id, in.body); }},
+          [](const call& in) -> outcome { return openai::complete_text(in.model, in.options.model_id, in.body); }},
     route{"POST", "/v1/chat/completions",
-          [](const call& in) -> outcome { return openai::complete_chat(in.model, in.model_id, in.body); }},
+          [](const call& in) -> outcome { return openai::complete_chat(in.model, in.options.model_id, in.body); }},
 };
 
 json::value parse_body(std::string_view body) {
@@ -87,8 +92,6 @@ json::value parse_body(std::string_view body) {
 
 }  // namespace
 
-routes::routes(const std::filesystem::path& model) : model_id_(detail::to_valid_utf8(model.stem().string())) {}
-
 outcome routes::handle(std::string_view method, std::string_view target, std::string_view body) const {
   const std::string_view path = target.substr(0, target.find('?'));
   const auto* found = std::ranges::find(table, path, &route::path);
@@ -98,10 +101,14 @@ outcome routes::handle(std::string_view method, std::string_view target, std::st
     wrong.headers.emplace_back("Allow", found->method);
     return wrong;
   }
-  if (!attached()) return refuse(503, "the model is loading");
+  if (!attached())
+    return refuse(503, options_.restarts > 0 ? "the model is loading again, after a fault" : "the model is loading");
   try {
-    const json::value document = method == "POST" ? parse_body(body) : json::object();
-    return found->handle({*engine_, model_id_, started_, fields(document)});
+    json::value document = method == "POST" ? parse_body(body) : json::object();
+    for (const auto& [name, value] : options_.request_defaults) {
+      if (json::value& field = document.get_object()[name]; field.is_null()) field = value;
+    }
+    return found->handle({*engine_, options_, started_, fields(document)});
   } catch (const std::exception& failure) {
     return openai::error_reply(failure);
   }

@@ -2,23 +2,29 @@
 #pragma once
 
 #include <atomic>
+#include <boost/json/object.hpp>
 #include <ctime>
-#include <filesystem>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "moraine/engine/engine.hpp"
 #include "outcome.hpp"
 
 namespace moraine::server {
 
+struct route_options {
+  std::string model_id;
+  boost::json::object request_defaults;  ///< For the fields that a request leaves out.
+  int restarts = 0;                      ///< The recent ones that led to this process.
+};
+
 /// Any thread may call any member.
 class routes {
  public:
   static constexpr std::size_t max_nesting = 64;
 
-  /// The file's name becomes the model's id.
-  explicit routes(const std::filesystem::path& model);
+  explicit routes(route_options options) : options_(std::move(options)) {}
 
   /// Until then every route answers 503. `loaded` must outlive all calls.
   void attach(engine& loaded) { engine_ = &loaded; }
@@ -31,7 +37,7 @@ class routes {
   static reply refuse(unsigned status, std::string_view reason);
 
  private:
-  std::string model_id_;
+  route_options options_;
   std::time_t started_ = std::time(nullptr);
   std::atomic<engine*> engine_ = nullptr;
 };

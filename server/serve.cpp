@@ -1,4 +1,4 @@
-// `moraine serve`: answers on the port while the model loads on another thread.
+// `moraine serve`: answers on the port while the model loads on another thread, and starts again after a fault.
 #include <spdlog/spdlog.h>
 
 #include <cstdlib>
@@ -8,33 +8,93 @@
 #include "commands.hpp"
 #include "console.hpp"
 #include "http_server.hpp"
+#include "moraine/os/process.hpp"
+#include "moraine/text/utf8.hpp"
+#include "profiles.hpp"
 #include "routes.hpp"
 
 namespace moraine::server {
+namespace {
 
-void serve(const engine_options& model, const serve_options& options) {
-  spdlog::set_pattern("%T %^%l%$: %v");
-  engine_options loading = reporting_to(std::cout, model);
-  loading.on_no_chat = [](const std::string& reason) { spdlog::warn("{}", reason); };
+using namespace std::chrono_literals;
 
-  std::optional<engine> loaded;  // Outlives the connections, whose ends cancel their requests.
-  routes api(model.model);
-  http_server server(options.host, options.port, api);
-  std::cout << "listening on " << server.url() << '\n' << std::flush;
-  if (!server.on_loopback()) spdlog::warn("there is no API key: whoever can reach this address can use the model");
+constexpr auto fault_check_interval = 200ms;
+constexpr auto fault_grace = 1s;  // For the errors to reach their clients, and for /health to show the cause.
 
-  auto loader = std::async(std::launch::async, [&] {
+void check_exposure(const http_server& server, const serve_options& options) {
+  if (server.on_loopback()) return;
+  if (options.expects_key) {
+    throw unsupported("the Strata setup has an API key, which Moraine cannot check, so it will not listen on " +
+                      options.host + "; use --host 127.0.0.1, behind a proxy that checks the key");
+  }
+  spdlog::warn("there is no API key: whoever can reach this address can use the model");
+}
+
+/// Returns shortly after the engine has failed, or once the server has `ended`.
+void wait_for_fault(const engine& model, const std::future<void>& ended) {
+  while (!model.fault()) {
+    if (ended.wait_for(fault_check_interval) == std::future_status::ready) return;
+  }
+  ended.wait_for(fault_grace);
+}
+
+/// Loads the model into `loaded` and serves it until a signal or a fault.
+http_server::ending load_and_serve(const model_settings& settings, std::optional<engine>& loaded, routes& api,
+                                   http_server& server) {
+  std::future<void> supervisor;
+  std::promise<void> ended;  // Destroyed first, which ends the supervisor's wait also if `run` throws.
+  supervisor = std::async(std::launch::async, [&, end = ended.get_future()] {
     try {
+      engine_options loading = reporting_to(std::cout, with_learning(settings, std::cout));
+      loading.on_no_chat = [](const std::string& reason) { spdlog::warn("{}", reason); };
       api.attach(loaded.emplace(loading));
-      std::cout << "ready on " << server.url() << '\n' << std::flush;
     } catch (...) {
       server.stop();
       throw;
     }
+    std::cout << "ready on " << server.url() << '\n' << std::flush;
+    wait_for_fault(*loaded, end);
+    server.stop();
   });
-  // Loading can take minutes and writes nothing, so a signal does not wait for it.
-  if (server.run() == http_server::ending::signal && !api.attached()) std::_Exit(EXIT_SUCCESS);
-  loader.get();
+  const http_server::ending cause = server.run();
+  // Loading can take minutes and writes nothing, and a faulted GPU may never answer, so a signal waits for neither.
+  if (cause == http_server::ending::signal && (!api.attached() || loaded->fault())) std::_Exit(EXIT_SUCCESS);
+  ended.set_value();
+  supervisor.get();
+  return cause;
+}
+
+[[noreturn]] void restart(const invocation& self, std::uint16_t port, const std::string& fault) {
+  const auto now = std::chrono::floor<std::chrono::seconds>(std::chrono::steady_clock::now().time_since_epoch());
+  const auto arguments = restart_arguments(self, port, now);
+  if (!arguments) {
+    throw device_lost(
+        detail::message("gave up after ", max_restarts, " restarts in ", restart_window.count(), " minutes: ", fault));
+  }
+  spdlog::warn("restarting: {}", fault);
+  try {
+    detail::os::replace_process(self.program, *arguments);
+  } catch (const error& failure) {
+    throw device_lost(detail::message(fault, "; ", failure.what()));
+  }
+}
+
+}  // namespace
+
+void serve(const model_settings& settings, const serve_options& options, const invocation& self) {
+  spdlog::set_pattern("%T %^%l%$: %v");
+  std::optional<engine> loaded;  // Outlives the connections, whose ends cancel their requests.
+  routes api({.model_id = detail::to_valid_utf8(options.model_id.value_or(settings.engine.model.stem().string())),
+              .request_defaults = options.request_defaults,
+              .restarts = static_cast<int>(self.restarts.size())});
+  std::optional<http_server> server(std::in_place, options.host, options.port, api);
+  check_exposure(*server, options);
+  std::cout << "listening on " << server->url() << '\n' << std::flush;
+  if (load_and_serve(settings, loaded, api, *server) == http_server::ending::signal) return;
+
+  const std::uint16_t port = server->port();
+  server.reset();  // The next program would inherit its sockets.
+  restart(self, port, loaded->fault().value());
 }
 
 }  // namespace moraine::server

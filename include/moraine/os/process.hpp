@@ -1,0 +1,27 @@
+// This process and its surroundings: its program, its folders and its view of the GPUs.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace moraine::detail::os {
+
+/// Ask at start: the answer is no longer a path once the file has been replaced.
+std::filesystem::path own_program();
+
+/// Runs `program` in place of this process, with no destructor run. `arguments` begin with its name.
+[[noreturn]] void replace_process(const std::filesystem::path& program, std::vector<std::string> arguments);
+
+/// Where the user's programs keep what they can make again. Empty for a user with no home.
+std::optional<std::filesystem::path> user_cache_folder();
+
+/// Where each Windows drive is mounted, by its capital letter. Outside WSL there are none.
+std::map<char, std::filesystem::path> windows_drives(const std::filesystem::path& mount_table = "/proc/mounts");
+
+/// Makes CUDA number the GPUs as nvidia-smi does, not fastest first. Call it before CUDA or any thread has started.
+void number_gpus_by_bus();
+
+}  // namespace moraine::detail::os

@@ -1,0 +1,2 @@
+// Compiles the system calls that concern the whole process.
+#include "moraine/os/impl/process.ipp"

@@ -1,0 +1,187 @@
+#include "command_line.hpp"
+
+#include <CLI/CLI.hpp>
+#include <csignal>
+#include <cstdlib>
+#include <exception>
+#include <iostream>
+#include <string>
+#include <string_view>
+
+#include "commands.hpp"
+#include "console.hpp"
+#include "moraine/os/process.hpp"
+#include "profiles.hpp"
+#include "strata_config.hpp"
+#include "values.hpp"
+
+namespace moraine::server {
+namespace {
+
+constexpr int usage_exit_code = 2;
+constexpr int interrupted_exit_code = 128 + SIGINT;
+
+std::optional<format_id> parse_type(std::string_view text) {
+  if (text == "q8_0" || text == "Q8_0") return format_id::q8_0;
+  if (text == "bf16" || text == "BF16") return format_id::bf16;
+  return std::nullopt;
+}
+
+constexpr value_kind<std::string> folder_value{"", "a path", parse_word};
+constexpr value_kind<std::string> profile_value{"FILE|none", "a path or none", parse_word};
+constexpr value_kind<std::vector<int>> times_value{"", "times", parse_list<int, parse_integer<0>, max_restarts>};
+constexpr value_kind<format_id> type_value{"q8_0|bf16", "q8_0 or bf16", parse_type};
+
+template <class Target, class T>
+CLI::Option* add(CLI::App& command, const std::string& flag, Target& target, value_kind<T> kind, const char* help) {
+  const auto store = [flag, &target, kind](const CLI::results_t& given) {
+    const auto value = kind.parse(given.front());
+    if (!value) throw CLI::ValidationError(flag, "expected " + std::string(kind.expected) + ", not '" + given[0] + "'");
+    target = T{*value};
+    return true;
+  };
+  // The last value counts, so that a flag can override one that a script has put before it.
+  return command.add_option(flag, store, help)->type_name(kind.name)->take_last();
+}
+
+CLI::App& add_model_command(CLI::App& program, const char* name, const char* help, model_settings& settings) {
+  CLI::App& command = *program.add_subcommand(name, help);
+  engine_options& model = settings.engine;
+  wishes& wanted = model.wishes;
+  add(command, "-m,--model", model.model, file_value, "A GGUF file, or any shard of one");
+  add(command, "--device", wanted.devices, devices_value, "Where to compute (default: the first GPU, if there is one)");
+  add(command, "--vram", wanted.vram, sizes_value, "The most memory to use on each GPU (default: what is free)");
+  add(command, "--vram-reserve", wanted.vram_reserve, reserve_value,
+      "Left free on each GPU (default: 128MiB, or 512MiB with a display)");
+  add(command, "--layer-split", wanted.layer_split, split_value, "The first layer of each later GPU (default: auto)");
+  add(command, "--ram", wanted.ram, size_value, "The most RAM to use (default: what is free)");
+  add(command, "--context", wanted.context, count_value, "Tokens of prompt and answer (default: up to 65536)");
+  add(command, "--kv", wanted.kv, kv_value, "The format of the KV cache (default: f16)");
+  add(command, "--kv-resident", wanted.kv_resident, amount_value,
+      "Keep KV in RAM, and this many tokens of it in VRAM; 0 keeps all in VRAM");
+  add(command, "--yarn", wanted.yarn_factor, yarn_value, "Stretch the model's trained context with YaRN");
+  add(command, "--prefill-batch", wanted.prefill_batch, count_value, "Tokens of a prompt that are mixed at once");
+  command.add_flag("--deterministic", wanted.deterministic, "Give the same text on every run, at some cost in speed");
+  add(command, "--threads", wanted.threads, threads_value, "CPU threads (default: from the cores available)");
+  add(command, "--chat-template", model.chat_template, file_value, "A Jinja template to use in place of the model's");
+  add(command, "--expert-profile", settings.profile.given, profile_value,
+      "The experts to load first; none also keeps nothing (default: what the last run learned)");
+  return command;
+}
+
+void add_serving_flags(CLI::App& command, serve_options& serving, std::optional<std::filesystem::path>& config) {
+  add(command, "--config", config, file_value, "A Strata config, strata-*.json; other flags win over it");
+  add(command, "--host", serving.host, host_value, "The address to listen on (default: 127.0.0.1)");
+  add(command, "--port", serving.port, port_value, "The port; 0 picks a free one (default: 8080)");
+}
+
+void apply_config(const CLI::App& command, const std::filesystem::path& file, model_settings& model,
+                  serve_options& serving, std::ostream& notes) {
+  strata_source source{.file = file, .drives = detail::os::windows_drives()};
+  for (const CLI::Option* flag : command.parse_order()) source.given.insert(flag->get_name());
+  // Strata also takes its key from there, and whoever set it counts on it.
+  serving.expects_key = std::getenv("STRATA_API_KEY") != nullptr;
+  for (const std::string& line : apply_strata_config(source, model, serving)) notes << line << '\n' << std::flush;
+}
+
+/// Settles what depends on several flags, or on the config as well.
+void complete(model_settings& model, const plan_options& planning) {
+  if (model.engine.model.empty()) throw CLI::RequiredError("--model");
+  if (model.profile.given == "none") model.profile = {.off = true};
+
+  wishes& wanted = model.engine.wishes;
+  const std::size_t sizes = wanted.vram.size();
+  if (wanted.devices.empty() && sizes > 1) {
+    for (std::size_t device = 0; device < sizes; ++device) wanted.devices.push_back(static_cast<int>(device));
+  }
+  if (const std::size_t devices = wanted.devices.size(); devices > 0) {
+    detail::os::number_gpus_by_bus();
+    if (sizes > 0 && sizes != devices) {
+      throw CLI::ValidationError("--vram",
+                                 detail::message("expected one size for each device, so ", devices, ", not ", sizes));
+    }
+  }
+  if (const std::size_t names = planning.architectures.size(); names > sizes || (names > 1 && names < sizes)) {
+    throw CLI::ValidationError("--arch", "expected --vram with a size for each card that it names");
+  }
+}
+
+void run(int argc, char** argv, const engine_options& defaults) {
+  CLI::App program("Runs mixture-of-experts models that are larger than the graphics card.", "moraine");
+  program.set_version_flag("--version", "moraine " MORAINE_VERSION);
+  program.require_subcommand(0, 1);
+  model_settings model{.engine = defaults};
+  std::optional<std::filesystem::path> config;
+
+  serve_options serving;
+  invocation self{.arguments = {argv, argv + argc}};
+  CLI::App& serve_command = add_model_command(program, "serve", "Serve a model over HTTP", model);
+  add_serving_flags(serve_command, serving, config);
+  add(serve_command, std::string(restarts_flag), self.restarts, times_value, "")->group("");
+
+  plan_options planning;
+  CLI::App& plan_command = add_model_command(program, "plan", "Show where serve would put every byte", model);
+  add_serving_flags(plan_command, serving, config);
+  add(plan_command, "--arch", planning.architectures, architectures_value,
+      "The cards that --vram describes (default: sm_86)");
+  plan_command.add_flag("--json", planning.json, "Print JSON");
+
+  const CLI::App& chat_command = add_model_command(program, "chat", "Chat with a model in the terminal", model);
+
+  convert_options converting;
+  CLI::App& convert_command = *program.add_subcommand("convert", "Convert a Hugging Face checkpoint to GGUF");
+  add(convert_command, "FOLDER", converting.folder, folder_value, "Holds config.json and the safetensors")->required();
+  add(convert_command, "--out", converting.out, file_value, "The GGUF file to write")->required();
+  add(convert_command, "--type", converting.type, type_value, "The format of the matrices (default: q8_0)");
+
+  logits_options scoring;
+  CLI::App& logits_command = add_model_command(program, "logits", "Write the logits of a list of tokens", model);
+  add(logits_command, "--tokens", scoring.tokens, file_value, "A .npy array of token ids")->required();
+  add(logits_command, "--out", scoring.out, file_value, "The .npy array to write: (tokens, vocabulary)")->required();
+  add(logits_command, "--last", scoring.last, count_value, "Write only the last N rows");
+
+  try {
+    program.parse(argc, argv);
+  } catch (const CLI::Success& help) {
+    program.exit(help);
+    return;
+  } catch (const CLI::ExtrasError&) {
+    throw CLI::ValidationError("unknown argument '" + program.remaining(true).at(0) + "'");
+  }
+  if (program.get_subcommands().empty()) {
+    throw CLI::ValidationError("name a command: serve, plan, chat, convert or logits");
+  }
+  if (convert_command) return convert(converting);
+  if (config) {
+    apply_config(*program.get_subcommands().front(), *config, model, serving, plan_command ? std::cerr : std::cout);
+  }
+  complete(model, planning);
+  if (plan_command) return show_plan(model, planning);
+  if (chat_command) return chat(model);
+  if (logits_command) return write_logits(with_given_profile(model), scoring);
+  self.program = detail::os::own_program();
+  serve(model, serving, self);
+}
+
+}  // namespace
+
+int run_program(int argc, char** argv, const engine_options& defaults) {
+  try {
+    run(argc, argv, defaults);
+    return 0;
+  } catch (const CLI::ParseError& mistake) {
+    std::cerr << "moraine: " << mistake.what() << " (see --help)\n";
+    return usage_exit_code;
+  } catch (const interrupted& stop) {
+    std::cerr << "moraine: " << stop.what() << '\n';
+    return interrupted_exit_code;
+  } catch (const device_lost& fault) {
+    std::cerr << "moraine: " << fault.what() << '\n';
+    std::_Exit(1);  // CUDA's own clean-up could wait for the GPU.
+  } catch (const std::exception& failure) {
+    std::cerr << "moraine: " << failure.what() << '\n';
+    return 1;
+  }
+}
+
+}  // namespace moraine::server

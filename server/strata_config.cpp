@@ -1,0 +1,351 @@
+#include "strata_config.hpp"
+
+#include <boost/json/parser.hpp>
+
+#include "fields.hpp"
+#include "moraine/engine/sampler.hpp"
+#include "moraine/os/file.hpp"
+#include "openai.hpp"
+#include "strata_entries.hpp"
+
+namespace moraine::server {
+namespace {
+
+namespace fs = std::filesystem;
+namespace json = boost::json;
+using detail::message;
+using detail::quote;
+
+/// Entries, separated by spaces, that Moraine lacks, and what follows from that.
+struct omission {
+  std::string_view names;
+  std::string_view consequence;
+};
+
+/// Without these the model would be another one.
+constexpr std::array refused{
+    omission{"--control-vector --control-vector-scaled", "Moraine applies no control vectors"},
+    omission{"--embd-gguf", "Moraine reads the token embedding from the model"},
+    omission{"--rope-freq-base --yarn-ext-factor --yarn-attn-factor --yarn-beta-fast --yarn-beta-slow",
+             "Moraine sets only YaRN's factor"},
+};
+
+constexpr std::array warned{
+    omission{"before_load mcp_servers mcpServers", "Moraine runs no program that a config names, and offers no tools"},
+    omission{"vision --vision", "Moraine refuses requests with pictures"},
+    omission{"allowed_hosts trusted_origins cors_origins",
+             "Moraine checks neither Host nor Origin, and sends no CORS headers"},
+    omission{"reasoning_budget_tokens answer_room effort_position repeat_stop_tokens reasoning_close_retry "
+             "reasoning_loop_recovery env_to_user",
+             "Moraine never rewrites a prompt or steers an answer, so answers may differ"},
+    omission{"parallel --batch --slots", "Moraine answers one request at a time, and queues the others"},
+    omission{"lazy_load idle_unload_s vram_elastic", "Moraine takes its memory at start, and keeps it"},
+    omission{"--resident-budget-gib --ram-keep-gib", "Moraine uses the RAM that is free, unless --ram limits it"},
+};
+
+/// The values with which a key asks for nothing.
+bool is_off(std::string_view value) { return value.empty() || value == "false" || value == "0" || value == "{}"; }
+
+json::value parse_config(const fs::path& path) {
+  const detail::os::file file(path);
+  if (file.size() > detail::mib) throw unsupported(path.string() + ": too large for a config; the limit is 1 MiB");
+  std::string text(file.size(), '\0');
+  file.read_at(0, std::as_writable_bytes(std::span(text)));
+  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
+
+  json::parser parser;
+  boost::system::error_code failure;
+  const std::size_t read = parser.write(text, failure);
+  if (failure) {
+    const auto line = 1 + std::ranges::count(text.substr(0, read), '\n');
+    throw damaged_file(message(path.string(), ": line ", line, ": not valid JSON in UTF-8 (", failure.message(), ")"));
+  }
+  json::value document = parser.release();
+  if (!document.is_object()) throw damaged_file(path.string() + ": a config must be a JSON object");
+  return document;
+}
+
+class translation {
+ public:
+  translation(const strata_source& source, const json::value& document, model_settings& model, serve_options& serving)
+      : source_(source), config_(document), model_(model), wanted_(model.engine.wishes), serving_(serving) {
+    for (const auto& [key, value] : config_.object()) {
+      if (key.starts_with('-')) throw bad_request(quote(key), "is a flag, and belongs in args");
+      if (!value.is_null()) entries_.set(key, as_flag_value(value));
+    }
+    for (const std::string list : {"args", "user_args"}) {
+      if (!entries_.take(list)) continue;
+      const json::array* given = config_.find(list)->if_array();
+      if (!given) throw bad_request(list, "must be an array");
+      std::vector<std::string> words;
+      std::ranges::transform(*given, std::back_inserter(words), as_flag_value);
+      add_strata_flags(entries_, list, words);
+    }
+    folder_ = entries_.take("cwd").value_or("");
+  }
+
+  std::vector<std::string> run() {
+    refuse_other_models();
+    read_files();
+    read_profiles();
+    read_devices();
+    read_memory();
+    read_rope();
+    read_serving();
+    read_answers();
+    report_the_rest();
+    return std::move(notes_);
+  }
+
+ private:
+  bool given(const std::string& our_flag) const { return source_.given.contains(our_flag); }
+
+  /// Sets `target` from the entry `name`, unless the command line has `our_flag`.
+  template <class Target, class T>
+  void honour(const std::string& name, value_kind<T> kind, const std::string& our_flag, Target& target) {
+    if (given(our_flag)) {
+      entries_.take(name);
+    } else if (auto value = entries_.take(name, kind)) {
+      target = *std::move(value);
+    }
+  }
+
+  std::optional<std::uint64_t> take_mebibytes(const std::string& name) {
+    const auto amount = entries_.take(name, amount_value);
+    return amount ? std::optional(*amount * detail::mib) : std::nullopt;
+  }
+
+  void warn(const std::string& name, std::string_view consequence) {
+    notes_.push_back(message("warning: ignored ", name, ": ", consequence));
+  }
+
+  fs::path resolve(const std::string& written) const {
+    const fs::path path = local_path(written, source_.drives);
+    return path.is_absolute() ? path : source_.file.parent_path() / local_path(folder_, source_.drives) / path;
+  }
+
+  /// For a file that Moraine can do without.
+  std::optional<fs::path> take_optional_path(const std::string& name) {
+    const auto written = entries_.take(name);
+    try {
+      if (written && !is_off(*written)) return resolve(*written);
+    } catch (const unsupported& failure) {
+      notes_.push_back(message("note: ignored ", name, ": ", failure.what()));
+    }
+    return std::nullopt;
+  }
+
+  void refuse_other_models() {
+    if (const auto backend = entries_.take("backend"); backend && *backend != "cuda" && !given("--device")) {
+      throw bad_request("backend", quote(*backend) + " is not supported; use --device cpu or an NVIDIA GPU's number");
+    }
+    if (const auto family = entries_.take("arch"); family && *family != "qwen4exp" && !given("--model")) {
+      throw bad_request("arch", quote(*family) + " is not supported in a config; name the model with --model");
+    }
+    for_each_present(refused, [](const std::string& name, std::string_view consequence) {
+      throw bad_request(name, message(consequence, ", so answers would differ; remove it from the config to go on"));
+    });
+  }
+
+  void read_files() {
+    const auto native = entries_.take("--native");
+    if (!given("--model")) {
+      if (!native || native->empty()) throw bad_request("args", "has no --native FILE; name the GGUF with --model");
+      try {
+        model_.engine.model = resolve(*native);
+      } catch (const unsupported& failure) {
+        throw bad_request("--native", message(failure.what(), "; name the GGUF with --model"));
+      }
+    }
+    // The template in that folder belongs to the config's model.
+    if (given("--model") || given("--chat-template")) return;
+    if (const auto folder = take_optional_path("tokenizer")) {
+      std::error_code absent;
+      const fs::path file = *folder / "chat_template.jinja";
+      const bool found = exists(file, absent);
+      if (found) model_.engine.chat_template = file;
+      notes_.push_back(found ? "note: the chat template is " + file.string()
+                             : "note: ignored tokenizer: there is no " + file.string());
+    }
+  }
+
+  void read_profiles() {
+    if (const auto path = take_optional_path("--expert-profile"); path && !given("--expert-profile")) {
+      std::error_code absent;
+      if (exists(*path, absent)) {
+        model_.profile.initial = path;
+      } else {
+        notes_.push_back("note: ignored --expert-profile: there is no " + path->string());
+      }
+    }
+    model_.profile.learned = take_optional_path("expert_profile_save");
+    constexpr value_kind<double> minutes_value{"", "minutes, from 0 to 100000", parse_number<0.0, 1e5>};
+    if (const auto minutes = entries_.take("expert_profile_save_every", minutes_value)) {
+      model_.engine.ranking_interval =
+          std::chrono::ceil<std::chrono::milliseconds>(std::chrono::duration<double, std::ratio<60>>(*minutes));
+      if (*minutes == 0) model_.engine.ranking_interval.reset();
+    }
+  }
+
+  void read_devices() {
+    // Strata's server appends its keys to `args`, so a key wins over its flag.
+    for (const auto* name : {"--gpu", "gpu"}) honour(name, devices_value, "--device", wanted_.devices);
+    for (const auto* name : {"--layer-split", "layer_split"}) {
+      honour(name, split_value, "--layer-split", wanted_.layer_split);
+    }
+    if (!given("--device") && !wanted_.vram.empty() && !wanted_.devices.empty() &&
+        wanted_.devices.size() != wanted_.vram.size()) {
+      wanted_.devices.clear();
+      notes_.emplace_back("note: ignored gpu: --vram describes another number of GPUs");
+    }
+    const std::size_t cards = std::max(wanted_.devices.size(), wanted_.vram.size());
+    if (!given("--layer-split") && !wanted_.layer_split.empty() && wanted_.layer_split.size() + 1 != cards) {
+      wanted_.layer_split.clear();
+      notes_.emplace_back("note: ignored the layer split, which is for another number of GPUs");
+    }
+    // Strata's host thread computes too.
+    constexpr value_kind<int> workers_value{"", "a number from 0 to 1023", parse_integer<0, 1023>};
+    const int workers = entries_.take("--pool-workers", workers_value).value_or(0);
+    if (workers > 0 && !given("--threads")) wanted_.threads = workers + 1;
+  }
+
+  void read_memory() {
+    honour("--max-context", count_value, "--context", wanted_.context);
+    honour("--kv", kv_value, "--kv", wanted_.kv);
+    honour("--kv-resident", amount_value, "--kv-resident", wanted_.kv_resident);
+
+    auto reserve = take_mebibytes("--vram-reserve-mib");
+    if (wanted_.devices.size() > 1) reserve = std::max(reserve, take_mebibytes("--vram-reserve-later-mib"));
+    if (!given("--vram-reserve")) wanted_.vram_reserve = reserve;
+    if (const auto limit = take_mebibytes("--memory-limit-mib"); limit > 0U && !given("--ram")) wanted_.ram = limit;
+
+    constexpr value_kind<int> chunk_value{
+        "", "auto or a number of tokens",
+        [](std::string_view text) { return text == "auto" || text.starts_with("auto:") ? 0 : parse_integer<0>(text); }};
+    const int chunk = entries_.take("--prefill", chunk_value).value_or(0);
+    if (chunk > 0 && !given("--prefill-batch")) wanted_.prefill_batch = chunk;
+
+    for (const auto* name : {"--expert-cache", "expert_cache"}) {
+      if (entries_.take(name).value_or("auto") != "auto") {
+        warn(name, "the cache takes the VRAM that is free, unless --vram or --vram-reserve limits it");
+      }
+    }
+  }
+
+  void read_rope() {
+    constexpr value_kind<double> share_value{"", "a number from 1/64 to 1", parse_number<1.0 / 64, 1.0>};
+    const std::string scaling = entries_.take("--rope-scaling").value_or("");
+    const auto share = entries_.take("--rope-freq-scale", share_value);
+    const double factor = entries_.take("--rope-scale", yarn_value).value_or(1 / share.value_or(1));
+    const std::string trained = entries_.take("--yarn-orig-ctx").value_or("0");
+    if (given("--yarn") || scaling == "none" || factor == 1) return;
+    if (scaling != "yarn") throw bad_request("--rope-scaling", "only yarn is supported; use --yarn FACTOR");
+    if (trained != "0" && trained != "262144") {
+      throw bad_request("--yarn-orig-ctx", "Moraine stretches the model's trained context; use --yarn FACTOR");
+    }
+    wanted_.yarn_factor = factor;
+  }
+
+  void read_serving() {
+    honour("host", host_value, "--host", serving_.host);
+    honour("port", port_value, "--port", serving_.port);
+    if (auto name = entries_.take("model_name"); name && !name->empty()) serving_.model_id = std::move(name);
+
+    const std::string key = entries_.take("api_key").value_or("");
+    const auto environment = config_.optional<fields>("env");
+    if (!key.empty() && key != "none") serving_.expects_key = true;
+    if (environment && environment->find("STRATA_API_KEY")) serving_.expects_key = true;
+    if (serving_.expects_key) {
+      warn("the API key", "Moraine checks none, so it listens only on loopback; a tunnel to it is open to all");
+    }
+  }
+
+  void read_answers() {
+    json::object& defaults = serving_.request_defaults;
+    if (const auto sampling = config_.optional<fields>("sampling")) {
+      entries_.take("sampling");
+      constexpr std::array known{"temperature",
+                                 "top_k",
+                                 "top_p",
+                                 "min_p",
+                                 "presence_penalty",
+                                 "frequency_penalty",
+                                 "repeat_penalty",
+                                 "seed",
+                                 "repetition_penalty"};
+      detail::sampling_values{}.with(openai::read_sampling(*sampling));
+      for (const auto& [name, value] : sampling->object()) {
+        if (std::ranges::find(known, name) == known.end()) {
+          warn("sampling " + quote(name), "Moraine has no such default, so answers may differ");
+        } else {
+          // Of a request's two spellings this one gives way.
+          defaults[name == "repeat_penalty" ? "repetition_penalty" : name] = value;
+        }
+      }
+    }
+    for (const auto* name : {"reasoning_effort", "--reasoning-effort"}) {
+      if (const auto effort = entries_.take(name, value_kind<std::string>{"", "a level such as low", parse_word})) {
+        defaults["reasoning_effort"] = *effort;
+      }
+    }
+    if (entries_.take("--eos-ids").value_or("248044,248046") != "248044,248046") {
+      warn("--eos-ids", "answers end at the model's own end tokens");
+    }
+    for (const auto* name : {"--adapt-every", "--adapt-swaps", "--prompt-cache"}) {
+      const auto found = entries_.remaining().find(name);
+      if (found == entries_.remaining().end() || (found->second != "0" && found->second != "100000")) continue;
+      entries_.take(name);
+      if (!wanted_.deterministic) warn(name, "the caches stay on; --deterministic makes the text repeat");
+    }
+    std::error_code absent;
+    if (const auto shared = fs::path(source_.file).replace_extension(".shared-settings.json"); exists(shared, absent)) {
+      warn(shared.filename().string(), "its chat defaults do not apply, so answers may differ");
+    }
+  }
+
+  /// Takes the listed entries, and calls `act` for those that ask for something.
+  template <class Act>
+  void for_each_present(std::span<const omission> omissions, Act act) {
+    for (const auto& [names, consequence] : omissions) {
+      std::istringstream list{std::string(names)};
+      for (std::string name; list >> name;) {
+        const auto value = entries_.take(name);
+        if (value && (name.starts_with("--") || !is_off(*value))) act(name, consequence);
+      }
+    }
+  }
+
+  void report_the_rest() {
+    for_each_present(warned,
+                     [this](const std::string& name, std::string_view consequence) { warn(name, consequence); });
+    std::string names;
+    for (const auto& [name, value] : entries_.remaining()) {
+      const std::string shown = quote(name);
+      names += ' ' + shown.substr(1, shown.size() - 2);
+    }
+    if (!names.empty()) notes_.push_back("note: ignored" + names);
+  }
+
+  const strata_source& source_;
+  fields config_;
+  model_settings& model_;
+  wishes& wanted_;
+  serve_options& serving_;
+  strata_entries entries_;
+  std::string folder_;  ///< Where relative paths start, itself relative to the config's folder.
+  std::vector<std::string> notes_;
+};
+
+}  // namespace
+
+std::vector<std::string> apply_strata_config(const strata_source& source, model_settings& model,
+                                             serve_options& serving) {
+  const json::value document = parse_config(source.file);
+  try {
+    return translation(source, document, model, serving).run();
+  } catch (const bad_request& mistake) {
+    throw error(message(source.file.string(), ": ", mistake.what()));
+  }
+}
+
+}  // namespace moraine::server

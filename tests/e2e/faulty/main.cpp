@@ -1,0 +1,59 @@
+// The `moraine` program with a runner that fails on cue, so that recovery is tested without a GPU.
+#include <algorithm>
+#include <thread>
+
+#include "command_line.hpp"
+#include "moraine/engine/runner.hpp"
+
+namespace moraine {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr token lose_device = 301, stall = 302;
+
+[[noreturn]] void hang() {
+  for (;;) std::this_thread::sleep_for(1h);
+}
+
+/// Acts on a step that starts with one of the cues. Its ranking is the first token of each prompt, the latest first.
+class faulty_runner final : public detail::runner {
+ public:
+  explicit faulty_runner(std::unique_ptr<detail::runner> real) : real_(std::move(real)) {}
+  ~faulty_runner() override {
+    if (lost_) hang();  // As a driver may.
+  }
+
+  int open() override { return real_->open(); }
+  void close(int sequence) override { real_->close(sequence); }
+
+  bool step(std::span<const detail::segment> segments, const detail::step_hooks& hooks) override {
+    if (const auto tokens = segments.front().tokens; tokens.size() > 1) {
+      lost_ = tokens.front() == lose_device;
+      if (lost_) throw device_lost("an illegal memory access");
+      if (tokens.front() == stall) hang();
+      std::erase(ranking_, tokens.front());
+      ranking_.insert(ranking_.begin(), tokens.front());
+    }
+    return real_->step(segments, hooks);
+  }
+
+  std::vector<int> expert_ranking() const override { return ranking_; }
+  std::vector<std::string> warnings() const override { return {"this runner fails on cue"}; }
+
+ private:
+  std::unique_ptr<detail::runner> real_;
+  std::vector<int> ranking_;
+  bool lost_ = false;
+};
+
+}  // namespace
+}  // namespace moraine
+
+int main(int argc, char** argv) {
+  using namespace moraine;
+  const auto replace = [](std::unique_ptr<detail::runner>& model) {
+    model = std::make_unique<faulty_runner>(std::move(model));
+  };
+  return server::run_program(argc, argv, {.stall_limit = 3s, .on_runner = replace});
+}
