@@ -25,6 +25,19 @@ def moraine(pytestconfig: pytest.Config) -> Program:
     return Program(pytestconfig.getoption("--program").resolve(), pytestconfig.getoption("--device"))
 
 
+@pytest.fixture(scope="session")
+def faulty(moraine: Program) -> Program:
+    return Program(moraine.path.with_name("faulty_moraine"), moraine.device)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache_folder(tmp_path_factory: pytest.TempPathFactory) -> Iterator[None]:
+    """Keeps learned expert profiles out of the user's home."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture(scope="module")
 def tiny(moraine: Program) -> Iterator[Server]:
     with moraine.serve(TINY, "--context", 512) as server:

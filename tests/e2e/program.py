@@ -102,8 +102,8 @@ class Program:
         done = subprocess.run(command, input=stdin, capture_output=True, timeout=PATIENCE, check=False)
         return subprocess.CompletedProcess(command, done.returncode, done.stdout.decode(), done.stderr.decode())
 
-    def on(self, model: Path) -> list[str]:
-        return ["-m", str(model), "--device", self.device]
+    def on(self, model: Path | None) -> list[str]:
+        return [*(["-m", str(model)] if model else []), "--device", self.device]
 
     def succeed(self, *arguments: Any, stdin: bytes = b"") -> subprocess.CompletedProcess:
         done = self.run(*arguments, stdin=stdin)
@@ -118,8 +118,8 @@ class Program:
         return done.stderr
 
     @contextlib.contextmanager
-    def start(self, model: Path, *flags: Any) -> Iterator[Server]:
-        """A server that listens, but may still be loading. It has to stop cleanly afterwards."""
+    def start(self, model: Path | None, *flags: Any, status: int = 0) -> Iterator[Server]:
+        """A server that listens, but may still be loading. It has to end with `status` afterwards."""
         command = [self.path, "serve", *self.on(model), "--port", "0", *map(str, flags)]
         with (
             tempfile.NamedTemporaryFile() as log,
@@ -129,12 +129,12 @@ class Program:
                 server = Server(process, Path(log.name))
                 yield server
                 process.terminate()
-                assert process.wait(PATIENCE) == 0, server.output()
+                assert process.wait(PATIENCE) == status, server.output()
             finally:
                 process.kill()
 
     @contextlib.contextmanager
-    def serve(self, model: Path, *flags: Any) -> Iterator[Server]:
+    def serve(self, model: Path | None, *flags: Any) -> Iterator[Server]:
         with self.start(model, *flags) as server:
             server.wait_for("ready on ")
             yield server

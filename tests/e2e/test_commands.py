@@ -7,7 +7,7 @@ import time
 
 import numpy as np
 import pytest
-from program import FIXTURES, TINY
+from program import COMPLETIONS, FIXTURES, TINY
 
 MIXED = FIXTURES / "qwen4exp-tiny-mixed"
 SHARDS = sorted(MIXED.glob("*.gguf"))
@@ -73,6 +73,13 @@ def test_sizes_in_any_spelling_give_the_same_plan(moraine, tmp_path):
         ("--ram", "lots"),
         ("--device", "gpu"),
         ("--device", "-1"),
+        *(("--device", devices) for devices in ("0,", "cpu,0", "0,1,2,3,4")),
+        ("--vram", "8G,8"),
+        ("--vram-reserve", "150"),
+        *(("--layer-split", layers) for layers in ("0", "36,24", "half")),
+        ("--kv-resident", "-1"),
+        ("--prefill-batch", "0"),
+        *(("--yarn", factor) for factor in ("0.5", "nan")),
         ("--context", "0"),
         ("--context", "4k"),
         ("--threads", "0"),
@@ -86,7 +93,7 @@ def test_a_bad_value_names_its_flag(moraine, flag, value):
 
 
 def test_missing_arguments_are_named(moraine):
-    assert "serve, chat, convert or logits" in moraine.fail()
+    assert "serve, plan, chat, convert or logits" in moraine.fail()
     assert moraine.fail("serv") == "moraine: unknown argument 'serv' (see --help)\n"
     assert "--model" in moraine.fail("chat")
     assert "--out" in moraine.fail("convert", "folder")
@@ -137,6 +144,17 @@ def test_a_bad_template_file_is_named(moraine, tmp_path):
     assert template.name in refusal_within_a_second(moraine, TINY, "--chat-template", template)
     template.write_text("{% if %}")
     assert template.name in refusal_within_a_second(moraine, TINY, "--chat-template", template)
+
+
+def test_deterministic_gives_the_same_text_on_every_run(moraine):
+    def texts():
+        with moraine.serve(TINY, "--context", 64, "--deterministic") as server:
+            server.post(COMPLETIONS, prompt=[1, 2], max_tokens=0)
+            answers = [server.post(COMPLETIONS, prompt=[1, 2, 3], max_tokens=30, temperature=2) for _ in range(2)]
+        assert answers[0]["timings"]["cache_n"] == 0
+        return {answer["choices"][0]["text"] for answer in answers}
+
+    assert len(texts() | texts()) == 1
 
 
 def test_chat_survives_a_full_context(moraine):
