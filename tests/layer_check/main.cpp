@@ -50,7 +50,7 @@ struct verdict {
   verdict(const table& got, const block_outputs& expected, checked_rows rows)
       : right(got, expected.right, rows),
         faulty(got, expected.faulty, rows),
-        rounding(expected.rounded, expected.right, rows) {}
+        rounding(expected.rounded.value_or(expected.right), expected.right, rows) {}
 };
 
 struct layer_verdicts {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <optional>
 
 #include "layer_check/matrices.hpp"
 #include "moraine/plan/plan.hpp"
@@ -24,7 +25,7 @@ struct checked_rows {
 /// (checked rows, width)
 struct block_outputs {
   table right, faulty;
-  table rounded = right;  ///< With whatever the user asked to be stored in 4 bits rounded to them.
+  std::optional<table> rounded{};  ///< If keys or values are stored in 4 bits: `right`, with those rounded.
 };
 
 class reference_layer {

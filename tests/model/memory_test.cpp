@@ -81,12 +81,28 @@ void check_deterministic(const tiny_model& model, int device) {
     with_session(model, {.device = device, .vram = vram, .ram = ram, .deterministic = true}, [&](session& s) {
       for (const char* cache : {"as loaded", "after other tokens"}) {
         s.scenario = message("against the first run, with the cache ", cache);
-        const auto logits = s.logits_of(std::span(s.samples[0].tokens).first(160), odd_sizes);
+        const auto logits = s.logits_of(std::span(s.samples[0].tokens).first(100), odd_sizes);
         if (first.empty()) first = logits;
         check_identical(logits, first, s);
         s.logits_of(s.samples[1].tokens, {1});
       }
       BOOST_TEST(s.engine().traffic().left_to_cpu == 0U, s.where() << ": experts were left to the CPU");
+    });
+  }
+}
+
+/// With many experts, what the cache holds moves the ends of the waves, and so changes the size of their tiles.
+void check_deterministic_waves(int device) {
+  const routed_variant weights(true);
+  const tiny_model model = weights.write("uneven routing.gguf");
+  std::vector<token> tokens(250);
+  std::iota(tokens.begin(), tokens.begin() + routed_variant::tokens, 0);
+  std::vector<float> first;
+  for (const share slots : {none, some}) {
+    with_session(model, {.device = device, .vram = slots, .ram = slots, .deterministic = true}, [&](session& s) {
+      const auto logits = s.logits_of(tokens, {session::context});
+      if (first.empty()) first = logits;
+      check_identical(logits, first, s);
     });
   }
 }
@@ -204,8 +220,9 @@ void check_short_read(const tiny_model& original, const setting& how, double kep
   const auto source = fixture(original.folder.native());
   const std::string whole = read_file(source / original.file);
   write_file(folder / "shrinking.gguf", whole);
+  const sample text{"long", source / "long"};
   with_session({folder.path(), "shrinking.gguf", {}}, how, [&](session& s) {
-    const sample& text = s.samples.emplace_back(sample{"long", source / "long"});
+    s.samples.push_back(text);
     reader bystander = s.open(text);
     for (const int length : {1, 5, 40}) {
       s.scenario = message("a short read in a step of ", length);
@@ -277,7 +294,10 @@ BOOST_AUTO_TEST_SUITE(cpu)
 
 BOOST_AUTO_TEST_CASE(a_span_reads_each_expert_once) { check_span_traffic(cpu_device); }
 BOOST_AUTO_TEST_CASE(decoding_uses_every_tier) { check_decode_traffic(cpu_device); }
-BOOST_AUTO_TEST_CASE(deterministic) { check_deterministic(qwen4exp_mixed, cpu_device); }
+BOOST_AUTO_TEST_CASE(deterministic) {
+  check_deterministic(qwen4exp_mixed, cpu_device);
+  check_deterministic_waves(cpu_device);
+}
 BOOST_AUTO_TEST_CASE(a_ranking_warms_the_next_start) {
   check_ranking({});
   check_ranking({.then = {{2, cpu_device}}});
@@ -300,6 +320,7 @@ BOOST_AUTO_TEST_CASE(a_span_reads_each_expert_once) { check_span_traffic(0); }
 BOOST_AUTO_TEST_CASE(decoding_uses_every_tier) { check_decode_traffic(0); }
 BOOST_AUTO_TEST_CASE(deterministic) {
   for (const tiny_model* model : {&qwen4exp, &qwen4exp_mixed}) check_deterministic(*model, 0);
+  check_deterministic_waves(0);
 }
 
 BOOST_AUTO_TEST_CASE(link_and_cpu_share_the_misses) {

@@ -10,13 +10,15 @@ namespace {
 
 machine without_card(std::uint64_t ram = 64 * gib) { return {{}, ram, 8}; }
 
-machine with_card(std::uint64_t vram, int architecture = 86, std::uint64_t ram = 64 * gib) {
-  return {{imagined_gpu(architecture, vram)}, ram, 8};
-}
-
 void add_card(machine& host, std::uint64_t vram, int architecture) {
   host.gpus.push_back(imagined_gpu(architecture, vram));
   host.gpus.back().device = static_cast<int>(host.gpus.size()) - 1;
+}
+
+machine with_card(std::uint64_t vram, int architecture = 86, std::uint64_t ram = 64 * gib) {
+  machine host = without_card(ram);
+  add_card(host, vram, architecture);
+  return host;
 }
 
 /// For a plan of Flash-Next.
@@ -134,14 +136,18 @@ void check_not_planned(const hollow_model& model, std::initializer_list<std::str
   }
 }
 
-/// The number that follows `words` in the planner's refusal.
+/// The number that follows `words` in the planner's refusal; in bytes, if it is a size.
 double refusal_says(const gguf::model& file, const machine& host, const wishes& wanted, const std::string& words) {
   try {
     make_plan(file, host, wanted);
   } catch (const does_not_fit& refusal) {
     const std::string said = refusal.what();
     BOOST_TEST_REQUIRE(said.find(words) != said.npos, said << " lacks " << words);
-    return std::stod(said.substr(said.find(words) + words.size()));
+    std::istringstream rest(said.substr(said.find(words) + words.size()));
+    double number = 0;
+    std::string unit;
+    rest >> number >> unit;
+    return number * (unit.starts_with("GiB") ? gib : unit.starts_with("MiB") ? mib : 1);
   }
   BOOST_FAIL("a plan was made");
   return 0;
@@ -210,11 +216,11 @@ BOOST_FIXTURE_TEST_CASE(the_stated_shortfall_is_what_it_takes, flash_next) {
   const wishes wanted{.context = 8192};
   constexpr std::uint64_t last_digit = gib / 100;
 
-  const std::uint64_t vram = 2 * gib + refusal_says(file, with_card(2 * gib), wanted, "it needs ") * gib;
+  const std::uint64_t vram = gib + refusal_says(file, with_card(gib), wanted, "it needs ");
   check_sound(make_plan(file, with_card(vram + last_digit), wanted), with_card(vram + last_digit));
   check_refused<does_not_fit>([&] { make_plan(file, with_card(vram - last_digit), wanted); }, {"more VRAM"});
 
-  const std::uint64_t ram = 16 * gib + refusal_says(file, without_card(16 * gib), wanted, "it needs ") * gib;
+  const std::uint64_t ram = 2 * gib + refusal_says(file, without_card(2 * gib), wanted, "it needs ");
   check_sound(make_plan(file, without_card(ram + last_digit), wanted), without_card(ram + last_digit));
   check_refused<does_not_fit>([&] { make_plan(file, without_card(ram - last_digit), wanted); }, {"more RAM"});
 }
@@ -222,12 +228,15 @@ BOOST_FIXTURE_TEST_CASE(the_stated_shortfall_is_what_it_takes, flash_next) {
 BOOST_FIXTURE_TEST_CASE(the_suggested_flags_fit, flash_next) {
   const auto file = open();
   const machine host = with_card(24 * gib);
-  wishes wanted{.vram = {6 * gib}, .context = 262'144};
-  wishes shorter = wanted, larger = wanted;
-  shorter.context = static_cast<int>(refusal_says(file, host, wanted, "--context "));
-  larger.vram = {static_cast<std::uint64_t>(refusal_says(file, host, wanted, "--vram ")) * mib};
-  check_sound(make_plan(file, host, shorter), host);
-  check_sound(make_plan(file, host, larger), host);
+  const std::uint64_t vram = refusal_says(file, host, {.vram = {gib}, .context = 262'144}, "--vram ");
+  granted(file, host, {.vram = {vram}, .context = 262'144});
+
+  const auto on_cpu = [](std::uint64_t ram, int context) {
+    return wishes{.devices = {cpu_device}, .ram = ram, .context = context};
+  };
+  const wishes wanted = on_cpu(7 * gib, 262'144);
+  granted(file, host, on_cpu(7 * gib, refusal_says(file, host, wanted, "--context ")));
+  granted(file, host, on_cpu(refusal_says(file, host, wanted, "--ram "), 262'144));
 }
 
 BOOST_AUTO_TEST_SUITE_END()
@@ -240,7 +249,7 @@ BOOST_AUTO_TEST_CASE(every_plan_fits_and_more_memory_is_never_slower) {
     BOOST_TEST_INFO_SCOPE(size);
     const flash_next model(size);
     const auto file = model.open();
-    for (int i = 0; i < 16; ++i) trials.try_one(file);
+    for (int i = 0; i < 40; ++i) trials.try_one(file);
   }
   BOOST_TEST(trials.planned > 4 * trials.refused);
 }
@@ -313,11 +322,11 @@ BOOST_FIXTURE_TEST_CASE(byte_counts_agree_with_the_file_and_the_architecture, fl
   // One recurrent state, and F16 keys, values and block keys for each token.
   BOOST_TEST(close_above(card.vram.sequences, 118'056'960 + std::uint64_t{25'344} * p.context));
   BOOST_TEST(p.given_up.empty());
-  BOOST_TEST(describe(p).find(message(card.expert_slots, " of 24576")) != std::string::npos);
+  BOOST_TEST(describe(p).find(message("of 24576 experts, ", card.expert_slots, " in VRAM")) != std::string::npos);
 }
 
 BOOST_FIXTURE_TEST_CASE(a_default_context_shrinks_and_says_so, flash_next) {
-  const machine host = with_card(5 * gib);
+  const machine host = without_card(6 * gib);
   const plan p = make_plan(open(), host, {});
   check_sound(p, host);
   BOOST_TEST(p.context < 65536);
