@@ -24,8 +24,8 @@ class kv_piece {
 
   /// Where the first piece of `thread` lies in the vector that lane `owner` has found. The whole warp calls it.
   __device__ __forceinline__ static kv_vector start(kv_vector found, int owner, int thread) {
-    auto* codes =
-        reinterpret_cast<std::byte*>(__shfl_sync(all_lanes, reinterpret_cast<std::uintptr_t>(found.codes), owner));
+    const auto address = __shfl_sync(all_lanes, reinterpret_cast<std::uintptr_t>(found.codes), owner);
+    auto* codes = reinterpret_cast<std::byte*>(address);  // NOLINT(performance-no-int-to-ptr): shuffles take numbers.
     if constexpr (is_quantized(Element)) {
       const int distance = static_cast<int>(reinterpret_cast<std::byte*>(found.scales) - found.codes);
       auto* scales = reinterpret_cast<std::uint16_t*>(codes + __shfl_sync(all_lanes, distance, owner));
@@ -66,7 +66,8 @@ class kv_piece {
       return __halves2half2(__ushort_as_half(word), __ushort_as_half(word >> 16));
     };
     const __half2 steps = __hsub2(pair(carried), pair(carrier + code_zero(Element) * 0x00010001));
-    return same_bits<std::uint32_t>(__hmul2(steps, __half2half2(__ushort_as_half(scale_))));
+    const __half2_raw values = __hmul2(steps, __half2half2(__ushort_as_half(scale_)));
+    return same_bits<std::uint32_t>(values);
   }
 
   packed_bytes<bytes> codes_;
