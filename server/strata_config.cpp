@@ -105,8 +105,9 @@ class translation {
   void honour(const std::string& name, value_kind<T> kind, const std::string& our_flag, Target& target) {
     if (given(our_flag)) {
       entries_.take(name);
-    } else if (auto value = entries_.take(name, kind)) {
-      target = *std::move(value);
+    } else if (const auto value = entries_.take(name, kind)) {
+      const T& chosen = *value;
+      target = chosen;
     }
   }
 

@@ -14,6 +14,7 @@
 namespace moraine::detail {
 namespace {
 
+using namespace std::chrono_literals;
 using ids = std::vector<token>;
 using sizes = std::vector<int>;
 
@@ -53,14 +54,19 @@ struct scripted_engine {
   test::script script;
   std::counting_semaphore<> held{0};
   std::counting_semaphore<> released{0};
-  std::optional<scheduler> jobs{std::in_place, [this] {
-                                  plan chosen;
-                                  chosen.vocabulary = vocabulary.size();
-                                  chosen.context = context;
-                                  chosen.span = span;
-                                  chosen.batch = span;
-                                  return loaded_model{chosen, std::make_unique<test::scripted_runner>(script, chosen)};
-                                }};
+  std::optional<scheduler> jobs;
+
+  scripted_engine() { restart({}); }
+
+  void restart(const scheduler_options& options) {
+    plan chosen;
+    chosen.vocabulary = vocabulary.size();
+    chosen.context = context;
+    chosen.span = span;
+    chosen.batch = span;
+    jobs.emplace([&] { return loaded_model{chosen, std::make_unique<test::scripted_runner>(script, chosen)}; },
+                 options);
+  }
 
   generation start(ids prompt, const request& wanted, output_phase phase = output_phase::content) {
     auto work = std::make_unique<generation_job>(encoded_prompt{std::move(prompt), phase}, wanted,
@@ -98,6 +104,26 @@ BOOST_AUTO_TEST_CASE(a_prompt_goes_in_spans_and_an_answer_token_by_token) {
   BOOST_TEST(answer.totals.prompt_tokens == 19);
   BOOST_TEST(answer.totals.answer_tokens == 3);
   BOOST_TEST((answer.totals.reason == finish_reason::length));
+}
+
+BOOST_AUTO_TEST_CASE(spans_are_few_and_nearly_equal) {
+  const auto cut = [](std::size_t tokens, int longest, int batch) {
+    plan chosen;
+    chosen.span = longest;
+    chosen.batch = batch;
+    sizes spans;
+    for (; tokens > 0; tokens -= spans.back()) spans.push_back(static_cast<int>(next_span(tokens, chosen)));
+    return spans;
+  };
+  BOOST_TEST(cut(65537, 65536, 4096) == (sizes{36864, 28673}));
+  BOOST_TEST(cut(165000, 64000, 6400) == (sizes{57600, 57600, 49800}));
+  BOOST_TEST(cut(20, 10, 4) == (sizes{10, 10}));
+  for (int tokens = 1; tokens < 100; ++tokens) {
+    for (int batch = 1; batch <= 12; ++batch) {
+      const sizes spans = cut(tokens, 12, batch);
+      BOOST_REQUIRE(std::ssize(spans) == ceil_div(tokens, 12) && std::ranges::max(spans) <= 12);
+    }
+  }
 }
 
 BOOST_AUTO_TEST_CASE(the_context_limits_an_answer) {
@@ -233,6 +259,52 @@ BOOST_AUTO_TEST_CASE(a_lost_device_fails_every_request) {
   test::check_refused<device_lost>([&] { start({3}, {}); }, {"an illegal address", "restarted"});
   BOOST_TEST(jobs->fault().has_value());
   BOOST_TEST(script.steps.size() == 1);
+}
+
+BOOST_AUTO_TEST_CASE(a_failed_read_is_remembered_until_a_request_succeeds) {
+  script.before_step = [this](const step_hooks&) {
+    if (script.steps.size() == 1) throw damaged_file("truncated");
+  };
+  test::check_refused<damaged_file>([&] { ask({1, 2}, 1); }, {"truncated"});
+  BOOST_TEST((jobs->trouble() == "truncated" && !jobs->fault() && script.closed == 1));
+  BOOST_TEST(ask({1, 2}, 1).tokens == ids{3});
+  BOOST_TEST(!jobs->trouble());
+}
+
+BOOST_AUTO_TEST_CASE(a_stall_fails_every_request_without_waiting_for_the_runner) {
+  restart({.stall_limit = 100ms});
+  hold_step(1);
+  generation running = start({1}, {});
+  test::check_refused<device_lost>([&] { ask({2}, 1); }, {"no progress for 0.1 seconds"});
+  test::check_refused<device_lost>([&] { running.next(); }, {"no progress"});
+  released.release();
+  jobs.reset();
+  test::check_refused<device_lost>([&] { running.next(); }, {"no progress"});  // The late token was dropped.
+}
+
+BOOST_AUTO_TEST_CASE(neither_idling_nor_a_long_prompt_is_a_stall) {
+  restart({.stall_limit = 200ms});
+  script.before_step = [](const step_hooks& hooks) {
+    for (int layer = 0; layer < 40 && !hooks.cancelled(); ++layer) std::this_thread::sleep_for(10ms);
+  };
+  BOOST_TEST(ask({1, 2}, 1).tokens == ids{3});
+  std::this_thread::sleep_for(400ms);
+  BOOST_TEST(!jobs->fault());
+}
+
+BOOST_AUTO_TEST_CASE(the_ranking_is_reported_between_requests_and_at_the_end) {
+  std::vector<sizes> reports;
+  const auto note = [&](std::span<const int> ranking) {
+    reports.emplace_back(ranking.begin(), ranking.end());
+    held.release();
+  };
+  restart({.on_ranking = note, .ranking_interval = 20ms});
+  ask({1, 2}, 2);
+  held.acquire();
+  restart({.on_ranking = note});  // The first has nothing new to report.
+  ask({5, 6, 7}, 1);
+  jobs.reset();
+  BOOST_TEST((reports == std::vector<sizes>{{2, 1}, {2, 1, 3}}));
 }
 
 BOOST_AUTO_TEST_CASE(stopping_fails_running_and_waiting_requests) {

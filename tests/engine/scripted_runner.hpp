@@ -22,6 +22,7 @@ struct script {
 
   std::vector<int> steps;  ///< The tokens in each.
   int opened = 0;
+  int closed = 0;
 };
 
 /// Throws `logic_error` at a caller that breaks the rules of `runner`.
@@ -35,7 +36,13 @@ class scripted_runner final : public detail::runner {
     return script_.opened++;
   }
 
-  void close(int sequence) override { require(sequences_.erase(sequence) == 1, "not open"); }
+  void close(int sequence) override {
+    require(sequences_.erase(sequence) == 1, "not open");
+    ++script_.closed;
+  }
+
+  /// Tells the moment at which it was asked.
+  std::vector<int> expert_ranking() const override { return script_.steps; }
 
   bool step(std::span<const detail::segment> segments, const detail::step_hooks& hooks) override {
     const detail::segment& only = segments.front();

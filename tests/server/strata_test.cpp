@@ -1,0 +1,188 @@
+#include <boost/json/parse.hpp>
+#include <boost/json/serialize.hpp>
+#include <random>
+
+#include "moraine/os/process.hpp"
+#include "strata_config.hpp"
+#include "support/fixtures.hpp"
+#include "support/mutate.hpp"
+
+namespace moraine::server {
+namespace {
+
+using numbers = std::vector<int>;
+using detail::mib;
+
+constexpr std::string_view small_card = R"({
+  "exe": "D:\\Strata\\engine\\strata.exe", "cwd": "D:\\Strata", "tokenizer": "pack\\tokenizer", "model_name": "flash",
+  "log": "strata.log", "lib_dirs": [], "port": 8081, "gpu": 0, "gpus_asked": true, "draft_vocab": "en",
+  "args": ["--pack", "pack", "--native", "my models\\a-00001-of-00002.gguf", "--ple-gguf", "b.gguf",
+    "--expert-profile", "data\\expert-profile.bin", "--expert-cache", "auto", "--prefill", "auto", "--spec", "4",
+    "--max-context", "81920", "--mmap-experts", "--kv", "k8v4", "--vram-reserve-mib", "150", "--spec-min-p", "0.5",
+    "--adapt-every", "1", "--adapt-swaps", "80", "--adapt-decay", "0.97"]
+})";
+
+struct config_reader {
+  test::scratch_folder folder;
+  strata_source source{.file = folder / "strata-test.json", .drives = {{'D', "/mnt/d"}}};
+  model_settings model;
+  wishes& wanted = model.engine.wishes;
+  serve_options serving;
+  std::string notes;
+
+  void apply(std::string_view text) {
+    test::write_file(source.file, text);
+    for (const std::string& line : apply_strata_config(source, model, serving)) notes += line + '\n';
+  }
+
+  /// `args` and `keys` are JSON, each with a comma before it.
+  void apply(const std::string& args, const std::string& keys) {
+    model = {};
+    serving = {};
+    notes.clear();
+    apply(R"({"args": ["--native", "/m.gguf")" + args + "]" + keys + "}");
+  }
+
+  bool noted(std::string_view words) const { return notes.find(words) != notes.npos; }
+};
+
+BOOST_FIXTURE_TEST_SUITE(strata_tests, config_reader)
+
+BOOST_AUTO_TEST_CASE(a_config_from_windows_is_translated) {
+  std::string saved = "\xEF\xBB\xBF";
+  for (const char letter : small_card) saved += letter == '\n' ? "\r\n" : std::string(1, letter);
+  apply(saved);
+  BOOST_TEST(model.engine.model == "/mnt/d/Strata/my models/a-00001-of-00002.gguf");
+  BOOST_TEST(wanted.devices == numbers{0});
+  BOOST_TEST(wanted.context.value() == 81920);
+  BOOST_TEST((wanted.kv == kv_format::k8v4));
+  BOOST_TEST(wanted.vram_reserve.value() == 150 * mib);
+  BOOST_TEST((!wanted.prefill_batch && !wanted.kv_resident && !model.profile.initial && !model.engine.chat_template));
+  BOOST_TEST(serving.port == 8081);
+  BOOST_TEST(serving.model_id.value() == "flash");
+  for (const auto* name : {" exe", " --pack", " --spec ", " --adapt-decay", " gpus_asked", "expert-profile.bin"}) {
+    BOOST_TEST(noted(name), name);
+  }
+  BOOST_TEST((!noted("warning") && !noted("--max-context")), notes);
+}
+
+BOOST_AUTO_TEST_CASE(the_command_line_wins_and_spares_a_path_that_cannot_be_used) {
+  source.drives.clear();
+  test::check_refused<error>([&] { apply(small_card); }, {"strata-test.json", "--native", "drive D:", "--model"});
+
+  source.given = {"--model", "--kv", "--context", "--vram-reserve", "--port", "--device"};
+  wanted = {.devices = {cpu_device}, .vram_reserve = 0, .context = 99};
+  apply(small_card);
+  BOOST_TEST((model.engine.model.empty() && wanted.kv == kv_format::f16 && wanted.devices == numbers{cpu_device}));
+  BOOST_TEST((wanted.context == 99 && wanted.vram_reserve == 0U && serving.port == 8080));
+}
+
+BOOST_AUTO_TEST_CASE(flags_may_be_joined_and_hand_edits_win) {
+  for (const auto* edit :
+       {R"("--kv-resident", "32768", "--prefill", 6400)", R"("--kv-resident=32768", "--prefill 6400")",
+        R"("--kv-resident 32768  --new a -1 --prefill \"6400\" ")"}) {
+    apply(R"(, "--prefill", "auto:512", "--kv", "fp16")", std::string(R"(, "user_args": [)") + edit + "]");
+    BOOST_TEST((wanted.kv_resident == 32768 && wanted.prefill_batch == 6400), edit);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(cards_come_in_three_spellings) {
+  for (const std::string cards : {R"([2, 0])", R"("2,0")", R"("2, 0")"}) {
+    apply(R"(, "--vram-reserve-mib", "100", "--vram-reserve-later-mib", "300")",
+          R"(, "layer_split": [24], "gpu": )" + cards);
+    BOOST_TEST(wanted.devices == (numbers{2, 0}));
+    BOOST_TEST(wanted.layer_split == numbers{24});
+    BOOST_TEST(wanted.vram_reserve.value() == 300 * mib);
+  }
+  wanted = {.vram = {mib}};
+  apply(test::read_file(source.file));
+  BOOST_TEST((wanted.devices.empty() && wanted.layer_split.empty() && noted("gpu") && noted("layer split")));
+}
+
+BOOST_AUTO_TEST_CASE(relative_paths_start_at_the_config_without_a_cwd) {
+  test::write_file(folder / "words/chat_template.jinja", "{{ 1 }}");
+  test::write_file(folder / "first.bin", "");
+  apply(R"(, "--native", "m.gguf", "--expert-profile", "first.bin")",
+        R"(, "tokenizer": "words", "expert_profile_save": "d:/later.bin", "expert_profile_save_every": 0.5)");
+  BOOST_TEST(model.engine.model == folder / "m.gguf");
+  BOOST_TEST(model.engine.chat_template.value() == folder / "words/chat_template.jinja");
+  BOOST_TEST(model.profile.initial.value() == folder / "first.bin");
+  BOOST_TEST(model.profile.learned.value() == "/mnt/d/later.bin");
+  BOOST_TEST(model.engine.ranking_interval.value().count() == 30'000);
+}
+
+BOOST_AUTO_TEST_CASE(what_shapes_answers_is_honoured) {
+  apply(R"(, "--rope-scaling", "yarn", "--rope-freq-scale", "0.25", "--pool-workers", "5")",
+        R"(, "reasoning_effort": "low", "sampling": {"top_k": 5, "repeat_penalty": 2, "penalty_last_n": 64})");
+  BOOST_TEST((wanted.yarn_factor == 4.0 && wanted.threads == 6 && noted("penalty_last_n")));
+  BOOST_TEST(boost::json::serialize(serving.request_defaults) ==
+             R"({"top_k":5,"repetition_penalty":2,"reasoning_effort":"low"})");
+}
+
+BOOST_AUTO_TEST_CASE(what_cannot_be_honoured_is_refused_or_warned_about) {
+  const auto refused = [&](const std::string& args, const std::string& keys, std::string_view name) {
+    test::check_refused<error>([&] { apply(args, keys); }, {"strata-test.json", name});
+  };
+  refused(R"(, "--control-vector-scaled", "v.gguf", "0.5")", "", "--control-vector-scaled");
+  refused(R"(, "--embd-gguf=e.gguf")", "", "--embd-gguf");
+  refused(R"(, "--rope-scaling", "linear", "--rope-scale", "2")", "", "--rope-scaling");
+  refused(R"(, "--kv", "q8_0")", "", "k8v4");
+  refused(R"(, "--max-context", "--kv", "int8")", "", "--max-context");
+  refused("", R"(, "backend": "hip")", "hip");
+  refused("", R"(, "port": 70000)", "port");
+  refused("", R"(, "user_args": "--kv int8")", "user_args");
+  refused("", R"(, "sampling": {"top_p": 7})", "top_p");
+  refused("", ",\n\n,", "line 3");
+
+  apply(R"(, "--vision", "--prompt-cache", "0")", R"(, "before_load": "x", "api_key": ["secret"], "lazy_load": false)");
+  for (const std::string name : {"--vision", "--prompt-cache", "before_load", "the API key"}) {
+    BOOST_TEST(noted("warning: ignored " + name), name);
+  }
+  BOOST_TEST((serving.expects_key && !noted("secret") && !noted("lazy_load")));
+  apply("", R"(, "api_key": "none")");
+  BOOST_TEST(!serving.expects_key);
+}
+
+BOOST_AUTO_TEST_CASE(drives_are_found_in_the_mount_table) {
+  test::write_file(folder / "mounts", R"(/dev/sdc / ext4 rw 0 0
+C:\134Program\040Files\134Docker /Docker/host 9p rw,aname=drvfs;path=C:\Program\040Files\Docker;uid=0 0 0
+C:\134 /mnt/c 9p rw,noatime,aname=drvfs;path=C:\;uid=1000;gid=1000 0 0
+drvfs /my\040disks/e 9p rw,aname=drvfs;path=e:;uid=1000 0 0
+F: /f drvfs rw 0 0
+)");
+  const drive_map drives = detail::os::windows_drives(folder / "mounts");
+  BOOST_TEST((drives == drive_map{{'C', "/mnt/c"}, {'E', "/my disks/e"}, {'F', "/f"}}));
+  BOOST_TEST(local_path(R"(\\?\e:\a b\c)", drives) == "/my disks/e/a b/c");
+  BOOST_TEST(local_path("C://x", drives) == "/mnt/c/x");
+  for (const auto* path : {R"(Z:\x)", R"(\\server\share)", R"(\x)", "C:x"}) {
+    test::check_refused<unsupported>([&] { local_path(path, drives); }, {path, "Windows path"});
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_damaged_config_gives_sound_settings_or_names_itself) {
+  std::mt19937_64 random(11);
+  const boost::json::array odd =
+      boost::json::parse(R"([null, -1, 1e99, "", "--", "--kv=", [], [[]], {}, "Z:", true])").as_array();
+  int accepted = 0;
+  for (int round = 0; round < 2000; ++round) {
+    boost::json::object config = boost::json::parse(small_card).as_object();
+    boost::json::array& args = config["args"].as_array();
+    args[random() % args.size()] = odd[random() % odd.size()];
+    (config.begin() + random() % config.size())->value() = odd[random() % odd.size()];
+    const std::string text = boost::json::serialize(config);
+    model = {};
+    try {
+      apply(round % 2 ? text : test::mutate(std::string(small_card), small_card.size(), random));
+      BOOST_REQUIRE(!model.engine.model.empty() && wanted.context.value_or(1) > 0 && wanted.devices.size() <= max_gpus);
+      ++accepted;
+    } catch (const error& refusal) {
+      BOOST_REQUIRE_MESSAGE(std::string_view(refusal.what()).starts_with(source.file.native()), refusal.what());
+    }
+  }
+  BOOST_TEST((accepted > 200 && accepted < 1800), accepted);
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+
+}  // namespace
+}  // namespace moraine::server
