@@ -115,6 +115,7 @@ struct placer {
   // A mid-range PC, in bytes a second. Misses use the link and the CPU together.
   static constexpr double link_rate = 25e9, cpu_rate = 35e9, miss_service_rate = 45e9, disk_rate = 2e9;
   static constexpr double launch_seconds = 2e-6, mailbox_seconds = 15e-6, hand_over_seconds = 50e-6;
+  static constexpr double cpu_layer_seconds = 200e-6;  // Handing out its jobs, and the work between products.
   static constexpr double kv_cache_misses = 0.25;
   // Measured on an H100 with driver 580.
   static constexpr std::uint64_t graph_bytes_per_launch = 18 << 10, mapped_bytes_per_table_byte = 512;
@@ -192,7 +193,7 @@ struct placer {
     const double picked = config.experts == 0 ? 0 : all * config.experts_used / config.experts;
     const double disk =
         s.needs_ram() ? picked * miss_rate(1 - s.outside_vram() / all * (1 - ram_share)) / disk_rate : 0;
-    if (!s.option) return (dense + picked) / cpu_rate + disk;
+    if (!s.option) return (dense + picked) / cpu_rate + layers * cpu_layer_seconds + disk;
 
     const double attended = std::min(1.0, static_cast<double>(config.index_tokens) / lengths.context);
     const double kv = costs.host_sequences(s.first, s.end) * attended * kv_cache_misses / link_rate;

@@ -81,8 +81,9 @@ static __global__ void fetch_experts_kernel(op::fetch_experts op) {
       uint4 arriving[depth], leaving[depth];
       MORAINE_UNROLL
       for (int i = 0; i < depth; ++i) {
-        const std::int64_t index = min(first + i * threads, count - 1);
-        arriving[i] = __ldcv(sources[pair] + index);  // The host rewrites its slots, so no cached copy will do.
+        const std::int64_t index = first + i * threads;
+        if (index >= count) break;
+        arriving[i] = sources[pair][index];
         if (exchanges[pair]) leaving[i] = slots[pair][index];
       }
       MORAINE_UNROLL
@@ -102,7 +103,7 @@ static __global__ void collect_results_kernel(op::collect_results op) {
   if (!__syncthreads_or(threadIdx.x == 0 && await_flag(box.computed, op.channel))) return;
   const auto* from = reinterpret_cast<const float4*>(op.channel.results + at(blockIdx.x, op.width));
   auto* to = reinterpret_cast<float4*>(op.results + at(blockIdx.x, op.width));
-  for (int i = threadIdx.x; i < op.width / 4; i += blockDim.x) to[i] = __ldcv(from + i);
+  for (int i = threadIdx.x; i < op.width / 4; i += blockDim.x) to[i] = from[i];
 }
 
 }  // namespace moraine::detail::cuda
