@@ -1,4 +1,7 @@
 # Benchmarks are built with the tests.
+add_executable(bench_hit_rates hit_rates.cpp)
+target_link_libraries(bench_hit_rates PRIVATE moraine_engine)
+
 if(MORAINE_CUDA)
   add_executable(bench_products products.cpp)
   target_link_libraries(bench_products PRIVATE moraine_cuda)

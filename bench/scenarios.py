@@ -48,13 +48,19 @@ class Run:
 RUNS = {
     **{
         f"A{batch}": Run(
-            "IQ3_S", 28, "1:16 20000:64", 40_960, batch=batch, cards_gib=(16, 12), checked=f"--prompt {batch + 300}"
+            "IQ3_S",
+            28,
+            "1:16 20000:64",
+            40_960,
+            batch=batch,
+            cards_gib=(16, 12),
+            checked=f"--prompt {batch + 300} --layers 0,3,30,34,47",
         )
         for batch in (8192, 7168)
     },
     **{
         f"B{reserve}": Run(
-            "IQ3_XXS", 6143 / 1024, "1:16 8192:128", 81_920, reserve, kv="k8v4", ram_gib=23, from_config=True
+            "IQ3_XXS", 6143 / 1024, "1:16 512:128 8192:256", 81_920, reserve, kv="k8v4", ram_gib=23, from_config=True
         )
         for reserve in (150, 120)
     },

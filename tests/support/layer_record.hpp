@@ -44,8 +44,8 @@ class layer_record final : public detail::layer_probe {
   std::set<int> skipped_layers;
   std::map<int, recorded_layer> layers;
 
+  bool wants(int layer) const override { return !skipped_layers.contains(layer); }
   void values(detail::probed what, int layer, int first_row, int rows, std::span<const float> all) override {
-    if (skipped_layers.contains(layer)) return;
     layers[layer].values[what].put(position + first_row, rows, all, what == detail::probed::mixer_in ? 0 : kept_from);
   }
   void experts(int layer, int first_row, int rows, std::span<const std::int32_t> chosen) override {

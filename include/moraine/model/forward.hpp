@@ -110,7 +110,7 @@ class forward_pass {
     }
     run_batches(layer, experts);
     if (experts) experts->finish(residual_.pending, model_.shape.limits);
-    if (experts && probing()) {
+    if (experts && probing(layer)) {
       work_.probe->experts(c_.first_layer + layer, 0, work_.rows,
                            bench_.download(experts->chosen(), at(work_.rows, c_.experts_used)));
       show(probed::expert_weights, layer, 0, {work_.rows, c_.experts_used, experts->weights()});
@@ -224,14 +224,15 @@ class forward_pass {
     if (load) bench_.backend.wait();
   }
 
-  bool probing() const { return work_.probe != nullptr; }
+  bool probing(int layer) const { return work_.probe && work_.probe->wants(c_.first_layer + layer); }
 
   void show(probed what, int layer, int first_row, const activations& values) const {
-    if (probing()) work_.probe->values(what, c_.first_layer + layer, first_row, values.rows, bench_.download(values));
+    if (probing(layer))
+      work_.probe->values(what, c_.first_layer + layer, first_row, values.rows, bench_.download(values));
   }
 
   std::function<void(const std::int32_t*, int)> block_viewer(int layer, row_range rows) const {
-    if (!probing()) return {};
+    if (!probing(layer)) return {};
     return [=, this](const std::int32_t* blocks, int budget) {
       work_.probe->blocks(c_.first_layer + layer, rows.first, rows.count,
                           bench_.download(blocks, at(rows.count, budget)));

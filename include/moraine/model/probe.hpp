@@ -12,6 +12,8 @@ enum class probed { mixer_in, mixer_out, ffn_in, ffn_out, expert_weights };
 class layer_probe {
  public:
   virtual ~layer_probe() = default;
+  /// Layers that are not wanted run at full speed, and are not shown.
+  virtual bool wants(int /*layer*/) const { return true; }
   virtual void values(probed what, int layer, int first_row, int rows, std::span<const float> values) = 0;
   /// (rows, experts used), best first.
   virtual void experts(int layer, int first_row, int rows, std::span<const std::int32_t> chosen) = 0;
