@@ -25,8 +25,11 @@ machine assumed_machine(const wishes& wanted, const std::vector<int>& architectu
   for (std::size_t i = 0; imagined && i < wanted.vram.size(); ++i) {
     const int architecture =
         architectures.empty() ? default_architecture : architectures[std::min(i, architectures.size() - 1)];
-    host.gpus.push_back(imagined_gpu(architecture, wanted.vram[i]));
-    host.gpus.back().device = wanted.devices.empty() ? 0 : wanted.devices.at(i);
+    const auto device_of = [&](std::size_t index) { return wanted.devices.empty() ? 0 : wanted.devices.at(index); };
+    std::uint64_t bytes = 0;  // A card that is named twice has room for both.
+    for (std::size_t j = 0; j < wanted.vram.size(); ++j) bytes += device_of(j) == device_of(i) ? wanted.vram[j] : 0;
+    host.gpus.push_back(imagined_gpu(architecture, bytes));
+    host.gpus.back().device = device_of(i);
   }
   // With room for the system besides, so that this is the plan of `serve --ram` on a machine that has enough.
   if (wanted.ram) host.free_ram_bytes = std::numeric_limits<std::int64_t>::max();

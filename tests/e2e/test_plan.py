@@ -39,6 +39,11 @@ def test_two_cards_that_are_not_present(moraine):
     assert [(card["arch"], card["first_layer"]) for card in split["devices"]] == [("sm_89", 0), ("sm_89", 3)]
 
 
+def test_a_card_named_twice_is_planned_as_two(moraine):
+    chosen = plan(moraine, "-m", TINY, "--device", "0,0", "--vram", "16GiB,12GiB", "--ram", "64GiB")
+    assert [(card["device"], card["budget_bytes"]) for card in chosen["devices"]] == [(0, 16 * GIB), (0, 12 * GIB)]
+
+
 def test_what_does_not_fit_is_refused_with_flags(moraine):
     assert "--ram" in moraine.fail("plan", "-m", TINY, "--vram", "12GiB", "--ram", "1MiB")
 

@@ -1,8 +1,10 @@
 """Real weights, converted by `moraine convert`, against references from transformers in float32."""
 
 import json
+import re
 import signal
 import subprocess
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -57,6 +59,26 @@ def test_kl_and_perplexity(moraine, model, tmp_path):
     out = tmp_path / "logits.npy"
     flags = ["--context", 2048, "--tokens", REAL / f"{model.name}.tokens.npy", "--out", out]
     moraine.succeed("logits", *moraine.on(model.path), *flags)
+    check_accuracy(model, out)
+
+
+def test_granite_runs_in_half_its_size(moraine, model, tmp_path):
+    if (model.name, model.type) != ("granite", "q8_0"):
+        pytest.skip("only for Granite in Q8_0")
+    out = tmp_path / "logits.npy"
+    flags = ["--device", "cpu", "--ram", "768MiB", "--tokens", REAL / "granite.tokens.npy", "--out", out]
+    peak_kib = 0
+    with subprocess.Popen([moraine.path, "logits", "-m", model.path, *flags], stdout=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())
+            peak_kib = int(found[1]) if found else peak_kib
+            time.sleep(0.01)
+    print(f"peak RAM {peak_kib / 1024:.0f} MiB")
+    assert process.returncode == 0 and 0 < peak_kib <= 768 * 1024
+    check_accuracy(model, out)
+
+
+def check_accuracy(model, out):
     ours = np.load(out).astype(np.float64)
     out.unlink()
     ours -= ours.max(axis=1, keepdims=True)
