@@ -3,7 +3,7 @@
 #include <random>
 
 #include "model/hollow_model.hpp"
-#include "moraine/plan/plan.hpp"
+#include "moraine/plan/sizing.hpp"
 
 namespace moraine::test {
 namespace {
@@ -252,6 +252,33 @@ BOOST_AUTO_TEST_CASE(every_plan_fits_and_more_memory_is_never_slower) {
     for (int i = 0; i < 40; ++i) trials.try_one(file);
   }
   BOOST_TEST(trials.planned > 4 * trials.refused);
+}
+
+/// Shorter batches take other kernels, with other buffers. None may need more than the longest span was given.
+BOOST_FIXTURE_TEST_CASE(no_span_needs_more_scratch_than_planned, flash_next) {
+  using namespace detail;
+  const auto file = open();
+  std::mt19937 random(7);
+  const auto from = [&](int least, int most) { return std::uniform_int_distribution(least, most)(random); };
+  for (const int batch : {1, 8, 9, 12, 15, 16, 33, 65, 128, 1000}) {
+    for (const int architecture : {0, 75, 86}) {
+      const pass_limits limits{std::max(batch, 512), batch};
+      const sequence_limits lengths{from(limits.span, 6000), 1};
+      footprint size(file, {read_config(file).slice(44, 4), {architecture, 48}, lengths, limits, architecture > 0});
+      const std::uint64_t planned = size.span_bytes();
+      for (int trial = 0; trial < 20; ++trial) {
+        pass work{trial % 2 == 0 ? limits.span : from(max_window + 1, limits.span), {}, {}};
+        const int start = from(0, lengths.context - work.rows);
+        for (int done = 0, rows = 0; done < work.rows; done += rows) {
+          rows = std::min(work.rows - done, from(0, 1) == 0 ? batch : from(1, std::min(batch, 70)));
+          work.batches.push_back({{done, rows}, start + done + rows, true});
+        }
+        work.outputs.push_back({0, from(1, std::min(logit_batch, work.rows))});
+        BOOST_TEST(measure_pass(size.model(), work).scratch_bytes <= planned,
+                   "sm_" << architecture << ", batch " << batch << ", " << work.rows << " rows from " << start);
+      }
+    }
+  }
 }
 
 BOOST_FIXTURE_TEST_CASE(the_cache_takes_what_is_left, flash_next) {
