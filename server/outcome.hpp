@@ -2,8 +2,11 @@
 #pragma once
 
 #include <exception>
+#include <functional>
 #include <memory>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -30,6 +33,9 @@ class answer_writer {
   virtual std::string write(const delta& piece) = 0;
   virtual std::string write(const summary& totals) = 0;
 
+  /// What a stream sends when it has been silent for a while.
+  virtual std::string keep_alive(const prompt_progress& /*progress*/) { return ": keep-alive\n\n"; }
+
   /// Ends the answer in place of the summary. Of a streamed one only the body can still be sent.
   virtual reply fail(const std::exception& failure) = 0;
 };
@@ -38,6 +44,21 @@ class answer_writer {
 struct answer {
   generation events;
   std::unique_ptr<answer_writer> writer;
+};
+
+/// What is said over one WebSocket, without the socket. Calls never overlap. Destroying it cancels its requests.
+class socket_session {
+ public:
+  virtual ~socket_session() = default;
+
+  /// Takes a client's message, which may take as long as a POST. Errors become messages to the client.
+  virtual void receive(std::string_view message) = 0;
+
+  /// The next message to send. If there is none yet, some thread calls `wake` as soon as there may be.
+  virtual std::optional<std::string> next(const std::function<void()>& wake) = 0;
+
+  /// Messages to send when the socket has been silent for a while. None means that no request is open.
+  virtual std::vector<std::string> keep_alive() = 0;
 };
 
 using outcome = std::variant<reply, answer>;

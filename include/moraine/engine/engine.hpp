@@ -14,6 +14,7 @@
 #include "moraine/engine/errors.hpp"
 #include "moraine/engine/generation.hpp"
 #include "moraine/engine/request.hpp"
+#include "moraine/engine/status.hpp"
 #include "moraine/plan/plan.hpp"
 
 namespace moraine {
@@ -43,6 +44,10 @@ struct engine_options {
 
   /// For tests of the engine itself: may put another runner in place of the loaded one.
   std::function<void(std::unique_ptr<detail::runner>&)> on_runner{};
+
+  /// Where prefixes go that RAM has no room for, and all of them at the end. A later engine finds them there.
+  std::optional<std::filesystem::path> prefix_folder{};
+  std::uint64_t prefix_disk_bytes = std::uint64_t{32} << 30;
 };
 
 struct tokenize_options {
@@ -73,12 +78,18 @@ class engine {
   /// Returns after the last row.
   void logits(std::span<const token> tokens, int last, const std::function<void(std::span<const float>)>& row);
 
+  /// The length of the prompt that `generate` would read, even if that exceeds the context.
+  int count_tokens(const conversation& talk) const;
+
   std::vector<token> tokenize(std::string_view text, tokenize_options options = {}) const;
 
   /// The bytes that the tokens spell, which need not be whole UTF-8 characters.
   std::string detokenize(std::span<const token> tokens) const;
 
   const moraine::plan& plan() const;
+
+  /// Never waits for the engine's thread.
+  engine_status status() const;
 
   /// Why the engine can compute nothing more, once its GPU has failed or it has stalled.
   std::optional<std::string> fault() const;

@@ -14,9 +14,26 @@
 
 namespace moraine::detail {
 
-/// The writer never waits for the reader. The context bounds the queue: an answer has one event a token.
+/// The writer never waits for the reader. It is told when the reader falls behind, and may pause.
 class event_queue {
  public:
+  static constexpr std::size_t max_unread = 1024;
+
+  bool crowded() const {
+    const std::lock_guard lock(mutex_);
+    return events_.size() >= max_unread;
+  }
+
+  prompt_progress progress() const {
+    const std::lock_guard lock(mutex_);
+    return progress_;
+  }
+
+  void set_progress(const prompt_progress& now) {
+    const std::lock_guard lock(mutex_);
+    progress_ = now;
+  }
+
   void push(event next) {
     const std::lock_guard lock(mutex_);
     events_.push_back(std::move(next));
@@ -68,7 +85,8 @@ class event_queue {
     if (wake_) std::exchange(wake_, nullptr)();
   }
 
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
+  prompt_progress progress_;
   std::condition_variable changed_;
   std::deque<event> events_;
   std::function<void()> wake_;

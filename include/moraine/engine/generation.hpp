@@ -17,6 +17,14 @@ namespace detail {
 class event_queue;
 }
 
+/// Part of a tool call. Calls come one after another, and the `arguments` of one, joined, are a JSON object.
+struct call_piece {
+  int index = 0;       ///< Of the call in the answer.
+  std::string name{};  ///< In the call's first piece only.
+  std::string arguments{};
+  bool complete = false;  ///< In its last piece. A call that the answer's end cuts short never has one.
+};
+
 /// One generated token, and the text that became certain with it. The text is valid UTF-8 and may be empty.
 struct delta {
   token id = 0;
@@ -24,9 +32,11 @@ struct delta {
   std::string content{};
   std::optional<float> logprob{};            ///< If the request asked for `logprobs`.
   std::vector<scored_token> alternatives{};  ///< The likeliest first.
+  std::vector<call_piece> calls{};           ///< They follow `content`.
 };
 
-enum class finish_reason { end_token, stop_string, length };
+/// `tool_calls`: the answer ended by itself and has calls, all of them complete.
+enum class finish_reason { end_token, stop_string, length, tool_calls };
 
 struct summary {
   finish_reason reason = finish_reason::length;
@@ -36,6 +46,8 @@ struct summary {
   int reasoning_tokens = 0;
   std::chrono::duration<double> prompt_time{};  ///< From leaving the queue to the first token.
   std::chrono::duration<double> answer_time{};  ///< From the first token to the last.
+  bool context_full = false;                    ///< With `length`: the context was the limit, not `max_tokens`.
+  std::string stop_string{};                    ///< The one that matched.
 
   /// Tokens a second, not counting the cached ones.
   double prompt_rate() const {
@@ -44,6 +56,13 @@ struct summary {
 
   /// Tokens a second, not counting the first, which comes with the prompt. 0 if there is no other.
   double answer_rate() const { return answer_time.count() > 0 ? (answer_tokens - 1) / answer_time.count() : 0; }
+};
+
+struct prompt_progress {
+  int total = 0;
+  int cached = 0;  ///< Known once the request has left the queue.
+  int read = 0;    ///< The cached tokens included. An estimate while a span is on its way through the layers.
+  bool queued = true;
 };
 
 /// A `delta` for each token, then one `summary`.
@@ -66,6 +85,9 @@ class generation {
   /// Whether `next` would return at once. If not, the engine's thread calls `wake` as soon as it would.
   /// `wake` must be brief and must not use this object, after whose destruction it is never called.
   bool ready(std::function<void()> wake);
+
+  /// Never waits.
+  prompt_progress progress() const;
 
  private:
   std::shared_ptr<detail::event_queue> events_;

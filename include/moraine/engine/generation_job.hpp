@@ -6,9 +6,10 @@
 #include <vector>
 
 #include "moraine/engine/event_queue.hpp"
+#include "moraine/engine/job.hpp"
 #include "moraine/engine/request.hpp"
 #include "moraine/engine/sampler.hpp"
-#include "moraine/engine/scheduler.hpp"
+#include "moraine/plan/plan.hpp"
 #include "moraine/text/output_parser.hpp"
 #include "moraine/text/tokenizer.hpp"
 

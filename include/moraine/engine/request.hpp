@@ -5,20 +5,31 @@
 #include <boost/json/object.hpp>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <variant>
 #include <vector>
 
 #include "moraine/core/base.hpp"
+#include "moraine/engine/constraint.hpp"
 #include "moraine/engine/sampling.hpp"
 
 namespace moraine {
 
+/// Each is mapped to the nearest that the model's template knows. `none` turns reasoning off.
+enum class reasoning_effort { none, minimal, low, medium, high, xhigh, max };
+
 /// A chat, for the model's template to render. None of its strings can become a control token.
 struct conversation {
-  boost::json::array messages{};    ///< Objects with `role`, `content` and perhaps `reasoning_content`.
+  /// Objects with a `role` (system, user, assistant or tool) and a string `content`, in any order. An assistant's may
+  /// have `reasoning_content`, and `tool_calls` of the form {id, function: {name, arguments}} with an object as
+  /// `arguments`. A tool's may have `tool_call_id`.
+  boost::json::array messages{};
   boost::json::object variables{};  ///< Further template variables, such as `enable_thinking`.
+  boost::json::array tools{};       ///< Each {type: "function", function: {name, description, parameters}}.
+  std::optional<reasoning_effort> effort{};
+  bool continue_last = false;  ///< The answer carries on the last message, which is the assistant's.
 };
 
 struct request {
@@ -33,6 +44,10 @@ struct request {
   std::vector<std::string> stop{};  ///< Looked for in the content, never in the reasoning.
   bool ignore_eos = false;          ///< The model's end tokens do not end the answer.
   std::optional<int> logprobs{};    ///< Reports each token's log-probability, and this many alternatives.
+  std::optional<int> reasoning_budget{};  ///< Reasoning is closed after this many tokens, and the answer begins.
+  bool calls_tools = true;                ///< Otherwise the conversation's tools are shown, but a call is only text.
+  std::optional<int> max_calls{};         ///< The answer ends with this many tool calls.
+  std::shared_ptr<moraine::constraint> constraint{};  ///< Serves this request alone.
 };
 
 }  // namespace moraine

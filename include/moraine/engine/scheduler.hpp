@@ -5,6 +5,7 @@
 #include <condition_variable>
 #include <deque>
 #include <exception>
+#include <filesystem>
 #include <functional>
 #include <future>
 #include <memory>
@@ -15,33 +16,12 @@
 #include <thread>
 #include <vector>
 
+#include "moraine/engine/job.hpp"
 #include "moraine/engine/runner.hpp"
+#include "moraine/engine/status.hpp"
 #include "moraine/engine/watchdog.hpp"
 
 namespace moraine::detail {
-
-/// A list of tokens for the model to read. It may grow as logits come back, and the job is done when all are read.
-class job {
- public:
-  virtual ~job() = default;
-
-  /// Never empty, and never longer than the context.
-  virtual std::span<const token> tokens() const = 0;
-
-  /// The job wants the logits that follow each token from this position on.
-  virtual std::size_t first_row() const = 0;
-
-  /// Nobody waits for the result any more. Any thread may ask, also after `end`.
-  virtual bool cancelled() const { return false; }
-
-  /// The job has left the queue. Its first `cached` tokens need not be read.
-  virtual void start(int /*cached*/) {}
-
-  virtual void accept(std::span<const float> logits) = 0;
-
-  /// The last call, on any thread. `failure` is null unless something went wrong.
-  virtual void end(std::exception_ptr failure) = 0;
-};
 
 struct loaded_model {
   plan chosen;
@@ -53,6 +33,8 @@ struct scheduler_options {
   std::chrono::milliseconds stall_limit = std::chrono::minutes(10);
   std::function<void(std::span<const int>)> on_ranking{};
   std::optional<std::chrono::milliseconds> ranking_interval{};
+  std::optional<std::filesystem::path> prefix_folder{};
+  std::uint64_t prefix_disk_bytes = 0;
 };
 
 /// How many of a prompt's `remaining` tokens go in its next span. A span reads the experts once whatever its length,
@@ -77,6 +59,9 @@ class scheduler {
 
   /// Why the runner last failed a job, unless a later job has succeeded.
   std::optional<std::string> trouble() const;
+
+  /// Never waits for a step.
+  engine_status status() const;
 
  private:
   using clock = std::chrono::steady_clock;

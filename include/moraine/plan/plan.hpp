@@ -37,6 +37,7 @@ struct wishes {
   bool deterministic = false;  ///< Every expert of a GPU's layers runs on that GPU, so rounding repeats.
   /// Experts to load first, the most used first, numbered layer * experts per layer + expert.
   std::vector<int> expert_ranking{};
+  std::optional<std::uint64_t> prefix_ram{};  ///< Bytes of RAM for the prefix cache. 0 keeps none there.
 };
 
 struct gpu_info {

@@ -95,7 +95,8 @@ struct engine::state {
         defaults(detail::sampling_defaults(file)),
         chat(detail::choose_template(options, file.meta(), vocabulary)),
         scheduler([&] { return detail::plan_and_load(file, vocabulary, options); },
-                  {options.stall_limit, options.on_ranking, options.ranking_interval}) {}
+                  {options.stall_limit, options.on_ranking, options.ranking_interval, options.prefix_folder,
+                   options.prefix_disk_bytes}) {}
 
   detail::encoded_prompt encode(const std::string& text) const { return encode(vocabulary.encode(text)); }
 
@@ -155,6 +156,10 @@ void engine::logits(std::span<const token> tokens, int last, const std::function
   done.get();
 }
 
+int engine::count_tokens(const conversation& talk) const {
+  return static_cast<int>(state_->encode(talk).tokens.size());
+}
+
 std::vector<token> engine::tokenize(std::string_view text, tokenize_options options) const {
   return state_->vocabulary.encode(text, {.add_bos = options.add_bos, .parse_special = options.parse_special});
 }
@@ -165,6 +170,8 @@ std::string engine::detokenize(std::span<const token> tokens) const {
 }
 
 const plan& engine::plan() const { return state_->scheduler.chosen(); }
+
+engine_status engine::status() const { return state_->scheduler.status(); }
 
 std::optional<std::string> engine::fault() const { return state_->scheduler.fault(); }
 

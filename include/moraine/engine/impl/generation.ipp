@@ -13,4 +13,6 @@ std::optional<event> generation::next() { return events_->pop(); }
 
 bool generation::ready(std::function<void()> wake) { return events_->ready(std::move(wake)); }
 
+prompt_progress generation::progress() const { return events_->progress(); }
+
 }  // namespace moraine

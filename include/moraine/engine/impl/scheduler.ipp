@@ -58,6 +58,14 @@ std::optional<std::string> scheduler::trouble() const {
   return trouble_;
 }
 
+engine_status scheduler::status() const {
+  const std::lock_guard lock(mutex_);
+  engine_status now;
+  now.waiting = static_cast<int>(waiting_.size());
+  now.slots = {{.busy = running_ != nullptr}};
+  return now;
+}
+
 void scheduler::serve(const std::stop_token& stop) {
   for (;;) {
     if (const auto work = take(stop)) {

@@ -1,0 +1,23 @@
+// Limits on which tokens an answer may have.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "moraine/core/base.hpp"
+
+namespace moraine {
+
+/// Follows one answer from where its reasoning ends. Called on the engine's thread, so each call must be brief.
+class constraint {
+ public:
+  virtual ~constraint() = default;
+
+  /// Sets bit `t % 32` of `allowed[t / 32]` for each token t that may come next, and clears the other bits.
+  virtual void mask(std::span<std::uint32_t> allowed) = 0;
+
+  /// One of those tokens was drawn. It is never taken back.
+  virtual void accept(token drawn) = 0;
+};
+
+}  // namespace moraine

@@ -1,0 +1,38 @@
+// What an engine is doing, and what it has done since it was loaded.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+namespace moraine {
+
+struct slot_status {
+  bool busy = false;
+  int prompt_tokens = 0;
+  int cached_tokens = 0;
+  int read_tokens = 0;  ///< Of the prompt so far, the cached ones included.
+  int answer_tokens = 0;
+};
+
+/// The saved prefixes in one memory.
+struct prefix_store_status {
+  int entries = 0;
+  std::uint64_t bytes = 0;
+};
+
+struct engine_status {
+  int waiting = 0;                 ///< Requests in the queue.
+  std::vector<slot_status> slots;  ///< One for each of `plan::sequences`.
+  prefix_store_status prefixes_in_vram, prefixes_in_ram, prefixes_on_disk;
+
+  std::uint64_t requests = 0;       ///< That have ended, in any way.
+  std::uint64_t cached_tokens = 0;  ///< Of prompts, taken from the prefix cache.
+  std::uint64_t read_tokens = 0;    ///< Of prompts, computed.
+  std::uint64_t answer_tokens = 0;
+  double prompt_seconds = 0, answer_seconds = 0;  ///< Spent in steps of each kind.
+  std::uint64_t drafted_tokens = 0, accepted_drafts = 0;
+  /// Where the experts that answers picked were found.
+  std::uint64_t experts_in_vram = 0, experts_in_ram = 0, experts_on_disk = 0;
+};
+
+}  // namespace moraine
