@@ -95,7 +95,7 @@ struct workbench {
     if (in.values) return download(in.values, count);
     std::vector<float> values(count);
     if (in.bf16) {
-      std::ranges::transform(download(in.bf16, count), values.begin(), from_bf16);
+      std::ranges::transform(download(in.bf16, count), values.begin(), [](auto bits) { return from_bf16(bits); });
       return values;
     }
     const auto codes = download(in.codes, count);
