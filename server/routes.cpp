@@ -64,6 +64,7 @@ struct route {
 };
 
 constexpr std::array table{
+    route{"GET", "/", health},  // Claude Code probes it.
     route{"GET", "/health", health},
     route{"GET", "/v1/models", models},
     route{"POST", "/tokenize", tokenize},
@@ -114,6 +115,12 @@ outcome routes::handle(std::string_view method, std::string_view target, std::st
   }
 }
 
-reply routes::refuse(unsigned status, std::string_view reason) { return openai::error_reply(status, reason); }
+std::variant<reply, std::unique_ptr<socket_session>> routes::open_socket(std::string_view target) const {
+  return refuse(attached() ? 404 : 503, "there is no WebSocket at this path", target);
+}
+
+reply routes::refuse(unsigned status, std::string_view reason, std::string_view /*target*/) {
+  return openai::error_reply(status, reason);
+}
 
 }  // namespace moraine::server

@@ -4,9 +4,11 @@
 #include <atomic>
 #include <boost/json/object.hpp>
 #include <ctime>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <utility>
+#include <variant>
 
 #include "moraine/engine/engine.hpp"
 #include "outcome.hpp"
@@ -29,12 +31,17 @@ class routes {
   /// Until then every route answers 503. `loaded` must outlive all calls.
   void attach(engine& loaded) { engine_ = &loaded; }
   bool attached() const { return engine_ != nullptr; }
+  engine* model() const { return engine_; }  ///< Null until one is attached.
+  const route_options& options() const { return options_; }
 
   /// Never waits for the engine, but a POST takes as long as parsing and tokenizing it. Errors become replies.
   outcome handle(std::string_view method, std::string_view target, std::string_view body) const;
 
-  /// The reply to a request that could not be read.
-  static reply refuse(unsigned status, std::string_view reason);
+  /// What to do with a request to upgrade `target` to a WebSocket. Never waits. A session must not outlive this object.
+  std::variant<reply, std::unique_ptr<socket_session>> open_socket(std::string_view target) const;
+
+  /// An error in the form that the clients of `target` understand.
+  static reply refuse(unsigned status, std::string_view reason, std::string_view target = {});
 
  private:
   route_options options_;
