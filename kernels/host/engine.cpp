@@ -5,4 +5,3 @@
 #include "moraine/engine/impl/generation.ipp"
 #include "moraine/engine/impl/generation_job.ipp"
 #include "moraine/engine/impl/sampler.ipp"
-#include "moraine/engine/impl/scheduler.ipp"
