@@ -5,10 +5,14 @@ channels:
 dependencies:
   - clang-tools=22.1.0
   - clang-22=22.1.0  # Has the built-in headers that clang-tidy reads.
+  - compiler-rt22=22.1.0  # Has libFuzzer.
   - libcurand-dev=10.4.0  # Clang includes one of its headers in every CUDA source.
   - python=3.12
   - jinja2=3.1.6
   - numpy=2.5
   - pytest=9.1
+  - jsonschema=4.26.0
+  - websockets=17.2
+  - pip=26.2  # For requirements-tests.txt.
   - ruff=0.16.9
   - mypy=1.20.0
