@@ -13,13 +13,24 @@
 #include "moraine/os/process.hpp"
 #include "profiles.hpp"
 #include "strata_config.hpp"
+#include "text_file.hpp"
 #include "values.hpp"
 
 namespace moraine::server {
+
+const std::string_view version = MORAINE_VERSION;
+
 namespace {
 
 constexpr int usage_exit_code = 2;
 constexpr int interrupted_exit_code = 128 + SIGINT;
+constexpr const char* key_variable = "MORAINE_API_KEY";
+
+/// The flags of `serve` that are not settings yet.
+struct serve_sources {
+  std::optional<std::filesystem::path> config, key_file;
+  std::optional<std::string> key;
+};
 
 std::optional<format_id> parse_type(std::string_view text) {
   if (text == "q8_0" || text == "Q8_0") return format_id::q8_0;
@@ -30,18 +41,35 @@ std::optional<format_id> parse_type(std::string_view text) {
 constexpr value_kind<std::string> folder_value{"", "a path", parse_word};
 constexpr value_kind<std::string> profile_value{"FILE|none", "a path or none", parse_word};
 constexpr value_kind<std::vector<int>> times_value{"", "times", parse_list<int, parse_integer<0>, max_restarts>};
+constexpr value_kind<std::string> store_value{"FOLDER", "a path", parse_word};
+constexpr value_kind<int> seconds_value{"SECONDS", "seconds, from 1 to 1000000", parse_integer<1, 1'000'000>};
 constexpr value_kind<format_id> type_value{"q8_0|bf16", "q8_0 or bf16", parse_type};
+
+template <class T>
+T value_of(const std::string& flag, const std::string& text, value_kind<T> kind) {
+  auto value = kind.parse(text);
+  if (!value) throw CLI::ValidationError(flag, "expected " + std::string(kind.expected) + ", not '" + text + "'");
+  return *std::move(value);
+}
 
 template <class Target, class T>
 CLI::Option* add(CLI::App& command, const std::string& flag, Target& target, value_kind<T> kind, const char* help) {
   const auto store = [flag, &target, kind](const CLI::results_t& given) {
-    const auto value = kind.parse(given.front());
-    if (!value) throw CLI::ValidationError(flag, "expected " + std::string(kind.expected) + ", not '" + given[0] + "'");
-    target = T{*value};
+    target = static_cast<Target>(value_of(flag, given.front(), kind));
     return true;
   };
   // The last value counts, so that a flag can override one that a script has put before it.
   return command.add_option(flag, store, help)->type_name(kind.name)->take_last();
+}
+
+/// Every use of the flag adds to the list.
+void add_list(CLI::App& command, const std::string& flag, std::vector<std::string>& target,
+              value_kind<std::vector<std::string>> kind, const char* help) {
+  const auto store = [flag, &target, kind](const CLI::results_t& given) {
+    for (const std::string& each : given) std::ranges::copy(value_of(flag, each, kind), std::back_inserter(target));
+    return true;
+  };
+  command.add_option(flag, store, help)->type_name(kind.name)->take_all();
 }
 
 CLI::App& add_model_command(CLI::App& program, const char* name, const char* help, model_settings& settings) {
@@ -69,18 +97,61 @@ CLI::App& add_model_command(CLI::App& program, const char* name, const char* hel
   return command;
 }
 
-void add_serving_flags(CLI::App& command, serve_options& serving, std::optional<std::filesystem::path>& config) {
-  add(command, "--config", config, file_value, "A Strata config, strata-*.json; other flags win over it");
+void add_serving_flags(CLI::App& command, engine_options& model, serve_options& serving, serve_sources& sources) {
+  add(command, "--parallel", model.wishes.sequences, parallel_value, "Requests to answer at once (default: 1)");
+  add(command, "--prefix-ram", model.wishes.prefix_ram, reserve_value,
+      "RAM for the prefixes of earlier prompts (default: from what is free)");
+  add(command, "--prefix-dir", model.prefix_folder, store_value, "Also keep prefixes there, across restarts");
+  add(command, "--prefix-disk", model.prefix_disk_bytes, size_value, "The most to keep in that folder (default: 32GiB)");
+  add(command, "--config", sources.config, file_value, "A Strata config, strata-*.json; other flags win over it");
   add(command, "--host", serving.host, host_value, "The address to listen on (default: 127.0.0.1)");
   add(command, "--port", serving.port, port_value, "The port; 0 picks a free one (default: 8080)");
+
+  constexpr value_kind<std::string> key_value{"KEY[,KEY]", "",
+                                              [](std::string_view text) { return std::optional<std::string>(text); }};
+  auto* key = add(command, "--api-key", sources.key, key_value, "Clients must send one (default: $MORAINE_API_KEY)");
+  auto* file = add(command, "--api-key-file", sources.key_file, file_value, "Keys, one a line, which ps does not show");
+  command.add_flag("--no-api-key", serving.keyless, "Let everyone in, also from other machines")->excludes(key, file);
+  add_list(command, "--allow-host", serving.access.hosts, hosts_value, "Further host names to answer to without a key");
+  add_list(command, "--allow-origin", serving.access.origins, origins_value, "Web pages that may use the server");
+
+  connection_limits& limits = serving.limits;
+  add(command, "--max-body", limits.body_bytes, size_value, "Of a request or a WebSocket message (default: 32MiB)");
+  add(command, "--max-connections", limits.connections, count_value, "Further ones get a 503 (default: 512)");
+  add(command, "--timeout", limits.timeout, seconds_value,
+      "For a request to arrive, and for a client to read anything (default: 120)");
+  add(command, "--socket-idle", limits.socket_idle, seconds_value, "Closes an unused WebSocket (default: 3600)");
+}
+
+std::optional<std::string> environment_variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value ? std::optional<std::string>(value) : std::nullopt;
+}
+
+/// A restarted server has its predecessor's keys in the environment, since their file may have been a pipe.
+std::vector<std::string> read_keys(const serve_sources& sources, bool restarted) {
+  const auto inherited = environment_variable(key_variable);
+  if (inherited && (restarted || !(sources.key || sources.key_file))) return parse_keys(*inherited, key_variable);
+  std::vector<std::string> keys;
+  if (const auto& file = sources.key_file) keys = parse_keys(read_text_file(*file, "API keys"), file->string());
+  if (sources.key) std::ranges::move(parse_keys(*sources.key, "--api-key"), std::back_inserter(keys));
+  return keys;
+}
+
+/// Before any thread has started.
+void bequeath_keys(const std::vector<std::string>& keys) {
+  std::string list;
+  for (const std::string& key : keys) list += key + ',';
+  if (!keys.empty()) ::setenv(key_variable, list.c_str(), /*replace=*/1);
 }
 
 void apply_config(const CLI::App& command, const std::filesystem::path& file, model_settings& model,
                   serve_options& serving, std::ostream& notes) {
   strata_source source{.file = file, .drives = detail::os::windows_drives()};
   for (const CLI::Option* flag : command.parse_order()) source.given.insert(flag->get_name());
-  // Strata also takes its key from there, and whoever set it counts on it.
-  serving.expects_key = std::getenv("STRATA_API_KEY") != nullptr;
+  for (const char* name : strata_variables) {
+    if (auto value = environment_variable(name)) source.environment[name] = *std::move(value);
+  }
   for (const std::string& line : apply_strata_config(source, model, serving)) notes << line << '\n' << std::flush;
 }
 
@@ -111,17 +182,17 @@ void run(int argc, char** argv, const engine_options& defaults) {
   program.set_version_flag("--version", "moraine " MORAINE_VERSION);
   program.require_subcommand(0, 1);
   model_settings model{.engine = defaults};
-  std::optional<std::filesystem::path> config;
+  serve_sources sources;
 
   serve_options serving;
   invocation self{.arguments = {argv, argv + argc}};
   CLI::App& serve_command = add_model_command(program, "serve", "Serve a model over HTTP", model);
-  add_serving_flags(serve_command, serving, config);
+  add_serving_flags(serve_command, model.engine, serving, sources);
   add(serve_command, std::string(restarts_flag), self.restarts, times_value, "")->group("");
 
   plan_options planning;
   CLI::App& plan_command = add_model_command(program, "plan", "Show where serve would put every byte", model);
-  add_serving_flags(plan_command, serving, config);
+  add_serving_flags(plan_command, model.engine, serving, sources);
   add(plan_command, "--arch", planning.architectures, architectures_value,
       "The cards that --vram describes (default: sm_86)");
   plan_command.add_flag("--json", planning.json, "Print JSON");
@@ -146,19 +217,24 @@ void run(int argc, char** argv, const engine_options& defaults) {
     program.exit(help);
     return;
   } catch (const CLI::ExtrasError&) {
-    throw CLI::ValidationError("unknown argument '" + program.remaining(true).at(0) + "'");
+    const std::string word = program.remaining(true).at(0);  // Its value may be a key.
+    throw CLI::ValidationError("unknown argument '" + word.substr(0, word.find('=')) + "'");
   }
   if (program.get_subcommands().empty()) {
     throw CLI::ValidationError("name a command: serve, plan, chat, convert or logits");
   }
   if (convert_command) return convert(converting);
-  if (config) {
-    apply_config(*program.get_subcommands().front(), *config, model, serving, plan_command ? std::cerr : std::cout);
+  const CLI::App& command = *program.get_subcommands().front();
+  if (serve_command && !serving.keyless) serving.access.keys = read_keys(sources, !self.restarts.empty());
+  if (sources.config) apply_config(command, *sources.config, model, serving, plan_command ? std::cerr : std::cout);
+  if ((serve_command || plan_command) && command.count("--prefix-disk") > 0 && !model.engine.prefix_folder) {
+    throw CLI::ValidationError("--prefix-disk", "expected --prefix-dir with it");
   }
   complete(model, planning);
   if (plan_command) return show_plan(model, planning);
   if (chat_command) return chat(model);
   if (logits_command) return write_logits(with_given_profile(model), scoring);
+  bequeath_keys(serving.access.keys);
   self.program = detail::os::own_program();
   serve(model, serving, self);
 }

@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <optional>
+#include <string_view>
 #include <vector>
 
 #include "moraine/core/tensor.hpp"
@@ -10,6 +11,8 @@
 #include "settings.hpp"
 
 namespace moraine::server {
+
+extern const std::string_view version;
 
 struct plan_options {
   std::vector<int> architectures;  ///< Of the cards that `wishes::vram` describes. One serves for all.

@@ -1,4 +1,4 @@
-// HTTP/1.1 over TCP. This header keeps Beast out of the other sources.
+// HTTP/1.1 and WebSocket over TCP. This header keeps Beast out of the other sources.
 #pragma once
 
 #include <cstdint>
@@ -7,16 +7,16 @@
 
 namespace moraine::server {
 
+class monitor;
 class routes;
+struct serve_options;
 
 class http_server {
  public:
   enum class ending { signal, stopped };
 
-  /// Starts listening, or throws `error`. `api` must outlive the server.
-  http_server(const std::string& host, std::uint16_t port, const routes& api);
-
-  /// Closes the connections, which cancels their requests.
+  /// Starts listening, or throws `error`. `api` and `watched` must outlive the server.
+  http_server(const serve_options& options, const routes& api, const monitor& watched);
   ~http_server();
 
   /// Such as "http://127.0.0.1:8080".
@@ -24,7 +24,7 @@ class http_server {
   std::uint16_t port() const;
   bool on_loopback() const;
 
-  /// Serves on the caller's thread until SIGINT, SIGTERM or `stop`.
+  /// Serves on the caller's thread until SIGINT, SIGTERM or `stop`, and then tells every client that it is over.
   ending run();
 
   /// For any thread, also before `run`.

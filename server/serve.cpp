@@ -8,6 +8,7 @@
 #include "commands.hpp"
 #include "console.hpp"
 #include "http_server.hpp"
+#include "monitoring.hpp"
 #include "moraine/os/process.hpp"
 #include "moraine/text/utf8.hpp"
 #include "profiles.hpp"
@@ -22,12 +23,18 @@ constexpr auto fault_check_interval = 200ms;
 constexpr auto fault_grace = 1s;  // For the errors to reach their clients, and for /health to show the cause.
 
 void check_exposure(const http_server& server, const serve_options& options) {
-  if (server.on_loopback()) return;
-  if (options.expects_key) {
-    throw unsupported("the Strata setup has an API key, which Moraine cannot check, so it will not listen on " +
-                      options.host + "; use --host 127.0.0.1, behind a proxy that checks the key");
+  if (!options.access.keys.empty()) return;
+  if (!server.on_loopback()) {
+    if (!options.keyless) {
+      throw error("other machines can reach --host " + options.host +
+                  "; set a key with --api-key KEY (or --api-key-file, or MORAINE_API_KEY), or let everyone in with "
+                  "--no-api-key");
+    }
+    spdlog::warn("there is no API key: whoever can reach this address can use the model");
   }
-  spdlog::warn("there is no API key: whoever can reach this address can use the model");
+  if (std::ranges::count(options.access.origins, "*") + std::ranges::count(options.access.hosts, "*") > 0) {
+    spdlog::warn("there is no API key, and * is allowed: any web page that you open can use the model");
+  }
 }
 
 /// Returns shortly after the engine has failed, or once the server has `ended`.
@@ -40,14 +47,15 @@ void wait_for_fault(const engine& model, const std::future<void>& ended) {
 
 /// Loads the model into `loaded` and serves it until a signal or a fault.
 http_server::ending load_and_serve(const model_settings& settings, std::optional<engine>& loaded, routes& api,
-                                   http_server& server) {
+                                   monitor& watched, http_server& server) {
   std::future<void> supervisor;
   std::promise<void> ended;  // Destroyed first, which ends the supervisor's wait also if `run` throws.
   supervisor = std::async(std::launch::async, [&, end = ended.get_future()] {
     try {
       engine_options loading = reporting_to(std::cout, with_learning(settings, std::cout));
       loading.on_no_chat = [](const std::string& reason) { spdlog::warn("{}", reason); };
-      api.attach(loaded.emplace(loading));
+      watched.describe(loaded.emplace(loading), loading);
+      api.attach(*loaded);
     } catch (...) {
       server.stop();
       throw;
@@ -83,14 +91,15 @@ http_server::ending load_and_serve(const model_settings& settings, std::optional
 
 void serve(const model_settings& settings, const serve_options& options, const invocation& self) {
   spdlog::set_pattern("%T %^%l%$: %v");
-  std::optional<engine> loaded;  // Outlives the connections, whose ends cancel their requests.
+  std::optional<engine> loaded;  // Outlives the connections. Its destructor saves what its caches hold.
   routes api({.model_id = detail::to_valid_utf8(options.model_id.value_or(settings.engine.model.stem().string())),
               .request_defaults = options.request_defaults,
               .restarts = static_cast<int>(self.restarts.size())});
-  std::optional<http_server> server(std::in_place, options.host, options.port, api);
+  monitor watched(api);
+  std::optional<http_server> server(std::in_place, options, api, watched);
   check_exposure(*server, options);
   std::cout << "listening on " << server->url() << '\n' << std::flush;
-  if (load_and_serve(settings, loaded, api, *server) == http_server::ending::signal) return;
+  if (load_and_serve(settings, loaded, api, watched, *server) == http_server::ending::signal) return;
 
   const std::uint16_t port = server->port();
   server.reset();  // The next program would inherit its sockets.

@@ -4,9 +4,9 @@
 
 #include "fields.hpp"
 #include "moraine/engine/sampler.hpp"
-#include "moraine/os/file.hpp"
 #include "openai.hpp"
 #include "strata_entries.hpp"
+#include "text_file.hpp"
 
 namespace moraine::server {
 namespace {
@@ -33,12 +33,10 @@ constexpr std::array refused{
 constexpr std::array warned{
     omission{"before_load mcp_servers mcpServers", "Moraine runs no program that a config names, and offers no tools"},
     omission{"vision --vision", "Moraine refuses requests with pictures"},
-    omission{"allowed_hosts trusted_origins cors_origins",
-             "Moraine checks neither Host nor Origin, and sends no CORS headers"},
     omission{"reasoning_budget_tokens answer_room effort_position repeat_stop_tokens reasoning_close_retry "
              "reasoning_loop_recovery env_to_user",
              "Moraine never rewrites a prompt or steers an answer, so answers may differ"},
-    omission{"parallel --batch --slots", "Moraine answers one request at a time, and queues the others"},
+    omission{"max_queue queue_timeout", "Moraine queues up to 64 requests, for as long as their clients wait"},
     omission{"lazy_load idle_unload_s vram_elastic", "Moraine takes its memory at start, and keeps it"},
     omission{"--resident-budget-gib --ram-keep-gib", "Moraine uses the RAM that is free, unless --ram limits it"},
 };
@@ -47,12 +45,7 @@ constexpr std::array warned{
 bool is_off(std::string_view value) { return value.empty() || value == "false" || value == "0" || value == "{}"; }
 
 json::value parse_config(const fs::path& path) {
-  const detail::os::file file(path);
-  if (file.size() > detail::mib) throw unsupported(path.string() + ": too large for a config; the limit is 1 MiB");
-  std::string text(file.size(), '\0');
-  file.read_at(0, std::as_writable_bytes(std::span(text)));
-  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
-
+  const std::string text = read_text_file(path, "a config");
   json::parser parser;
   boost::system::error_code failure;
   const std::size_t read = parser.write(text, failure);
@@ -81,6 +74,15 @@ class translation {
       std::ranges::transform(*given, std::back_inserter(words), as_flag_value);
       add_strata_flags(entries_, list, words);
     }
+    // A config's `env` is added to the environment of Strata's engine.
+    const auto added = config_.optional<fields>("env");
+    for (const char* name : strata_variables) {
+      if (const auto set = source.environment.find(name); set != source.environment.end()) {
+        entries_.set(name, set->second);
+      } else if (const json::value* value = added ? added->find(name) : nullptr) {
+        entries_.set(name, as_flag_value(*value));
+      }
+    }
     folder_ = entries_.take("cwd").value_or("");
   }
 
@@ -91,7 +93,9 @@ class translation {
     read_devices();
     read_memory();
     read_rope();
+    read_sequences();
     read_serving();
+    read_access();
     read_answers();
     report_the_rest();
     return std::move(notes_);
@@ -218,7 +222,9 @@ class translation {
     auto reserve = take_mebibytes("--vram-reserve-mib");
     if (wanted_.devices.size() > 1) reserve = std::max(reserve, take_mebibytes("--vram-reserve-later-mib"));
     if (!given("--vram-reserve")) wanted_.vram_reserve = reserve;
-    if (const auto limit = take_mebibytes("--memory-limit-mib"); limit > 0U && !given("--ram")) wanted_.ram = limit;
+    for (const auto* name : {"STRATA_MEMORY_LIMIT_MIB", "--memory-limit-mib"}) {
+      if (const auto limit = take_mebibytes(name); limit > 0U && !given("--ram")) wanted_.ram = limit;
+    }
 
     constexpr value_kind<int> chunk_value{
         "", "auto or a number of tokens",
@@ -247,18 +253,42 @@ class translation {
     wanted_.yarn_factor = factor;
   }
 
+  void read_sequences() {
+    // Here the flag wins over the key, and 0 stands for one.
+    constexpr value_kind<int> slots_value{"", "a number from 0 to 64", parse_integer<0, 64>};
+    for (const auto* name : {"parallel", "--slots", "--batch"}) honour(name, slots_value, "--parallel", wanted_.sequences);
+    wanted_.sequences = std::max(wanted_.sequences, 1);
+    const auto parked = take_mebibytes("--conversation-cache-mib");
+    if (parked && !given("--prefix-ram")) wanted_.prefix_ram = parked;
+    if (const auto folder = take_optional_path("slot_save_path"); folder && !given("--prefix-dir")) {
+      model_.engine.prefix_folder = *folder / "moraine";
+      notes_.push_back("note: conversations are kept in " + model_.engine.prefix_folder->string());
+    }
+  }
+
   void read_serving() {
     honour("host", host_value, "--host", serving_.host);
     honour("port", port_value, "--port", serving_.port);
     if (auto name = entries_.take("model_name"); name && !name->empty()) serving_.model_id = std::move(name);
-
-    const std::string key = entries_.take("api_key").value_or("");
-    const auto environment = config_.optional<fields>("env");
-    if (!key.empty() && key != "none") serving_.expects_key = true;
-    if (environment && environment->find("STRATA_API_KEY")) serving_.expects_key = true;
-    if (serving_.expects_key) {
-      warn("the API key", "Moraine checks none, so it listens only on loopback; a tunnel to it is open to all");
+    constexpr value_kind<int> body_value{"", "a number above 0", parse_integer<1>};
+    if (const auto size = entries_.take("STRATA_MAX_BODY_MIB", body_value); size && !given("--max-body")) {
+      serving_.limits.body_bytes = *size * detail::mib;
     }
+  }
+
+  void read_access() {
+    access_rules& rules = serving_.access;
+    for (const std::string name : {"STRATA_API_KEY", "api_key"}) {
+      const auto keys = entries_.take(name);
+      if (!keys || serving_.keyless || !rules.keys.empty() || (name == "api_key" && keys->empty())) continue;
+      serving_.keyless = *keys == "none";
+      if (!serving_.keyless) rules.keys = parse_keys(*keys, message(source_.file.string(), ": ", name));
+    }
+    const auto extend = [&](std::vector<std::string>& list, const char* name, auto kind) {
+      if (auto more = entries_.take(name, kind)) std::ranges::move(*more, std::back_inserter(list));
+    };
+    for (const auto* name : {"STRATA_ALLOWED_HOSTS", "allowed_hosts"}) extend(rules.hosts, name, hosts_value);
+    for (const auto* name : {"trusted_origins", "cors_origins"}) extend(rules.origins, name, origins_value);
   }
 
   void read_answers() {

@@ -40,5 +40,5 @@ def own_cache_folder(tmp_path_factory: pytest.TempPathFactory) -> Iterator[None]
 
 @pytest.fixture(scope="module")
 def tiny(moraine: Program) -> Iterator[Server]:
-    with moraine.serve(TINY, "--context", 512) as server:
+    with moraine.serve(TINY, "--context", 512, "--max-body", "16MiB") as server:
         yield server

@@ -134,13 +134,43 @@ BOOST_AUTO_TEST_CASE(what_cannot_be_honoured_is_refused_or_warned_about) {
   refused("", R"(, "sampling": {"top_p": 7})", "top_p");
   refused("", ",\n\n,", "line 3");
 
-  apply(R"(, "--vision", "--prompt-cache", "0")", R"(, "before_load": "x", "api_key": ["secret"], "lazy_load": false)");
-  for (const std::string name : {"--vision", "--prompt-cache", "before_load", "the API key"}) {
+  apply(R"(, "--vision", "--prompt-cache", "0")", R"(, "before_load": "x", "max_queue": 4, "lazy_load": false)");
+  for (const std::string name : {"--vision", "--prompt-cache", "before_load", "max_queue"}) {
     BOOST_TEST(noted("warning: ignored " + name), name);
   }
-  BOOST_TEST((serving.expects_key && !noted("secret") && !noted("lazy_load")));
+  BOOST_TEST(!noted("lazy_load"));
+}
+
+BOOST_AUTO_TEST_CASE(keys_and_lists_are_honoured_and_no_key_is_shown) {
+  using words = std::vector<std::string>;
+  const std::string guards = R"(, "api_key": ["secret", "b"], "allowed_hosts": ".Example.com, pc",
+      "trusted_origins": ["https://a.example/"], "cors_origins": "http://localhost:3000")";
+  apply("", guards);
+  BOOST_TEST(serving.access.keys == (words{"secret", "b"}));
+  BOOST_TEST(serving.access.hosts == (words{".example.com", "pc"}));
+  BOOST_TEST(serving.access.origins == (words{"https://a.example", "http://localhost:3000"}));
+  BOOST_TEST((!serving.keyless && notes.empty()), notes);
+
   apply("", R"(, "api_key": "none")");
-  BOOST_TEST(!serving.expects_key);
+  BOOST_TEST((serving.keyless && serving.access.keys.empty()));
+  apply("", R"(, "api_key": "", "env": {"STRATA_API_KEY": "inner"})");
+  BOOST_TEST(serving.access.keys == words{"inner"});
+
+  source.environment = {{"STRATA_API_KEY", "outer"}, {"STRATA_MAX_BODY_MIB", "3"}};
+  apply("", R"(, "api_key": "none")");
+  BOOST_TEST((serving.access.keys == words{"outer"} && !serving.keyless && serving.limits.body_bytes == 3 * mib));
+  source.environment = {{"STRATA_API_KEY", ""}};
+  test::check_refused<error>([&] { apply("", guards); }, {"STRATA_API_KEY", "empty"});
+}
+
+BOOST_AUTO_TEST_CASE(slots_and_saved_conversations_are_honoured) {
+  apply(R"(, "--conversation-cache-mib", "100")", R"(, "parallel": 3, "slot_save_path": "/saved")");
+  BOOST_TEST((wanted.sequences == 3 && wanted.prefix_ram == 100 * mib));
+  BOOST_TEST(model.engine.prefix_folder.value() == "/saved/moraine");
+  apply(R"(, "--batch", "2")", R"(, "parallel": 3)");
+  BOOST_TEST(wanted.sequences == 2);
+  apply(R"(, "--batch", "0")", "");
+  BOOST_TEST(wanted.sequences == 1);
 }
 
 BOOST_AUTO_TEST_CASE(drives_are_found_in_the_mount_table) {
