@@ -128,7 +128,8 @@ inline bool knows_host(const access_rules& rules, std::string_view header) {
   std::string_view name = host_name(authority);
   if (name.ends_with('.')) name.remove_suffix(1);
   const auto matches = [&](std::string_view known) {
-    return known == "*" || known == name || (known.starts_with('.') && (name.ends_with(known) || name == known.substr(1)));
+    return known == "*" || known == name ||
+           (known.starts_with('.') && (name.ends_with(known) || name == known.substr(1)));
   };
   const bool address = name.starts_with('[') || made_of(name, "0123456789.");
   return header.empty() || address || matches(".localhost") || std::ranges::any_of(rules.hosts, matches);

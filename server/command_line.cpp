@@ -102,7 +102,8 @@ void add_serving_flags(CLI::App& command, engine_options& model, serve_options& 
   add(command, "--prefix-ram", model.wishes.prefix_ram, reserve_value,
       "RAM for the prefixes of earlier prompts (default: from what is free)");
   add(command, "--prefix-dir", model.prefix_folder, store_value, "Also keep prefixes there, across restarts");
-  add(command, "--prefix-disk", model.prefix_disk_bytes, size_value, "The most to keep in that folder (default: 32GiB)");
+  add(command, "--prefix-disk", model.prefix_disk_bytes, size_value,
+      "The most to keep in that folder (default: 32GiB)");
   add(command, "--config", sources.config, file_value, "A Strata config, strata-*.json; other flags win over it");
   add(command, "--host", serving.host, host_value, "The address to listen on (default: 127.0.0.1)");
   add(command, "--port", serving.port, port_value, "The port; 0 picks a free one (default: 8080)");

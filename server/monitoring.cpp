@@ -28,7 +28,8 @@ class exposition {
 
   void add(std::string_view name, std::string_view help, std::string_view label, series values) {
     declare(name, help);
-    for (const auto& [each, value] : values) text_ += std::format("moraine_{}{{{}=\"{}\"}} {}\n", name, label, each, value);
+    for (const auto& [each, value] : values)
+      text_ += std::format("moraine_{}{{{}=\"{}\"}} {}\n", name, label, each, value);
   }
 
   reply finish() { return {200, std::move(text_), {{"Content-Type", "text/plain; version=0.0.4; charset=utf-8"}}}; }
@@ -102,7 +103,8 @@ json::object default_sampling(const gguf::metadata& meta, const json::object& re
                       {"presence_penalty", tidy(model.presence_penalty)},
                       {"frequency_penalty", tidy(model.frequency_penalty)},
                       {"n_predict", -1}};
-  for (const auto& [name, value] : request_defaults) values[name == "repetition_penalty" ? "repeat_penalty" : name] = value;
+  for (const auto& [name, value] : request_defaults)
+    values[name == "repetition_penalty" ? "repeat_penalty" : name] = value;
   return values;
 }
 

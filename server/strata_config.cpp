@@ -256,7 +256,8 @@ class translation {
   void read_sequences() {
     // Here the flag wins over the key, and 0 stands for one.
     constexpr value_kind<int> slots_value{"", "a number from 0 to 64", parse_integer<0, 64>};
-    for (const auto* name : {"parallel", "--slots", "--batch"}) honour(name, slots_value, "--parallel", wanted_.sequences);
+    for (const auto* name : {"parallel", "--slots", "--batch"})
+      honour(name, slots_value, "--parallel", wanted_.sequences);
     wanted_.sequences = std::max(wanted_.sequences, 1);
     const auto parked = take_mebibytes("--conversation-cache-mib");
     if (parked && !given("--prefix-ram")) wanted_.prefix_ram = parked;

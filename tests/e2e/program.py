@@ -50,7 +50,7 @@ class Server:
     def __init__(self, process: subprocess.Popen, log: Path) -> None:
         self.process = process
         self._log = log
-        self.port = int(self.wait_for(r"listening on http://127\.0\.0\.1:(\d+)\n")[1])
+        self.port = int(self.wait_for(r"listening on http://[\d.]+:(\d+)\n")[1])
 
     def output(self) -> str:
         return self._log.read_text(encoding="utf-8")
@@ -65,10 +65,10 @@ class Server:
     def connect(self) -> socket.socket:
         return socket.create_connection(("127.0.0.1", self.port), PATIENCE)
 
-    def request(self, method: str, path: str, body: Any = None) -> Reply:
+    def request(self, method: str, path: str, body: Any = None, headers: dict[str, str] | None = None) -> Reply:
         content = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
         with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE)) as connection:
-            connection.request(method, path, content, {"Content-Type": "application/json"})
+            connection.request(method, path, content, {"Content-Type": "application/json"} | (headers or {}))
             return Reply.read(connection.getresponse())
 
     def post(self, path: str, **body: Any) -> Any:

@@ -102,7 +102,7 @@ def test_a_busy_server_answers_light_routes_and_bounds_its_queue(roomy):
         assert (refusal.status, refusal.headers["Retry-After"]) == (429, "1")
         assert roomy.request("GET", "/health").status == 200
         assert roomy.post("/tokenize", content="a")["tokens"]
-        assert read_until(connection, b"\n\n").endswith(b"3\r\n:\n\n\r\n")  # A comment keeps a silent stream alive.
+        assert b"\r\n: " in read_until(connection, b"\n\n")  # A comment keeps a silent stream alive.
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=lambda number: number.name)

@@ -100,8 +100,9 @@ def test_serve_follows_a_config_and_runs_nothing(moraine, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-def test_a_key_keeps_the_server_off_the_network(moraine, tmp_path):
-    config = write_config(tmp_path, host="0.0.0.0", api_key="secret")
-    assert "--host 127.0.0.1" in moraine.fail("serve", "--config", config, "--port", 0)
-    with moraine.serve(None, "--config", config, "--host", "127.0.0.1", "--context", 64) as server:
-        assert "warning: ignored the API key" in server.output() and "secret" not in server.output()
+def test_a_configs_key_is_checked(moraine, tmp_path):
+    config = write_config(tmp_path, "--max-context 64", host="0.0.0.0", api_key="secret", parallel=2)
+    with moraine.serve(None, "--config", config) as server:
+        assert server.request("GET", "/slots").status == 401
+        assert len(server.request("GET", "/slots", headers={"x-api-key": "secret"}).json()) == 2
+        assert "secret" not in server.output()
