@@ -16,6 +16,7 @@ option(MORAINE_WERROR "Treat compiler warnings as errors" OFF)
 include(cmake/warnings.cmake)
 include(cmake/dependencies.cmake)
 include(cmake/cuda.cmake)
+include(cmake/xgrammar.cmake)
 
 add_library(moraine_headers INTERFACE)
 target_include_directories(moraine_headers INTERFACE include)

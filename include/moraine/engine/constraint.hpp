@@ -3,10 +3,20 @@
 
 #include <cstdint>
 #include <span>
+#include <string>
+#include <vector>
 
 #include "moraine/core/base.hpp"
+#include "moraine/text/call_piece.hpp"
 
 namespace moraine {
+
+/// What a constraint has to know of the model.
+struct answer_syntax {
+  std::vector<std::string> spellings;  ///< What each token adds to an answer: nothing, for most control tokens.
+  std::vector<token> end_tokens;
+  call_form calls = call_form::json;
+};
 
 /// Follows one answer from where its reasoning ends. Called on the engine's thread, so each call must be brief.
 class constraint {

@@ -86,6 +86,8 @@ class engine {
   /// The bytes that the tokens spell, which need not be whole UTF-8 characters.
   std::string detokenize(std::span<const token> tokens) const;
 
+  answer_syntax syntax() const;
+
   const moraine::plan& plan() const;
 
   /// Never waits for the engine's thread.

@@ -11,19 +11,12 @@
 #include <vector>
 
 #include "moraine/engine/sampling.hpp"
+#include "moraine/text/call_piece.hpp"
 
 namespace moraine {
 namespace detail {
 class event_queue;
 }
-
-/// Part of a tool call. Calls come one after another, and the `arguments` of one, joined, are a JSON object.
-struct call_piece {
-  int index = 0;       ///< Of the call in the answer.
-  std::string name{};  ///< In the call's first piece only.
-  std::string arguments{};
-  bool complete = false;  ///< In its last piece. A call that the answer's end cuts short never has one.
-};
 
 /// One generated token, and the text that became certain with it. The text is valid UTF-8 and may be empty.
 struct delta {

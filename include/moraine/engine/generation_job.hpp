@@ -7,6 +7,7 @@
 
 #include "moraine/engine/event_queue.hpp"
 #include "moraine/engine/job.hpp"
+#include "moraine/engine/prompter.hpp"
 #include "moraine/engine/request.hpp"
 #include "moraine/engine/sampler.hpp"
 #include "moraine/plan/plan.hpp"
@@ -14,12 +15,6 @@
 #include "moraine/text/tokenizer.hpp"
 
 namespace moraine::detail {
-
-/// A request's prompt, tokenized and known to fit the context.
-struct encoded_prompt {
-  std::vector<token> tokens;
-  output_phase phase = output_phase::content;  ///< In which the answer begins.
-};
 
 class generation_job final : public job {
  public:
@@ -32,24 +27,38 @@ class generation_job final : public job {
 
   std::span<const token> tokens() const override { return tokens_; }
   std::size_t first_row() const override { return static_cast<std::size_t>(totals_.prompt_tokens) - 1; }
+  std::span<const int> boundaries() const override { return boundaries_; }
+  bool blocked() const override { return events_->crowded(); }
   bool cancelled() const override { return events_->abandoned(); }
   void start(int cached) override;
+  void progress(int read) override;
   void accept(std::span<const float> logits) override;
   void end(std::exception_ptr failure) override;
 
  private:
   using clock = std::chrono::steady_clock;
 
+  token choose(std::span<const float> logits);
+  token choose_constrained(std::span<const float> logits);
   delta draw(std::span<const float> logits);
   std::optional<finish_reason> spell(delta& next);
 
   std::vector<token> tokens_;  ///< The prompt, then the answer but for its last token.
+  std::vector<int> boundaries_;
   tokenizer vocabulary_;
   sampler sampler_;
   output_parser parser_;
   int max_tokens_;
+  bool context_limits_;
   bool ignore_eos_;
+  bool shows_call_marker_;
   std::optional<int> logprobs_;
+  std::shared_ptr<constraint> constraint_;
+  std::vector<std::uint32_t> allowed_;
+  std::optional<token> reasoning_opener_;
+  std::optional<int> reasoning_budget_;
+  std::vector<token> closing_;  ///< What is still to be forced to close the reasoning, the next token last.
+  bool closes_ = false;
   summary totals_;
   clock::time_point started_;
   std::shared_ptr<event_queue> events_ = std::make_shared<event_queue>();

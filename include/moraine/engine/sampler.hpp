@@ -54,10 +54,12 @@ class sampler {
   sampler(const sampling_values& values, std::uint64_t seed, std::span<const token> prompt);
 
   /// Draws a token and counts it as part of the answer. Throws `error` if any logit is not finite.
-  token next(std::span<const float> logits);
+  /// `allowed` is empty or a `constraint`'s mask. Throws `bad_request` if that allows nothing.
+  token next(std::span<const float> logits, std::span<const std::uint32_t> allowed = {});
 
  private:
-  std::span<const float> penalize(std::span<const float> logits);
+  void penalize();
+  void exclude(std::span<const std::uint32_t> allowed);
   token draw(std::span<const float> logits);
   void drop_unlikely();
 
@@ -65,7 +67,7 @@ class sampler {
   bool penalizes_;
   std::mt19937_64 random_;
   std::unordered_map<token, int> occurrences_;  ///< In the answer: 0 for a token that only the prompt has.
-  std::vector<float> penalized_;                ///< (vocabulary)
+  std::vector<float> adjusted_;                 ///< (vocabulary)
   std::vector<candidate> candidates_;
 };
 

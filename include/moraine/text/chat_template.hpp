@@ -4,6 +4,7 @@
 #include <ctime>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -32,6 +33,7 @@ struct render_options {
   const boost::json::object* variables = nullptr;  // Such as `enable_thinking`. They replace none of the others.
   bool add_generation_prompt = true;
   std::optional<std::time_t> now = std::nullopt;  // What `strftime_now` shows, in local time. The present by default.
+  std::span<const marked_text> contents = {};     // If given, each message's `content`, with its own marks.
 };
 
 /// Renders as transformers does, byte for byte. Immutable, so one instance serves all threads.

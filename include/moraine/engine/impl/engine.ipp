@@ -7,50 +7,12 @@
 #include "moraine/engine/engine.hpp"
 #include "moraine/engine/generation_job.hpp"
 #include "moraine/engine/logits_job.hpp"
+#include "moraine/engine/prompter.hpp"
 #include "moraine/engine/scheduler.hpp"
 #include "moraine/gguf/model.hpp"
-#include "moraine/os/file.hpp"
-#include "moraine/text/chat_template.hpp"
 
 namespace moraine::detail {
 namespace {
-
-/// A template, or the reason why there is none.
-using chat_support = std::variant<chat_template, std::string>;
-
-chat_template read_template(const std::filesystem::path& path, const template_tokens& tokens) {
-  const os::file file(path);
-  if (file.size() > mib)
-    throw unsupported(message(path.string(), ": too large for a chat template; the limit is 1 MiB"));
-  std::string source(file.size(), '\0');
-  file.read_at(0, std::as_writable_bytes(std::span(source)));
-  if (source.empty()) throw damaged_file(message(path.string(), ": the chat template is empty"));
-  try {
-    return chat_template(source, tokens);
-  } catch (const damaged_file& fault) {
-    throw damaged_file(message(path.string(), ": ", fault.what()));
-  } catch (const unsupported& fault) {
-    throw unsupported(message(path.string(), ": ", fault.what()));
-  }
-}
-
-/// A template that the user names must work. The model's own may fail, which leaves raw prompts.
-chat_support choose_template(const engine_options& options, const gguf::metadata& meta, const tokenizer& vocabulary) {
-  const auto tokens = template_tokens::of(vocabulary);
-  if (options.chat_template) return read_template(*options.chat_template, tokens);
-
-  std::string reason = "the model has no chat template";
-  if (const auto source = meta.get<std::string>("tokenizer.chat_template", {}); !source.empty()) {
-    try {
-      return chat_template(source, tokens);
-    } catch (const error& fault) {
-      reason = message("the model's chat template cannot be used (", fault.what(), ")");
-    }
-  }
-  reason += "; chat needs one from --chat-template";
-  if (options.on_no_chat) options.on_no_chat(reason);
-  return reason;
-}
 
 sampling_values sampling_defaults(const gguf::model& file) {
   try {
@@ -86,32 +48,17 @@ struct engine::state {
   gguf::model file;
   detail::tokenizer vocabulary;
   detail::sampling_values defaults;
-  detail::chat_support chat;
+  detail::prompter prompts;
   detail::scheduler scheduler;
 
   explicit state(const engine_options& options)
       : file(options.model),
         vocabulary(file.meta()),
         defaults(detail::sampling_defaults(file)),
-        chat(detail::choose_template(options, file.meta(), vocabulary)),
+        prompts(options, file.meta(), vocabulary),
         scheduler([&] { return detail::plan_and_load(file, vocabulary, options); },
                   {options.stall_limit, options.on_ranking, options.ranking_interval, options.prefix_folder,
                    options.prefix_disk_bytes}) {}
-
-  detail::encoded_prompt encode(const std::string& text) const { return encode(vocabulary.encode(text)); }
-
-  detail::encoded_prompt encode(std::vector<token> tokens) const {
-    check_prompt("prompt", tokens);
-    return {std::move(tokens)};
-  }
-
-  detail::encoded_prompt encode(const conversation& talk) const {
-    if (const auto* reason = std::get_if<std::string>(&chat)) throw bad_request("messages", *reason);
-    const auto text = std::get<detail::chat_template>(chat).render(talk.messages, {.variables = &talk.variables});
-    detail::encoded_prompt prompt{vocabulary.encode(text), detail::phase_after(text)};
-    check_prompt("messages", prompt.tokens);
-    return prompt;
-  }
 
   void check_prompt(const char* field, std::span<const token> tokens) const {
     const int context = scheduler.chosen().context;
@@ -137,7 +84,8 @@ engine::~engine() {
 }
 
 generation engine::generate(const request& wanted) {
-  auto prompt = std::visit([this](const auto& given) { return state_->encode(given); }, wanted.prompt);
+  auto prompt = std::visit([this](const auto& given) { return state_->prompts.encode(given); }, wanted.prompt);
+  state_->check_prompt(std::holds_alternative<conversation>(wanted.prompt) ? "messages" : "prompt", prompt.tokens);
   auto work =
       std::make_unique<detail::generation_job>(std::move(prompt), wanted, state_->defaults, state_->vocabulary, plan());
   generation answer = work->reader();
@@ -157,7 +105,7 @@ void engine::logits(std::span<const token> tokens, int last, const std::function
 }
 
 int engine::count_tokens(const conversation& talk) const {
-  return static_cast<int>(state_->encode(talk).tokens.size());
+  return static_cast<int>(state_->prompts.encode(talk).tokens.size());
 }
 
 std::vector<token> engine::tokenize(std::string_view text, tokenize_options options) const {
@@ -168,6 +116,8 @@ std::string engine::detokenize(std::span<const token> tokens) const {
   state_->check_ids("tokens", tokens);
   return state_->vocabulary.decode(tokens);
 }
+
+answer_syntax engine::syntax() const { return state_->prompts.syntax(); }
 
 const plan& engine::plan() const { return state_->scheduler.chosen(); }
 

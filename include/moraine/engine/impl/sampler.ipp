@@ -134,21 +134,33 @@ sampler::sampler(const sampling_values& values, std::uint64_t seed, std::span<co
   }
 }
 
-token sampler::next(std::span<const float> logits) {
-  if (!penalizes_) return draw(logits);
-  const token chosen = draw(penalize(logits));
-  ++occurrences_[chosen];
+token sampler::next(std::span<const float> logits, std::span<const std::uint32_t> allowed) {
+  if (!penalizes_ && allowed.empty()) return draw(logits);
+  adjusted_.assign(logits.begin(), logits.end());
+  penalize();
+  if (!allowed.empty()) exclude(allowed);
+  const token chosen = draw(adjusted_);
+  if (penalizes_) ++occurrences_[chosen];
   return chosen;
 }
 
-std::span<const float> sampler::penalize(std::span<const float> logits) {
-  penalized_.assign(logits.begin(), logits.end());
+/// The lowest finite logit has a weight of 0 at any temperature.
+void sampler::exclude(std::span<const std::uint32_t> allowed) {
+  bool any = false;
+  for (std::size_t id = 0; id < adjusted_.size(); ++id) {
+    const bool stays = (allowed[id / 32] >> id % 32 & 1) != 0;
+    any |= stays;
+    adjusted_[id] = stays ? adjusted_[id] : std::numeric_limits<float>::lowest();
+  }
+  if (!any) throw bad_request("constraint", "allows no token of the model's vocabulary to come next");
+}
+
+void sampler::penalize() {
   for (const auto& [id, count] : occurrences_) {
-    float& logit = penalized_[id];
+    float& logit = adjusted_[id];
     logit = logit > 0 ? logit / values_.repetition_penalty : logit * values_.repetition_penalty;
     if (count > 0) logit -= values_.presence_penalty + values_.frequency_penalty * static_cast<float>(count);
   }
-  return penalized_;
 }
 
 token sampler::draw(std::span<const float> logits) {

@@ -30,13 +30,7 @@ class request_reader {
       case boost::json::kind::array: return read_array(json.get_array(), depth);
       case boost::json::kind::object: break;
     }
-    std::vector<value> keys;
-    std::vector<value> items;
-    for (const auto& entry : json.get_object()) {
-      keys.push_back(text(entry.key()));
-      items.push_back(read(entry.value(), deeper(depth)));
-    }
-    return supplied(value::collect(jinja::kind::dict, std::move(keys), std::move(items)));
+    return read_object(json.get_object(), depth);
   }
 
   jinja::value read_array(const boost::json::array& array, int depth = 0) const {
@@ -45,7 +39,28 @@ class request_reader {
     return supplied(jinja::value::sequence(jinja::kind::list, std::move(items)));
   }
 
+  jinja::value read_messages(const boost::json::array& messages, std::span<const marked_text> contents) const {
+    if (contents.empty()) return read_array(messages);
+    std::vector<jinja::value> items;
+    for (std::size_t i = 0; i < messages.size(); ++i) {
+      items.push_back(read_object(messages[i].as_object(), 1, &contents[i]));
+    }
+    return supplied(jinja::value::sequence(jinja::kind::list, std::move(items)));
+  }
+
  private:
+  jinja::value read_object(const boost::json::object& object, int depth, const marked_text* content = nullptr) const {
+    using jinja::value;
+    std::vector<value> keys;
+    std::vector<value> items;
+    for (const auto& entry : object) {
+      keys.push_back(text(entry.key()));
+      const bool replaced = content && entry.key() == "content";
+      items.push_back(replaced ? supplied(value::string(*content)) : read(entry.value(), deeper(depth)));
+    }
+    return supplied(value::collect(jinja::kind::dict, std::move(keys), std::move(items)));
+  }
+
   static constexpr int deepest = jinja::deepest_nesting / 2;  // The template may wrap what it is given.
 
   int deeper(int depth) const {
@@ -83,7 +98,7 @@ chat_template::chat_template(std::string_view source, template_tokens tokens)
 marked_text chat_template::render(const boost::json::array& messages, const render_options& options) const {
   using jinja::value;
   jinja::variables globals{
-      {"messages", request_reader("messages").read_array(messages)},
+      {"messages", request_reader("messages").read_messages(messages, options.contents)},
       {"tools", options.tools ? request_reader("tools").read_array(*options.tools) : value::none()},
       {"add_generation_prompt", value::boolean(options.add_generation_prompt)},
   };

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "moraine/text/impl/blanks.ipp"
 #include "moraine/text/output_parser.hpp"
 
 namespace moraine::detail {
@@ -11,14 +12,6 @@ namespace {
 
 constexpr std::string_view think_open = "<think>";
 constexpr std::string_view think_close = "</think>";
-constexpr std::string_view blanks = " \t\r\n";
-
-std::size_t leading_blanks(std::string_view text) { return std::min(text.find_first_not_of(blanks), text.size()); }
-
-std::string_view without_trailing_blanks(std::string_view text) {
-  const std::size_t last = text.find_last_not_of(blanks);
-  return text.substr(0, last == std::string_view::npos ? 0 : last + 1);
-}
 
 }  // namespace
 
@@ -31,11 +24,14 @@ output_phase phase_after(const marked_text& prompt) {
   return ends_with(think_close) ? output_phase::content : output_phase::undecided;
 }
 
-output_parser::output_parser(output_phase start, std::vector<std::string> stop_strings)
+output_parser::output_parser(output_phase start, std::vector<std::string> stop_strings, output_rules rules)
     : phase_(start),
+      rules_(std::move(rules)),
+      calls_(rules_.tools),
       closing_tag_({std::string(think_close)}),
       stops_(std::move(stop_strings)),
-      after_tag_(start == output_phase::reasoning) {}
+      after_tag_(start == output_phase::reasoning),
+      draft_parser_(rules_.tools) {}
 
 output_delta output_parser::push(std::string_view bytes) {
   output_delta delta;
@@ -43,16 +39,28 @@ output_delta output_parser::push(std::string_view bytes) {
   return delta;
 }
 
-output_delta output_parser::finish() {
+output_delta output_parser::finish(bool cut) {
   output_delta delta;
   route(characters_.finish(), delta);
   if (phase_ == output_phase::reasoning) {
     std::string partial_tag;
     closing_tag_.finish(partial_tag);
-    delta.reasoning += std::exchange(held_, {}) + partial_tag;
+    add_reasoning(std::exchange(held_, {}) + partial_tag, delta);
   } else {
-    stops_.push(std::exchange(held_, {}), delta.content);
+    add_content(std::exchange(held_, {}), delta);
+    call_parser::output rest;
+    if (!stopped()) calls_.finish(cut, rest);
+    pass_on(rest, delta);
     stops_.finish(delta.content);
+  }
+  draft_parser_.finish(cut, draft_calls_);
+  drafts_count_ = !cut && !draft_calls_.calls.empty() && draft_calls_.text.empty() && !draft_parser_.inside_call();
+  if (drafts_count_) {
+    delta.calls = std::move(draft_calls_.calls);
+    std::erase_if(delta.calls,
+                  [&](const call_piece& call) { return rules_.max_calls && call.index >= rules_.max_calls; });
+  } else {
+    release_draft(0, delta);
   }
   return delta;
 }
@@ -61,7 +69,7 @@ output_delta output_parser::finish() {
 void output_parser::route(std::string_view text, output_delta& delta) {
   if (phase_ == output_phase::undecided) text = read_opening(text, delta);
   if (phase_ == output_phase::reasoning) text = read_reasoning(text, delta);
-  if (phase_ == output_phase::content) stops_.push(skip_blanks_after_tag(text), delta.content);
+  if (phase_ == output_phase::content) add_content(skip_blanks_after_tag(text), delta);
 }
 
 std::string_view output_parser::read_opening(std::string_view text, output_delta& delta) {
@@ -77,7 +85,7 @@ std::string_view output_parser::read_opening(std::string_view text, output_delta
     held_.clear();
   } else if (used < text.size()) {
     phase_ = output_phase::content;
-    stops_.push(std::exchange(held_, {}), delta.content);
+    add_content(std::exchange(held_, {}), delta);
   }
   return text.substr(used);
 }
@@ -86,12 +94,16 @@ std::string_view output_parser::read_reasoning(std::string_view text, output_del
   std::string inside;
   const std::string_view rest = closing_tag_.push(skip_blanks_after_tag(text), inside);
   const std::string_view solid = without_trailing_blanks(inside);
-  if (!solid.empty()) delta.reasoning.append(std::exchange(held_, {})).append(solid);
+  if (!solid.empty()) add_reasoning(std::exchange(held_, {}).append(solid), delta);
   held_.append(inside, solid.size());
   if (closing_tag_.found()) {
     phase_ = output_phase::content;
     after_tag_ = true;
     held_.clear();
+    if (rules_.constrained) {  // The rest of this token was drawn without a mask.
+      characters_ = {};
+      return {};
+    }
   }
   return rest;
 }
@@ -101,6 +113,52 @@ std::string_view output_parser::skip_blanks_after_tag(std::string_view text) {
   text.remove_prefix(leading_blanks(text));
   after_tag_ = text.empty();
   return text;
+}
+
+void output_parser::add_reasoning(std::string_view text, output_delta& delta) {
+  if (rules_.tools.empty() || rules_.constrained) {
+    delta.reasoning += text;
+    return;
+  }
+  for (const char byte : text) {
+    draft_ += byte;
+    draft_parser_.push(byte, draft_calls_);
+    if (!draft_calls_.text.empty()) release_draft(draft_parser_.held(), delta);
+  }
+}
+
+void output_parser::release_draft(std::size_t keep, output_delta& delta) {
+  delta.reasoning.append(draft_, 0, draft_.size() - keep);
+  draft_.erase(0, draft_.size() - keep);
+  draft_calls_ = {};
+  draft_parser_.restart_count();
+}
+
+void output_parser::add_content(std::string_view text, output_delta& delta) {
+  if (rules_.tools.empty()) {
+    stops_.push(text, delta.content);
+    return;
+  }
+  if (!text.empty()) release_draft(0, delta);
+  call_parser::output found;
+  for (std::size_t i = 0; i < text.size() && !stopped(); ++i) {
+    calls_.push(text[i], found);
+    pass_on(found, delta);
+  }
+}
+
+void output_parser::pass_on(call_parser::output& found, output_delta& delta) {
+  stops_.push(std::exchange(found.text, {}), delta.content);
+  for (call_piece& piece : std::exchange(found.calls, {})) {
+    if (stops_.found()) return;
+    stops_.finish(delta.content);
+    if (delta.calls.empty() || delta.calls.back().index != piece.index) {
+      delta.calls.push_back(std::move(piece));
+    } else {
+      delta.calls.back().arguments += piece.arguments;
+      delta.calls.back().complete = piece.complete;
+    }
+  }
 }
 
 }  // namespace moraine::detail

@@ -1,0 +1,45 @@
+// The types of a tool's parameters, which the XML form of a call leaves unsaid.
+#pragma once
+
+#include <boost/json/fwd.hpp>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace moraine::detail {
+
+/// A set of JSON Schema's types.
+struct json_types {
+  enum : unsigned { null = 1, boolean = 2, integer = 4, fraction = 8, string = 16, array = 32, object = 64, any = 127 };
+  unsigned bits = any;
+
+  /// None for an unknown name.
+  static json_types named(std::string_view name);
+  static json_types of(const boost::json::value& value);
+
+  bool has(unsigned some) const { return (bits & some) != 0; }
+
+  /// The JSON for bare text that spells one of these types other than a string.
+  std::optional<std::string> convert(std::string_view text) const;
+
+  /// False if no text that starts like this converts. Looks at a few bytes only.
+  bool may_convert(std::string_view start) const;
+};
+
+struct tool_signature {
+  std::string name;
+  std::map<std::string, json_types, std::less<>> parameters{};
+  json_types others{};  ///< Of the parameters not named.
+
+  json_types types_of(std::string_view parameter) const;
+};
+
+/// `tools` are those of a `conversation`. No schema is refused: what makes no sense allows any type.
+std::vector<tool_signature> signatures_of(const boost::json::array& tools);
+
+/// The part of `root` that a `$ref` points to, or null.
+const boost::json::value* follow_reference(const boost::json::value& root, const boost::json::value& reference);
+
+}  // namespace moraine::detail
