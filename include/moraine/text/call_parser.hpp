@@ -103,7 +103,7 @@ class call_parser {
   bool streams_ = false;  // The value is sent as it grows.
   bool first_parameter_ = true;
 
-  boost::json::stream_parser json_;
+  boost::json::stream_parser json_{{}, argument_limits};
   std::string arguments_;   // Whole, and waiting for the name.
   bool in_object_ = false;  // The rest of a complete call's object is being skipped.
   bool in_string_ = false;

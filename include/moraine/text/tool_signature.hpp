@@ -2,6 +2,7 @@
 #pragma once
 
 #include <boost/json/fwd.hpp>
+#include <boost/json/parse_options.hpp>
 #include <map>
 #include <optional>
 #include <string>
@@ -9,6 +10,9 @@
 #include <vector>
 
 namespace moraine::detail {
+
+/// Arguments come back in the history, so they nest no deeper than a template can take.
+inline constexpr boost::json::parse_options argument_limits{.max_depth = 48};
 
 /// A set of JSON Schema's types.
 struct json_types {

@@ -128,7 +128,7 @@ std::optional<std::string> json_types::convert(std::string_view text) const {
     if (text == word.python && has(word.type) && !has(string)) return std::string(word.json);
   }
   boost::system::error_code failed;
-  const auto value = boost::json::parse(text, failed);
+  const auto value = boost::json::parse(text, failed, {}, argument_limits);
   if (failed || value.is_string() || !has(of(value).bits)) return std::nullopt;
   return std::string(text);
 }
