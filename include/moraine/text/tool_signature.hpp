@@ -34,6 +34,7 @@ struct json_types {
 
 struct tool_signature {
   std::string name;
+  std::size_t index = 0;  ///< In the list of tools.
   std::map<std::string, json_types, std::less<>> parameters{};
   json_types others{};  ///< Of the parameters not named.
 

@@ -157,7 +157,7 @@ std::vector<tool_signature> signatures_of(const boost::json::array& tools) {
     const auto* function = member(tool, "function");
     const auto* name = function ? member(*function, "name") : nullptr;
     if (!name || !name->is_string() || name->get_string().empty()) continue;
-    signatures.push_back({std::string(name->get_string())});
+    signatures.push_back({std::string(name->get_string()), static_cast<std::size_t>(&tool - tools.data())});
     if (const auto* schema = member(*function, "parameters")) {
       const int allowed = std::min(steps_in_all, 100'000);
       int steps = allowed;
