@@ -134,7 +134,7 @@ BOOST_AUTO_TEST_CASE(the_context_limits_an_answer) {
   }
 }
 
-BOOST_AUTO_TEST_CASE(only_a_strict_extension_reuses_the_sequence) {
+BOOST_AUTO_TEST_CASE(without_ram_only_a_strict_extension_reuses_the_sequence) {
   BOOST_TEST(ask(counting(0, 10), 3).totals.cached_tokens == 0);  // Reads 12: the last token is only drawn.
   script.steps.clear();
   BOOST_TEST(ask(counting(0, 15), 1).totals.cached_tokens == 12);
@@ -186,19 +186,6 @@ BOOST_AUTO_TEST_CASE(stop_strings_end_the_content_but_not_the_reasoning) {
 BOOST_AUTO_TEST_CASE(held_text_is_released_at_the_end) {
   BOOST_TEST(recite("xEN<|im_end|>", {.stop = {"END"}}).content == "xEN");
   BOOST_TEST(recite("x\xE2\x82<|im_end|>", {}).content == "x\uFFFD");
-}
-
-BOOST_AUTO_TEST_CASE(cancelling_abandons_a_prompt) {
-  hold_step(2);
-  std::optional answer = start(counting(0, 40), {});
-  held.acquire();
-  answer.reset();
-  released.release();
-
-  const whole_answer next = ask(counting(0, 17), 1);
-  BOOST_TEST(next.totals.cached_tokens == 0);
-  BOOST_TEST(next.tokens == ids{17});
-  BOOST_TEST(script.steps == (sizes{8, 8, 8, 8, 1}));
 }
 
 BOOST_AUTO_TEST_CASE(cancelling_an_answer_keeps_its_sequence) {

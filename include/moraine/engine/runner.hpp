@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "moraine/core/base.hpp"
+#include "moraine/memory/block_pool.hpp"
 #include "moraine/memory/traffic.hpp"
 #include "moraine/model/probe.hpp"
 #include "moraine/plan/plan.hpp"
@@ -18,10 +19,13 @@ class model;
 
 namespace moraine::detail {
 
+class sequence_memory;
+
 /// Asks for a copy of a sequence as it stands part-way through a segment.
 struct save_point {
-  int after;  ///< Tokens of the segment that the copy has seen, from 1.
-  int into;   ///< An open, empty sequence that becomes the copy.
+  int after;                 ///< Tokens of the segment that the copy has seen, from 1.
+  int into = -1;             ///< An open, empty sequence that becomes the copy.
+  scattered_bytes to_ram{};  ///< If it has blocks, they get the recurrent state, and no sequence is made.
 };
 
 /// Tokens to append to one sequence.
@@ -39,6 +43,8 @@ struct step_hooks {
   std::function<bool()> cancelled{};
   /// Sees the values inside each layer. For checks: it makes a step much slower.
   layer_probe* probe = nullptr;
+  /// Gets the share of the layers that is done, before each poll of `cancelled`.
+  std::function<void(double)> progress{};
 };
 
 /// One thread at a time may use a runner. It allocates no model memory after loading.
@@ -54,6 +60,9 @@ class runner {
   /// Returns false if it was cancelled, after which those sequences can only be closed. The same holds if it throws
   /// because the file could not be read; the runner itself carries on. After `device_lost` it can only be destroyed.
   virtual bool step(std::span<const segment> segments, const step_hooks& hooks) = 0;
+
+  /// Null if its sequences cannot be saved. A runner that wraps another must pass this on to keep the prefix cache.
+  virtual sequence_memory* memory() { return nullptr; }
 
   /// The experts that have been picked, the worthiest first, numbered as in `wishes::expert_ranking`.
   virtual std::vector<int> expert_ranking() const { return {}; }

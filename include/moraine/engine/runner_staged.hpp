@@ -3,8 +3,7 @@
 
 #include <thread>
 
-#include "moraine/engine/sequences.hpp"
-#include "moraine/engine/stage.hpp"
+#include "moraine/engine/staged_memory.hpp"
 
 namespace moraine::detail {
 
@@ -45,18 +44,24 @@ class staged_runner final : public runner {
     return sequence;
   }
 
-  void close(int sequence) override {
-    sequences_.close(sequence);
-    for (const auto& each : stages_) each->forget_pages();
-  }
+  void close(int sequence) override { sequences_.close(sequence); }
+
+  sequence_memory* memory() override { return &memory_; }
 
   bool step(std::span<const segment> segments, const step_hooks& hooks) override {
     const step_layout layout = sequences_.advance(segments);
     const std::jthread prefetching = prefetch_ngrams(layout);
+    if (sequences_.pages().take_freed()) {
+      for (const auto& each : stages_) each->forget_pages();
+    }
+    std::uint64_t state_offset = 0;
     for (const auto& each : stages_) {
       for (const auto [sequence, first] : layout.grown)
         each->set_pages(sequence, first, sequences_.pages_of(sequence).subspan(first));
-      if (!each->run(pass_for(each->config(), layout, segments, hooks), layout.rows)) return false;
+      pass work = pass_for(each->config(), layout, segments, hooks);
+      work.state_offset = state_offset;
+      state_offset += each->sequences().bytes().state;
+      if (!each->run(work, layout.rows)) return false;
       for (const auto [from, to] : layout.copies) each->copy_page(from, to);
     }
     return true;
@@ -101,7 +106,10 @@ class staged_runner final : public runner {
   pass pass_for(const model_config& part, const step_layout& layout, std::span<const segment> segments,
                 const step_hooks& hooks) {
     pass work{static_cast<int>(layout.rows.size()), layout.batches, layout.logits, layout.pages};
-    work.cancelled = hooks.cancelled;
+    work.cancelled = [this, &hooks, layer = part.first_layer]() mutable {
+      if (hooks.progress) hooks.progress(static_cast<double>(layer++) / c_.layer_count());
+      return hooks.cancelled && hooks.cancelled();
+    };
     work.probe = hooks.probe;
     work.load_ngrams = [this, &layout](row_range rows, float* out) { load_ngrams(layout, rows, out); };
     work.load_inputs = [this, &layout, &part](row_range rows, float* out) {
@@ -182,6 +190,7 @@ class staged_runner final : public runner {
   os::pages embedding_rows_;
   os::pages residual_;  ///< (span, streams, width), on its way from one stage to the next
   std::vector<std::unique_ptr<stage>> stages_;
+  staged_memory memory_{file_, plan_, sequences_, stages_};
 };
 
 }  // namespace moraine::detail

@@ -38,6 +38,8 @@ class sequence_set {
 
   std::span<const std::int32_t> pages_of(int number) const { return pages_.pages_of(number); }
 
+  page_pool& pages() { return pages_; }
+
   int open() {
     const auto unused = std::ranges::find_if(sequences_, [](const auto& each) { return !each; });
     if (unused == sequences_.end()) throw error(message("the plan allows ", lengths_.sequences, " open sequences"));
@@ -51,13 +53,30 @@ class sequence_set {
     sequences_[number].reset();
   }
 
+  void adopt(int number, std::span<const token> tokens, std::span<const std::int32_t> pages) {
+    auto& state = find(number);
+    state.length = static_cast<int>(tokens.size());
+    std::vector<std::uint64_t> unused(c_.ngrams.heads());
+    for (const token id : tokens.last(std::min(state.length, c_.ngrams.order)))
+      state.window.advance(c_.ngrams, id, unused);
+    pages_.append(number, pages);
+  }
+
   /// Checks the segments, and only then moves the sequences on.
   step_layout advance(std::span<const segment> segments) {
     check(segments);
     step_layout step;
-    step.pages = {pages_.page_limit(), lengths_.pages(), 0};
-    for (const auto& each : segments) append(each, step);
-    step.pages.limit = pages_.page_limit();
+    std::vector<int> filled, written;
+    for (const auto& each : segments) {
+      const int before = sequences_[each.sequence]->length;
+      append(each, step);
+      const auto own = pages_of(each.sequence);
+      filled.insert(filled.end(), own.begin(), own.begin() + ceil_div(before, page_tokens));
+      written.insert(written.end(), own.begin() + before / page_tokens, own.end());
+      step.pages.limit = std::max(step.pages.limit, std::ranges::max(own) + 1);
+    }
+    // Only a span copies pages.
+    if (std::ssize(step.rows) > max_window) step.pages = {step.pages.limit, runs_of(filled), runs_of(written)};
 
     // Short runs share one batch, so that they read the weights once.
     const int rows = static_cast<int>(step.rows.size());
@@ -79,6 +98,16 @@ class sequence_set {
     int length;
     ngram_window window;
   };
+
+  static std::vector<row_range> runs_of(std::vector<int>& pages) {
+    std::ranges::sort(pages);
+    std::vector<row_range> runs;
+    for (const int page : pages) {
+      if (runs.empty() || page > runs.back().first + runs.back().count) runs.push_back({page, 0});
+      runs.back().count = page + 1 - runs.back().first;
+    }
+    return runs;
+  }
 
   sequence& find(int number) {
     if (number < 0 || number >= lengths_.sequences || !sequences_[number]) throw error("that sequence is not open");
@@ -105,9 +134,11 @@ class sequence_set {
       named.push_back(each.sequence);
       int earliest = 1;
       for (const auto& save : each.saves) {
-        if (save.after < earliest || save.after > count || find(save.into).length != 0)
+        const bool to_ram = !save.to_ram.blocks.empty();
+        if (save.after < earliest || save.after > count || (!to_ram && find(save.into).length != 0))
           throw error("a save point is malformed");
         earliest = save.after;
+        if (to_ram) continue;
         new_pages += (length + save.after) % page_tokens == 0 ? 0 : 1;
         named.push_back(save.into);
       }
@@ -128,8 +159,6 @@ class sequence_set {
     step.table_rows.resize(step.tokens.size() * heads);
     step.grown.push_back({each.sequence, static_cast<int>(pages_of(each.sequence).size())});
     pages_.grow(each.sequence, state.length + count);
-    const auto written = pages_of(each.sequence).subspan(state.length / page_tokens);
-    step.pages.first_written = std::min(step.pages.first_written, std::ranges::min(written));
 
     auto save = each.saves.begin();
     for (int done = 0; done < count;) {
@@ -140,7 +169,8 @@ class sequence_set {
         state.window.advance(c_.ngrams, each.tokens[done], std::span(step.table_rows).subspan(at(row, heads), heads));
       }
       for (; save != each.saves.end() && save->after == done; ++save) {
-        batch.saves.push_back({each.sequence, save->into});
+        batch.saves.push_back({each.sequence, save->into, save->to_ram});
+        if (!save->to_ram.blocks.empty()) continue;
         sequences_[save->into] = state;
         pages_.share(each.sequence, save->into, state.length);
         step.grown.push_back({save->into, 0});
@@ -148,8 +178,11 @@ class sequence_set {
         step.copies.push_back({pages_of(each.sequence)[state.length / page_tokens], pages_of(save->into).back()});
       }
     }
-    for (int first = row - each.logit_rows; first < row; first += logit_batch) {
-      step.logits.push_back({first, std::min(logit_batch, row - first)});
+    // Adjacent rows share one product with the head, whichever sequences they belong to.
+    for (int wanted = row - each.logit_rows; wanted < row; ++wanted) {
+      const row_range last = step.logits.empty() ? row_range{-1, 0} : step.logits.back();
+      if (last.first + last.count != wanted || last.count == logit_batch) step.logits.push_back({wanted, 0});
+      ++step.logits.back().count;
     }
   }
 

@@ -63,6 +63,13 @@ class stage {
   virtual void set_pages(int sequence, int first, std::span<const std::int32_t> pages) = 0;
   virtual void copy_page(int from, int to) = 0;
 
+  /// Where its layers keep sequences, and copies between there and RAM, which may be made as late as `wait`.
+  virtual const sequence_buffers& sequences() const = 0;
+  virtual void copy(std::span<const transfer> transfers) = 0;
+  virtual void wait() = 0;
+  /// As `sequence_memory::pin`.
+  virtual std::shared_ptr<std::byte> pin(std::span<std::byte> /*ram*/) { return {}; }
+
   /// Returns false if cancelled. Either way, and if it throws, the stage is ready for another.
   virtual bool run(const pass& work, std::span<const row_info> rows) = 0;
 };
@@ -102,6 +109,18 @@ class basic_stage : public stage {
           backend_.copy(part.data + to * part.page_bytes(), part.data + from * part.page_bytes(), part.page_bytes());
       }
     }
+  }
+
+  const sequence_buffers& sequences() const override { return model_->sequences; }
+
+  void copy(std::span<const transfer> transfers) override {
+    activate();
+    for (const auto& each : transfers) backend_.copy(each.to, each.from, each.bytes);
+  }
+
+  void wait() override {
+    activate();
+    backend_.wait();
   }
 
  protected:

@@ -60,6 +60,11 @@ class gpu_stage final : gpu_owner, public basic_stage<cuda::backend> {
 
   std::uint64_t unpinned_bytes() const override { return unpinned_bytes_; }
 
+  std::shared_ptr<std::byte> pin(std::span<std::byte> ram) override {
+    activate();
+    return cuda::backend::map(ram);
+  }
+
   bool run(const pass& work, std::span<const row_info> rows) override {
     activate();
     std::ranges::copy(rows, model_->host.rows);
@@ -114,10 +119,10 @@ class gpu_stage final : gpu_owner, public basic_stage<cuda::backend> {
       tiers_->add_transit(cuda::backend::allocate_mapped(size_.transit_bytes()));
     }
     std::uint64_t asked = 0;
-    const auto pin = [&](std::span<std::byte> memory) {
+    const auto pin_within_limit = [&](std::span<std::byte> memory) {
       return (asked += memory.size()) > setting.whole.checks.pin_limit ? nullptr : cuda::backend::map(memory);
     };
-    unpinned_bytes_ = tiers_->store().pin_with(pin, setting.host.pool());
+    unpinned_bytes_ = tiers_->store().pin_with(pin_within_limit, setting.host.pool());
   }
 
   /// If the driver or another program took more than the plan expected, the cache shrinks to keep the reserve.

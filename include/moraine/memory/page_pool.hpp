@@ -1,14 +1,18 @@
-// Which KV pages each sequence uses. Sequences may share full pages.
+// Which KV pages each sequence uses. Sequences may share full pages, and the prefix cache may keep any page.
 #pragma once
 
 #include <algorithm>
 #include <queue>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "moraine/core/tensor.hpp"
 
 namespace moraine::detail {
+
+/// Each sequence after the first may leave one more page partly empty. One more is for a page that is being copied.
+inline int pool_pages(int context, int sequences) { return ceil_div(context, page_tokens) + sequences; }
 
 class page_pool {
  public:
@@ -17,14 +21,11 @@ class page_pool {
   }
 
   std::span<const std::int32_t> pages_of(int sequence) const { return held_[sequence]; }
-
-  /// Above every page in use.
-  int page_limit() const {
-    return static_cast<int>(users_.rend() -
-                            std::find_if(users_.rbegin(), users_.rend(), [](int users) { return users > 0; }));
-  }
-
   int free_pages() const { return static_cast<int>(free_.size()); }
+  int users(int page) const { return users_[page]; }
+
+  /// Whether a page has been freed since the last call.
+  bool take_freed() { return std::exchange(freed_, false); }
 
   /// The pages that `grow` would take.
   int missing(int sequence, int tokens) const {
@@ -32,34 +33,47 @@ class page_pool {
   }
 
   void grow(int sequence, int tokens) {
-    for (int left = missing(sequence, tokens); left > 0; --left) {
-      append(sequence, free_.top());
-      free_.pop();
-    }
+    for (int left = missing(sequence, tokens); left > 0; --left) held_[sequence].push_back(take());
+  }
+
+  void append(int sequence, std::span<const std::int32_t> pages) {
+    for (const int page : pages) held_[sequence].push_back(retain(page));
   }
 
   /// Makes the empty sequence `to` hold `tokens` tokens: the full pages of `from`, then a new page for any rest.
   void share(int from, int to, int tokens) {
-    for (const int page : pages_of(from).first(tokens / page_tokens)) append(to, page);
+    append(to, pages_of(from).first(tokens / page_tokens));
     grow(to, tokens);
   }
 
   void release(int sequence) {
-    for (const int page : pages_of(sequence)) {
-      if (--users_[page] == 0) free_.push(page);
-    }
+    for (const int page : pages_of(sequence)) drop(page);
     held_[sequence].clear();
   }
 
- private:
-  void append(int sequence, int page) {
-    held_[sequence].push_back(page);
-    ++users_[page];
+  /// A page that was free. It has one user, which is no sequence.
+  int take() {
+    const int page = free_.top();
+    free_.pop();
+    return retain(page);
   }
 
+  int retain(int page) {
+    ++users_[page];
+    return page;
+  }
+
+  void drop(int page) {
+    if (--users_[page] > 0) return;
+    free_.push(page);
+    freed_ = true;
+  }
+
+ private:
   std::vector<std::vector<std::int32_t>> held_;
   std::vector<int> users_;
-  std::priority_queue<int, std::vector<int>, std::greater<>> free_;  ///< Low pages first, to keep `page_limit` low.
+  std::priority_queue<int, std::vector<int>, std::greater<>> free_;  ///< Low pages first, so that they form runs.
+  bool freed_ = false;
 };
 
 }  // namespace moraine::detail

@@ -6,6 +6,8 @@
 
 #include "moraine/core/arena.hpp"
 #include "moraine/core/mailbox.hpp"
+#include "moraine/memory/block_pool.hpp"
+#include "moraine/memory/page_pool.hpp"
 #include "moraine/model/config.hpp"
 
 namespace moraine::detail {
@@ -18,6 +20,13 @@ struct layer_state {
 
   std::array<state_view, 4> recurrent() const { return {delta, delta_history, ngram_history, index_history}; }
   std::array<paged_view, 3> paged() const { return {keys, values, block_keys}; }
+
+  sequence_bytes bytes() const {
+    sequence_bytes sum;
+    for (const auto& part : recurrent()) sum.state += part.size * sizeof(float);
+    for (const auto& part : paged()) sum.page += part.data ? part.page_bytes() : 0;
+    return sum;
+  }
 };
 
 struct sequence_limits {
@@ -26,8 +35,7 @@ struct sequence_limits {
   int cached_tokens = 0;  ///< Unless 0, sparse attention keeps its KV in RAM, and this much of it in a cache.
 
   int table_stride() const { return ceil_div(context, page_tokens); }
-  /// Each sequence after the first may leave one more page partly empty.
-  int pages() const { return table_stride() + sequences - 1; }
+  int pages() const { return pool_pages(context, sequences); }
 };
 
 struct sequence_buffers {
@@ -68,6 +76,14 @@ struct sequence_buffers {
       layer_bytes.push_back(memory.used() - before);
       layer_host_bytes.push_back(host_memory.used() - host_before);
     }
+  }
+
+  /// Of the layers before `end`. A saved state or page has the parts of each layer in turn.
+  sequence_bytes bytes(std::size_t end = SIZE_MAX) const {
+    sequence_bytes sum;
+    for (const auto& layer : std::span(layers).first(std::min(end, layers.size())))
+      sum = {sum.state + layer.bytes().state, sum.page + layer.bytes().page};
+    return sum;
   }
 };
 

@@ -45,7 +45,8 @@ struct row_range {
 };
 
 struct state_copy {
-  int from, to;  ///< Sequences.
+  int from, to;              ///< Sequences.
+  scattered_bytes to_ram{};  ///< In place of `to`, if it has blocks.
 };
 
 struct pass_batch {
@@ -57,8 +58,8 @@ struct pass_batch {
 
 /// Which KV pages a pass meets.
 struct page_extent {
-  int filled = 0;  ///< Above every page that held something before it.
-  int first_written = 0, limit = 0;
+  int limit = 0;                               ///< Above them all.
+  std::vector<row_range> filled{}, written{};  ///< Runs of those that held something before it, and that it changes.
 };
 
 /// One trip through a stage's layers. Its rows are described in `host_buffers::rows`.
@@ -75,6 +76,7 @@ struct pass {
   std::function<void(row_range, const float*)> take_outputs{};
   std::function<bool()> cancelled{};
   layer_probe* probe = nullptr;
+  std::uint64_t state_offset = 0;  ///< Of this stage's part of a state in RAM.
 };
 
 template <backend Backend>
@@ -173,8 +175,20 @@ class forward_pass {
     }
     show(probed::mixer_out, layer, batch.rows.first, {view.rows, c_.width, residual.pending});
 
-    for (const auto& save : batch.saves) {
-      for (const auto& part : state.recurrent()) bench_.copy(part.of(save.to), part.of(save.from), part.size);
+    for (const auto& save : batch.saves) save_state(layer, save);
+  }
+
+  void save_state(int layer, const state_copy& save) const {
+    std::uint64_t offset = work_.state_offset + model_.sequences.bytes(layer).state;
+    for (const auto& part : model_.sequences.layers[layer].recurrent()) {
+      if (save.to_ram.blocks.empty()) {
+        bench_.copy(part.of(save.to), part.of(save.from), part.size);
+        continue;
+      }
+      const auto* from = reinterpret_cast<const std::byte*>(part.of(save.from));
+      save.to_ram.for_range(offset, part.size * sizeof(float),
+                            [&](std::byte* to, auto done, auto count) { bench_.backend.copy(to, from + done, count); });
+      offset += part.size * sizeof(float);
     }
   }
 
@@ -186,15 +200,17 @@ class forward_pass {
     for (auto* pages : {&state.keys, &state.values}) {
       const std::byte* home =
           std::exchange(pages->data, bench_.template take<std::byte>(work_.pages.limit, pages->page_bytes()));
-      bench_.copy(pages->data, home, work_.pages.filled * pages->page_bytes());
+      copy_pages(pages->data, home, pages->page_bytes(), work_.pages.filled);
     }
     return state;
   }
 
   void write_home(const paged_view& used, const paged_view& home) const {
-    if (used.data == home.data) return;
-    const auto start = work_.pages.first_written * home.page_bytes();
-    bench_.copy(home.data + start, used.data + start, work_.pages.limit * home.page_bytes() - start);
+    if (used.data != home.data) copy_pages(home.data, used.data, home.page_bytes(), work_.pages.written);
+  }
+
+  void copy_pages(std::byte* to, const std::byte* from, std::int64_t bytes, const std::vector<row_range>& runs) const {
+    for (const auto [first, count] : runs) bench_.copy(to + first * bytes, from + first * bytes, count * bytes);
   }
 
   void run_output(row_range range) const {

@@ -71,6 +71,9 @@ class output_file {
   /// Returns once the contents are on the disk under their final name.
   void commit();
 
+  /// Gives the file its final name without waiting for the disk. After a power cut it may lack its contents.
+  void publish();
+
  private:
   std::filesystem::path path_;
   std::filesystem::path partial_;  ///< Empty once committed.

@@ -33,6 +33,7 @@ struct processor_costs {
   layer_sums dense, sequences, host_sequences, experts;
   std::uint64_t head, other_lasting, host_buffers, transit, window_scratch, least_span_scratch;
   int launches;
+  sequence_bytes saved = size.model().sequences.bytes();
 
   /// `shape.limits` are the largest that may be chosen later. RAM is charged for those, so that choosing the limits
   /// cannot change how many experts it holds.
@@ -125,6 +126,13 @@ struct placer {
   pass_limits largest;
   bool deterministic;
   std::uint64_t ram_budget, ram_overhead, embedding_bytes;
+  std::optional<std::uint64_t> prefix_ram;
+
+  /// RAM for so many saved states and tokens of KV.
+  static std::uint64_t prefix_bytes(const processor_costs& costs, int states, int tokens) {
+    const sequence_bytes each = costs.saved;
+    return (at(states, each.state_blocks()) + ceil_div(tokens, page_tokens)) * each.block();
+  }
 
   placed_stage on_gpu(const gpu_option& option, int first, int end) const {
     const auto placed = [&](processor_costs& costs, bool offloads) {
@@ -173,9 +181,15 @@ struct placer {
           (s.end - s.first) * expert_store::region_overhead + (s.option && deterministic ? costs.transit : 0);
       when_short += direct_reader::buffer_bytes + (s.option && deterministic ? 0 : costs.transit);
     }
-    p.ram_has_all = p.ram.used() + all <= ram_budget || all <= when_short;
+    // Unless its size is wished, the prefix cache takes a little from the experts, and is never why a plan fails.
+    const auto room = [&] { return ram_budget - std::min(ram_budget, p.ram.used()); };
+    p.ram.prefixes = prefix_ram.value_or(0);
+    const std::uint64_t least_prefixes =
+        prefix_ram ? 0 : std::min(prefix_bytes(*stages[0].costs, 4, 4096), room() / 16);
+    p.ram_has_all = p.ram.used() + all + least_prefixes <= ram_budget || all <= when_short;
     if (!p.ram_has_all) p.ram.overhead += when_short;
-    p.ram.experts = p.ram_has_all ? all : ram_budget - std::min(ram_budget, p.ram.used());
+    p.ram.prefixes += std::min(least_prefixes, room() - std::min(room(), p.ram_has_all ? all : 0));
+    p.ram.experts = p.ram_has_all ? all : room();
     p.ram_share = outside_vram <= p.ram.experts ? 1 : static_cast<double>(p.ram.experts) / outside_vram;
     p.shortfall += shortfall_of(p.ram);
 

@@ -69,8 +69,9 @@ struct memory_use {
   std::uint64_t sequences = 0;  ///< KV pages and recurrent states.
   std::uint64_t scratch = 0;    ///< Activations, not counting what a long prompt borrows from the experts.
   std::uint64_t experts = 0;
+  std::uint64_t prefixes = 0;  ///< The prefix cache.
 
-  std::uint64_t used() const { return overhead + dense + sequences + scratch + experts; }
+  std::uint64_t used() const { return overhead + dense + sequences + scratch + experts + prefixes; }
   bool fits() const { return used() + reserve <= budget; }
 };
 

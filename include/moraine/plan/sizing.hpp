@@ -73,7 +73,7 @@ inline pass_needs measure_pass(const bound_model& model, const pass& work) {
 inline pass window_pass(int rows, int context) { return {rows, {{{0, rows}, context, false}}, {{0, rows}}}; }
 
 /// Windows of up to this many rows are captured as graphs, which take VRAM.
-inline int graph_windows(const sequence_limits& lengths) { return std::min(lengths.sequences, 4); }
+inline int graph_windows(const sequence_limits& lengths) { return std::min(lengths.sequences, max_window); }
 
 /// Weights on their way to the GPU pass through this much pinned RAM, or one expert or eight rows if that is more.
 inline constexpr std::uint64_t loading_bytes = 128 * mib;
@@ -101,7 +101,7 @@ class footprint {
     const pass longest{limits.span,
                        {{{0, std::min(limits.batch, limits.span)}, shape_.lengths.context, true}},
                        {{0, std::min(logit_batch, limits.span)}},
-                       {pages, 0, pages}};
+                       {pages}};
     const auto needs = measure_pass(model_, longest);
     shape_.limits = own;
     return needs.scratch_bytes;

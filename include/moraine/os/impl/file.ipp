@@ -92,7 +92,12 @@ void output_file::append(std::span<const std::byte> bytes) {
 }
 
 void output_file::commit() {
-  if (::fsync(descriptor_.get()) != 0 || ::rename(partial_.c_str(), path_.c_str()) != 0) throw_errno(path_, "write");
+  if (::fsync(descriptor_.get()) != 0) throw_errno(path_, "write");
+  publish();
+}
+
+void output_file::publish() {
+  if (::rename(partial_.c_str(), path_.c_str()) != 0) throw_errno(path_, "write");
   partial_.clear();
 }
 

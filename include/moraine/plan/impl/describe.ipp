@@ -20,6 +20,7 @@ inline std::string describe_use(const char* name, const memory_use& use) {
   for (const auto& [what, bytes] : {std::pair{"experts", use.experts},
                                     {"other weights", use.dense},
                                     {"context", use.sequences},
+                                    {"prefix cache", use.prefixes},
                                     {"scratch", use.scratch}}) {
     if (bytes > 0) text += std::format(" {} {},", what, in_units(bytes));
   }

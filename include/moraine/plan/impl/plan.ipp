@@ -53,6 +53,8 @@ class planner {
     if (!chosen) chosen = free.finish();
     if (wanted_.kv_resident > 0 && chosen->kv_resident == 0)
       given_up.emplace_back("KV in RAM, which is only for sparse attention on a GPU");
+    if (wanted_.deterministic && wanted_.prefix_ram > 0U)
+      given_up.emplace_back("the prefix cache, as a cached prompt is rounded differently");
     chosen->given_up = std::move(given_up);
     return *chosen;
   }

@@ -37,6 +37,11 @@ class plan_search {
     p.ram.experts = 0;
     for (std::size_t i = 0; i < p.stages.size(); ++i)
       p.ram.experts += slot_bytes(experts_of(best_->stages[i]), p.stages[i].ram_slots);
+    if (!wanted_.prefix_ram && !wanted_.deterministic) {
+      // Half of what is left, up to four full conversations: the system's file cache has a use for the rest.
+      const std::uint64_t ample = 4 * placer::prefix_bytes(*best_->stages[0].costs, 8, context_);
+      p.ram.prefixes = std::min({p.ram.prefixes + (p.ram.budget - p.ram.used()) / 2, ample, 16 * gib});
+    }
     p.threads = wanted_.threads.value_or(host_.cores);
     p.vocabulary = c_.vocabulary;
     p.context = context_;
@@ -105,7 +110,8 @@ class plan_search {
                         wanted_.deterministic,
                         std::min(wanted_.ram.value_or(free_ram), free_ram),
                         program,
-                        file_.find("token_embd.weight")->bytes};
+                        file_.find("token_embd.weight")->bytes,
+                        wanted_.deterministic ? 0 : wanted_.prefix_ram};
 
     per_stage<placed_stage> stages;
     const int layers = c_.layer_count(), count = static_cast<int>(cards.size());
