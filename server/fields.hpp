@@ -43,6 +43,18 @@ class fields {
     return *std::move(value);
   }
 
+  /// For what must never be refused, such as a history: empty unless the member is a string.
+  std::string_view text(std::string_view name) const {
+    const auto* value = find(name);
+    return value && value->is_string() ? std::string_view(value->get_string()) : std::string_view();
+  }
+
+  /// The member if it is an object, or else this. Chat Completions nests what Responses lays flat.
+  fields within(std::string_view name) const {
+    const auto* value = find(name);
+    return value && value->is_object() ? fields(*value, path_of(name)) : *this;
+  }
+
   /// For a feature that we lack: accepts only the value that does not use it.
   void only_default(std::string_view name, const boost::json::value& unused) const {
     if (const auto* value = find(name); value && *value != unused) refuse(name, "is not supported");
@@ -52,9 +64,9 @@ class fields {
     throw bad_request(path_of(name), reason);
   }
 
- private:
   std::string path_of(std::string_view name) const { return (path_.empty() ? "" : path_ + '.') + std::string(name); }
 
+ private:
   /// `path()` is called only when needed: a prompt has up to 262,144 elements.
   template <class T, class Path>
   static T read(const boost::json::value& value, const Path& path) {

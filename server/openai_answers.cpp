@@ -3,7 +3,6 @@
 #include <boost/json/serialize.hpp>
 #include <ctime>
 #include <format>
-#include <random>
 #include <utility>
 
 #include "moraine/text/utf8.hpp"
@@ -16,9 +15,9 @@ namespace json = boost::json;
 
 std::string server_sent(const json::object& data) { return "data: " + json::serialize(data) + "\n\n"; }
 
-std::string random_id(std::string_view prefix) {
-  std::random_device random;
-  return std::format("{}-{:08x}{:08x}{:08x}", prefix, random(), random(), random());
+const char* finish_of(const summary& totals) {
+  if (totals.reason == finish_reason::tool_calls) return "tool_calls";
+  return totals.reason == finish_reason::length ? "length" : "stop";
 }
 
 json::object usage_of(const summary& totals) {
@@ -45,23 +44,34 @@ json::object timings_of(const summary& totals) {
 /// The envelope of both APIs. A chunk's choice holds the deltas since the last chunk, and a whole answer's holds all.
 class completion_writer : public answer_writer {
  public:
-  completion_writer(answer_form form, std::string_view id_prefix, std::string_view object_name)
-      : form_(std::move(form)),
+  completion_writer(const answer_form& form, std::string_view id_prefix, std::string_view object_name)
+      : form_(form),
         envelope_{{"id", random_id(id_prefix)},
                   {"object", object_name},
                   {"created", std::time(nullptr)},
-                  {"model", form_.model_id}} {}
+                  {"model", form_.served.model_id}} {}
 
   bool streamed() const final { return form_.streamed; }
 
+  std::string opening() final {
+    if (!streamed()) return "";
+    return first_chunk() + progress_chunk({.total = form_.prompt_tokens});
+  }
+
+  std::string keep_alive(const prompt_progress& now) final {
+    const std::string chunk = progress_chunk(now);
+    return chunk.empty() ? answer_writer::keep_alive(now) : chunk;
+  }
+
   std::string write(const delta& piece) final {
-    const bool has_news = form_.logprobs || !piece.content.empty() || !piece.reasoning.empty();
+    form_.progress.end();
+    const bool has_news = form_.logprobs || !piece.content.empty() || !piece.reasoning.empty() || !piece.calls.empty();
     if (has_news) unsent_.push_back(piece);
     return has_news && streamed() ? server_sent(with_unsent(nullptr)) : "";
   }
 
   std::string write(const summary& totals) final {
-    json::object last = with_unsent(totals.reason == finish_reason::length ? "length" : "stop");
+    json::object last = with_unsent(finish_of(totals));
     std::string text;
     if (streamed() && form_.usage_chunk) text = server_sent(std::exchange(last, with_choices({})));
     if (!streamed() || form_.usage_chunk) last["usage"] = usage_of(totals);
@@ -70,9 +80,9 @@ class completion_writer : public answer_writer {
   }
 
   reply fail(const std::exception& failure) final {
-    reply refusal = error_reply(failure);
-    if (streamed()) refusal.body = "data: " + refusal.body + "\n\n";
-    return refusal;
+    reply refused = error_reply(refusal::of(failure));
+    if (streamed()) refused.body = "data: " + refused.body + "\n\n";
+    return refused;
   }
 
  protected:
@@ -85,10 +95,11 @@ class completion_writer : public answer_writer {
     return with_choices(std::move(choices));
   }
 
-  std::string bytes_of(token id) const { return form_.model.detokenize({&id, 1}); }
+  std::string bytes_of(token id) const { return form_.served.model.detokenize({&id, 1}); }
 
  private:
-  virtual json::object text_of(const std::string& reasoning, const std::string& content) const = 0;
+  virtual std::string first_chunk() const { return ""; }
+  virtual json::object text_of(const delta& joined) const = 0;
   virtual json::object logprobs_of(std::span<const delta> pieces) = 0;
 
   json::object with_choices(json::array choices) const {
@@ -97,17 +108,28 @@ class completion_writer : public answer_writer {
     return document;
   }
 
+  std::string progress_chunk(const prompt_progress& now) const {
+    json::object chunk = with_choice(text_of({}), nullptr, nullptr);
+    return form_.progress.add_to(chunk, now) ? server_sent(chunk) : "";
+  }
+
   json::object with_unsent(json::value finish) {
     const std::vector<delta> pieces = std::exchange(unsent_, {});
-    std::string reasoning;
-    std::string content;
+    delta joined;
     for (const delta& piece : pieces) {
-      reasoning += piece.reasoning;
-      content += piece.content;
+      joined.reasoning += piece.reasoning;
+      joined.content += piece.content;
+      for (const call_piece& call : piece.calls) {
+        if (joined.calls.empty() || joined.calls.back().index != call.index) {
+          joined.calls.push_back(call);
+        } else {
+          joined.calls.back().arguments += call.arguments;
+        }
+      }
     }
     json::value logprobs;
     if (form_.logprobs && !(streamed() && pieces.empty())) logprobs = logprobs_of(pieces);
-    return with_choice(text_of(reasoning, content), std::move(logprobs), std::move(finish));
+    return with_choice(text_of(joined), std::move(logprobs), std::move(finish));
   }
 
   answer_form form_;
@@ -118,21 +140,36 @@ class completion_writer : public answer_writer {
 class chat_writer final : public completion_writer {
  public:
   explicit chat_writer(const answer_form& form)
-      : completion_writer(form, "chatcmpl", form.streamed ? "chat.completion.chunk" : "chat.completion") {}
+      : completion_writer(form, "chatcmpl-", form.streamed ? "chat.completion.chunk" : "chat.completion") {}
 
-  std::string opening() override {
-    if (!streamed()) return "";
+ private:
+  std::string first_chunk() const override {
     return server_sent(
         with_choice({{"delta", json::object{{"role", "assistant"}, {"content", ""}}}}, nullptr, nullptr));
   }
 
- private:
-  json::object text_of(const std::string& reasoning, const std::string& content) const override {
+  json::object text_of(const delta& joined) const override {
     json::object message;
-    if (!streamed()) message["role"] = "assistant";
-    if (!streamed() || !content.empty()) message["content"] = content;
-    if (!reasoning.empty()) message["reasoning_content"] = reasoning;
+    if (!streamed()) message = {{"role", "assistant"}, {"content", nullptr}};
+    if (!joined.content.empty() || (!streamed() && joined.calls.empty())) message["content"] = joined.content;
+    if (!joined.reasoning.empty()) message["reasoning_content"] = joined.reasoning;
+    json::array calls;
+    for (const call_piece& call : joined.calls) calls.emplace_back(entry(call));
+    if (!calls.empty()) message["tool_calls"] = std::move(calls);
     return {{streamed() ? "delta" : "message", std::move(message)}};
+  }
+
+  json::object entry(const call_piece& call) const {
+    json::object described, function;
+    if (streamed()) described["index"] = call.index;
+    if (!call.name.empty()) {
+      described["id"] = random_id("call_");
+      described["type"] = "function";
+      function["name"] = call.name;
+    }
+    function["arguments"] = call.arguments;
+    described["function"] = std::move(function);
+    return described;
   }
 
   json::object logprobs_of(std::span<const delta> pieces) override {
@@ -140,7 +177,7 @@ class chat_writer final : public completion_writer {
     for (const delta& piece : pieces) {
       json::array alternatives;
       for (const scored_token& other : piece.alternatives) alternatives.emplace_back(entry(other));
-      json::object chosen = entry({piece.id, *piece.logprob});
+      json::object chosen = entry(scored_token{piece.id, *piece.logprob});
       chosen["top_logprobs"] = std::move(alternatives);
       entries.emplace_back(std::move(chosen));
     }
@@ -160,14 +197,10 @@ class chat_writer final : public completion_writer {
 
 class text_writer final : public completion_writer {
  public:
-  explicit text_writer(const answer_form& form) : completion_writer(form, "cmpl", "text_completion") {}
-
-  std::string opening() override { return ""; }
+  explicit text_writer(const answer_form& form) : completion_writer(form, "cmpl-", "text_completion") {}
 
  private:
-  json::object text_of(const std::string& /*reasoning*/, const std::string& content) const override {
-    return {{"text", content}};
-  }
+  json::object text_of(const delta& joined) const override { return {{"text", joined.content}}; }
 
   json::object logprobs_of(std::span<const delta> pieces) override {
     json::array ids, names, logprobs, alternatives, offsets;
@@ -200,41 +233,25 @@ class text_writer final : public completion_writer {
   std::int64_t characters_ = 0;  ///< Of the answer so far.
 };
 
-reply make_error(unsigned status, std::string_view reason, json::value param, json::value code) {
-  const char* type = status == 503   ? "unavailable_error"
-                     : status >= 500 ? "server_error"
-                     : status == 429 ? "rate_limit_error"
-                                     : "invalid_request_error";
-  const json::object problem{{"message", detail::to_valid_utf8(reason)},
-                             {"type", type},
-                             {"param", std::move(param)},
-                             {"code", std::move(code)}};
-  reply refusal{.status = status, .body = json::serialize(json::object{{"error", problem}})};
-  if (status == 429) refusal.headers.emplace_back("Retry-After", "1");
-  return refusal;
-}
-
 }  // namespace
 
 std::unique_ptr<answer_writer> make_chat_writer(const answer_form& form) { return std::make_unique<chat_writer>(form); }
 
 std::unique_ptr<answer_writer> make_text_writer(const answer_form& form) { return std::make_unique<text_writer>(form); }
 
-reply error_reply(unsigned status, std::string_view reason) { return make_error(status, reason, nullptr, nullptr); }
-
-reply error_reply(const std::exception& failure) {
-  const std::string_view reason = failure.what();
-  if (const auto* overflow = dynamic_cast<const prompt_too_long*>(&failure)) {
-    // Agents know when to compact by this code and by the wording, so the field's name stays out of it.
-    return make_error(400, reason.substr(overflow->field().size() + 2), json::string(overflow->field()),
-                      "context_length_exceeded");
-  }
-  if (const auto* mistake = dynamic_cast<const bad_request*>(&failure)) {
-    return make_error(400, reason, json::string(mistake->field()), nullptr);
-  }
-  if (dynamic_cast<const queue_full*>(&failure)) return error_reply(429, reason);
-  if (dynamic_cast<const device_lost*>(&failure)) return make_error(503, reason, nullptr, "device_lost");
-  return error_reply(500, reason);
+json::object error_of(const refusal& problem) {
+  const auto or_null = [](const std::string& text) { return text.empty() ? json::value() : json::value(text); };
+  const unsigned status = problem.status;
+  const char* type = status == 503   ? "unavailable_error"
+                     : status >= 500 ? "server_error"
+                     : status == 429 ? "rate_limit_error"
+                                     : "invalid_request_error";
+  return {{"message", problem.message},
+          {"type", type},
+          {"param", or_null(problem.field)},
+          {"code", or_null(status == 401 ? "invalid_api_key" : problem.code)}};
 }
+
+reply error_reply(const refusal& problem) { return problem.with_body({{"error", error_of(problem)}}); }
 
 }  // namespace moraine::server::openai

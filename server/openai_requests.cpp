@@ -3,34 +3,13 @@
 
 #include "moraine/core/quote.hpp"
 #include "openai.hpp"
+#include "toolbox.hpp"
+#include "transcript.hpp"
 
 namespace moraine::server::openai {
 namespace {
 
 namespace json = boost::json;
-
-/// llama.cpp's and vLLM's clients send -1 for "off".
-std::optional<int> read_top_k(const fields& body) {
-  const auto top_k = body.optional<int>("top_k");
-  return top_k == -1 ? 0 : top_k;
-}
-
-/// Any 64 bits, signed or not. -1 asks for a random seed, as in llama.cpp.
-std::optional<std::uint64_t> read_seed(const fields& body) {
-  const auto* seed = body.find("seed");
-  if (!seed || *seed == -1) return std::nullopt;
-  return seed->is_int64() ? static_cast<std::uint64_t>(seed->get_int64()) : body.required<std::uint64_t>("seed");
-}
-
-std::optional<int> read_max_tokens(const fields& body) {
-  for (const auto* name : {"max_completion_tokens", "max_tokens", "n_predict"}) {
-    const auto limit = body.optional<int>(name);
-    if (!limit || (*limit == -1 && name == std::string_view("n_predict"))) continue;
-    if (*limit < 0) body.refuse(name, detail::message("must be 0 or more, not ", *limit));
-    return limit;
-  }
-  return std::nullopt;
-}
 
 std::vector<std::string> read_stop(const fields& body) {
   const auto* stop = body.find("stop");
@@ -47,97 +26,97 @@ void refuse_missing_features(const fields& body) {
   body.only_default("echo", false);
   body.only_default("suffix", "");
   body.only_default("grammar", "");
-  body.only_default("json_schema", nullptr);
   body.only_default("audio", nullptr);
-  body.only_default("continue_final_message", false);
-  body.only_default("tools", json::array());
   body.only_default("functions", json::array());
   if (const auto* bias = body.find("logit_bias"); bias && *bias != json::array()) {
     body.only_default("logit_bias", json::object());
   }
-  for (const auto* name : {"tool_choice", "function_call"}) {
-    if (const auto* choice = body.find(name); choice && *choice != "auto") body.only_default(name, "none");
-  }
-  if (const auto format = body.optional<fields>("response_format");
-      format && format->required<std::string>("type") != "text") {
-    body.refuse("response_format", "only the type \"text\" is supported");
-  }
+  if (body.text("function_call") != "auto") body.only_default("function_call", "none");
 }
 
-/// What both APIs share: all but the prompt and `logprobs`.
-request read_request(const fields& body) {
+/// What both APIs share: all but the prompt, the tools and `logprobs`.
+request read_completion(const fields& body) {
   refuse_missing_features(body);
-  return {.sampling = read_sampling(body),
-          .max_tokens = read_max_tokens(body),
-          .stop = read_stop(body),
-          .ignore_eos = body.optional<bool>("ignore_eos").value_or(false)};
+  request wanted = read_request(body, {"max_completion_tokens", "max_tokens", "n_predict"});
+  wanted.stop = read_stop(body);
+  return wanted;
 }
 
-answer_form read_form(const engine& model, const std::string& model_id, const fields& body, const request& wanted) {
+std::optional<json_format> read_answer_format(const fields& body) {
+  const auto schema = body.optional<fields>("json_schema");  // llama.cpp's.
+  if (schema) return json_format{.schema = schema->object(), .field = "json_schema"};
+  return read_format(body, "response_format");
+}
+
+using writer_maker = std::unique_ptr<answer_writer> (*)(const answer_form&);
+
+answer submit(const service& served, const fields& body, request wanted, answer_rules rules, writer_maker make_writer) {
   const auto stream_options = body.optional<fields>("stream_options");
-  return {.model = model,
-          .model_id = model_id,
-          .streamed = body.optional<bool>("stream").value_or(false),
-          .usage_chunk = stream_options && stream_options->optional<bool>("include_usage").value_or(false),
-          .logprobs = wanted.logprobs.has_value()};
+  answer_form form{.served = served,
+                   .progress = progress_report(body),
+                   .streamed = body.optional<bool>("stream").value_or(false),
+                   .usage_chunk = stream_options && stream_options->optional<bool>("include_usage").value_or(false),
+                   .logprobs = wanted.logprobs.has_value()};
+  rules.format = read_answer_format(body);
+  generation events = served.submit(std::move(wanted), rules);
+  form.prompt_tokens = events.progress().total;
+  return {std::move(events), make_writer(form)};
 }
 
-/// Parts are joined with nothing between them, as the templates that accept parts do.
-std::string read_content(const fields& message) {
-  const auto* content = message.find("content");
-  if (!content || content->is_string()) return message.required<std::string>("content");
-  if (!content->is_array()) message.refuse("content", "must be a string or an array of parts");
-  std::string text;
-  for (const fields& part : message.required<std::vector<fields>>("content")) {
-    if (const auto type = part.required<std::string>("type"); type != "text") {
-      part.refuse("type", detail::message(detail::quote(type), " is not supported; only text is"));
-    }
-    text += part.required<std::string>("text");
-  }
-  return text;
+void add_call(const json::value& given, transcript& history) {
+  if (!given.is_object()) return;
+  const fields call(given);
+  const fields details = call.within("function").within("custom");
+  const json::value* arguments = details.find("arguments");
+  json::value custom;
+  if (call.text("type") == "custom") arguments = &(custom = tool::custom_arguments(details.text("input")));
+  history.call(call.text("id"), details.text("name"), arguments);
 }
 
-json::object read_message(const fields& message) {
-  std::string role = message.required<std::string>("role");
-  if (role == "developer") role = "system";
-  if (role != "system" && role != "user" && role != "assistant") {
-    message.refuse("role",
-                   detail::message(detail::quote(role), " is not supported; use system, developer, user or assistant"));
-  }
-  message.only_default("tool_calls", json::array());
-  message.only_default("function_call", nullptr);
+void add_message(const fields& message, transcript& history) {
+  const std::string role = transcript::role_of(message);
+  const json::value* content = transcript::content_of(message);
+  if (role == "tool") return history.result(message.text("tool_call_id"), content);
+  // Parts are joined with nothing between them, as the templates that accept parts do.
+  if (role == "system") return history.say(role, transcript::text_of(content, ""));
 
-  const bool silent = role == "assistant" && !message.find("content");  // It ended while still reasoning.
-  json::object turn{{"role", role}, {"content", silent ? "" : read_content(message)}};
-  for (const auto* name : {"reasoning_content", "name"}) {
-    if (const auto text = message.optional<std::string>(name)) turn[name] = *text;
+  json::object& turn = history.begin(role);
+  if (message.find("name")) turn["name"] = message.text("name");
+  if (role == "assistant")
+    history.reason(message.text(message.find("reasoning_content") ? "reasoning_content" : "reasoning"));
+  history.add(role, content, "");
+  if (role != "assistant") return;
+  if (!content) history.say(role, message.text("refusal"));
+  if (const auto* call = message.find("function_call")) add_call(*call, history);
+  if (const auto* calls = message.find("tool_calls"); calls && calls->is_array()) {
+    for (const json::value& call : calls->get_array()) add_call(call, history);
   }
-  return turn;
-}
-
-json::object read_template_variables(const fields& body) {
-  json::object variables;
-  if (const auto effort = body.optional<std::string>("reasoning_effort"); effort == "none") {
-    variables["enable_thinking"] = false;
-  } else if (effort) {
-    variables["reasoning_effort"] = *effort;
-  }
-  if (const auto given = body.optional<fields>("chat_template_kwargs")) {
-    for (const auto* name : {"messages", "tools", "add_generation_prompt", "bos_token", "eos_token"}) {
-      if (given->object().contains(name)) given->refuse(name, "is set by the server");
-    }
-    for (const auto& [name, value] : given->object()) variables[name] = value;
-  }
-  return variables;
 }
 
 conversation read_conversation(const fields& body) {
-  conversation talk{.variables = read_template_variables(body)};
-  for (const fields& message : body.required<std::vector<fields>>("messages")) {
-    talk.messages.emplace_back(read_message(message));
-  }
+  conversation talk = read_template_settings(body);
+  if (body.within("reasoning").find("effort")) talk.effort = read_effort(body.within("reasoning"), "effort");
+  transcript history;
+  for (const fields& message : body.required<std::vector<fields>>("messages")) add_message(message, history);
+  talk.messages = std::move(history).messages();
   if (talk.messages.empty()) body.refuse("messages", "must have at least one message");
+  talk.continue_last = body.optional<bool>("continue_final_message").value_or(false);
+  if (talk.continue_last && fields(talk.messages.back()).text("role") != "assistant") {
+    body.refuse("continue_final_message", "needs the last message to be the assistant's");
+  }
   return talk;
+}
+
+/// An answer here has no form for a call of the other kinds.
+toolbox read_tools(const fields& body) {
+  for (const fields& definition : body.optional<std::vector<fields>>("tools").value_or(std::vector<fields>())) {
+    if (const auto type = definition.text("type"); type == "custom" || type == "namespace") {
+      definition.refuse("type", detail::quote(type) + " is supported only in the Responses API");
+    }
+  }
+  toolbox tools;
+  tools.add_listed(body);
+  return tools;
 }
 
 std::optional<int> read_chat_logprobs(const fields& body) {
@@ -165,32 +144,21 @@ decltype(request::prompt) read_prompt(const fields& body) {
 
 }  // namespace
 
-sampling read_sampling(const fields& body) {
-  return {
-      .repetition_penalty = body.optional<float>(body.find("repeat_penalty") ? "repeat_penalty" : "repetition_penalty"),
-      .presence_penalty = body.optional<float>("presence_penalty"),
-      .frequency_penalty = body.optional<float>("frequency_penalty"),
-      .temperature = body.optional<float>("temperature"),
-      .top_k = read_top_k(body),
-      .top_p = body.optional<float>("top_p"),
-      .min_p = body.optional<float>("min_p"),
-      .seed = read_seed(body)};
-}
-
-answer complete_chat(engine& model, const std::string& model_id, const fields& body) {
-  request wanted = read_request(body);
+answer complete_chat(const service& served, const fields& body) {
+  request wanted = read_completion(body);
   wanted.prompt = read_conversation(body);
   wanted.logprobs = read_chat_logprobs(body);
-  auto writer = make_chat_writer(read_form(model, model_id, body, wanted));
-  return {model.generate(wanted), std::move(writer)};
+  answer_rules rules = read_tools(body).offer(body, wanted);
+  return submit(served, body, std::move(wanted), std::move(rules), make_chat_writer);
 }
 
-answer complete_text(engine& model, const std::string& model_id, const fields& body) {
-  request wanted = read_request(body);
+answer complete_text(const service& served, const fields& body) {
+  body.only_default("tools", json::array());
+  if (body.text("tool_choice") != "auto") body.only_default("tool_choice", "none");
+  request wanted = read_completion(body);
   wanted.prompt = read_prompt(body);
   wanted.logprobs = body.optional<int>("logprobs");
-  auto writer = make_text_writer(read_form(model, model_id, body, wanted));
-  return {model.generate(wanted), std::move(writer)};
+  return submit(served, body, std::move(wanted), {}, make_text_writer);
 }
 
 }  // namespace moraine::server::openai

@@ -2,21 +2,24 @@
 
 #include <algorithm>
 #include <array>
-#include <boost/json/parse.hpp>
 #include <boost/json/serialize.hpp>
 
-#include "fields.hpp"
+#include "anthropic.hpp"
 #include "moraine/text/utf8.hpp"
 #include "openai.hpp"
+#include "responses.hpp"
 
 namespace moraine::server {
 namespace {
 
 namespace json = boost::json;
 
+constexpr std::string_view messages_path = "/v1/messages", responses_path = "/v1/responses";
+
 /// What a route works with.
 struct call {
-  engine& model;
+  const service& served;
+  responses::store& stored;
   const route_options& options;
   std::time_t started;
   fields body;
@@ -26,34 +29,44 @@ reply json_reply(const json::object& body) { return {.body = json::serialize(bod
 
 /// Trouble is not a 503: a load balancer would then never send the request that clears it.
 outcome health(const call& in) {
-  if (const auto fault = in.model.fault()) throw device_lost(*fault);
-  const auto trouble = in.model.trouble();
+  if (const auto fault = in.served.model.fault()) throw device_lost(*fault);
+  const auto trouble = in.served.model.trouble();
   json::object state{{"status", trouble ? "degraded" : "ok"}};
   if (trouble) state["last_error"] = detail::to_valid_utf8(*trouble);
   if (in.options.restarts > 0) state["restarts"] = in.options.restarts;
   return json_reply(state);
 }
 
+/// One list has the members that OpenAI's clients read, and those that Anthropic's do.
 outcome models(const call& in) {
+  const std::string& id = in.options.model_id;
+  const int context = in.served.model.plan().context;
   json::array list;
-  list.emplace_back(json::object{{"id", in.options.model_id},
+  list.emplace_back(json::object{{"id", id},
                                  {"object", "model"},
                                  {"created", in.started},
                                  {"owned_by", "moraine"},
-                                 {"max_model_len", in.model.plan().context}});
-  return json_reply({{"object", "list"}, {"data", std::move(list)}});
+                                 {"max_model_len", context},
+                                 {"type", "model"},
+                                 {"display_name", id},
+                                 {"created_at", "1970-01-01T00:00:00Z"},  // Anthropic's word for "unknown".
+                                 {"lifecycle", "active"},
+                                 {"max_input_tokens", context}});
+  return json_reply(
+      {{"object", "list"}, {"data", std::move(list)}, {"has_more", false}, {"first_id", id}, {"last_id", id}});
 }
 
 outcome tokenize(const call& in) {
   in.body.only_default("with_pieces", false);
-  const auto tokens = in.model.tokenize(in.body.required<std::string>("content"),
-                                        {.add_bos = in.body.optional<bool>("add_special").value_or(false),
-                                         .parse_special = in.body.optional<bool>("parse_special").value_or(true)});
+  const auto tokens =
+      in.served.model.tokenize(in.body.required<std::string>("content"),
+                               {.add_bos = in.body.optional<bool>("add_special").value_or(false),
+                                .parse_special = in.body.optional<bool>("parse_special").value_or(true)});
   return json_reply({{"tokens", json::array(tokens.begin(), tokens.end())}});
 }
 
 outcome detokenize(const call& in) {
-  const std::string bytes = in.model.detokenize(in.body.required<std::vector<token>>("tokens"));
+  const std::string bytes = in.served.model.detokenize(in.body.required<std::vector<token>>("tokens"));
   return json_reply({{"content", detail::to_valid_utf8(bytes)}});
 }
 
@@ -70,57 +83,75 @@ constexpr std::array table{
     route{"POST", "/tokenize", tokenize},
     route{"POST", "/detokenize", detokenize},
     route{"POST", "/v1/completions",
-          [](const call& in) -> outcome { return openai::complete_text(in.model, in.options.model_id, in.body); }},
+          [](const call& in) -> outcome { return openai::complete_text(in.served, in.body); }},
     route{"POST", "/v1/chat/completions",
-          [](const call& in) -> outcome { return openai::complete_chat(in.model, in.options.model_id, in.body); }},
+          [](const call& in) -> outcome { return openai::complete_chat(in.served, in.body); }},
+    route{"POST", messages_path,
+          [](const call& in) -> outcome { return anthropic::create_message(in.served, in.body); }},
+    route{"POST", "/v1/messages/count_tokens",
+          [](const call& in) -> outcome { return anthropic::count_tokens(in.served, in.body); }},
+    route{"POST", responses_path, [](const call& in) { return responses::create(in.served, in.stored, in.body); }},
+    route{"POST", "/v1/responses/input_tokens",
+          [](const call& in) -> outcome { return responses::count_tokens(in.served, in.stored, in.body); }},
 };
 
-json::value parse_body(std::string_view body) {
-  if (body.starts_with("\xEF\xBB\xBF")) body.remove_prefix(3);
-  json::parse_options options;
-  options.max_depth = routes::max_nesting;
-  options.numbers = json::number_precision::precise;
-  options.allow_invalid_utf16 = true;  // JavaScript cuts strings between surrogates. A lone one becomes U+FFFD.
-  boost::system::error_code failure;
-  json::value document = json::parse(body, failure, {}, options);
-  if (failure == json::error::too_deep) {
-    throw bad_request("body", detail::message("is nested more than ", routes::max_nesting, " levels deep"));
-  }
-  if (failure) throw bad_request("body", "is not valid JSON in UTF-8 (" + failure.message() + ")");
-  if (!document.is_object()) throw bad_request("body", "must be a JSON object");
-  return document;
+std::string_view path_in(std::string_view target) { return target.substr(0, target.find('?')); }
+
+reply error_reply(const refusal& problem, std::string_view target) {
+  return target.starts_with(messages_path) ? anthropic::error_reply(problem) : openai::error_reply(problem);
+}
+
+reply still_loading(const route_options& options, std::string_view target) {
+  const char* reason = options.restarts > 0 ? "the model is loading again, after a fault" : "the model is loading";
+  return routes::refuse(503, reason, target);
 }
 
 }  // namespace
 
+struct routes::state {
+  service served;
+  responses::store stored;
+
+  state(engine& model, const route_options& options) : served{model, options.model_id, options.request_defaults} {}
+};
+
+routes::routes(route_options options) : options_(std::move(options)) {}
+
+routes::~routes() = default;
+
+void routes::attach(engine& loaded) {
+  state_ = std::make_unique<state>(loaded, options_);
+  engine_ = &loaded;
+}
+
 outcome routes::handle(std::string_view method, std::string_view target, std::string_view body) const {
-  const std::string_view path = target.substr(0, target.find('?'));
+  const std::string_view path = path_in(target);
   const auto* found = std::ranges::find(table, path, &route::path);
-  if (found == table.end()) return refuse(404, detail::message("there is no route ", path));
+  if (found == table.end()) return refuse(404, detail::message("there is no route ", path), target);
   if (found->method != method) {
-    reply wrong = refuse(405, detail::message(path, " takes ", found->method, ", not ", method));
+    reply wrong = refuse(405, detail::message(path, " takes ", found->method, ", not ", method), target);
     wrong.headers.emplace_back("Allow", found->method);
     return wrong;
   }
-  if (!attached())
-    return refuse(503, options_.restarts > 0 ? "the model is loading again, after a fault" : "the model is loading");
+  if (!attached()) return still_loading(options_, target);
   try {
-    json::value document = method == "POST" ? parse_body(body) : json::object();
-    for (const auto& [name, value] : options_.request_defaults) {
-      if (json::value& field = document.get_object()[name]; field.is_null()) field = value;
-    }
-    return found->handle({*engine_, options_, started_, fields(document)});
+    const json::value document = method == "POST" ? state_->served.parse(body) : json::object();
+    return found->handle({state_->served, state_->stored, options_, started_, fields(document)});
   } catch (const std::exception& failure) {
-    return openai::error_reply(failure);
+    return error_reply(refusal::of(failure), target);
   }
 }
 
 std::variant<reply, std::unique_ptr<socket_session>> routes::open_socket(std::string_view target) const {
-  return refuse(attached() ? 404 : 503, "there is no WebSocket at this path", target);
+  if (path_in(target) != responses_path) {
+    return refuse(404, detail::message("the only WebSocket is at ", responses_path), target);
+  }
+  if (!attached()) return still_loading(options_, target);
+  return responses::open_session(state_->served, state_->stored);
 }
 
-reply routes::refuse(unsigned status, std::string_view reason, std::string_view /*target*/) {
-  return openai::error_reply(status, reason);
+reply routes::refuse(unsigned status, std::string_view reason, std::string_view target) {
+  return error_reply({status, detail::to_valid_utf8(reason)}, target);
 }
 
 }  // namespace moraine::server

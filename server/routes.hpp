@@ -7,7 +7,6 @@
 #include <memory>
 #include <string>
 #include <string_view>
-#include <utility>
 #include <variant>
 
 #include "moraine/engine/engine.hpp"
@@ -24,17 +23,17 @@ struct route_options {
 /// Any thread may call any member.
 class routes {
  public:
-  static constexpr std::size_t max_nesting = 64;
+  explicit routes(route_options options);
+  ~routes();
 
-  explicit routes(route_options options) : options_(std::move(options)) {}
-
-  /// Until then every route answers 503. `loaded` must outlive all calls.
-  void attach(engine& loaded) { engine_ = &loaded; }
+  /// Until then every route answers 503. Call it once. `loaded` must outlive this object.
+  void attach(engine& loaded);
   bool attached() const { return engine_ != nullptr; }
   engine* model() const { return engine_; }  ///< Null until one is attached.
   const route_options& options() const { return options_; }
 
-  /// Never waits for the engine, but a POST takes as long as parsing and tokenizing it. Errors become replies.
+  /// Never waits for the engine, but a POST takes as long as parsing and tokenizing it and compiling its schema.
+  /// Errors become replies.
   outcome handle(std::string_view method, std::string_view target, std::string_view body) const;
 
   /// What to do with a request to upgrade `target` to a WebSocket. Never waits. A session must not outlive this object.
@@ -44,8 +43,11 @@ class routes {
   static reply refuse(unsigned status, std::string_view reason, std::string_view target = {});
 
  private:
+  struct state;
+
   route_options options_;
   std::time_t started_ = std::time(nullptr);
+  std::unique_ptr<state> state_;  ///< Set before `engine_`.
   std::atomic<engine*> engine_ = nullptr;
 };
 

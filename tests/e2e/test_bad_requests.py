@@ -2,10 +2,11 @@
 
 import pytest
 from program import CHAT, COMPLETIONS, Reply
+from scripted import MESSAGES, RESPONSES
 
 HELLO = {"role": "user", "content": "hello"}
 GOOD = {CHAT: {"messages": [HELLO], "max_tokens": 1}, COMPLETIONS: {"prompt": "hello", "max_tokens": 1}}
-IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,"}}
+TOOL = {"type": "function", "function": {"name": "f"}}
 
 BAD_VALUES = [
     ("temperature", "hot"),
@@ -30,8 +31,10 @@ BAD_VALUES = [
     ("stop", "x" * 1025),
     ("n", 2),
     ("logit_bias", {"5": 100}),
-    ("response_format", {"type": "json_object"}),
-    ("tools", [{"type": "function", "function": {"name": "f"}}]),
+    ("response_format", "json"),
+    ("tools", 7),
+    ("functions", [{"name": "f"}]),
+    ("thinking_budget_tokens", -2),
     ("tool_choice", "required"),
 ]
 
@@ -41,11 +44,27 @@ BAD_BODIES = [
     (CHAT, {"messages": "hello"}, "messages"),
     (CHAT, {"messages": [HELLO, "hello"]}, "messages[1]"),
     (CHAT, {"messages": [{"content": "hello"}]}, "messages[0].role"),
-    (CHAT, {"messages": [{"role": "tool", "content": "7"}]}, "messages[0].role"),
+    (CHAT, {"messages": [{"role": "robot", "content": "7"}]}, "messages[0].role"),
     (CHAT, {"messages": [{"role": "user"}]}, "messages[0].content"),
-    (CHAT, {"messages": [{"role": "user", "content": 7}]}, "messages[0].content"),
-    (CHAT, {"messages": [{"role": "user", "content": [IMAGE]}]}, "messages[0].content[0].type"),
-    (CHAT, {"messages": [HELLO, {"role": "assistant", "tool_calls": [{}]}]}, "messages[1].tool_calls"),
+    (CHAT, {"tools": [{"type": "function", "function": {}}]}, "tools[0].function.name"),
+    (CHAT, {"tools": [{"type": "function", "function": {"name": "f" * 257}}]}, "tools[0].function.name"),
+    (CHAT, {"tools": [{"function": {"name": "f", "parameters": "{}"}}]}, "tools[0].function.parameters"),
+    (CHAT, {"tools": [{"type": "custom", "custom": {"name": "f"}}]}, "tools[0].type"),
+    (CHAT, {"tools": [TOOL], "tool_choice": "always"}, "tool_choice"),
+    (CHAT, {"tools": [TOOL], "tool_choice": TOOL | {"function": {"name": "g"}}}, "tool_choice.function.name"),
+    (CHAT, {"response_format": {"type": "yaml"}}, "response_format.type"),
+    (CHAT, {"response_format": {"type": "json_schema", "json_schema": {}}}, "response_format.json_schema.schema"),
+    (CHAT, {"reasoning_effort": "hgih"}, "reasoning_effort"),
+    (CHAT, {"continue_final_message": True}, "continue_final_message"),
+    (COMPLETIONS, {"tools": [TOOL]}, "tools"),
+    (RESPONSES, {}, "input"),
+    (RESPONSES, {"input": 7}, "input"),
+    (RESPONSES, {"input": [{"content": "hello"}]}, "input[0].role"),
+    (RESPONSES, {"input": "hello", "background": True}, "background"),
+    (RESPONSES, {"input": "hello", "max_output_tokens": -1}, "max_output_tokens"),
+    (RESPONSES, {"input": "hello", "reasoning": {"effort": 7}}, "reasoning.effort"),
+    (RESPONSES, {"input": "hello", "text": {"format": {"type": "json_schema"}}}, "text.format.schema"),
+    (RESPONSES, {"input": "hello", "tools": [{"type": "namespace", "name": "n"}]}, "tools[0].tools"),
     (CHAT, {"logprobs": True, "top_logprobs": 21}, "top_logprobs"),
     (CHAT, {"top_logprobs": 2}, "top_logprobs"),
     (CHAT, {"chat_template_kwargs": []}, "chat_template_kwargs"),
@@ -80,6 +99,24 @@ def test_a_bad_field_is_named(tiny, path, change, field):
     reply = tiny.request("POST", path, GOOD.get(path, {}) | change)
     check_refused(tiny, reply, 400, f"{field}: ")
     assert reply.json()["error"]["param"] == field
+
+
+@pytest.mark.parametrize(
+    ("change", "field"),
+    [
+        ({"messages": None}, "messages"),
+        ({"messages": []}, "messages"),
+        ({"max_tokens": -1}, "max_tokens"),
+        ({"stop_sequences": "END"}, "stop_sequences"),
+        ({"thinking": True}, "thinking"),
+        ({"thinking": {"type": "enabled", "budget_tokens": -1}}, "thinking.budget_tokens"),
+        ({"output_config": {"effort": "hgih"}}, "output_config.effort"),
+        ({"tools": [{"name": "f", "input_schema": []}]}, "tools[0].input_schema"),
+        ({"tool_choice": {"type": "tool", "name": "f"}}, "tool_choice.name"),
+    ],
+)
+def test_a_bad_field_of_a_message_is_named(tiny, change, field):
+    check_refused(tiny, tiny.request("POST", MESSAGES, GOOD[CHAT] | change), 400, f"{field}: ")
 
 
 def test_fields_that_ask_for_nothing_are_accepted(tiny):

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from program import CHAT, FIXTURES, PATIENCE
+from sdks import WAYS, WEATHER, connect
 
 REAL = FIXTURES / "real"
 LIMITS = {"q8_0": (0.006, 0.015), "bf16": (0.001, 0.005)}  # Mean KL; relative change in perplexity.
@@ -110,8 +111,7 @@ def test_tokenizer_cases(server, model):
 def test_prompts(server, model):
     for chat in model.reference["chats"]:
         assert server.post("/tokenize", content=chat["prompt"])["tokens"] == chat["tokens"]
-        if "tools" not in chat:
-            assert server.renders_as(chat["tokens"], messages=chat["messages"])
+        assert server.renders_as(chat["tokens"], messages=chat["messages"], tools=chat.get("tools"))
 
 
 def test_answers(server, model):
@@ -126,6 +126,18 @@ def test_answers(server, model):
         chunks = server.stream(CHAT, messages=chat["messages"], temperature=0, max_tokens=30)
         streamed = "".join(chunk["choices"][0]["delta"].get("content", "") for chunk in chunks)
         assert streamed == choice["message"]["content"]
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_granite_calls_a_tool(server, model, way):
+    if (model.name, model.type) != ("granite", "q8_0"):
+        pytest.skip("only for Granite in Q8_0")
+    chat = connect(way, f"http://127.0.0.1:{server.port}")
+    options = {"tools": {"get_weather": WEATHER}, "temperature": 0, "limit": 100}
+    said = chat.ask("What is the weather in Oslo?", **options)
+    assert [(name, arguments["city"]) for name, arguments in said.calls] == [("get_weather", "Oslo")]
+    assert said.finish == chat.FINISH["calls"]
+    assert "17" in chat.report('{"celsius": 17, "sky": "clear"}', **options).text
 
 
 def test_health_is_503_while_loading_and_a_signal_does_not_wait(moraine, model):

@@ -1,9 +1,11 @@
 // The `moraine` program with a runner that fails on cue, so that recovery is tested without a GPU.
+// With `--script FOLDER` after its other flags, it writes the answers that it finds there instead.
 #include <algorithm>
 #include <thread>
 
 #include "command_line.hpp"
 #include "moraine/engine/runner.hpp"
+#include "script.hpp"
 
 namespace moraine {
 namespace {
@@ -47,11 +49,33 @@ class faulty_runner final : public detail::runner {
   bool lost_ = false;
 };
 
+class scripted_runner final : public detail::runner {
+ public:
+  scripted_runner(std::unique_ptr<detail::runner> real, const char* folder) : real_(std::move(real)), script_(folder) {}
+
+  int open() override { return real_->open(); }
+  void close(int sequence) override { real_->close(sequence); }
+
+  bool step(std::span<const detail::segment> segments, const detail::step_hooks& hooks) override {
+    return script_.step(*real_, segments, hooks);
+  }
+
+ private:
+  std::unique_ptr<detail::runner> real_;
+  script script_;
+};
+
 }  // namespace
 }  // namespace moraine
 
 int main(int argc, char** argv) {
   using namespace moraine;
+  if (argc > 3 && std::string_view(argv[argc - 2]) == "--script") {
+    const auto steer = [folder = argv[argc - 1]](std::unique_ptr<detail::runner>& model) {
+      model = std::make_unique<scripted_runner>(std::move(model), folder);
+    };
+    return server::run_program(argc - 2, argv, {.on_runner = steer});
+  }
   const auto replace = [](std::unique_ptr<detail::runner>& model) {
     model = std::make_unique<faulty_runner>(std::move(model));
   };
