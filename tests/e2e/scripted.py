@@ -1,4 +1,4 @@
-"""A server whose model writes what a test tells it to, and shows what it has read."""
+"""A server whose model writes what a test tells it to, and shows what it has read. PYTEST_DONT_REWRITE"""
 
 import contextlib
 import json

@@ -139,7 +139,7 @@ def test_a_bom_and_a_lone_surrogate_are_accepted(tiny):
 def test_a_template_file_replaces_the_models(moraine, tmp_path):
     template = tmp_path / "шаблон 模型.jinja"
     template.write_bytes(
-        b"\xef\xbb\xbf{% if messages[0].role != 'user' %}{{ raise_exception('users first') }}{% endif %}"
+        b"\xef\xbb\xbf{% if not greeting %}{{ raise_exception('greet first') }}{% endif %}"
         b"{{ greeting }} {{ reasoning_effort }}\r\n{{ messages[0].content }}"
     )
     with moraine.serve(TINY, "--context", 128, "--chat-template", template) as server:
@@ -148,7 +148,7 @@ def test_a_template_file_replaces_the_models(moraine, tmp_path):
         message = server.post(CHAT, **chat, **TWELVE)["choices"][0]["message"]
         assert message["content"] and "reasoning_content" not in message
         refusal = server.request("POST", CHAT, {"messages": MESSAGES})
-        assert refusal.status == 400 and "users first" in refusal.json()["error"]["message"]
+        assert refusal.status == 400 and "greet first" in refusal.json()["error"]["message"]
 
 
 @pytest.mark.parametrize(

@@ -109,7 +109,10 @@ def test_a_system_message_of_claude_code_may_change_the_tools_and_the_effort(unc
 
 @pytest.mark.parametrize("signature", [None, "", "EqQBCkYIBxgCKkB=", "6d6f7261696e6531zz", 7])
 def test_f30_no_signature_is_refused(uncached, signature):
-    blocks = [{"type": "redacted_thinking", "data": "SECRET"}, {"type": "thinking", "thinking": "", "signature": signature}]
+    blocks = [
+        {"type": "redacted_thinking", "data": "SECRET"},
+        {"type": "thinking", "thinking": "", "signature": signature},
+    ]
     blocks += [{"type": "thinking", "thinking": "Because", "signature": signature}, text("So")]
     prompt = prompt_of(uncached, MESSAGES, [HI, {"role": "assistant", "content": blocks}, HI])
     assert f"<think>\n{thought('Because')}So{END}" in prompt and "SECRET" not in prompt
@@ -117,7 +120,9 @@ def test_f30_no_signature_is_refused(uncached, signature):
 
 def test_f30_hidden_reasoning_comes_back_to_the_model(uncached):
     uncached.will_say(thought("Secret é") + "So" + END, thought("Secret é") + "So" + END)
-    blocks = uncached.server.post(MESSAGES, messages=[HI], thinking={"type": "adaptive", "display": "omitted"})["content"]
+    blocks = uncached.server.post(MESSAGES, messages=[HI], thinking={"type": "adaptive", "display": "omitted"})[
+        "content"
+    ]
     item, _ = uncached.server.post(RESPONSES, input=[HI], include=["reasoning.encrypted_content"])["output"]
     assert blocks[0]["thinking"] == ""
     assert thought("Secret é") in prompt_of(uncached, MESSAGES, [HI, {"role": "assistant", "content": blocks}, HI])
@@ -133,7 +138,10 @@ PICTURE = {"type": "image", "source": {"type": "base64", "media_type": "image/we
         (PICTURE, NO_IMAGE),
         ({"type": "image_url", "image_url": {"url": "data:image/png;base64,UklGRg=="}}, NO_IMAGE),
         ({"type": "input_image", "image_url": "data:image/png;base64,UklGRg=="}, NO_IMAGE),
-        ({"type": "document", "title": "Plan", "source": {"type": "base64", "data": "UklGRg=="}}, "Plan\n" + NO_DOCUMENT),
+        (
+            {"type": "document", "title": "Plan", "source": {"type": "base64", "data": "UklGRg=="}},
+            "Plan\n" + NO_DOCUMENT,
+        ),
         ({"type": "document", "source": {"type": "text", "data": "Its words"}}, "Its words"),
         ({"type": "document", "source": {"type": "content", "content": [text("A"), PICTURE]}}, "A\n\n" + NO_IMAGE),
         ({"type": "file", "file": {"filename": "a.pdf", "file_data": "UklGRg=="}}, "a.pdf\n" + NO_DOCUMENT),
@@ -160,7 +168,9 @@ def test_f33_what_is_not_text_becomes_a_note(uncached, block, shown):
 def test_arguments_that_are_no_object_are_shown_as_they_are(uncached, arguments):
     function = {"name": "f", "arguments": arguments}
     expected = call("f", invalid_arguments=arguments)
-    assert expected in prompt_of(uncached, CHAT, [HI, {"role": "assistant", "tool_calls": [{"function": function}]}, HI])
+    assert expected in prompt_of(
+        uncached, CHAT, [HI, {"role": "assistant", "tool_calls": [{"function": function}]}, HI]
+    )
     assert expected in prompt_of(uncached, RESPONSES, [HI, {"type": "function_call"} | function, HI])
 
 

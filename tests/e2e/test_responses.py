@@ -31,7 +31,11 @@ def test_f31_tools_in_namespaces_have_distinct_names_and_come_back_apart(uncache
     uncached.will_say(GO + calls + END, FINE)
     responses = connect("responses", uncached.url).client.responses
     _, *made = responses.create(model="any", input=[HI], tools=tools).output
-    assert [(each.namespace, each.name) for each in made] == [(None, "db__query"), ("db", "query"), ("functions", "query")]
+    assert [(each.namespace, each.name) for each in made] == [
+        (None, "db__query"),
+        ("db", "query"),
+        ("functions", "query"),
+    ]
     assert all(json.loads(each.arguments) == {"limit": 7} for each in made)
 
     responses.create(model="any", input=[HI, *made, HI], tools=tools)
@@ -84,7 +88,9 @@ def test_f32_raw_text_grows_out_of_any_json_string(faulty, tmp_path):
         for _ in range(20):
             raw = "".join(draw.choices('a "\\/\n\t\x01ué北🦙{}:', k=draw.randrange(8, 24)))
             arguments = json.dumps({"input": raw}, ensure_ascii=draw.random() < 0.7, indent=draw.choice([None, 1]))
-            scripted.will_say(['<tool_call>\n{"name": "apply_patch", "arguments": ', *arguments, "}\n</tool_call>", END])
+            scripted.will_say(
+                ['<tool_call>\n{"name": "apply_patch", "arguments": ', *arguments, "}\n</tool_call>", END]
+            )
             item, deltas = custom_call(scripted)
             assert item["input"] == raw and len(deltas) >= len(raw) // 2
 
@@ -111,18 +117,16 @@ def test_a_stored_response_is_continued_without_its_instructions(uncached):
 
 def test_the_store_forgets_what_was_used_longest_ago(scripted):
     def is_kept(name):
-        return scripted.server.request("POST", RESPONSES + "/input_tokens", {"previous_response_id": name, "input": "a"})
+        body = {"previous_response_id": name, "input": "a"}
+        return scripted.server.request("POST", RESPONSES + "/input_tokens", body).status == 200
 
-    with WebSocket(scripted.server) as socket:
+    def remember():
+        return scripted.server.post(RESPONSES, generate=False)["id"]
 
-        def remember():
-            socket.create(generate=False)
-            return socket.turn()[-1]["response"]["id"]
-
-        names = [remember() for _ in range(1024)]
-        assert is_kept(names[0]).status == 200
-        remember()
-        assert [is_kept(name).status for name in names[:3]] == [200, 400, 200]
+    names = [remember() for _ in range(1024)]
+    assert is_kept(names[0])
+    remember()
+    assert [is_kept(name) for name in names[:3]] == [True, False, True]
 
 
 def test_a_warm_up_reads_the_prompt_and_can_be_continued(scripted):
@@ -190,7 +194,10 @@ def test_an_interrupted_response_stops_and_keeps_its_finished_items(uncached, ki
 
         send(socket, type=kind, response_id=name)
         send(socket, type=kind, response_id="resp_other")
-        assert [socket.event()["type"] for _ in range(2)] == ["response.interrupt.accepted", "response.interrupt.failed"]
+        assert [socket.event()["type"] for _ in range(2)] == [
+            "response.interrupt.accepted",
+            "response.interrupt.failed",
+        ]
         uncached.will_say(FINE)
         socket.create(input="Instead", previous_response_id=name)
         assert socket.turn()[-1]["type"] == "response.completed"

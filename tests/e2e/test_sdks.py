@@ -39,7 +39,9 @@ def test_calls_and_their_results_and_the_cache_between_them(scripted, chat, way)
 
     told = chat.report("rainy", "noon", tools=TOOLS)
     assert (told.text, told.calls, told.finish) == ("Rain.", [], chat.FINISH["end"])
-    results = "".join(f"\n<|im_start|>user\n<tool_response>\n{text}\n</tool_response>{END}" for text in ("rainy", "noon"))
+    results = "".join(
+        f"\n<|im_start|>user\n<tool_response>\n{text}\n</tool_response>{END}" for text in ("rainy", "noon")
+    )
     news = first + results + "\n<|im_start|>assistant\n<think>\n"
     assert told.prompt_tokens == asked.prompt_tokens + len(scripted.tokens(news))  # F29: nothing is counted twice.
     assert asked.prompt_tokens <= told.cached_tokens < told.prompt_tokens

@@ -51,7 +51,9 @@ def test_a_message_names_the_stop_sequence_that_matched(scripted):
 def test_the_order_of_a_response(scripted, summary):
     scripted.will_say(ANSWER)
     events = scripted.events(RESPONSES, **ASK, reasoning={"summary": summary})
-    part, words = ("reasoning_summary_part", "reasoning_summary_text") if summary else ("content_part", "reasoning_text")
+    part, words = (
+        ("reasoning_summary_part", "reasoning_summary_text") if summary else ("content_part", "reasoning_text")
+    )
     assert outline([event["type"].removeprefix("response.") for event in events]) == (
         f"created in_progress output_item.added {part}.added {words}.delta {words}.done {part}.done output_item.done "
         "output_item.added content_part.added output_text.delta output_text.done content_part.done output_item.done "
@@ -68,7 +70,7 @@ def test_the_order_of_a_response(scripted, summary):
     assert events[4]["summary_index" if summary else "content_index"] == 0
 
 
-@pytest.mark.parametrize("cut", ["<parameter", "pwll"])
+@pytest.mark.parametrize("cut", ["ity>", "pwll"])
 def test_f25_half_a_call_never_looks_ready(scripted, cut):
     limit = len(scripted.tokens(ANSWER.partition(cut)[0]))
     scripted.will_say(*[ANSWER] * 3)
@@ -81,7 +83,10 @@ def test_f25_half_a_call_never_looks_ready(scripted, cut):
     assert sent.startswith("{") and not sent.endswith("}")
 
     events = scripted.events(RESPONSES, **ASK, max_output_tokens=limit)
-    assert [event["item"]["type"] for event in events if event["type"].endswith("item.done")] == ["reasoning", "message"]
+    assert [event["item"]["type"] for event in events if event["type"].endswith("item.done")] == [
+        "reasoning",
+        "message",
+    ]
     response = events[-1]["response"]
     assert (events[-1]["type"], response["output"][-1]["status"]) == ("response.incomplete", "incomplete")
     assert response["incomplete_details"] == {"reason": "max_output_tokens"}
@@ -149,7 +154,9 @@ def test_refusals_of_the_transport_have_anthropics_form_on_its_paths(moraine):
     key = {"x-api-key": "made-up"}
     with moraine.serve(TINY, "--context", 128, "--api-key", "made-up") as server:
         with server.connect() as connection:
-            head = f"POST {MESSAGES} HTTP/1.1\r\nHost: localhost\r\nx-api-key: made-up\r\nContent-Length: {2**40}\r\n\r\n"
+            head = (
+                f"POST {MESSAGES} HTTP/1.1\r\nHost: localhost\r\nx-api-key: made-up\r\nContent-Length: {2**40}\r\n\r\n"
+            )
             connection.sendall(head.encode())
             too_large = Reply.receive(connection)
         for reply, kind in [
