@@ -35,8 +35,8 @@ BOOST_AUTO_TEST_CASE(eight_answers_share_a_window_and_more_take_turns) {
 BOOST_AUTO_TEST_CASE(answers_go_on_during_a_long_prompt) {
   chosen.sequences = 2;
   options.pacing.turn = 20ms;
-  script.before_step = [&](const auto&) { std::this_thread::sleep_for(script.steps.back() * 200us); };
-  ticket& stream = start(text(5, 1), 1000, [&](ticket& own) {
+  script.before_step = [&](const auto&) { std::this_thread::sleep_for(std::max(script.steps.back(), 10) * 200us); };
+  ticket& stream = start(text(5, 1), 2900, [&](ticket& own) {
     if (own.drawn == 1) held.release(), released.acquire();
   });
   held.acquire();

@@ -243,7 +243,8 @@ BOOST_AUTO_TEST_SUITE_END()
 
 BOOST_AUTO_TEST_SUITE(plans)
 
-BOOST_AUTO_TEST_CASE(every_plan_fits_and_more_memory_is_never_slower) {
+/// Far too slow under the sanitizers: --run_test=!@sweep leaves it out.
+BOOST_AUTO_TEST_CASE(every_plan_fits_and_more_memory_is_never_slower, *boost::unit_test::label("sweep")) {
   sweep trials(4);
   for (const char* size : {"IQ3_XXS", "IQ3_S"}) {
     BOOST_TEST_INFO_SCOPE(size);
@@ -374,6 +375,22 @@ BOOST_FIXTURE_TEST_CASE(wishes_limit_a_larger_machine, flash_next) {
   check_sound(on_cpu, without_card(128 * gib));
   BOOST_TEST(!on_cpu.stages.back().gpu);
   BOOST_TEST(on_cpu.threads == host.cores);
+}
+
+BOOST_FIXTURE_TEST_CASE(the_prefix_cache_takes_spare_ram_and_no_vram, flash_next) {
+  constexpr std::uint64_t state = 118'056'960;
+  const auto file = open();
+  const plan roomy = granted(file, with_card(12 * gib), {});
+  const plan none = granted(file, with_card(12 * gib), {.prefix_ram = 0});
+  BOOST_TEST((roomy.ram.prefixes > 4 * gib && none.ram.prefixes == 0U));
+  BOOST_TEST((roomy.ram.experts == none.ram.experts && roomy.stages[0].vram.used() == none.stages[0].vram.used()));
+  BOOST_TEST(describe(roomy).find("prefix cache") != std::string::npos);
+
+  const std::uint64_t least = granted(file, with_card(6 * gib, 86, 16 * gib), {}).ram.prefixes;
+  BOOST_TEST((4 * state <= least && least < 6 * state));
+  BOOST_TEST(granted(file, with_card(6 * gib, 86, 16 * gib), {.prefix_ram = 3 * gib}).ram.prefixes == 3 * gib);
+  BOOST_TEST(granted(file, with_card(12 * gib), {.deterministic = true}).ram.prefixes == 0U);
+  check_refused<does_not_fit>([&] { make_plan(file, with_card(12 * gib), {.prefix_ram = 64 * gib}); }, {"more RAM"});
 }
 
 BOOST_FIXTURE_TEST_CASE(a_card_with_a_display_keeps_a_larger_reserve, flash_next) {

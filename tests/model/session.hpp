@@ -161,16 +161,17 @@ class session {
   std::deque<sample> samples;
   plan chosen;
   std::string scenario = "loading";
+  int planned_context = context, planned_sequences = sequences;
 
   void load() {
     int device = how_.device;
     for (const later_stage& each : how_.then) device = std::max(device, each.device);
     const wishes wanted{.devices = {device},
-                        .context = context,
+                        .context = planned_context,
                         .kv = how_.kv,
                         .yarn_factor = how_.yarn_factor,
                         .threads = 2,
-                        .sequences = sequences,
+                        .sequences = planned_sequences,
                         .deterministic = how_.deterministic,
                         .expert_ranking = how_.ranking};
     chosen = make_plan(file_, survey_machine(wanted), wanted);
@@ -184,6 +185,7 @@ class session {
     runner_ = load_runner(file_, chosen, {});
   }
 
+  std::unique_ptr<runner> another_runner() const { return load_runner(file_, chosen, {}); }
   runner& engine() { return *runner_; }
   std::string where() const { return name_ + ", " + scenario; }
 

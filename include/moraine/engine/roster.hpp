@@ -121,6 +121,7 @@ class roster {
       if (!park_blocked(grace_)) return false;
     }
     board_.watched([&] { own.place = &slots_.take(own.reusable()); });
+    own.leader = nullptr;
     const int cached = own.place->length();
     if (const auto* cache = slots_.cache(); cache && cache->has_states()) {
       const auto reusable = own.reusable().first(std::min<std::size_t>(own.reusable().size(), own.prompt - 1));

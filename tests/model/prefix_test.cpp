@@ -1,0 +1,179 @@
+// Cached and batched requests must give the logits of a cold run alone, which are the fixtures'.
+#include "model/session.hpp"
+#include "moraine/engine/scheduler.hpp"
+
+namespace moraine::test {
+namespace {
+
+/// Reads a prompt, and then the rest of a text as if it were the answer. Keeps the logits.
+class recital final : public job {
+ public:
+  struct result {
+    int cached = 0;
+    std::vector<float> logits;
+  };
+
+  recital(std::span<const token> text, int prompt, std::vector<int> boundaries)
+      : text_(text), prompt_(prompt), length_(prompt), boundaries_(std::move(boundaries)) {}
+
+  std::future<result> done() { return done_.get_future(); }
+
+  std::span<const token> tokens() const override { return text_.first(length_); }
+  std::size_t first_row() const override { return prompt_ - 1; }
+  std::span<const int> boundaries() const override { return boundaries_; }
+  void start(int cached) override { result_.cached = cached; }
+  void end(std::exception_ptr failure) override { failure ? done_.set_exception(failure) : done_.set_value(result_); }
+
+  void accept(std::span<const float> logits) override {
+    result_.logits.insert(result_.logits.end(), logits.begin(), logits.end());
+    length_ = std::min(length_ + 1, text_.size());
+  }
+
+ private:
+  std::span<const token> text_;
+  std::size_t prompt_, length_;
+  std::vector<int> boundaries_;
+  result result_;
+  std::promise<result> done_;
+};
+
+class served {
+ public:
+  served(const tiny_model& model, const setting& how, int sequences)
+      : limit_(model.limit), session_(model, how), text_(session_.samples[0]) {
+    session_.planned_sequences = sequences;
+    session_.planned_context = 192;
+    session_.load();
+    session_.scenario = "served";
+    // Quantized KV strays from the fixtures, so there the reference is this runner's cold run.
+    if (how.kv == kv_format::f16) return;
+    text_.logits = session_.logits_of(std::span(text_.tokens).first(100), {100});
+  }
+
+  void restart(const scheduler_options& options = {}) {
+    jobs_.reset();
+    jobs_.emplace([&] { return loaded_model{session_.chosen, session_.another_runner()}; }, options);
+  }
+
+  plan& chosen() { return session_.chosen; }
+  engine_status status() const { return jobs_->status(); }
+
+  std::future<recital::result> start(int prompt, int end, std::vector<int> boundaries = {}) {
+    return submit(std::span(text_.tokens).first(end), prompt, std::move(boundaries));
+  }
+
+  /// Returns the tokens that came from the cache.
+  int judge(std::future<recital::result> answer, int prompt, int end, const std::string& what) {
+    const auto [cached, logits] = answer.get();
+    const std::size_t width = chosen().vocabulary;
+    BOOST_REQUIRE(logits.size() == (end - prompt + 1) * width);
+    differences errors;
+    for (int row = prompt - 1; row < end; ++row) {
+      errors.add(row, std::span(logits).subspan((row - prompt + 1) * width, width), &text_.logits[row * width],
+                 limit_.worst);
+    }
+    errors.check(session_.where() + ", " + what, limit_);
+    return cached;
+  }
+
+  void check(int prompt, int end, int cached, const std::string& what, std::vector<int> boundaries = {}) {
+    BOOST_TEST(judge(start(prompt, end, std::move(boundaries)), prompt, end, what) == cached, session_.where()
+                                                                                                  << ", " << what);
+  }
+
+  /// Other tokens, so many that they take every page of the pool.
+  std::future<recital::result> start_other(token seed, int prompt = 192) {
+    auto& tokens = others_.emplace_back(192);
+    for (int i = 0; i < 192; ++i) tokens[i] = (seed + 37 * i) % chosen().vocabulary;
+    return submit(tokens, prompt, {});
+  }
+
+ private:
+  std::future<recital::result> submit(std::span<const token> text, int prompt, std::vector<int> boundaries) {
+    auto work = std::make_unique<recital>(text, prompt, std::move(boundaries));
+    auto done = work->done();
+    jobs_->submit(std::move(work));
+    return done;
+  }
+
+  tolerance limit_;
+  session session_;
+  sample& text_;
+  std::deque<std::vector<token>> others_;
+  std::optional<scheduler> jobs_;
+};
+
+void check_tiers(const tiny_model& model, const setting& how) {
+  const scratch_folder folder;
+  const scheduler_options options{.prefix_folder = folder.path(), .prefix_disk_bytes = gib};
+  const auto saved = [&](int state_at, int prompt) { return &model == &qwen3 ? prompt - 1 : state_at; };
+  served s(model, how, 1);
+  s.restart(options);
+  s.check(70, 75, 0, "cold", {33, 64, 67});
+  s.check(88, 92, 75, "from the live sequence", {33, 64, 84});  // A token that cuts n-grams comes just before 84.
+  s.check(86, 90, saved(84, 86), "from a state in RAM", {33, 64, 84});
+  s.check(66, 70, saved(64, 66), "from the end of a page", {33, 64});
+  for (const token seed : {1, 2}) s.start_other(seed).get();
+  s.check(69, 90, saved(67, 69), "from pages in RAM", {33, 64, 67});
+  s.restart(options);
+  BOOST_TEST(s.status().prefixes_on_disk.entries > 0);
+  s.check(94, 100, saved(92, 93), "from the disk", {33, 64, 92});
+
+  s.chosen().yarn_factor = 1.001;
+  s.restart(options);
+  BOOST_TEST(s.start(94, 94).get().cached == 0);
+}
+
+void check_batches(const tiny_model& model, const setting& how) {
+  served s(model, how, 8);
+  s.restart();
+  std::vector<std::future<recital::result>> answers, others;
+  for (int i = 0; i < 9; ++i) {
+    answers.push_back(s.start(3 + 7 * i, 100 - i));
+    if (i % 4 == 1) others.push_back(s.start_other(i, 40));  // These outgrow the pool, so some are parked.
+  }
+  for (int i = 0; i < 9; ++i) s.judge(std::move(answers[i]), 3 + 7 * i, 100 - i, message("batched, request ", i));
+  for (auto& each : others) each.get();
+}
+
+void check_deterministic(int device) {
+  served s(qwen4exp, {.device = device, .vram = share::some, .deterministic = true}, 3);
+  s.restart();
+  const auto alone = s.start(40, 100).get().logits;
+  auto before = s.start_other(1, 30), second = s.start_other(2, 30), beside = s.start(40, 100);
+  BOOST_CHECK(beside.get().logits == alone);
+  before.get(), second.get();
+}
+
+void check_all_tiers(int device) {
+  check_tiers(qwen4exp, {device});
+  check_tiers(qwen3, {device});
+  check_tiers(qwen35moe, {.device = device, .vram = share::some, .batch = 13, .span = 50});
+  check_tiers(qwen4exp, {.device = device, .then = {{1, cpu_device}, {3, device}}});
+  for (const kv_format kv : {kv_format::int8, kv_format::k8v4, kv_format::q4_0})
+    check_tiers(qwen4exp, {.device = device, .kv = kv});
+}
+
+void check_all_batches(int device) {
+  check_batches(qwen4exp, {.device = device, .vram = share::some});
+  check_batches(qwen3, {.device = device, .then = {{1, device}}});
+  check_deterministic(device);
+}
+
+}  // namespace
+
+BOOST_AUTO_TEST_SUITE(cpu)
+BOOST_AUTO_TEST_CASE(cached_prefixes) { check_all_tiers(cpu_device); }
+BOOST_AUTO_TEST_CASE(batched_requests) { check_all_batches(cpu_device); }
+BOOST_AUTO_TEST_SUITE_END()
+
+BOOST_AUTO_TEST_SUITE(gpu)
+BOOST_AUTO_TEST_CASE(cached_prefixes) { check_all_tiers(0); }
+BOOST_AUTO_TEST_CASE(batched_requests) { check_all_batches(0); }
+BOOST_AUTO_TEST_CASE(prefixes_and_batches_with_kv_in_ram) {
+  check_tiers(qwen4exp, {.device = 0, .kv_resident = 64});
+  check_batches(qwen4exp, {.device = 0, .vram = share::some, .kv_resident = 64});
+}
+BOOST_AUTO_TEST_SUITE_END()
+
+}  // namespace moraine::test
