@@ -27,7 +27,7 @@ function(moraine_test_entry name program)
 endfunction()
 
 file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*.cpp */*.cu)
-list(FILTER sources EXCLUDE REGEX "^(support|layer_check)/")
+list(FILTER sources EXCLUDE REGEX "^(support|layer_check|fuzz)/")
 list(TRANSFORM sources REPLACE "/.*" "" OUTPUT_VARIABLE areas)
 list(REMOVE_DUPLICATES areas)
 
@@ -78,3 +78,5 @@ add_test(NAME layer_check.gpu COMMAND layer_check -m ${tiny_model} --prompt 700 
 add_test(NAME layer_check.gpu_stages COMMAND layer_check -m ${tiny_model} --prompt 700 --device 0,0 --vram 2,1
                                              --kv-resident 128 --prefill-batch 200)
 set_tests_properties(layer_check.gpu layer_check.gpu_stages PROPERTIES SKIP_RETURN_CODE 77)
+
+add_subdirectory(fuzz)
