@@ -20,6 +20,8 @@ namespace moraine::server {
 namespace {
 
 using namespace std::chrono_literals;
+using ebnf::answer_grammar;
+using ebnf::grammar_too_large;
 
 constexpr int max_compilers = 2;
 constexpr auto compile_limit = 15s;
@@ -186,7 +188,7 @@ std::shared_ptr<constraint> grammars::constrain(const answer_rules& rules, const
   const auto store = state_->open();
   for (const bool loose : {false, true}) {
     try {
-      const std::string source = answer_writer(rules, store->syntax.calls, loose).write(tools);
+      const std::string source = answer_grammar(rules, store->syntax.calls, loose).write(tools);
       return std::make_shared<grammar_constraint>(store, field_of(rules), store->get(source));
     } catch (const grammar_too_large& limit) {
       const bool may_loosen = (rules.format && !rules.format->strict) || tools.size() > rules.strict_tools.size();

@@ -9,12 +9,13 @@
 #include "grammar_values.hpp"
 #include "moraine/text/call_parser.hpp"
 
-namespace moraine::server {
+namespace moraine::server::ebnf {
 
-class answer_writer {
+class answer_grammar {
  public:
   /// `loose`: of a schema that is not strict, only the type `object` is enforced.
-  answer_writer(const answer_rules& wanted, call_form form, bool loose) : wanted_(wanted), form_(form), loose_(loose) {}
+  answer_grammar(const answer_rules& wanted, call_form form, bool loose)
+      : wanted_(wanted), form_(form), loose_(loose) {}
 
   /// Throws `bad_request` or `grammar_too_large`.
   std::string write(const boost::json::array& tools) {
@@ -101,4 +102,4 @@ class answer_writer {
   schema_budget budget_;
 };
 
-}  // namespace moraine::server
+}  // namespace moraine::server::ebnf

@@ -10,7 +10,7 @@
 #include <string_view>
 #include <vector>
 
-namespace moraine::server {
+namespace moraine::server::ebnf {
 
 /// Each matches only valid text, though not always all of it.
 inline std::optional<std::string> pattern_of_format(std::string_view format) {
@@ -121,4 +121,4 @@ struct whole_pattern {
   }
 };
 
-}  // namespace moraine::server
+}  // namespace moraine::server::ebnf

@@ -11,7 +11,7 @@
 
 #include "moraine/core/error.hpp"
 
-namespace moraine::server {
+namespace moraine::server::ebnf {
 
 /// A grammar is past one of its limits.
 class grammar_too_large : public error {
@@ -147,4 +147,4 @@ class rule_list {
   std::size_t bytes_ = 0;
 };
 
-}  // namespace moraine::server
+}  // namespace moraine::server::ebnf

@@ -14,7 +14,7 @@
 #include "moraine/core/quote.hpp"
 #include "moraine/text/tool_signature.hpp"
 
-namespace moraine::server {
+namespace moraine::server::ebnf {
 
 /// What all the schemas of one request may cost together.
 struct schema_budget {
@@ -308,4 +308,4 @@ class schema_reader {
   schema_budget& budget_;
 };
 
-}  // namespace moraine::server
+}  // namespace moraine::server::ebnf

@@ -18,7 +18,7 @@
 #include "grammar_patterns.hpp"
 #include "grammar_schema.hpp"
 
-namespace moraine::server {
+namespace moraine::server::ebnf {
 
 /// Serves one schema. What the grammar allows is valid, but not all that is valid is allowed: an object has only the
 /// properties that it declares, in their order, and white space and numbers are short.
@@ -340,4 +340,4 @@ class value_writer {
   int depth_ = 0;
 };
 
-}  // namespace moraine::server
+}  // namespace moraine::server::ebnf
