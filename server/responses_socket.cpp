@@ -1,4 +1,6 @@
 // Responses over a WebSocket: lanes that each answer their requests in order, and remember their last response.
+#include <spdlog/spdlog.h>
+
 #include <deque>
 #include <future>
 #include <map>
@@ -163,8 +165,12 @@ class session final : public socket_session {
       if (!each.running->events->ready(wake)) return false;
       const event next = each.running->events->next().value();
       send(std::visit([&](const auto& piece) { return writer.write(piece); }, next));
-      if (std::holds_alternative<delta>(next)) return true;
+      const auto* totals = std::get_if<summary>(&next);
+      if (!totals) return true;
+      spdlog::info("prompt of {} tokens ({} cached) at {:.0f} a second, answer of {} at {:.1f}", totals->prompt_tokens,
+                   totals->cached_tokens, totals->prompt_rate(), totals->answer_tokens, totals->answer_rate());
     } catch (const std::exception& failure) {
+      spdlog::error("{}", failure.what());
       send(writer.fail(failure).body);
     }
     settle(each);

@@ -1,5 +1,6 @@
 """One way to hold a chat through each API of the official SDKs, which check every reply against their types."""
 
+import functools
 import json
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,6 +16,7 @@ WEATHER = {
 ABOUT = "Gives the weather in a city."
 
 
+@functools.cache
 def client_of(kind: Any, url: str) -> Any:
     """Nothing in the environment, such as a proxy or a key, has any say."""
     transport = (openai if kind is openai.OpenAI else anthropic).DefaultHttpxClient(trust_env=False)

@@ -74,7 +74,7 @@ def isolated(faulty, scripted, tmp_path_factory):
     wrapper.chmod(0o755)
     with serve_scripted(Program(wrapper, faulty.device), folder, "--api-key", "made-up", context=CONTEXT) as model:
         model.speller = scripted.server
-        yield model, ["nsenter", f"--target={model.server.process.pid}", "-Un", "--preserve-credentials"] * allowed
+        yield model, ["nsenter", f"--target={model.server.process.pid}", "-U", "-n", "--preserve-credentials"] * allowed
 
 
 @pytest.fixture

@@ -139,7 +139,7 @@ def test_a_bom_and_a_lone_surrogate_are_accepted(tiny):
 def test_a_template_file_replaces_the_models(moraine, tmp_path):
     template = tmp_path / "шаблон 模型.jinja"
     template.write_bytes(
-        b"\xef\xbb\xbf{% if not greeting %}{{ raise_exception('greet first') }}{% endif %}"
+        b"\xef\xbb\xbf{% if greeting == 'bah' %}{{ raise_exception('be polite') }}{% endif %}"
         b"{{ greeting }} {{ reasoning_effort }}\r\n{{ messages[0].content }}"
     )
     with moraine.serve(TINY, "--context", 128, "--chat-template", template) as server:
@@ -147,8 +147,8 @@ def test_a_template_file_replaces_the_models(moraine, tmp_path):
         assert server.renders_as(server.post("/tokenize", content="hi low\ntoday What 42?")["tokens"], **chat)
         message = server.post(CHAT, **chat, **TWELVE)["choices"][0]["message"]
         assert message["content"] and "reasoning_content" not in message
-        refusal = server.request("POST", CHAT, {"messages": MESSAGES})
-        assert refusal.status == 400 and "greet first" in refusal.json()["error"]["message"]
+        refusal = server.request("POST", CHAT, chat | {"chat_template_kwargs": {"greeting": "bah"}})
+        assert refusal.status == 400 and "be polite" in refusal.json()["error"]["message"]
 
 
 @pytest.mark.parametrize(

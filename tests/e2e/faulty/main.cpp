@@ -55,6 +55,7 @@ class scripted_runner final : public detail::runner {
 
   int open() override { return real_->open(); }
   void close(int sequence) override { real_->close(sequence); }
+  detail::sequence_memory* memory() override { return real_->memory(); }
 
   bool step(std::span<const detail::segment> segments, const detail::step_hooks& hooks) override {
     return script_.step(*real_, segments, hooks);
