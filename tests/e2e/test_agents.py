@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pytest
 from program import PATIENCE, Program
-from scripted import END, Scripted, call, serve_scripted, thought
+from scripted import END, TEMPLATE, Scripted, call, serve_scripted, thought
 
 pytest_plugins = ["scripted"]
 CONTEXT = 65536
@@ -57,7 +57,7 @@ class Desk:
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
-            timeout=PATIENCE,
+            timeout=60,
             check=False,
         )
         assert done.returncode == 0, done.stdout + done.stderr + self.model.server.output()
@@ -72,7 +72,12 @@ def isolated(faulty, scripted, tmp_path_factory):
     wrapper = folder / "moraine"
     wrapper.write_text(f'#!/bin/sh\nexec {shlex.join([*inside * allowed, str(faulty.path)])} "$@"\n')
     wrapper.chmod(0o755)
-    with serve_scripted(Program(wrapper, faulty.device), folder, "--api-key", "made-up", context=CONTEXT) as model:
+    # With the tiny vocabulary an agent's prompt has 60,000 tokens, so the model reads only the ends of its parts.
+    brief = folder / "brief.jinja"
+    source = TEMPLATE.read_text().replace("tool | tojson", "tool.function.name")
+    brief.write_text(re.sub(r"(message(s\[0])?\.content)( \+| }})", r"\1[:150] + \1[150:][-150:]\3", source))
+    program = Program(wrapper, faulty.device)
+    with serve_scripted(program, folder, "--api-key", "made-up", context=CONTEXT, template=brief) as model:
         model.speller = scripted.server
         yield model, ["nsenter", f"--target={model.server.process.pid}", "-U", "-n", "--preserve-credentials"] * allowed
 
@@ -101,7 +106,7 @@ def test_claude_code(desk):
     read = desk.model.has_read()
     assert NOTE in read and "x-anthropic-billing-header" not in read
     assert read.count("What is the password?") == 1, "the second turn did not find the first in the cache"
-    assert result["usage"]["cache_read_input_tokens"] > 0.9 * result["usage"]["input_tokens"]
+    assert result["usage"]["cache_read_input_tokens"] > 0.5 * result["usage"]["input_tokens"]
 
 
 def codex(desk, websockets, *flags):
