@@ -57,7 +57,7 @@ class Desk:
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
-            timeout=60,
+            timeout=PATIENCE,
             check=False,
         )
         assert done.returncode == 0, done.stdout + done.stderr + self.model.server.output()
@@ -109,7 +109,8 @@ def test_claude_code(desk):
     assert result["usage"]["cache_read_input_tokens"] > 0.5 * result["usage"]["input_tokens"]
 
 
-def codex(desk, websockets, *flags):
+def codex(desk, websockets, answers, *flags):
+    desk.model.will_say(*[END] * websockets, *answers)  # Its warm-up takes one.
     (desk.home / ".codex").mkdir()
     settings = CODEX_CONFIG.format(url=desk.model.url, context=CONTEXT, websockets=str(websockets).lower())
     (desk.home / ".codex/config.toml").write_text(settings)
@@ -122,14 +123,14 @@ def codex(desk, websockets, *flags):
 @pytest.mark.parametrize("websockets", [False, True])
 def test_codex(desk, websockets):
     reading = call("exec_command", cmd="cat note.txt", login=False)
-    desk.model.will_say(thought("I will read it.") + reading + END, thought("I see.") + "It is heron." + END)
-    assert codex(desk, websockets, "--model", "moraine") == "It is heron."
+    answers = thought("I will read it.") + reading + END, thought("I see.") + "It is heron." + END
+    assert codex(desk, websockets, answers, "--model", "moraine") == "It is heron."
     read = desk.model.has_read()
     assert NOTE in read and read.count("What is the password?") == 1
 
 
 def test_f32_codex_applies_a_patch(desk):
     patching = call("apply_patch", input='*** Begin Patch\n*** Add File: new.txt\n+It is "héron".\n*** End Patch\n')
-    desk.model.will_say(thought("I will write it.") + patching + END, thought("Done.") + "Written." + END)
-    assert codex(desk, True, "--model", "gpt-5.5", "--sandbox", "workspace-write") == "Written."
+    answers = thought("I will write it.") + patching + END, thought("Done.") + "Written." + END
+    assert codex(desk, True, answers, "--model", "gpt-5.5", "--sandbox", "workspace-write") == "Written."
     assert (desk.home / "work/new.txt").read_text(encoding="utf-8") == 'It is "héron".\n'
