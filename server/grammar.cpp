@@ -14,6 +14,7 @@
 #include <utility>
 
 #include "grammar_answer.hpp"
+#include "grammar_utf8.hpp"
 #include "moraine/engine/engine.hpp"
 
 namespace moraine::server {
@@ -40,6 +41,7 @@ class grammar_store : public std::enable_shared_from_this<grammar_store> {
  public:
   explicit grammar_store(answer_syntax given)
       : syntax(std::move(given)),
+        characters(syntax.spellings),
         compiler_({syntax.spellings, xgrammar::VocabType::RAW, std::nullopt, syntax.end_tokens}, 1, true, cache_bytes) {
   }
 
@@ -69,6 +71,7 @@ class grammar_store : public std::enable_shared_from_this<grammar_store> {
   }
 
   const answer_syntax syntax;
+  const utf8_masks characters;
 
  private:
   struct entry {
@@ -112,9 +115,9 @@ class grammar_store : public std::enable_shared_from_this<grammar_store> {
 
 class grammar_constraint final : public constraint {
  public:
-  grammar_constraint(std::shared_ptr<const grammar_store> store, const std::string& field,
+  grammar_constraint(std::shared_ptr<const grammar_store> store, std::string field,
                      const xgrammar::CompiledGrammar& grammar)
-      : store_(std::move(store)), field_(field), matcher_(grammar) {}
+      : store_(std::move(store)), field_(std::move(field)), matcher_(grammar) {}
 
   void mask(std::span<std::uint32_t> allowed) override {
     const auto start = thread_time();
@@ -125,7 +128,7 @@ class grammar_constraint final : public constraint {
     } catch (const std::runtime_error&) {
       throw bad_request(field_, "the answer cannot be continued under this schema");
     }
-    keep_characters_valid(allowed);
+    store_->characters.restrict(character_, allowed);
     if (thread_time() - start > mask_limit) {
       throw bad_request(field_, "the schema is too ambiguous: checking one token took over a second");
     }
@@ -133,27 +136,14 @@ class grammar_constraint final : public constraint {
 
   void accept(token drawn) override {
     if (!matcher_.AcceptToken(drawn)) throw bad_request(field_, "the answer cannot be continued under this schema");
-    const std::string& spelling = store_->syntax.spellings[drawn];
-    last_byte_ = spelling.empty() ? 0 : static_cast<unsigned char>(spelling.back());
+    character_ = utf8_masks::after(character_, store_->syntax.spellings[drawn]);
   }
 
  private:
-  /// After these four lead bytes, XGrammar's regular expressions allow second bytes that UTF-8 does not.
-  void keep_characters_valid(std::span<std::uint32_t> allowed) const {
-    const int least = last_byte_ == 0xE0 ? 0xA0 : last_byte_ == 0xF0 ? 0x90 : 0x80;
-    const int most = last_byte_ == 0xED ? 0x9F : last_byte_ == 0xF4 ? 0x8F : 0xBF;
-    if (least == 0x80 && most == 0xBF) return;
-    const auto& spellings = store_->syntax.spellings;
-    for (std::size_t id = 0; id < spellings.size(); ++id) {
-      const int first = static_cast<unsigned char>(spellings[id][0]);
-      if (first < least || first > most) allowed[id / 32] &= ~(std::uint32_t{1} << id % 32);
-    }
-  }
-
   std::shared_ptr<const grammar_store> store_;
   std::string field_;
   xgrammar::GrammarMatcher matcher_;
-  int last_byte_ = 0;
+  utf8_masks::state character_ = 0;
 };
 
 /// The field to blame when a grammar as a whole is at fault.

@@ -12,6 +12,7 @@ from program import CHAT, TINY
 
 TURNS = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}<|im_start|>assistant\n"
+    "<think></think>"
 )
 # The server takes the form of calls from what the template tells the model.
 FORMS = {"xml": "<function=", "json": "<tool_call>", "list": "<|tool_call|>"}
@@ -85,7 +86,7 @@ def servers(moraine, tmp_path_factory):
     def start(form):
         template = tmp_path_factory.mktemp("templates") / "chat.jinja"
         template.write_text("{% if tools %}" + FORMS[form] + "{{ tools[0].function.name }}{% endif %}" + TURNS)
-        return moraine.serve(TINY, "--context", 512, "--chat-template", template)
+        return moraine.serve(TINY, "--context", 512, "--threads", 1, "--chat-template", template)
 
     with start("xml") as xml, start("json") as plain, start("list") as listed:
         yield {"xml": xml, "json": plain, "list": listed}
@@ -147,13 +148,14 @@ def test_forced_calls_match_their_schemas(servers, form, count):
 @pytest.mark.parametrize("form", FORMS)
 def test_required_calls_may_be_several(servers, form):
     fields = as_tool({"type": "object", "properties": {}}) | {"tool_choice": "required", "parallel_tool_calls": True}
+    fields["temperature"] = 100
     answers = [servers[form].post(CHAT, **body(**fields, seed=seed))["choices"][0]["message"] for seed in range(12)]
     assert {call["function"]["name"] for answer in answers for call in answer["tool_calls"]} == {"f", "g"}
     assert max(len(answer["tool_calls"]) for answer in answers) > 1
 
 
 def test_a_format_and_optional_tools_give_one_or_the_other(servers):
-    fields = as_tool({"properties": {}}) | as_format({"const": [1]}) | {"tool_choice": "auto"}
+    fields = as_tool({"properties": {}}) | as_format({"const": [1]}) | {"tool_choice": "auto", "temperature": 100}
     answers = [servers["xml"].post(CHAT, **body(**fields, seed=seed))["choices"][0]["message"] for seed in range(16)]
     seen = {((answer["content"] or "").strip(), "tool_calls" in answer) for answer in answers}
     assert seen == {("[1]", False), ("", True)}
