@@ -128,17 +128,14 @@ bool check(const gguf::model& file, const machine& host, const wishes& wanted, c
   std::printf("Error in %% of the last %d prompt rows, of the decoded rows, (and with a fault in the reference)\n",
               checked_prompt_rows);
   std::fflush(stdout);
-  std::vector<std::optional<layer_verdicts>> verdicts(all_layers);
-  cpu::worker_pool(host.cores).for_each(all_layers, [&](int l) {
-    if (record.skipped_layers.contains(l)) return;
-    verdicts[l] = judge(reference_layer(file, l, record.layers.at(l), rows), chosen.kv, rows);
-  });
+  cpu::worker_pool pool(host.cores);
   tally delta{"DeltaNet", "a zeroed state"}, attention{"attention", "a swapped KV page"},
       moe{"MoE", "a swapped expert"};
   for (const int l : layers) {
     std::printf("%2d", l);
-    (verdicts[l]->recurrent ? delta : attention).add(verdicts[l]->mixer);
-    moe.add(verdicts[l]->experts);
+    const auto verdicts = judge(reference_layer(file, l, record.layers.at(l), rows, pool), chosen.kv, rows);
+    (verdicts.recurrent ? delta : attention).add(verdicts.mixer);
+    moe.add(verdicts.experts);
     std::puts("");
   }
   bool passed = true;

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "moraine/cpu/worker_pool.hpp"
 #include "moraine/format/decode.hpp"
 #include "moraine/gguf/model.hpp"
 
@@ -21,9 +22,18 @@ struct table {
   const float* operator[](int row) const { return &values[at(row, width)]; }
 };
 
+template <class Body>
+void for_each_row(detail::cpu::worker_pool& pool, int rows, Body body) {
+  constexpr int share = 64;
+  pool.for_each(detail::ceil_div(rows, share), [&](int piece) {
+    for (int row = piece * share; row < std::min(rows, (piece + 1) * share); ++row) body(row);
+  });
+}
+
 class tensor_reader {
  public:
-  tensor_reader(const gguf::model& file, std::string prefix) : file_(file), prefix_(std::move(prefix)) {}
+  tensor_reader(const gguf::model& file, std::string prefix, detail::cpu::worker_pool& pool)
+      : file_(file), prefix_(std::move(prefix)), pool_(pool) {}
 
   bool has(const std::string& name) const { return file_.find(prefix_ + name) != nullptr; }
 
@@ -39,16 +49,16 @@ class tensor_reader {
     if (weights.shape[0] != x.width) throw error(weights.name + " does not have the width of its input");
     const int panels = detail::ceil_div(x.rows, panel_tokens);
     std::vector<float> turned(at(panels * panel_tokens, x.width));  // (panels, width, panel_tokens)
-    for (int t = 0; t < x.rows; ++t) {
+    for_each_row(pool_, x.rows, [&](int t) {
       float* column = &turned[at(t / panel_tokens * panel_tokens, x.width) + t % panel_tokens];
       for (int c = 0; c < x.width; ++c) column[c * panel_tokens] = x[t][c];
-    }
+    });
 
     table y{x.rows, count};
     const auto multiply = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") ? patch_avx2 : patch_plain;
-    std::vector<float> w(at(band_rows, x.width));
-    for (int start = 0; start < count; start += band_rows) {
-      const int rows = std::min(band_rows, count - start);
+    pool_.for_each(detail::ceil_div(count, band_rows), [&](int band) {
+      std::vector<float> w(at(band_rows, x.width));
+      const int start = band * band_rows, rows = std::min(band_rows, count - start);
       read(weights, first + start, std::span(w).first(at(rows, x.width)));
       for (int token = 0; token < x.rows; token += panel_tokens) {
         for (int row = 0; row < rows; row += patch_rows) {
@@ -58,7 +68,7 @@ class tensor_reader {
           }
         }
       }
-    }
+    });
     return y;
   }
 
@@ -107,6 +117,7 @@ class tensor_reader {
 
   const gguf::model& file_;
   std::string prefix_;
+  detail::cpu::worker_pool& pool_;
 };
 
 }  // namespace moraine::test

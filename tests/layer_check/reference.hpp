@@ -30,8 +30,14 @@ struct block_outputs {
 
 class reference_layer {
  public:
-  reference_layer(const gguf::model& file, int layer, const recorded_layer& seen, checked_rows rows)
-      : meta_(file.meta()), w_(file, "blk." + std::to_string(layer) + "."), layer_(layer), seen_(seen), rows_(rows) {}
+  reference_layer(const gguf::model& file, int layer, const recorded_layer& seen, checked_rows rows,
+                  detail::cpu::worker_pool& pool)
+      : pool_(pool),
+        meta_(file.meta()),
+        w_(file, "blk." + std::to_string(layer) + ".", pool),
+        layer_(layer),
+        seen_(seen),
+        rows_(rows) {}
 
   bool recurrent() const { return w_.has("ssm_out.weight"); }
 
@@ -49,15 +55,15 @@ class reference_layer {
         convolved(w_.times("attn_qkv.weight", input(probed::mixer_in, query_start), 0, query_width), conv.data(), taps);
     table kv = convolved(w_.times("attn_qkv.weight", x, query_width, query_width + heads * size),
                          &conv[at(query_width, taps)], taps);
-    for (int h = 0; h < key_heads; ++h) {
+    pool_.for_each(key_heads, [&](int h) {
       for (int t = 0; t < q.rows; ++t) shorten(q[t] + h * size, size, 1, 1 / std::sqrt(static_cast<float>(size)));
       for (int t = 0; t < kv.rows; ++t) shorten(kv[t] + h * size, size, 1, 1);
-    }
+    });
     const table alpha = w_.times("ssm_alpha.weight", x), beta = w_.times("ssm_beta.weight", x);
     const table z = w_.times("attn_gate.weight", last);
 
     const auto scan = [&](int start, table& out) {
-      for (int h = 0; h < heads; ++h) {
+      pool_.for_each(heads, [&](int h) {
         table state{size, size};
         std::vector<float> change(size);
         for (int t = start; t < rows_.end; ++t) {
@@ -77,7 +83,7 @@ class reference_layer {
           shorten(o, size, size, 1);
           for (int i = 0; i < size; ++i) o[i] *= gain[i] * sigmoid(z[t - rows_.first][h * size + i]);
         }
-      }
+      });
       return w_.times("ssm_out.weight", out);
     };
     table mixed{rows_.count(), heads * size};
@@ -203,21 +209,21 @@ class reference_layer {
   /// silu of the causal convolution, with zeros before the first row.
   table convolved(const table& u, const float* weights, int taps) const {
     table y{u.rows, u.width};
-    for (int t = 0; t < u.rows; ++t) {
+    for_each_row(pool_, u.rows, [&](int t) {
       for (int c = 0; c < u.width; ++c) {
         float total = 0;
         for (int back = 0; back < taps && back <= t; ++back)
           total += weights[c * taps + taps - 1 - back] * u[t - back][c];
         y[t][c] = total * sigmoid(total);
       }
-    }
+    });
     return y;
   }
 
   void normalize_and_rotate(table& x, int first_position, int heads, const std::vector<float>& gain) const {
     const int pairs = number("rope.dimension_count") / 2, size = static_cast<int>(gain.size());
     const double base = meta_.get<float>("qwen4exp.rope.freq_base");
-    for (int vector = 0; vector < x.rows * heads; ++vector) {
+    for_each_row(pool_, x.rows * heads, [&](int vector) {
       float* head = x[vector / heads] + vector % heads * (x.width / heads);
       const int position = first_position + vector / heads;
       shorten(head, size, size, 1);
@@ -227,7 +233,7 @@ class reference_layer {
         head[i] = a * std::cos(angle) - b * std::sin(angle);
         head[i + pairs] = a * std::sin(angle) + b * std::cos(angle);
       }
-    }
+    });
   }
 
   /// The tokens of the blocks that the engine chose, and those of the unfinished block.
@@ -256,6 +262,7 @@ class reference_layer {
     return part("down", hidden, expert, x.width);
   }
 
+  detail::cpu::worker_pool& pool_;
   const gguf::metadata& meta_;
   tensor_reader w_;
   int layer_;
