@@ -83,7 +83,7 @@ void backend::run(const op::keep_history& op) {
   for_each_strip(pool_, 1, op.channels, op.depth, [&](int /*row*/, int column, int count) {
     for (int row = 0; row < op.batch.rows; ++row) {
       const row_info& info = op.batch.info[row];
-      if (info.offset != info.length - 1) continue;
+      if (info.offset != info.length - 1 || info.tentative) continue;
       // Oldest first: what stays in the history moves toward its start.
       for (int slot = 0; slot < op.depth; ++slot) {
         std::copy_n(in.before(row, op.depth - 1 - slot) + column, count,

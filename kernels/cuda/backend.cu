@@ -5,7 +5,7 @@
 #include <thread>
 #include <utility>
 
-#include "moraine/cuda/runtime.cuh"
+#include "moraine/cuda/launch.cuh"
 
 namespace moraine::detail::cuda {
 namespace {
@@ -63,6 +63,16 @@ std::shared_ptr<CUstream_st> make_stream() {
 }
 
 }  // namespace
+
+void start_kernel(const void* kernel, const launch_shape& shape, queue to, void** arguments) {
+  cudaLaunchAttribute early{};
+  early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  early.val.programmaticStreamSerializationAllowed = 1;
+  const cudaLaunchConfig_t config{
+      dim3(shape.x, shape.y), dim3(shape.threads), static_cast<std::size_t>(shape.shared_bytes), to.stream, &early,
+      to.overlaps ? 1U : 0U};
+  check(cudaLaunchKernelExC(&config, kernel, arguments), "launching a kernel");
+}
 
 int device_count() {
   int count = 0;
@@ -185,15 +195,17 @@ void backend::end_staged(int buffer) {
   cuda::check(cudaEventRecord(staging_read_[buffer].get(), stream()), "ordering streams");
 }
 
-graph backend::capture(const std::function<void()>& queue) {
+graph backend::capture(const std::function<void()>& work) {
   cuda::check(cudaStreamBeginCapture(stream(), cudaStreamCaptureModeThreadLocal), "recording a graph");
+  capturing_ = true;
   const auto finish = [&] {
+    capturing_ = false;
     cudaGraph_t recorded = nullptr;
     const auto status = cudaStreamEndCapture(stream(), &recorded);
     return std::pair{status, std::unique_ptr<CUgraph_st, decltype(&cudaGraphDestroy)>(recorded, cudaGraphDestroy)};
   };
   try {
-    queue();
+    work();
   } catch (...) {
     finish();
     throw;

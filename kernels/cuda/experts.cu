@@ -1,16 +1,15 @@
 // Launches the kernels that route pairs to experts and bring in the missing ones.
-#include "moraine/cuda/backend.hpp"
 #include "moraine/cuda/device/misses.cuh"
 #include "moraine/cuda/device/routing.cuh"
-#include "moraine/cuda/launch.cuh"
+#include "moraine/cuda/launch_op.cuh"
 
 namespace moraine::detail::cuda {
 
-void backend::run(const op::route& op) { launch_op<route_kernel>(op, processor_, stream()); }
-void backend::run(const op::sort_pairs& op) { launch_op<sort_pairs_kernel>(op, processor_, stream()); }
-void backend::run(const op::combine& op) { launch_op<combine_kernel>(op, processor_, stream()); }
-void backend::run(const op::post_misses& op) { launch_op<post_misses_kernel>(op, processor_, stream()); }
-void backend::run(const op::fetch_experts& op) { launch_op<fetch_experts_kernel>(op, processor_, stream()); }
-void backend::run(const op::collect_results& op) { launch_op<collect_results_kernel>(op, processor_, stream()); }
+void backend::run(const op::route& op) { launch_op<route_kernel>(op); }
+void backend::run(const op::sort_pairs& op) { launch_op<sort_pairs_kernel>(op); }
+void backend::run(const op::combine& op) { launch_op<combine_kernel>(op); }
+void backend::run(const op::post_misses& op) { launch_op<post_misses_kernel>(op); }
+void backend::run(const op::fetch_experts& op) { launch_op<fetch_experts_kernel>(op); }
+void backend::run(const op::collect_results& op) { launch_op<collect_results_kernel>(op); }
 
 }  // namespace moraine::detail::cuda

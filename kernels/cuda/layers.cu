@@ -1,26 +1,33 @@
 // Launches the kernels of the residual and of Gated DeltaNet.
-#include "moraine/cuda/backend.hpp"
 #include "moraine/cuda/device/delta.cuh"
 #include "moraine/cuda/device/delta_chunks.cuh"
+#include "moraine/cuda/device/delta_window.cuh"
+#include "moraine/cuda/device/read_streams.cuh"
 #include "moraine/cuda/device/residual.cuh"
-#include "moraine/cuda/launch.cuh"
+#include "moraine/cuda/launch_op.cuh"
 
 namespace moraine::detail::cuda {
 
-void backend::run(const op::convert& op) { launch_op<convert_kernel>(op, processor_, stream()); }
-void backend::run(const op::swiglu& op) { launch_op<swiglu_kernel>(op, processor_, stream()); }
-void backend::run(const op::add_norm& op) { launch_op<add_norm_kernel>(op, processor_, stream()); }
-void backend::run(const op::mix_streams& op) { launch_op<mix_streams_kernel>(op, processor_, stream()); }
-void backend::run(const op::keep_history& op) { launch_op<keep_history_kernel>(op, processor_, stream()); }
-void backend::run(const op::ngram_gate& op) { launch_op<ngram_gate_kernel>(op, processor_, stream()); }
-void backend::run(const op::ngram_conv& op) { launch_op<ngram_conv_kernel>(op, processor_, stream()); }
-void backend::run(const op::delta_prepare& op) { launch_op<delta_prepare_kernel>(op, processor_, stream()); }
-void backend::run(const op::gated_norm& op) { launch_op<gated_norm_kernel>(op, processor_, stream()); }
+void backend::run(const op::convert& op) { launch_op<convert_kernel>(op); }
+void backend::run(const op::swiglu& op) { launch_op<swiglu_kernel>(op); }
+void backend::run(const op::add_norm& op) { launch_op<add_norm_kernel>(op); }
+void backend::run(const op::mix_streams& op) { launch_op<mix_streams_kernel>(op); }
+void backend::run(const op::keep_history& op) { launch_op<keep_history_kernel>(op); }
+void backend::run(const op::ngram_gate& op) { launch_op<ngram_gate_kernel>(op); }
+void backend::run(const op::ngram_conv& op) { launch_op<ngram_conv_kernel>(op); }
+void backend::run(const op::delta_prepare& op) { launch_op<delta_prepare_kernel>(op); }
+void backend::run(const op::gated_norm& op) { launch_op<gated_norm_kernel>(op); }
+void backend::run(const op::delta_window& op) { launch_op<delta_window_kernel>(op); }
+
+void backend::run(const op::read_streams& op) {
+  launch_op<project_streams_kernel>(op, 0);
+  launch_op<gate_streams_kernel>(op, 1);
+}
 
 void backend::run(const op::delta_scan& op) {
-  if (!delta_chunk_shape::suits(op, processor_)) return launch_op<delta_steps_kernel>(op, processor_, stream());
-  launch_op<delta_solve_kernel>(op, processor_, stream(), 0);
-  launch_op<delta_chunks_kernel>(op, processor_, stream(), 1);
+  if (!delta_chunk_shape::suits(op, processor_)) return launch_op<delta_steps_kernel>(op);
+  launch_op<delta_solve_kernel>(op, 0);
+  launch_op<delta_chunks_kernel>(op, 1);
 }
 
 }  // namespace moraine::detail::cuda

@@ -6,22 +6,26 @@
 namespace moraine::detail::cuda {
 namespace {
 
-const product_launchers& launchers(format_id id) {
-  static const auto table =
-      std::apply([]<class... Format>(Format...) { return std::array{launchers_for<Format>()...}; }, formats{});
-  return table[&info_of(id) - format_table.data()];
+void multiply(const product& p, const store_results& finish, queue to) {
+  static const auto table = std::apply(
+      []<class... Format>(Format...) {
+        return std::array{std::pair{&launch_matvec<Format, store_results>, &launch_matmul<Format, store_results>}...};
+      },
+      formats{});
+  const auto [matvec, matmul] = table[&info_of(p.weights.format) - format_table.data()];
+  (p.windowed() ? matvec : matmul)(p, finish, to);
 }
 
 }  // namespace
 
 void backend::run(const op::linear& op) {
-  launchers(op.weights.format).multiply(product::of(op), {op.out, op.weights.rows, op.bias, op.scale}, stream());
+  multiply(product_of(op), {op.out, op.weights.rows, op.bias, op.scale}, kernels());
 }
 
 void backend::run(const op::expert_linear& op) {
-  launchers(op.weights.format).multiply(product::of(op.work, op.weights, op.in), {op.out, op.out_stride}, stream());
+  multiply(product_of(op.work, op.weights, op.in), {op.out, op.out_stride}, kernels());
 }
 
-void backend::run(const op::expert_swiglu& op) { launchers(op.gate.format).swiglu(op, stream()); }
+void backend::run(const op::expert_down& op) { multiply(product_of(op), {op.out, op.weights.rows}, kernels()); }
 
 }  // namespace moraine::detail::cuda

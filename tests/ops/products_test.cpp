@@ -108,7 +108,7 @@ class expert_problem {
   }
 
   void try_swiglu(std::span<const forms> outputs) {
-    if (!on_.processor().fuses(parts_[0].format, parts_[1].format, chunk_)) return;
+    if (on_.gpu()) return;
     const int rows = parts_[0].rows;
     expectation expected(at(pairs(), rows), untouched);
     for (int p = 0; p < pairs(); ++p) {
@@ -124,6 +124,29 @@ class expert_problem {
       test.run(op::expert_swiglu{work_, parts_[0], parts_[1], in_->on(test, form(0), in_->on(test, form(1))), out});
       test.expect(out, expected);
     }
+  }
+
+  /// Takes the up matrices for down ones. The reference multiplies the codes that the plain `swiglu` makes.
+  void try_down(dice& random) {
+    op::expert_down down{{work_.tiles, work_.count, chunk_, nullptr}, parts_[1], nullptr, pairs(), nullptr};
+    if (!down.suits(on_.processor())) return;
+    const int rows = parts_[1].rows, columns = parts_[1].columns;
+    trial test(on_, describe("expert_down "));
+    down.gate_up = test.put(random.spiky(pairs(), 2 * columns));
+    const activations hidden = test.output(pairs(), columns, {.values = true, .codes = true});
+    test.run(op::swiglu{down.gate_up, down.gate_up + columns, 2 * columns, hidden});
+    product_input in(pairs(), test.get(hidden.values));
+    in.codes = test.get(hidden.codes);
+    in.scales = test.get(hidden.scales);
+    expectation expected(at(pairs(), rows), untouched);
+    for (int p = 0; p < pairs(); ++p) {
+      if (expert_of_[p] < 0) continue;
+      std::ranges::copy(matrices_[2 * expert_of_[p] + 1].times(in, p, on_.processor(), 1, p, pairs()),
+                        expected.begin() + at(p, rows));
+    }
+    down.out = test.poisoned<float>(expected.size());
+    test.run(down);
+    test.expect("out", down.out, expected, rows);
   }
 
  private:
@@ -357,6 +380,7 @@ MORAINE_OP_TEST(experts_in_every_format) {
         if (!on.gpu() && chunk == (rows == 96 ? 128 : 32)) continue;  // On the CPU a chunk only bounds the tiles.
         expert_problem problem(on, random, format.id, format.id, rows, width, chunk, ragged_tiles(chunk));
         problem.try_linear();
+        problem.try_down(random);
         problem.try_swiglu(std::span(output_forms).first(chunk == 1 ? output_forms.size() : 1));
       }
     }
@@ -387,7 +411,9 @@ MORAINE_OP_TEST(experts_at_real_sizes) {
       problem.try_swiglu(std::span(output_forms).last(1));
     }
     for (const format_id format : {q2_0, iq4_nl, q5_1, q8_0, mxfp4, bf16}) {
-      expert_problem(on, random, format, format, 2560, 640, chunk, tiles).try_linear();
+      expert_problem problem(on, random, format, format, 2560, 640, chunk, tiles);
+      problem.try_linear();
+      problem.try_down(random);
     }
     expert_problem(on, random, iq3_s, iq3_s, 32, 256, chunk, std::vector(700, std::min(chunk, 10))).try_linear();
   }

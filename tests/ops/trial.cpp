@@ -29,6 +29,9 @@ class device_for final : public device {
 
   std::size_t workspace_bytes(const any_op& operation) override {
     if (const auto* attend = std::get_if<op::attend>(&operation)) return backend_.workspace_bytes(*attend);
+    if constexpr (offloading_backend<Backend>) {
+      if (const auto* read = std::get_if<op::read_streams>(&operation)) return backend_.workspace_bytes(*read);
+    }
     return backend_.workspace_bytes(std::get<op::delta_scan>(operation));
   }
 
@@ -39,10 +42,10 @@ class device_for final : public device {
  private:
   template <class Op>
   void start(const Op& operation) {
-    if constexpr (std::same_as<Op, op::cache_blocks> && !offloading_backend<Backend>) {
-      BOOST_FAIL(name_ << " has no cache of blocks");
-    } else {
+    if constexpr (requires { backend_.run(operation); }) {
       backend_.run(operation);
+    } else {
+      BOOST_FAIL(name_ << " lacks this operation");
     }
   }
 
@@ -120,6 +123,7 @@ void trial::run(any_op operation) {
     const auto workspace = [&] { return poisoned<std::byte>(on_.workspace_bytes(operation)); };
     if (auto* attend = std::get_if<op::attend>(&operation)) attend->workspace = workspace();
     if (auto* scan = std::get_if<op::delta_scan>(&operation)) scan->workspace = workspace();
+    if (auto* read = std::get_if<op::read_streams>(&operation)) read->workspace = workspace();
     on_.run(operation);
   } catch (const std::exception& refusal) {
     require(false, refusal.what());

@@ -7,18 +7,19 @@
 #include <string>
 #include <variant>
 
-#include "moraine/core/backend.hpp"
 #include "moraine/core/error.hpp"
+#include "moraine/core/fused_ops.hpp"
 #include "ops/approx.hpp"
 
 namespace moraine::test {
 
 using namespace detail;
 
-using any_op = std::variant<op::linear, op::swiglu, op::convert, op::add_norm, op::mix_streams, op::keep_history,
-                            op::ngram_gate, op::ngram_conv, op::delta_prepare, op::delta_scan, op::gated_norm,
-                            op::prepare_heads, op::select_blocks, op::cache_blocks, op::attend, op::route,
-                            op::sort_pairs, op::expert_linear, op::expert_swiglu, op::combine>;
+using any_op =
+    std::variant<op::linear, op::swiglu, op::convert, op::add_norm, op::mix_streams, op::keep_history, op::ngram_gate,
+                 op::ngram_conv, op::delta_prepare, op::delta_scan, op::gated_norm, op::prepare_heads,
+                 op::select_blocks, op::cache_blocks, op::attend, op::route, op::sort_pairs, op::expert_linear,
+                 op::expert_swiglu, op::combine, op::read_streams, op::delta_window, op::expert_down>;
 
 /// A backend without its type, so that each test is compiled once.
 class device {
@@ -47,6 +48,14 @@ void on_the_gpu(void (*check)(device&));
   BOOST_AUTO_TEST_SUITE(gpu)                                            \
   BOOST_AUTO_TEST_CASE(NAME) { on_the_gpu(check_##NAME); }              \
   BOOST_AUTO_TEST_SUITE_END()                                           \
+  static void check_##NAME(device& on)
+
+/// The same for operations that only the GPU has.
+#define MORAINE_GPU_OP_TEST(NAME)                          \
+  static void check_##NAME(device& on);                    \
+  BOOST_AUTO_TEST_SUITE(gpu)                               \
+  BOOST_AUTO_TEST_CASE(NAME) { on_the_gpu(check_##NAME); } \
+  BOOST_AUTO_TEST_SUITE_END()                              \
   static void check_##NAME(device& on)
 
 /// Which forms of `activations` exist.

@@ -31,9 +31,6 @@ struct target {
 
   /// The longest tile, for experts that have about `pairs` pairs each. The GPU also takes a chunk of 1, for windows.
   constexpr int expert_chunk(int pairs) const { return gpu() && pairs <= 48 ? 32 : 128; }
-
-  /// Whether `op::expert_swiglu` is available.
-  constexpr bool fuses(format_id gate, format_id up, int chunk) const { return !gpu() || (gate == up && chunk == 1); }
 };
 
 /// Runs operations in order, perhaps later than they are given. Besides what is checked here it has a `run` for
@@ -58,7 +55,8 @@ struct transfer {
 /// Buffers that experts stream through during a prompt: one fills while another is read.
 inline constexpr int staging_buffers = 3;
 
-/// A backend whose experts may lie in a slower memory. It also runs the operations of core/mailbox.hpp.
+/// A backend whose experts may lie in a slower memory. It also runs the operations of core/mailbox.hpp
+/// and core/fused_ops.hpp.
 /// `staged(buffer, transfers, body)` makes the transfers in the background, once the last body given for that buffer
 /// is done, and runs `body`'s operations after them. `await_staged(buffer)` makes the host wait for that last body.
 template <class B>

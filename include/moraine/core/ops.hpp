@@ -266,7 +266,7 @@ struct expert_linear {
   int out_stride;
 };
 
-/// For each pair p of each tile, with x = in[row_of[p]]: out[p] = silu(gate . x) * (up . x)
+/// For each pair p of each tile, with x = in[row_of[p]]: out[p] = silu(gate . x) * (up . x). Only for the CPU.
 struct expert_swiglu {
   tile_list work;
   expert_matrix gate, up;

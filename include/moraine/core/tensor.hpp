@@ -91,7 +91,9 @@ struct alignas(16) row_info {
   int position;
   int sequence;
   int offset;  ///< Of this row in its run.
-  int length;  ///< Of its run.
+  /// Of its run. When a run is replayed to keep its first rows, this is their number, and the others yield nothing.
+  int length : 31;
+  bool tentative : 1 = false;  ///< The run leaves the sequence's histories and recurrent state as they were.
 };
 
 struct batch_view {

@@ -11,14 +11,19 @@ void delta_scan(const op::delta_scan& op, int head) {
   using floats = Isa::floats;
   constexpr int keys = 4;  // Rows of the state that share one load and store of the sums.
   const int size = op.shape.size;
+  alignas(64) float tentative[op::max_head_size * op::max_head_size];
   for (int row = 0; row < op.batch.rows; ++row) {
+    const row_info info = op.batch.info[row];
+    if (info.offset >= info.length) continue;
     const float* in = op.in + at(row, op.shape.channels());
     const float* query = in + at(head % op.shape.key_heads, size);
     const float* key = query + at(op.shape.key_heads, size);
     const float* value = in + at(2 * op.shape.key_heads + head, size);
     const op::delta_gate gate = op.gates[at(row, op.shape.value_heads) + head];
     const float decay = __builtin_expf(gate.log_decay);
-    float* state = op.state.of(op.batch.info[row].sequence) + at(head, size * size);
+    float* state = op.state.of(info.sequence) + at(head, size * size);
+    if (info.tentative && info.offset == 0) memcpy(tentative, state, sizeof(float) * size * size);
+    if (info.tentative) state = tentative;
 
     alignas(64) float change[op::max_head_size], out[op::max_head_size];
     for (int j = 0; j < size; ++j) change[j] = out[j] = 0;

@@ -11,7 +11,6 @@
 
 #include "moraine/cuda/shapes.hpp"
 
-struct CUstream_st;
 struct CUevent_st;
 struct CUgraphExec_st;
 
@@ -87,22 +86,24 @@ class backend {
   }
   void await_staged(int buffer);
 
-  /// Records what `queue` queues, without running it. It must not wait.
-  graph capture(const std::function<void()>& queue);
+  /// Records what `work` queues, without running it. It must not wait.
+  graph capture(const std::function<void()>& work);
   void launch(const graph& recorded);
 
   void run(const op::linear& op);
   void run(const op::expert_linear& op);
-  void run(const op::expert_swiglu& op);
+  void run(const op::expert_down& op);
   void run(const op::swiglu& op);
   void run(const op::convert& op);
   void run(const op::add_norm& op);
   void run(const op::mix_streams& op);
+  void run(const op::read_streams& op);
   void run(const op::keep_history& op);
   void run(const op::ngram_gate& op);
   void run(const op::ngram_conv& op);
   void run(const op::delta_prepare& op);
   void run(const op::delta_scan& op);
+  void run(const op::delta_window& op);
   void run(const op::gated_norm& op);
   void run(const op::prepare_heads& op);
   void run(const op::select_blocks& op);
@@ -137,6 +138,12 @@ class backend {
   };
 
   CUstream_st* stream() const { return lanes_[current_].stream.get(); }
+  queue kernels() const { return {stream(), capturing_ && processor_.architecture >= 90}; }
+
+  /// Launch `index` of an operation, for a kernel that takes nothing else. Defined in launch_op.cuh.
+  template <auto Kernel, class Op>
+  void launch_op(const Op& operation, int index = 0) const;
+
   static void follow(const lane& later, const lane& earlier);
   int fork(int count);
   void join(int first, int count);
@@ -145,10 +152,11 @@ class backend {
 
   int device_;
   target processor_;
-  std::array<lane, 8> lanes_;
+  std::array<lane, 10> lanes_;
   lane uploads_;
   std::array<std::shared_ptr<CUevent_st>, staging_buffers> staging_read_;
   int current_ = 0, taken_ = 1, depth_ = 0;
+  bool capturing_ = false;
 };
 
 static_assert(offloading_backend<backend>);

@@ -1,21 +1,19 @@
 #pragma once
 
+#include "moraine/cuda/launch_shape.hpp"
 #include "moraine/cuda/runtime.cuh"
-#include "moraine/cuda/shapes.hpp"
 
 namespace moraine::detail::cuda {
 
-template <auto Kernel, class... Args>
-void launch(const launch_shape& shape, cudaStream_t stream, const Args&... args) {
-  if (!enlisted<Kernel> || shape.x == 0 || shape.y == 0) return;
-  Kernel<<<dim3(shape.x, shape.y), shape.threads, shape.shared_bytes, stream>>>(args...);
-  check(cudaGetLastError(), "launching a kernel");
-}
+void start_kernel(const void* kernel, const launch_shape& shape, queue to, void** arguments);
 
-/// Launch `index` of an operation, for a kernel that takes nothing else.
-template <auto Kernel, class Op>
-void launch_op(const Op& operation, target gpu, cudaStream_t stream, int index = 0) {
-  launch<Kernel>(launches_of(operation, gpu)[index], stream, operation);
+/// The arguments must have the very types of the kernel's parameters.
+template <auto Kernel, class... Args>
+  requires std::same_as<decltype(Kernel), void (*)(Args...)>
+void launch(const launch_shape& shape, queue to, Args... args) {
+  if (!enlisted<Kernel> || shape.x == 0 || shape.y == 0) return;
+  std::array<void*, sizeof...(Args)> arguments{&args...};
+  start_kernel(reinterpret_cast<const void*>(Kernel), shape, to, arguments.data());
 }
 
 }  // namespace moraine::detail::cuda

@@ -1,19 +1,16 @@
-// The product kernels of one format, behind function pointers. Dispatch sees only this declaration.
+// The product kernels of one format, behind two functions. Dispatch sees only these declarations.
 #pragma once
-
-#include <cuda_runtime.h>
 
 #include "moraine/cuda/block/operands.cuh"
 
 namespace moraine::detail::cuda {
 
-struct product_launchers {
-  void (*multiply)(const product&, const store_results&, cudaStream_t) = nullptr;
-  void (*swiglu)(const op::expert_swiglu&, cudaStream_t) = nullptr;
-};
+// Defined in device/matvec.cuh and device/matmul.cuh, and each instantiated in one source file for each format.
 
-/// Defined in device/products.cuh, and instantiated in one source file for each format.
-template <stored_format Format>
-product_launchers launchers_for();
+template <stored_format Format, class Epilogue>
+void launch_matvec(const product& p, const Epilogue& finish, queue to);
+
+template <stored_format Format, class Epilogue>
+void launch_matmul(const product& p, const Epilogue& finish, queue to);
 
 }  // namespace moraine::detail::cuda

@@ -2,153 +2,49 @@
 // use them, so the planner knows every grid and workspace without CUDA.
 #pragma once
 
-#include <algorithm>
-#include <array>
-
-#include "moraine/core/backend.hpp"
+#include "moraine/core/fused_ops.hpp"
+#include "moraine/cuda/matmul_shapes.hpp"
+#include "moraine/cuda/matvec_shapes.hpp"
+#include "moraine/format/list.hpp"
 
 namespace moraine::detail::cuda {
 
-inline constexpr int warp_size = 32;
-
-constexpr int shared_limit(int architecture) { return (architecture < 80 ? 64 : 99) << 10; }
-
-struct launch_shape {
-  std::int64_t x = 1, y = 1;
-  int threads = 256;
-  int shared_bytes = 0;  ///< Dynamic shared memory.
-
-  constexpr bool fits(target gpu) const {
-    return x <= 0x7fffffff && y <= 0xffff && threads <= 1024 && shared_bytes <= shared_limit(gpu.architecture);
-  }
-};
-
-/// The launches of one operation, in order.
-struct launches {
-  std::array<launch_shape, 2> shapes;
-  int count;
-
-  constexpr launches(launch_shape only) : shapes{only, {}}, count(1) {}
-  constexpr launches(launch_shape first, launch_shape second) : shapes{first, second}, count(2) {}
-
-  constexpr const launch_shape* begin() const { return shapes.data(); }
-  constexpr const launch_shape* end() const { return shapes.data() + count; }
-  constexpr const launch_shape& operator[](int index) const { return shapes[index]; }
-};
-
-/// One thread for each four values of (rows, columns).
-constexpr launch_shape by_fours(std::int64_t rows, int columns) {
-  return {ceil_div<std::int64_t>(rows * columns / 4, 256)};
-}
-
-/// One warp for each item.
-constexpr launch_shape by_warps(std::int64_t items, int warps = 4) {
-  return {ceil_div<std::int64_t>(items, warps), 1, warps * warp_size};
-}
-
-/// One block for each vector, with a thread for each four values while they last.
-constexpr launch_shape by_vectors(std::int64_t vectors, int width) {
-  return {vectors, 1, std::min(1024, round_up(width / 4, warp_size))};
-}
-
 // Products
 
-/// A matrix times some tokens. Without `work.tiles`, tile y is tokens [y * chunk, (y + 1) * chunk) of `in`.
-struct product {
-  matrix_view weights;  ///< With tiles, `data` is unused.
-  std::int64_t offset;  ///< Into each tile's expert.
-  op::tile_list work;
-  activations in;
+constexpr launch_shape shape_of(const product& p) { return p.windowed() ? matvec_launch(p) : matmul_launch(p); }
 
-  /// Up to here a chunk is bound by memory, and beyond it runs on tensor cores.
-  static constexpr int matvec_chunk = 4;
-
-  static constexpr product of(const op::linear& op) {
-    const int rows = op.in.rows;
-    const bool window = rows <= max_window && !(op.weights.format == format_id::bf16 && op.in.bf16);
-    const int chunk = window ? (rows == 1 ? 1 : matvec_chunk) : rows <= 64 ? 32 : 128;
-    return {op.weights, 0, {nullptr, ceil_div(rows, chunk), chunk, nullptr}, op.in};
-  }
-
-  static constexpr product of(const op::tile_list& work, const op::expert_matrix& m, const activations& in) {
-    return {{nullptr, m.format, layout_id::rows, m.rows, m.columns}, m.offset, work, in};
-  }
-};
-
-/// In the file's layout, `lanes` threads share a row and take its units in turn: a group, or 16 bytes of floats.
-struct matvec_rows_shape {
-  static constexpr int threads = 256;
-  static constexpr int depth = 5;  ///< Units that a thread has in flight. Flash-Next's widths are 5 times a power of 2.
-  static constexpr int swiglu_lanes = 8, swiglu_threads = 2 * group_size * swiglu_lanes;
-
-  MORAINE_INLINE static constexpr int unit(format_id format) {
-    return format == format_id::f32 ? 4 : is_float(format) ? 8 : group_size;
-  }
-
-  static constexpr int lanes(const matrix_view& m) {
-    int lanes = 1;
-    while (lanes < threads && lanes * depth * unit(m.format) < m.columns) lanes *= 2;
-    return lanes;
-  }
-};
-
-/// In the tile layout a thread takes a whole piece. A block has `bands` bands of 8 rows, and `slots` pieces of each.
-struct matvec_tiles_shape {
-  static constexpr int most_slots = 32;
-  int slots, bands;
-
-  MORAINE_INLINE constexpr explicit matvec_tiles_shape(int columns)
-      : slots(ceil_div(columns / layout::tiles::width, ceil_div(columns / layout::tiles::width, most_slots))),
-        bands(most_slots / slots) {}
-
-  /// The 8-bit activations of one token, for one round of pieces.
-  MORAINE_INLINE constexpr int token_bytes() const { return slots * layout::tiles::width / group_size * 40; }
-};
-
-/// A block multiplies `rows` rows by a chunk of tokens, `step` columns at a time.
-struct matmul_shape {
-  static constexpr int rows = 128, threads = 256;
-  static constexpr int code_step = 128, code_stride = code_step + 16;  ///< Padding keeps ldmatrix free of conflicts.
-  static constexpr int scale_stride = rows + 8;
-  static constexpr int float_step = 32, float_stride = float_step + 4;
-  static constexpr int bf16_stride = 2 * float_step + 16, bf16_stages = 3;
-
-  static constexpr int code_bytes(int chunk) { return (rows + chunk) * code_stride; }
-  static constexpr int float_bytes(int chunk) { return (rows + chunk) * float_stride * 4; }
-  static constexpr int bf16_bytes(int chunk) { return (rows + chunk) * bf16_stride * bf16_stages; }
-};
-
-static_assert(matmul_shape::float_bytes(128) <= shared_limit(75) && matmul_shape::bf16_bytes(128) <= shared_limit(86));
-
-constexpr launch_shape shape_of(const product& p) {
-  const auto& m = p.weights;
-  const int chunk = p.work.chunk;
-  if (chunk > product::matvec_chunk) {
-    using shape = matmul_shape;
-    const bool bf16 = m.format == format_id::bf16 && p.in.bf16;
-    return {ceil_div(m.rows, shape::rows), p.work.count, shape::threads,
-            bf16                 ? shape::bf16_bytes(chunk)
-            : is_float(m.format) ? shape::float_bytes(chunk)
-                                 : shape::code_bytes(chunk)};
-  }
-  if (m.layout == layout_id::rows) {
-    using shape = matvec_rows_shape;
-    return {ceil_div(m.rows, shape::threads / shape::lanes(m)), p.work.count, shape::threads};
-  }
-  const matvec_tiles_shape shape(m.columns);
-  return {ceil_div(m.rows / layout::tiles::height, shape.bands), p.work.count,
-          round_up(shape.bands * shape.slots * layout::tiles::height, warp_size), chunk * shape.token_bytes()};
+constexpr product product_of(const matrix_view& m, std::int64_t offset, const op::tile_list& work,
+                             const activations& in) {
+  const format_info& format = info_of(m.format);
+  return {m, format.weights_per_block, static_cast<int>(format.row_bytes(m.columns)), offset, work, in};
 }
 
-constexpr launches launches_of(const op::linear& op, target /*gpu*/) { return shape_of(product::of(op)); }
+constexpr product product_of(const op::linear& op) {
+  const int rows = op.in.rows;
+  const bool window = rows <= max_window && !(op.weights.format == format_id::bf16 && op.in.bf16);
+  int chunk = window ? (rows == 1 ? 1 : product::matvec_chunk) : rows <= 64 ? 32 : 128;
+  if (window && !is_float(op.weights.format)) chunk = matvec_rows_shape(product_of(op.weights, 0, {}, op.in)).tokens;
+  return product_of(op.weights, 0, {nullptr, ceil_div(rows, chunk), chunk, nullptr}, op.in);
+}
 
+constexpr product product_of(const op::tile_list& work, const op::expert_matrix& m, const activations& in) {
+  return product_of({nullptr, m.format, layout_id::rows, m.rows, m.columns}, m.offset, work, in);
+}
+
+constexpr product product_of(const op::expert_down& op) {
+  product p = product_of(op.work, op.weights, {op.pairs, op.weights.columns});
+  p.gate_up = op.gate_up;
+  return p;
+}
+
+constexpr launches launches_of(const op::linear& op, target /*gpu*/) { return shape_of(product_of(op)); }
+constexpr launches launches_of(const op::expert_down& op, target /*gpu*/) { return shape_of(product_of(op)); }
 constexpr launches launches_of(const op::expert_linear& op, target /*gpu*/) {
-  return shape_of(product::of(op.work, op.weights, op.in));
+  return shape_of(product_of(op.work, op.weights, op.in));
 }
 
-constexpr launches launches_of(const op::expert_swiglu& op, target /*gpu*/) {
-  return launch_shape{op.gate.rows / group_size, op.work.count, matvec_rows_shape::swiglu_threads};
-}
+/// The GPU has no such kernel.
+constexpr launches launches_of(const op::expert_swiglu& /*op*/, target /*gpu*/) { return launch_shape{0}; }
 
 // Row by row
 
@@ -165,6 +61,33 @@ constexpr launches launches_of(const op::add_norm& op, target /*gpu*/) {
 }
 constexpr launches launches_of(const op::ngram_gate& op, target /*gpu*/) {
   return by_vectors(at(op.rows, op.streams), op.width);
+}
+
+/// The first kernel has a block for each 16 rows of `down`, and one for `inject`, in each half of each stream.
+/// The second has one for each 32 columns of the result.
+struct read_streams_shape {
+  static constexpr int slices = 2 * op::read_streams::streams, mix_threads = 512;
+  static constexpr int mix_rows = op::read_streams::streams * group_size;
+  static constexpr int token_stride = 2 * 128 + 64;  ///< Bytes of a warp's 128 inputs, and padding.
+
+  /// What a slice leaves of a row: its sums for `down` and for `inject`, of its squares, and the gate of its delta.
+  MORAINE_INLINE static constexpr int record_floats(int rank) { return rank + 16; }
+  static constexpr int squares_place = 8, gate_place = 9;
+
+  MORAINE_INLINE static constexpr int line_bytes(int rank) { return 2 * rank + 16; }
+};
+
+constexpr launches launches_of(const op::read_streams& op, target /*gpu*/) {
+  using shape = read_streams_shape;
+  const int rank = op.down.rows, threads = op.norm.width / 8;
+  return {
+      {rank / 16 + 1, shape::slices, threads, threads / warp_size * op.norm.rows * shape::token_stride},
+      {op.norm.width / group_size, 1, shape::mix_threads, (shape::mix_rows + max_window) * shape::line_bytes(rank)}};
+}
+
+constexpr std::size_t workspace_bytes(const op::read_streams& op, target /*gpu*/) {
+  using shape = read_streams_shape;
+  return at(op.norm.rows, shape::slices) * shape::record_floats(op.down.rows) * sizeof(float);
 }
 
 /// Only rows that start a run do anything.
@@ -219,6 +142,12 @@ constexpr std::size_t workspace_bytes(const op::delta_scan& op, target gpu) {
   using chunked = delta_chunk_shape;
   if (!chunked::suits(op, gpu)) return 0;
   return at(ceil_div(op.batch.rows, chunked::tokens), op.shape.value_heads) * chunked::record_floats * sizeof(float);
+}
+
+inline constexpr int delta_window_warps = 16;
+
+constexpr launches launches_of(const op::delta_window& op, target /*gpu*/) {
+  return launch_shape{op.prepare.shape.value_heads, possible_runs(op.prepare.batch), delta_window_warps * warp_size};
 }
 
 constexpr launches launches_of(const op::gated_norm& op, target /*gpu*/) {

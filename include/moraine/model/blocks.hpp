@@ -46,6 +46,9 @@ void read_residual(const workbench<Backend>& bench, const model_config& c, const
     bench.backend.run(norm);
     return;
   }
+  const bool biased = w.down.bias || w.inject.bias || w.up.bias;
+  if (!biased && bench.run_fused(op::read_streams{norm, w.down.matrix, w.inject.matrix, w.up.matrix, r.inject, out}))
+    return;
   norm.out = bench.input_for(r.rows, {w.down, w.inject});
   norm.inverse_rms = bench.take(r.rows, c.streams);
   bench.backend.run(norm);
@@ -79,6 +82,22 @@ void add_ngrams(const workbench<Backend>& bench, const model_config& c, const ng
   bench.backend.run(op::keep_history{batch, normed, state.ngram_history, channels, c.ngrams.history()});
 }
 
+/// Takes the projections through the recurrence. Without `norm.gate` only the state is updated.
+template <class Backend>
+void delta_recurrence(const workbench<Backend>& bench, op::delta_prepare prepare, state_view state,
+                      op::gated_norm norm) {
+  if (bench.run_fused(op::delta_window{prepare, state, norm})) return;
+  const arena::frame frame(bench.scratch);
+  const auto& [batch, shape] = std::tie(prepare.batch, prepare.shape);
+  prepare.out = bench.take(batch.rows, shape.channels());
+  prepare.gates = bench.template take<op::delta_gate>(batch.rows, shape.value_heads);
+  float* mixed = bench.take(batch.rows, shape.value_heads * shape.size);
+  bench.backend.run(prepare);
+  bench.run_with_workspace(op::delta_scan{batch, shape, prepare.out, prepare.gates, state, mixed});
+  norm.in = mixed;
+  if (norm.gate) bench.backend.run(norm);
+}
+
 template <class Backend>
 void delta_net(const workbench<Backend>& bench, const model_config& c, const delta_weights& w, const layer_state& state,
                const batch_view& batch, const activations& in, float* out) {
@@ -87,18 +106,13 @@ void delta_net(const workbench<Backend>& bench, const model_config& c, const del
   float *raw = nullptr, *gate = nullptr, *alpha = nullptr, *beta = nullptr;
   bench.concurrently([&] { raw = bench.project(w.qkv, in); }, [&] { gate = bench.project(w.gate, in); },
                      [&] { alpha = bench.project(w.alpha, in); }, [&] { beta = bench.project(w.beta, in); });
-  float* qkv = bench.take(batch.rows, channels);
-  auto* gates = bench.template take<op::delta_gate>(batch.rows, c.delta.value_heads);
-  bench.backend.run(op::delta_prepare{batch, c.delta, raw, state.delta_history, w.conv, c.delta_taps, alpha, beta,
-                                      w.decay_rate, w.alpha_bias, c.epsilon, qkv, gates});
-  float* mixed = bench.take(batch.rows, w.output.matrix.columns);
   const auto normed = bench.input_for(batch.rows, {w.output});
+  delta_recurrence(bench,
+                   {batch, c.delta, raw, state.delta_history, w.conv, c.delta_taps, alpha, beta, w.decay_rate,
+                    w.alpha_bias, c.epsilon, nullptr, nullptr},
+                   state.delta, {nullptr, gate, w.gain, c.delta.size, c.delta_silu_gate, c.epsilon, normed});
   bench.concurrently(
-      [&] {
-        bench.run_with_workspace(op::delta_scan{batch, c.delta, qkv, gates, state.delta, mixed});
-        bench.backend.run(op::gated_norm{mixed, gate, w.gain, c.delta.size, c.delta_silu_gate, c.epsilon, normed});
-        bench.project(w.output, normed, out);
-      },
+      [&] { bench.project(w.output, normed, out); },
       [&] { bench.backend.run(op::keep_history{batch, raw, state.delta_history, channels, c.delta_taps - 1}); });
 }
 
@@ -114,16 +128,8 @@ std::int32_t* index_blocks(const workbench<Backend>& bench, const model_config& 
   const bool selects = always || batch.position_limit >> shift > budget;
   op::prepare_heads heads{batch, nullptr, 1, c.index_size, c.index_size, nullptr, c.epsilon, turn};
   auto* queries = selects ? bench.template take<std::uint16_t>(batch.rows, query_width) : nullptr;
+  auto keys = heads;
   bench.concurrently(
-      [&] {
-        auto keys = heads;
-        keys.in = bench.project(w.index_key, in);
-        keys.gain = w.index_key_gain;
-        keys.pages = state.block_keys;
-        keys.history = state.index_history;
-        bench.backend.run(keys);
-        bench.backend.run(op::keep_history{batch, keys.in, state.index_history, c.index_size, (1 << shift) - 1});
-      },
       [&] {
         if (!selects) return;
         heads.in = bench.project(w.index_query, in);
@@ -131,19 +137,32 @@ std::int32_t* index_blocks(const workbench<Backend>& bench, const model_config& 
         heads.gain = w.index_query_gain;
         heads.out = queries;
         bench.backend.run(heads);
+      },
+      [&] {
+        keys.in = bench.project(w.index_key, in);
+        keys.gain = w.index_key_gain;
+        keys.pages = state.block_keys;
+        keys.history = state.index_history;
+        bench.backend.run(keys);
       });
-  if (!selects) return nullptr;
 
-  auto* blocks = bench.template take<std::int32_t>(batch.rows, budget);
-  op::select_blocks select{batch, nullptr, c.index_heads, state.block_keys, budget, nullptr, nullptr};
-  select.scores = bench.take(std::min(batch.rows, scored_rows), select.score_stride());
-  for (int first = 0; first < batch.rows; first += scored_rows) {
-    select.batch.info = batch.info + first;
-    select.batch.rows = std::min(scored_rows, batch.rows - first);
-    select.queries = queries + at(first, query_width);
-    select.blocks = blocks + at(first, budget);
-    bench.backend.run(select);
-  }
+  auto* blocks = selects ? bench.template take<std::int32_t>(batch.rows, budget) : nullptr;
+  bench.concurrently(
+      [&] {
+        if (!selects) return;
+        op::select_blocks select{batch, nullptr, c.index_heads, state.block_keys, budget, nullptr, nullptr};
+        select.scores = bench.take(std::min(batch.rows, scored_rows), select.score_stride());
+        for (int first = 0; first < batch.rows; first += scored_rows) {
+          select.batch.info = batch.info + first;
+          select.batch.rows = std::min(scored_rows, batch.rows - first);
+          select.queries = queries + at(first, query_width);
+          select.blocks = blocks + at(first, budget);
+          bench.backend.run(select);
+        }
+      },
+      [&] {
+        bench.backend.run(op::keep_history{batch, keys.in, state.index_history, c.index_size, (1 << shift) - 1});
+      });
   return blocks;
 }
 
@@ -159,6 +178,9 @@ void attention(const workbench<Backend>& bench, const model_config& c, const att
   std::int32_t* blocks = nullptr;
   bench.concurrently(
       [&] {
+        if (w.index_key) blocks = index_blocks(bench, c, w, state, batch, in, turn, see_blocks || dry_backend<Backend>);
+      },
+      [&] {
         raw_queries = bench.project(w.query, in);
         op::prepare_heads heads{batch, raw_queries, c.heads, size, query_stride, w.query_gain, c.epsilon, turn};
         heads.scale = c.attention_scale;
@@ -173,9 +195,6 @@ void attention(const workbench<Backend>& bench, const model_config& c, const att
       [&] {
         bench.backend.run(op::prepare_heads{batch, bench.project(w.value, in), c.kv_heads, size, size, nullptr, 0,
                                             op::rotary{}, 1, nullptr, state.values});
-      },
-      [&] {
-        if (w.index_key) blocks = index_blocks(bench, c, w, state, batch, in, turn, see_blocks || dry_backend<Backend>);
       });
   const int shift = state.block_keys.token_shift, budget = c.index_tokens >> shift;
   if (blocks && see_blocks) see_blocks(blocks, budget);

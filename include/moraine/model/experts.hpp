@@ -86,19 +86,27 @@ class routed_experts {
     const arena::frame frame(bench_.scratch);
     auto& backend = bench_.backend;
     const int width = c_.expert_width;
-    const auto hidden = bench_.input_for(pairs, width, std::array{layout_.down.format}, work.chunk);
-    if (backend.processor().fuses(layout_.gate.format, layout_.up.format, work.chunk)) {
-      backend.run(op::expert_swiglu{work, layout_.gate, layout_.up, in_, hidden});
-    } else {
-      float* both = bench_.take(pairs, 2 * width);
-      auto first = layout_.gate;
-      if (layout_.gate_up_adjoin()) first.rows = 2 * width;
-      backend.run(op::expert_linear{work, first, in_, both, 2 * width});
-      if (!layout_.gate_up_adjoin()) backend.run(op::expert_linear{work, layout_.up, in_, both + width, 2 * width});
-      backend.run(op::swiglu{both, both + width, 2 * width, hidden});
+    const op::tile_list sorted{work.tiles, work.count, work.chunk, nullptr};
+    const auto take_hidden = [&] {
+      return bench_.input_for(pairs, width, std::array{layout_.down.format}, work.chunk);
+    };
+    if constexpr (requires { backend.run(op::expert_swiglu{}); }) {
+      if (!backend.processor().gpu()) {
+        const auto hidden = take_hidden();
+        backend.run(op::expert_swiglu{work, layout_.gate, layout_.up, in_, hidden});
+        backend.run(op::expert_linear{sorted, layout_.down, hidden, results, c_.width});
+        return;
+      }
     }
-    backend.run(
-        op::expert_linear{{work.tiles, work.count, work.chunk, nullptr}, layout_.down, hidden, results, c_.width});
+    float* both = bench_.take(pairs, 2 * width);
+    auto first = layout_.gate;
+    if (layout_.gate_up_adjoin()) first.rows = 2 * width;
+    backend.run(op::expert_linear{work, first, in_, both, 2 * width});
+    if (!layout_.gate_up_adjoin()) backend.run(op::expert_linear{work, layout_.up, in_, both + width, 2 * width});
+    if (bench_.run_fused(op::expert_down{sorted, layout_.down, both, pairs, results})) return;
+    const auto hidden = take_hidden();
+    backend.run(op::swiglu{both, both + width, 2 * width, hidden});
+    backend.run(op::expert_linear{sorted, layout_.down, hidden, results, c_.width});
   }
 
   void combine(float* out, const float* results, int first, int last) const {

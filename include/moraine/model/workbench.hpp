@@ -3,6 +3,7 @@
 
 #include <initializer_list>
 
+#include "moraine/core/fused_ops.hpp"
 #include "moraine/model/weights.hpp"
 
 namespace moraine::detail {
@@ -66,6 +67,22 @@ struct workbench {
     const arena::frame frame(scratch);
     operation.workspace = take<std::byte>(backend.workspace_bytes(operation));
     backend.run(operation);
+  }
+
+  /// Runs an operation of core/fused_ops.hpp, if this processor has it for these operands.
+  template <class Op>
+  bool run_fused(const Op& operation) const {
+    if constexpr (offloading_backend<Backend>) {
+      if (!operation.suits(backend.processor())) return false;
+      if constexpr (requires { operation.workspace; }) {
+        run_with_workspace(operation);
+      } else {
+        backend.run(operation);
+      }
+      return true;
+    } else {
+      return false;
+    }
   }
 
   /// What the branches take lasts as long as the current frame.

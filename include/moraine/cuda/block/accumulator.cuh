@@ -2,6 +2,7 @@
 #pragma once
 
 #include "moraine/cuda/block/operands.cuh"
+#include "moraine/cuda/matmul_shapes.hpp"
 #include "moraine/cuda/ptx/memory.cuh"
 
 namespace moraine::detail::cuda {

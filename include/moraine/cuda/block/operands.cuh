@@ -1,6 +1,8 @@
 // What all product kernels start from and end with: a block's tile, the format's codebook, and the plain epilogue.
 #pragma once
 
+#include "moraine/cuda/product.hpp"
+#include "moraine/cuda/ptx/memory.cuh"
 #include "moraine/cuda/warp/math.cuh"
 
 namespace moraine::detail::cuda {
@@ -46,14 +48,14 @@ constexpr int codebook_bytes() {
   }
 }
 
-/// Starts a copy of the format's codebook in shared memory, which is ready after the block's next barrier.
+/// Starts a copy of the format's codebook in shared memory, which is ready after `await_all_copies`.
 template <class Format>
 __device__ __forceinline__ const std::uint32_t* share_codebook() {
   if constexpr (has_codebook<Format>) {
     constexpr int count = codebook_bytes<Format>() / 16;
     __shared__ uint4 book[count];
     const auto* from = reinterpret_cast<const uint4*>(device_codebook<typename Format::codebook>.word);
-    for (int i = threadIdx.x; i < count; i += blockDim.x) book[i] = from[i];
+    for (int i = threadIdx.x; i < count; i += blockDim.x) ptx::start_copy(book + i, from + i);
     return reinterpret_cast<const std::uint32_t*>(book);
   } else {
     return nullptr;

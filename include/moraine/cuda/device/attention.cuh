@@ -3,6 +3,7 @@
 
 #include "moraine/cuda/device/block_cache.cuh"
 #include "moraine/cuda/ptx/memory.cuh"
+#include "moraine/cuda/shapes.hpp"
 #include "moraine/cuda/warp/hadamard.cuh"
 #include "moraine/cuda/warp/head_scores.cuh"
 #include "moraine/cuda/warp/kv_piece.cuh"
@@ -60,12 +61,24 @@ struct partial_results {
         totals(reinterpret_cast<float2*>(vectors + shape.partials * op.keys.size)) {}
 };
 
+/// Lanes that are 16 apart have the same token.
+template <int Size>
+__device__ __forceinline__ void prefetch_vectors(const kv_pair& token, const op::attend& op) {
+  const bool key = lane_id() < 16;
+  const int bytes = (key ? op.keys : op.values).layout().code_bytes();
+  MORAINE_UNROLL
+  for (int offset = 0; offset < 2 * Size; offset += 128) {
+    if (offset < bytes) ptx::prefetch_to_l2((key ? token.key : token.value).codes + offset);
+  }
+}
+
 /// Below every real score, and finite so that differences are too.
 inline constexpr float no_score = -1e30F;
 
 template <int Size, kv_element Keys, kv_element Values>
 __global__ void __launch_bounds__(attend_shape::warps* warp_size)
     attend_kernel(op::attend op, attend_shape shape, partial_results partial) {
+  ptx::await_earlier();
   using key_piece = kv_piece<Keys, Size, 4>;
   using value_piece = kv_piece<Values, Size, 8>;
   constexpr int step = attend_shape::keys_per_step;
@@ -101,6 +114,10 @@ __global__ void __launch_bounds__(attend_shape::warps* warp_size)
   for (int first = split * share; first < end; first += step) {
     const kv_pair found = next.vectors(op, kv_head);
     next = token_place(op, list, last.sequence, first + step + lane % step);
+    if (op.batch.rows <= max_window && op.cache.lines == 0) {  // Too few warps to hide one wait behind another.
+      if (first == split * share) prefetch_vectors<Size>(found, op);
+      if (first + step < end) prefetch_vectors<Size>(next.vectors(op, kv_head), op);
+    }
     const kv_vector keys[2] = {key_piece::start(found.key, g, t), key_piece::start(found.key, g + 8, t)};
     kv_vector values[4];
     MORAINE_UNROLL
@@ -182,30 +199,48 @@ __global__ void __launch_bounds__(attend_shape::warps* warp_size)
 /// other group of the same 64.
 template <bool Quantized>
 __global__ void merge_attention_kernel(op::attend op, int splits, partial_results partial) {
+  ptx::await_earlier();
   const int groups = op.keys.size / group_size, query = warp_in_grid() / groups;
   if (query >= op.batch.rows * op.heads) return;
   const int column = warp_in_grid() % groups * group_size + lane_id() % 8 * 4;
   const float2* totals = partial.totals + at(query, splits);
+  const quad gate = op.gate ? quad::load(op.gate + at(query, op.gate_stride) + column) : quad{};
+  constexpr int together = 9;  // Loads in flight. A window of Flash-Next has 65 splits, which is then two rounds.
   float top = no_score, total = 0;
-  for (int s = lane_id(); s < splits; s += warp_size) top = fmaxf(top, totals[s].x);
-  top = lane_max(top);
   quad sum{};
-  MORAINE_UNROLL_4
-  for (int s = lane_id() / 8; s < splits; s += 4) {
-    const float weight = __expf(totals[s].x - top);
-    total += weight * totals[s].y;
-    const float* vector = partial.vectors + (at(query, splits) + s) * op.keys.size;
-    quad part = quad::load(vector + column);
-    if constexpr (Quantized)
-      part = quad::load(vector + (column ^ group_size)) + part * (column & group_size ? -1.F : 1.F);
-    sum = sum + part * weight;
+  for (int first = 0; first < splits; first += 4 * together) {
+    quad parts[together] = {};
+    float2 own[together];
+    MORAINE_UNROLL
+    for (int i = 0; i < together; ++i) {
+      const int s = first + 4 * i + lane_id() / 8;
+      own[i] = {no_score, 0};
+      if (s >= splits) continue;
+      own[i] = totals[s];
+      const float* vector = partial.vectors + (at(query, splits) + s) * op.keys.size;
+      parts[i] = quad::load(vector + column);
+      if constexpr (Quantized)
+        parts[i] = quad::load(vector + (column ^ group_size)) + parts[i] * (column & group_size ? -1.F : 1.F);
+    }
+    const float earlier = top;
+    MORAINE_UNROLL
+    for (const float2 each : own) top = fmaxf(top, each.x);
+    top = lane_max(top);
+    total *= __expf(earlier - top);
+    sum = sum * __expf(earlier - top);
+    MORAINE_UNROLL
+    for (int i = 0; i < together; ++i) {
+      const float weight = __expf(own[i].x - top);
+      total += weight * own[i].y;
+      sum = sum + parts[i] * weight;
+    }
   }
   total = lane_sum<warp_size, 8>(total);
   MORAINE_UNROLL
-  for (int i = 0; i < 4; ++i) sum.v[i] = lane_sum<warp_size, 8>(sum.v[i]) / total;
+  for (int i = 0; i < 4; ++i) sum.v[i] = __fdividef(lane_sum<warp_size, 8>(sum.v[i]), total);
   if constexpr (Quantized) sum = group_hadamard(sum) * hadamard_gain;
   if (lane_id() >= 8) return;
-  if (op.gate) sum = sum * sigmoid(quad::load(op.gate + at(query, op.gate_stride) + column));
+  if (op.gate) sum = sum * sigmoid(gate);
   store_activations(op.out, at(query, op.keys.size) + column, sum);
 }
 

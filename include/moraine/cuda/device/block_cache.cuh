@@ -1,6 +1,7 @@
 // The cache of attention blocks. It is direct-mapped: one kernel settles who gets each line, and the next one copies.
 #pragma once
 
+#include "moraine/cuda/shapes.hpp"
 #include "moraine/cuda/warp/math.cuh"
 
 namespace moraine::detail::cuda {
@@ -59,6 +60,7 @@ struct block_request {
 };
 
 static __global__ void claim_lines_kernel(op::cache_blocks op) {
+  ptx::await_earlier();
   if (thread_in_grid() >= at(op.batch.rows, op.budget)) return;
   const block_request request(op, static_cast<int>(thread_in_grid()));
   if (request.page < 0) return;
@@ -87,6 +89,7 @@ __device__ __forceinline__ void gather_heads(Word* to, const Word* from, int hea
 
 /// A thread block for each request. Only the one whose ticket stands writes the line, and every claim is withdrawn.
 static __global__ void __launch_bounds__(4 * warp_size) fill_lines_kernel(op::cache_blocks op) {
+  ptx::await_earlier();
   const block_request request(op, blockIdx.x);
   if (request.page < 0) return;
   const block_place place(op.cache, request.page, request.position, op.block_shift);

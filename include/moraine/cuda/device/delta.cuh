@@ -1,28 +1,49 @@
 // Gated DeltaNet token by token, and the steps before and after it. A warp holds one head of 128.
 #pragma once
 
+#include "moraine/cuda/shapes.hpp"
 #include "moraine/cuda/warp/history.cuh"
 #include "moraine/cuda/warp/store.cuh"
 
 namespace moraine::detail::cuda {
 
+/// This lane's four channels of one head, counted over q, k and v.
+__device__ __forceinline__ quad prepared_head(const op::delta_prepare& op, int row, row_info info, int head) {
+  const quad x = silu(convolve(op.in, op.history, op.weights, op.shape.channels(), op.taps, 1, row, info,
+                               head * delta_size + 4 * lane_id()));
+  if (head >= 2 * op.shape.key_heads) return x;
+  return x * (rsqrtf(lane_sum((x * x).sum()) + op.epsilon) * (head < op.shape.key_heads ? rsqrtf(delta_size) : 1));
+}
+
+__device__ __forceinline__ op::delta_gate prepared_gate(const op::delta_prepare& op, int row, int value_head) {
+  const std::int64_t index = at(row, op.shape.value_heads) + value_head;
+  const float alpha = op.alpha[index] + op.alpha_bias[value_head];
+  return {op.decay_rate[value_head] * (alpha > 20 ? alpha : log1pf(expf(alpha))), sigmoid(op.beta[index])};
+}
+
+/// This lane's factor for a head that has been normalized.
+__device__ __forceinline__ quad output_gate(const op::gated_norm& op, std::int64_t index) {
+  const quad gate = quad::load(op.gate + index);
+  return quad::load(op.gain + 4 * lane_id()) * (op.silu_gate ? silu(gate) : sigmoid(gate));
+}
+
+__device__ __forceinline__ void store_gated(const op::gated_norm& op, std::int64_t index, quad x, quad gate) {
+  store_activations(op.out, index, x * rsqrtf(lane_sum((x * x).sum()) / delta_size + op.epsilon) * gate);
+}
+
 static __global__ void delta_prepare_kernel(op::delta_prepare op) {
-  const int row = warp_in_grid(), head = blockIdx.y, channel = head * delta_size + 4 * lane_id();
+  ptx::await_earlier();
+  const int row = warp_in_grid(), head = blockIdx.y, value_head = head - 2 * op.shape.key_heads;
   if (row >= op.batch.rows) return;
-  const int channels = op.shape.channels(), value_head = head - 2 * op.shape.key_heads;
-  quad x = silu(convolve(op.in, op.history, op.weights, channels, op.taps, 1, row, op.batch.info[row], channel));
-  if (value_head < 0) {
-    x = x * (rsqrtf(lane_sum((x * x).sum()) + op.epsilon) * (head < op.shape.key_heads ? rsqrtf(delta_size) : 1));
-  } else if (lane_id() == 0) {
-    const std::int64_t index = at(row, op.shape.value_heads) + value_head;
-    const float alpha = op.alpha[index] + op.alpha_bias[value_head];
-    op.gates[index] = {op.decay_rate[value_head] * (alpha > 20 ? alpha : log1pf(expf(alpha))), sigmoid(op.beta[index])};
-  }
-  x.store(op.out + at(row, channels) + channel);
+  prepared_head(op, row, op.batch.info[row], head)
+      .store(op.out + at(row, op.shape.channels()) + head * delta_size + 4 * lane_id());
+  if (value_head >= 0 && lane_id() == 0)
+    op.gates[at(row, op.shape.value_heads) + value_head] = prepared_gate(op, row, value_head);
 }
 
 /// Columns of the state are independent. A warp keeps 8 in registers, and four lanes share each.
 static __global__ void __launch_bounds__(128) delta_steps_kernel(op::delta_scan op) {
+  ptx::await_earlier();
   constexpr int columns = delta_step_columns, parts = warp_size / columns, quads = delta_size / 4 / parts;
   const int first = blockIdx.y;
   const row_info info = op.batch.info[first];
@@ -57,17 +78,16 @@ static __global__ void __launch_bounds__(128) delta_steps_kernel(op::delta_scan 
     const float out = lane_sum<warp_size, columns>(read.sum());
     if (lane_id() < columns) op.out[(at(row, op.shape.value_heads) + head) * delta_size + column] = out;
   }
+  if (info.tentative) return;
   MORAINE_UNROLL
   for (int i = 0; i < 4 * quads; ++i) stored[(key_index(i / 4) + i % 4) * delta_size] = state[i / 4].v[i % 4];
 }
 
 static __global__ void gated_norm_kernel(op::gated_norm op) {
+  ptx::await_earlier();
   const std::int64_t index = 4 * thread_in_grid();
-  if (index >= at(op.out.rows, op.out.columns)) return;
-  const quad x = quad::load(op.in + index), gate = quad::load(op.gate + index),
-             gain = quad::load(op.gain + 4 * lane_id());
-  const float inverse = rsqrtf(lane_sum((x * x).sum()) / delta_size + op.epsilon);
-  store_activations(op.out, index, x * inverse * gain * (op.silu_gate ? silu(gate) : sigmoid(gate)));
+  if (index < at(op.out.rows, op.out.columns))
+    store_gated(op, index, quad::load(op.in + index), output_gate(op, index));
 }
 
 }  // namespace moraine::detail::cuda

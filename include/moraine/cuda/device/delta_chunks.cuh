@@ -9,6 +9,7 @@
 
 #include "moraine/cuda/ptx/memory.cuh"
 #include "moraine/cuda/ptx/mma.cuh"
+#include "moraine/cuda/shapes.hpp"
 #include "moraine/cuda/warp/math.cuh"
 
 namespace moraine::detail::cuda {
@@ -26,6 +27,7 @@ __device__ __forceinline__ const float* chunk_row(const op::delta_scan& op, int 
 }
 
 static __global__ void __launch_bounds__(delta_chunk_shape::warps* warp_size) delta_solve_kernel(op::delta_scan op) {
+  ptx::await_earlier();
   constexpr int n = delta_chunk_shape::tokens;
   __shared__ alignas(16) float of_warp[delta_chunk_shape::warps][n][n + 4];
   const int chunk = warp_in_grid() / op.shape.value_heads, head = warp_in_grid() % op.shape.value_heads;
@@ -107,6 +109,7 @@ static_assert(2 * sizeof(chunk_stage) == delta_chunk_shape::shared_bytes);
 
 /// A warp keeps 16 columns of the state, transposed, as tensor-core results. Every product then chains in registers.
 static __global__ void __launch_bounds__(delta_chunk_shape::warps* warp_size) delta_chunks_kernel(op::delta_scan op) {
+  ptx::await_earlier();
   using shape = delta_chunk_shape;
   constexpr int n = shape::tokens, key_tiles = delta_size / 8;
   auto* stages = ptx::dynamic_shared<chunk_stage>();

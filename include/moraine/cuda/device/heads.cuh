@@ -24,33 +24,42 @@ __device__ __forceinline__ void store_codes(kv_vector out, int first, const floa
 static __global__ void __launch_bounds__(128) prepare_heads_kernel(op::prepare_heads op) {
   constexpr int per_lane = op::max_head_size / warp_size;
   __shared__ float of_warp[4][op::max_head_size];
+  __shared__ float2 turns_of_warp[4][op::max_head_size / 2];
   const int row = warp_in_grid() / op.heads, head = warp_in_grid() % op.heads;
-  if (row >= op.batch.rows) return;
+  if (row >= op.batch.rows) return ptx::await_earlier();
   const row_info info = op.batch.info[row];
   const int pooled = op.out ? 1 : 1 << op.pages.token_shift;
-  if ((info.position + 1) % pooled != 0) return;
+  if (((info.position + 1) & (pooled - 1)) != 0) return ptx::await_earlier();
+  float gains[per_lane];
+  MORAINE_UNROLL
+  for (int i = 0; i < per_lane; ++i)
+    gains[i] = op.gain && i * warp_size + lane_id() < op.size ? op.gain[i * warp_size + lane_id()] : 1;
+  const kv_vector out = op.out ? kv_vector{reinterpret_cast<std::byte*>(op.out + at(warp_in_grid(), op.size)), nullptr}
+                               : op.pages.find(info.sequence, head, info.position);
+  float2* turns = turns_of_warp[warp_id()];
+  MORAINE_NO_UNROLL
+  for (int pair = lane_id(); pair < op.turn.pairs; pair += warp_size)
+    sincosf(static_cast<float>(info.position + 1 - pooled) * op.turn.frequencies[pair], &turns[pair].y, &turns[pair].x);
+  ptx::await_earlier();
 
   float x[per_lane] = {}, squares = 0;
+  const float share = __fdividef(1, pooled);
   for (int back = pooled - 1; back >= 0; --back) {
     const float* in =
         earlier_row(op.in, op.history, pooled - 1, op.heads * op.head_stride, row, info, back) + head * op.head_stride;
     MORAINE_UNROLL
-    for (int i = 0; i < per_lane; ++i)
-      x[i] += i * warp_size + lane_id() < op.size ? in[i * warp_size + lane_id()] / pooled : 0;
+    for (int i = 0; i < per_lane; ++i) x[i] += share * in[min(i * warp_size + lane_id(), op.size - 1)];
   }
   MORAINE_UNROLL
-  for (int i = 0; i < per_lane; ++i) squares += x[i] * x[i];
-  const float inverse = rsqrtf(lane_sum(squares) / op.size + op.epsilon);
+  for (int i = 0; i < per_lane; ++i) squares += i * warp_size + lane_id() < op.size ? x[i] * x[i] : 0;
+  const float inverse = op.gain ? rsqrtf(lane_sum(squares) / op.size + op.epsilon) : 1;
   float* values = of_warp[warp_id()];
   MORAINE_UNROLL
-  for (int i = 0; i < per_lane; ++i) {
-    const int d = i * warp_size + lane_id();
-    if (d < op.size) values[d] = op.gain ? x[i] * inverse * op.gain[d] : x[i];
-  }
+  for (int i = 0; i < per_lane; ++i) values[i * warp_size + lane_id()] = x[i] * inverse * gains[i];
   __syncwarp();
+  MORAINE_NO_UNROLL
   for (int pair = lane_id(); pair < op.turn.pairs; pair += warp_size) {
-    float sine = 0, cosine = 0;
-    sincosf(static_cast<float>(info.position + 1 - pooled) * op.turn.frequencies[pair], &sine, &cosine);
+    const auto [cosine, sine] = turns[pair];
     const int first = op.turn.adjacent ? 2 * pair : pair, second = first + (op.turn.adjacent ? 1 : op.turn.pairs);
     const float a = values[first] * op.turn.magnitude, b = values[second] * op.turn.magnitude;
     values[first] = a * cosine - b * sine;
@@ -58,8 +67,6 @@ static __global__ void __launch_bounds__(128) prepare_heads_kernel(op::prepare_h
   }
   __syncwarp();
   const kv_element element = op.out ? op.meets : op.pages.element;
-  const kv_vector out = op.out ? kv_vector{reinterpret_cast<std::byte*>(op.out + at(warp_in_grid(), op.size)), nullptr}
-                               : op.pages.find(info.sequence, head, info.position);
   if (!is_quantized(element)) {
     for (int d = lane_id(); d < op.size; d += warp_size) out.f16()[d] = to_f16(op.scale * values[d]);
     return;

@@ -96,6 +96,7 @@ __global__ void __launch_bounds__(matmul_shape::threads, 2) matmul_codes(product
   const int groups = p.in.columns / group_size, live_tokens = round_up(tile.count, 16);
   const int own_group = threadIdx.x % step_groups, own_row = threadIdx.x / step_groups;
   accumulator<Chunk> results;
+  ptx::await_all_copies();
 
   MORAINE_NO_UNROLL
   for (int first = 0; first < groups; first += step_groups) {

@@ -31,6 +31,7 @@ __device__ __forceinline__ void block_copy(void* to, const void* from, std::int6
 }
 
 static __global__ void post_misses_kernel(op::post_misses op) {
+  ptx::await_earlier();
   miss_mailbox& box = op.channel.mailboxes[op.layer];
   const int pair = threadIdx.x;
   const bool live = pair < op.pairs;
@@ -66,6 +67,7 @@ static __global__ void post_misses_kernel(op::post_misses op) {
 }
 
 static __global__ void fetch_experts_kernel(op::fetch_experts op) {
+  ptx::await_earlier<false>();
   constexpr int depth = 4;
   __shared__ uint4 *slots[max_window_pairs], *sources[max_window_pairs];
   __shared__ bool exchanges[max_window_pairs];
@@ -98,6 +100,7 @@ static __global__ void fetch_experts_kernel(op::fetch_experts op) {
 }
 
 static __global__ void collect_results_kernel(op::collect_results op) {
+  ptx::await_earlier();
   if (op.orders[blockIdx.x].kind != order_kind::on_cpu) return;
   const auto& box = op.channel.mailboxes[op.layer];
   if (!__syncthreads_or(threadIdx.x == 0 && await_flag(box.computed, op.channel))) return;

@@ -19,11 +19,13 @@ struct own_quad {
 };
 
 static __global__ void convert_kernel(op::convert op) {
+  ptx::await_earlier();
   const own_quad own(op.out.columns);
   if (own.row < op.out.rows) store_activations(op.out, own.index, quad::load(op.in + own.index));
 }
 
 static __global__ void swiglu_kernel(op::swiglu op) {
+  ptx::await_earlier();
   const own_quad own(op.out.columns);
   if (own.row >= op.out.rows) return;
   const std::int64_t from = at(own.row, op.stride) + own.column;
@@ -32,6 +34,7 @@ static __global__ void swiglu_kernel(op::swiglu op) {
 }
 
 static __global__ void __launch_bounds__(1024) add_norm_kernel(op::add_norm op) {
+  ptx::await_earlier();
   const std::int64_t start = at(blockIdx.x, op.width);
   const int own = 4 * threadIdx.x, step = 4 * blockDim.x;
   const float* gain = op.gain ? op.gain + at(blockIdx.x % op.streams, op.width) : nullptr;
@@ -61,6 +64,7 @@ static __global__ void __launch_bounds__(1024) add_norm_kernel(op::add_norm op) 
 }
 
 static __global__ void mix_streams_kernel(op::mix_streams op) {
+  ptx::await_earlier();
   const int width = op.out.columns;
   const own_quad own(width);
   if (own.row >= op.out.rows) return;
@@ -75,9 +79,10 @@ static __global__ void mix_streams_kernel(op::mix_streams op) {
 }
 
 static __global__ void keep_history_kernel(op::keep_history op) {
+  ptx::await_earlier();
   const int channel = thread_in_grid(), first = blockIdx.y;
   const row_info info = op.batch.info[first];
-  if (channel >= op.channels || info.offset != 0) return;
+  if (channel >= op.channels || info.offset != 0 || info.tentative) return;
   float* history = op.history.of(info.sequence) + channel;
   for (int i = 0; i < op.depth; ++i) {
     const int from = info.length - op.depth + i;
@@ -87,6 +92,7 @@ static __global__ void keep_history_kernel(op::keep_history op) {
 }
 
 static __global__ void __launch_bounds__(1024) ngram_gate_kernel(op::ngram_gate op) {
+  ptx::await_earlier();
   const std::int64_t start = at(blockIdx.x, op.width), gains = at(blockIdx.x % op.streams, op.width);
   const float* value = op.value + at(blockIdx.x / op.streams, op.width);
   float sums[4] = {};  // Squares of key, residual and value; then key . residual with both gains.
@@ -112,6 +118,7 @@ static __global__ void __launch_bounds__(1024) ngram_gate_kernel(op::ngram_gate 
 }
 
 static __global__ void ngram_conv_kernel(op::ngram_conv op) {
+  ptx::await_earlier();
   const own_quad own(op.channels);
   if (own.row >= op.batch.rows) return;
   const quad sum = convolve(op.in, op.history, op.weights, op.channels, op.taps, op.dilation, own.row,

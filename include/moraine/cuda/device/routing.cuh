@@ -1,43 +1,67 @@
 // Choosing experts, ordering pairs by expert, and summing their results.
 #pragma once
 
+#include "moraine/cuda/ptx/memory.cuh"
 #include "moraine/cuda/warp/math.cuh"
 
 namespace moraine::detail::cuda {
 
-/// Orders floats as unsigned numbers. NaN comes last, and 0 is left for experts already taken.
+/// Orders floats as unsigned numbers. NaN comes last, and 0 is left for places that have no expert.
 __device__ __forceinline__ std::uint32_t rank_key(float logit) {
   const std::uint32_t raw = __float_as_uint(logit == 0 ? 0 : logit);
   return isnan(logit) ? 1 : raw >> 31 != 0 ? ~raw : raw | 0x80000000;
 }
 
-/// A warp takes a row. Each lane knows the best of its own experts, and looks again only when that one is taken.
+/// A warp takes a row. If `used` lanes each have an expert of some rank or better, none below that is chosen. That
+/// usually leaves a dozen candidates, which are ranked by counting.
 static __global__ void __launch_bounds__(128) route_kernel(op::route op) {
-  __shared__ std::uint32_t of_warp[4][op::max_experts];
+  constexpr int per_lane = op::max_experts / warp_size;
+  __shared__ std::uint32_t keys_of_warp[4][op::max_experts];
+  __shared__ std::uint16_t experts_of_warp[4][op::max_experts], best_of_warp[4][warp_size];
   const int row = warp_in_grid(), lane = lane_id();
+  if (op.addresses && 16 * lane < op.experts) ptx::prefetch_to_l2(op.addresses + 16 * lane);
+  ptx::await_earlier();
   if (row >= op.rows) return;
   const float* logits = op.logits + at(row, op.experts);
-  std::uint32_t* keys = of_warp[warp_id()];
+  std::uint32_t keys[per_lane], top_key = 0;
   MORAINE_UNROLL
-  for (int i = 0; i < op::max_experts; i += warp_size) {
-    if (i + lane < op.experts) keys[i + lane] = rank_key(logits[i + lane]);
+  for (int i = 0; i < per_lane; ++i) {
+    const int expert = i * warp_size + lane;
+    keys[i] = expert < op.experts ? __float_as_uint(logits[expert]) : 0;
   }
-  std::uint32_t best_key = 0;
-  int best = -1, chosen = 0;
-  for (int k = 0, taken = -1; k < op.used; ++k) {
-    if (best == taken) {
-      if (k > 0) keys[best] = 0;
-      best_key = 0;
-      MORAINE_UNROLL_4
-      for (int e = lane; e < op.experts; e += warp_size) {
-        best = keys[e] > best_key ? e : best;
-        best_key = max(best_key, keys[e]);
-      }
-    }
-    taken = -warp_max(best_key == warp_max(best_key) ? -best : -op::max_experts);
-    if (lane == k) chosen = taken;
+  MORAINE_UNROLL
+  for (int i = 0; i < per_lane; ++i) {
+    keys[i] = i * warp_size + lane < op.experts ? rank_key(__uint_as_float(keys[i])) : 0;
+    top_key = max(top_key, keys[i]);
   }
+  int as_good = 0;
+  MORAINE_UNROLL
+  for (int other = 0; other < warp_size; ++other) as_good += __shfl_sync(all_lanes, top_key, other) >= top_key ? 1 : 0;
+  const std::uint32_t least = warp_max(as_good >= op.used ? top_key : 0);
 
+  std::uint32_t own = 0;
+  MORAINE_UNROLL
+  for (int i = 0; i < per_lane; ++i) own |= keys[i] >= least ? 1U << i : 0;
+  const int end = lane_prefix_sum(__popc(own)), count = __shfl_sync(all_lanes, end, warp_size - 1);
+  std::uint32_t* listed_keys = keys_of_warp[warp_id()];
+  std::uint16_t *listed = experts_of_warp[warp_id()], *best = best_of_warp[warp_id()];
+  for (int place = end - 1; own != 0; own &= own - 1, --place) {
+    listed[place] = (__ffs(own) - 1) * warp_size + lane;
+    listed_keys[place] = rank_key(logits[listed[place]]);
+  }
+  __syncwarp();
+  for (int place = lane; place < count; place += warp_size) {
+    const std::uint32_t key = listed_keys[place];
+    const int expert = listed[place];
+    int rank = 0;
+    MORAINE_UNROLL_4
+    for (int other = 0; other < count; ++other)
+      rank += (listed_keys[other] > key) | ((listed_keys[other] == key) & (listed[other] < expert));
+    if (rank < op.used) best[rank] = expert;
+  }
+  __syncwarp();
+
+  const int chosen = best[min(lane, op.used - 1)];
   const bool live = lane < op.used;
   const std::byte* address = op.addresses ? op.addresses[chosen] : nullptr;
   const float logit = logits[chosen], top = __shfl_sync(all_lanes, logit, 0);
@@ -54,11 +78,14 @@ static __global__ void __launch_bounds__(128) route_kernel(op::route op) {
 }
 
 static __global__ void sort_pairs_kernel(op::sort_pairs op) {
+  ptx::await_earlier();
   const int pair = thread_in_grid();
   if (pair < op.pairs) op.row_of[op.places[pair] += op.starts[op.chosen[pair]]] = pair / op.used;
 }
 
 static __global__ void combine_kernel(op::combine op) {
+  ptx::await_earlier();
+  constexpr int together = 10;  // Loads in flight: all of a Flash-Next row.
   __shared__ int places[op::max_experts_used], count;
   __shared__ float weights[op::max_experts_used];
   const int row = blockIdx.x;
@@ -83,11 +110,16 @@ static __global__ void combine_kernel(op::combine op) {
        column += 4 * gridDim.y * blockDim.x) {
     float* out = op.out + at(row, op.width) + column;
     quad sum = op.start == from::zero ? quad{} : quad::load(out) * keep;
-    MORAINE_UNROLL_4
-    for (int i = 0; i < count; ++i) {
-      const quad result = quad::load(op.results + at(places[i], op.width) + column);
+    for (int first = 0; first < count; first += together) {
+      quad results[together];
       MORAINE_UNROLL
-      for (int j = 0; j < 4; ++j) sum.v[j] = fmaf(weights[i], result.v[j], sum.v[j]);
+      for (int i = 0; i < together; ++i) {
+        if (first + i < count) results[i] = quad::load(op.results + at(places[first + i], op.width) + column);
+      }
+      MORAINE_UNROLL
+      for (int i = 0; i < 4 * together; ++i) {
+        if (first + i / 4 < count) sum.v[i % 4] = fmaf(weights[first + i / 4], results[i / 4].v[i % 4], sum.v[i % 4]);
+      }
     }
     sum.store(out);
   }

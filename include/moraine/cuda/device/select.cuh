@@ -3,6 +3,8 @@
 
 #include <cub/block/block_scan.cuh>
 
+#include "moraine/cuda/ptx/memory.cuh"
+#include "moraine/cuda/shapes.hpp"
 #include "moraine/cuda/warp/head_scores.cuh"
 #include "moraine/cuda/warp/math.cuh"
 
@@ -15,7 +17,7 @@ static __global__ void __launch_bounds__(select_shape::warps* warp_size) score_b
   const int last_row = min(first_row + tile_rows, op.batch.rows) - 1, size = op.keys.size;
   const row_info last = op.batch.info[last_row];
   const int blocks = (last.position + 1) >> op.keys.token_shift, first = warp_in_grid() * select_shape::warp_blocks;
-  if (blocks <= op.budget || first >= blocks) return;
+  if (blocks <= op.budget || first >= blocks) return ptx::await_earlier();
   const int g = lane_id() / 4, t = lane_id() % 4;
 
   const std::uint16_t *keys[tiles], *queries[2];
@@ -26,7 +28,13 @@ static __global__ void __launch_bounds__(select_shape::warps* warp_size) score_b
   MORAINE_UNROLL
   for (int h = 0; h < 2; ++h)
     queries[h] = op.queries + at(min(first_row + g + 8 * h, last_row), op.heads * size) + 8 * t;
+  if (op.batch.rows <= max_window && 64 * t < size) {
+    MORAINE_UNROLL
+    for (const auto* key : keys) ptx::prefetch_to_l2(key + 56 * t);
+  }
+  ptx::await_earlier();
   float totals[tiles][4] = {};
+  MORAINE_UNROLL_4
   for (int head = 0; head < op.heads; ++head) {
     float scores[tiles][4] = {};
     MORAINE_UNROLL_4
@@ -49,6 +57,7 @@ static __global__ void __launch_bounds__(select_shape::warps* warp_size) score_b
 
 /// Scores are not negative, so their bits order them. Counting needs no list of candidates, however they cluster.
 static __global__ void __launch_bounds__(select_shape::threads) choose_blocks_kernel(op::select_blocks op) {
+  ptx::await_earlier();
   constexpr int threads = select_shape::threads, digit_bits = 11, bins = 1 << digit_bits, own_bins = bins / threads;
   using scan = cub::BlockScan<std::uint64_t, threads, cub::BLOCK_SCAN_WARP_SCANS>;
   __shared__ scan::TempStorage scan_storage;

@@ -1,8 +1,7 @@
 // Shared memory, asynchronous copies into it, and the GPU's clock.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
+#include "moraine/format/bytes.hpp"
 
 namespace moraine::detail::cuda::ptx {
 
@@ -33,6 +32,39 @@ __device__ __forceinline__ void start_copy(void* to, const void* from) {
 #endif
 }
 
+/// The same for 8 bytes.
+__device__ __forceinline__ void start_short_copy(void* to, const void* from) {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 8;" ::"r"(shared_address(to)), "l"(from) : "memory");
+#else
+  *static_cast<uint2*>(to) = *static_cast<const uint2*>(from);
+#endif
+}
+
+// Weights pass once in a step. Marked as the first to go, they leave activations and code in the L2 cache.
+
+__device__ __forceinline__ void start_weight_copy(void* to, const void* from) {
+#if __CUDA_ARCH__ >= 800
+  std::uint64_t policy = 0;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+  asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from),
+               "l"(policy)
+               : "memory");
+#else
+  *static_cast<uint4*>(to) = __ldcs(static_cast<const uint4*>(from));
+#endif
+}
+
+template <int Bytes>
+__device__ __forceinline__ packed_bytes<Bytes> load_weights(const std::byte* from) {
+  if constexpr (Bytes == 2) {
+    return {__ldcs(reinterpret_cast<const std::uint16_t*>(from))};
+  } else {
+    using unit = std::conditional_t<Bytes == 4, std::uint32_t, std::conditional_t<Bytes == 8, uint2, uint4>>;
+    return same_bits<packed_bytes<Bytes>>(__ldcs(reinterpret_cast<const unit*>(from)));
+  }
+}
+
 __device__ __forceinline__ void close_copy_group() {
 #if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.commit_group;" ::: "memory");
@@ -45,6 +77,13 @@ __device__ __forceinline__ void await_copies() {
 #if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
 #endif
+}
+
+/// Then a barrier: all of the block's copies have arrived.
+__device__ __forceinline__ void await_all_copies() {
+  close_copy_group();
+  await_copies<0>();
+  __syncthreads();
 }
 
 __device__ __forceinline__ void prefetch_to_l2(const void* address) {

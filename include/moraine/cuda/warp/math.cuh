@@ -2,7 +2,8 @@
 #pragma once
 
 #include "moraine/core/half.hpp"
-#include "moraine/cuda/shapes.hpp"
+#include "moraine/cuda/launch_shape.hpp"
+#include "moraine/cuda/ptx/order.cuh"
 
 namespace moraine::detail::cuda {
 
@@ -49,8 +50,9 @@ __device__ __forceinline__ T lane_prefix_sum(T value) {
   return value;
 }
 
-__device__ __forceinline__ float sigmoid(float x) { return 1 / (1 + expf(-x)); }
-__device__ __forceinline__ float silu(float x) { return x / (1 + expf(-x)); }
+/// Good to a few units in the last place. The exact forms take ten times as long, which a window has to wait for.
+__device__ __forceinline__ float sigmoid(float x) { return __fdividef(1, 1 + __expf(-x)); }
+__device__ __forceinline__ float silu(float x) { return x * sigmoid(x); }
 
 struct alignas(16) quad {
   float v[4];

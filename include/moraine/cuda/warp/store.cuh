@@ -5,13 +5,15 @@
 
 namespace moraine::detail::cuda {
 
+__device__ __forceinline__ void store_bf16(void* to, quad x) {
+  const auto two = [&](int i) { return to_bf16(x.v[i]) | static_cast<std::uint32_t>(to_bf16(x.v[i + 1])) << 16; };
+  *static_cast<uint2*>(to) = {two(0), two(2)};
+}
+
 /// Stores elements [index, index + 4). Lanes [8i, 8i + 8) must call it together, with one group in order.
 __device__ __forceinline__ void store_activations(const activations& out, std::int64_t index, quad x) {
   if (out.values) x.store(out.values + index);
-  if (out.bf16) {
-    const auto two = [&](int i) { return to_bf16(x.v[i]) | static_cast<std::uint32_t>(to_bf16(x.v[i + 1])) << 16; };
-    *reinterpret_cast<uint2*>(out.bf16 + index) = {two(0), two(2)};
-  }
+  if (out.bf16) store_bf16(out.bf16 + index, x);
   if (!out.codes) return;
   const unsigned eight = 0xffU << (lane_id() & 24);
   const float largest =

@@ -1,0 +1,52 @@
+// Several operations of a window in one. A window on the GPU is bound by the length of its chain of kernels.
+// Only offloading backends have these, and each says which operands it takes.
+#pragma once
+
+#include "moraine/core/backend.hpp"
+
+namespace moraine::detail::op {
+
+/// With X the output of `norm`: gates = inject . X, and `mix_streams` with gate = up . silu(down . X / streams).
+/// The inputs of both products are rounded to BF16, as in a prompt.
+struct read_streams {
+  static constexpr int streams = 4, most_width = 2560, most_rank = 320;
+
+  add_norm norm;                 // Its `out` and `inverse_rms` are not used.
+  matrix_view down, inject, up;  // `inject` may have no rows.
+  float* gates;                  // (rows, streams). May be `norm.inject`.
+  activations out;
+  std::byte* workspace = nullptr;  // The backend's `workspace_bytes` of this operation.
+
+  constexpr bool suits(target processor) const {
+    const auto bf16 = [](const matrix_view& m) { return m.rows == 0 || m.format == format_id::bf16; };
+    return processor.architecture >= 80 && norm.rows <= max_window && norm.streams == streams &&
+           norm.width % 256 == 0 && norm.width <= most_width && down.rows <= most_rank && bf16(down) && bf16(inject) &&
+           bf16(up);
+  }
+};
+
+/// `delta_prepare`, `delta_scan` and `gated_norm`, with nothing stored in between. Without `norm.gate` only the state
+/// is updated. In a graph, no earlier operation may write the state or the batch's description.
+struct delta_window {
+  delta_prepare prepare;
+  state_view state;
+  gated_norm norm;
+
+  constexpr bool suits(target processor) const { return processor.gpu() && prepare.batch.rows <= max_window; }
+};
+
+/// For each pair p of each tile: out[p] = weights . (silu(gate[p]) * up[p]), that product rounded to 8 bits.
+/// In a graph it must directly follow an `expert_linear` with the same tiles.
+struct expert_down {
+  tile_list work;  // Without `row_of`.
+  expert_matrix weights;
+  const float* gate_up;  // (pairs, 2, weights.columns)
+  int pairs;
+  float* out;  // (pairs, weights.rows)
+
+  constexpr bool suits(target processor) const {
+    return processor.gpu() && work.chunk == 1 && !is_float(weights.format);
+  }
+};
+
+}  // namespace moraine::detail::op

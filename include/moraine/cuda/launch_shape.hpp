@@ -1,0 +1,61 @@
+// Grids and the limits on them, in plain C++.
+#pragma once
+
+#include <algorithm>
+#include <array>
+
+#include "moraine/core/backend.hpp"
+
+struct CUstream_st;
+
+namespace moraine::detail::cuda {
+
+inline constexpr int warp_size = 32;
+
+constexpr int shared_limit(int architecture) { return (architecture < 80 ? 64 : 99) << 10; }
+
+struct launch_shape {
+  std::int64_t x = 1, y = 1;
+  int threads = 256;
+  int shared_bytes = 0;  ///< Dynamic shared memory.
+
+  constexpr bool fits(target gpu) const {
+    return x <= 0x7fffffff && y <= 0xffff && threads <= 1024 && shared_bytes <= shared_limit(gpu.architecture);
+  }
+};
+
+/// The launches of one operation, in order.
+struct launches {
+  std::array<launch_shape, 2> shapes;
+  int count;
+
+  constexpr launches(launch_shape only) : shapes{only, {}}, count(1) {}
+  constexpr launches(launch_shape first, launch_shape second) : shapes{first, second}, count(2) {}
+
+  constexpr const launch_shape* begin() const { return shapes.data(); }
+  constexpr const launch_shape* end() const { return shapes.data() + count; }
+  constexpr const launch_shape& operator[](int index) const { return shapes[index]; }
+};
+
+/// One thread for each four values of (rows, columns).
+constexpr launch_shape by_fours(std::int64_t rows, int columns) {
+  return {ceil_div<std::int64_t>(rows * columns / 4, 256)};
+}
+
+/// One warp for each item.
+constexpr launch_shape by_warps(std::int64_t items, int warps = 4) {
+  return {ceil_div<std::int64_t>(items, warps), 1, warps * warp_size};
+}
+
+/// One block for each vector, with a thread for each four values while they last.
+constexpr launch_shape by_vectors(std::int64_t vectors, int width) {
+  return {vectors, 1, std::min(1024, round_up(width / 4, warp_size))};
+}
+
+/// Where kernels go.
+struct queue {
+  CUstream_st* stream;
+  bool overlaps;  ///< A kernel may start before those that it follows have ended. See ptx/order.cuh.
+};
+
+}  // namespace moraine::detail::cuda

@@ -1,0 +1,34 @@
+// How a product with many tokens is cut into blocks.
+#pragma once
+
+#include "moraine/cuda/product.hpp"
+
+namespace moraine::detail::cuda {
+
+/// A block multiplies `rows` rows by a chunk of tokens, `step` columns at a time.
+struct matmul_shape {
+  static constexpr int rows = 128, threads = 256;
+  static constexpr int code_step = 128, code_stride = code_step + 16;  ///< Padding keeps ldmatrix free of conflicts.
+  static constexpr int scale_stride = rows + 8;
+  static constexpr int float_step = 32, float_stride = float_step + 4;
+  static constexpr int bf16_stride = 2 * float_step + 16, bf16_stages = 3;
+
+  static constexpr int code_bytes(int chunk) { return (rows + chunk) * code_stride; }
+  static constexpr int float_bytes(int chunk) { return (rows + chunk) * float_stride * 4; }
+  static constexpr int bf16_bytes(int chunk) { return (rows + chunk) * bf16_stride * bf16_stages; }
+};
+
+static_assert(matmul_shape::float_bytes(128) <= shared_limit(75) && matmul_shape::bf16_bytes(128) <= shared_limit(86));
+
+constexpr launch_shape matmul_launch(const product& p) {
+  const auto& m = p.weights;
+  const int chunk = p.work.chunk;
+  using shape = matmul_shape;
+  const bool bf16 = m.format == format_id::bf16 && p.in.bf16;
+  return {ceil_div(m.rows, shape::rows), p.work.count, shape::threads,
+          bf16                 ? shape::bf16_bytes(chunk)
+          : is_float(m.format) ? shape::float_bytes(chunk)
+                               : shape::code_bytes(chunk)};
+}
+
+}  // namespace moraine::detail::cuda
