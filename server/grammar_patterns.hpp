@@ -107,17 +107,20 @@ struct whole_pattern {
   /// Moves to the last byte of a character, an escape or a class.
   static bool skip_character(std::string_view pattern, std::size_t& at) {
     const bool in_class = pattern[at] == '[';
-    do {
+    for (; at < pattern.size(); ++at) {
+      if (in_class && pattern[at] == ']') return true;
       const auto letter = static_cast<unsigned char>(pattern[at]);
       if (!in_class && (letter < ' ' || letter == '"' || letter == '^' || letter == '$')) return false;
+      if (letter != '\\' && !in_class) return true;
       if (letter != '\\') continue;
       if (++at == pattern.size()) return false;
       const std::string_view allowed = in_class ? "dDwWsSxunrtfv\\\"" : "dDwWsSxu";
       const char escaped = pattern[at];
       const bool special = std::isalnum(static_cast<unsigned char>(escaped)) || escaped == '\\' || escaped == '"';
       if (special && allowed.find(escaped) == std::string_view::npos) return false;
-    } while (in_class && ++at < pattern.size() && pattern[at] != ']');
-    return at < pattern.size();
+      if (!in_class) return true;
+    }
+    return false;
   }
 };
 

@@ -136,7 +136,8 @@ class rule_list {
   }
 
   void grow(std::size_t bytes) {
-    if ((bytes_ += bytes) > max_bytes) {
+    bytes_ += bytes;
+    if (bytes_ > max_bytes) {
       throw grammar_too_large(detail::message("its grammar exceeds ", max_bytes >> 10, " KiB"));
     }
   }

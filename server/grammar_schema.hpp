@@ -58,7 +58,8 @@ class schema_reader {
 
   std::string charged_text(const boost::json::value& part) const {
     std::string text = boost::json::serialize(part);
-    if ((budget_.bytes += text.size() + 16) > schema_budget::max_bytes) {
+    budget_.bytes += text.size() + 16;
+    if (budget_.bytes > schema_budget::max_bytes) {
       throw grammar_too_large(detail::message("expanded, it exceeds ", schema_budget::max_bytes >> 20, " MiB"));
     }
     return text;

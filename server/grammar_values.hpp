@@ -85,7 +85,8 @@ class value_writer {
   }
 
   void repeat(long times) const {
-    if ((reader_.budget().repeats += times) > schema_budget::max_repeats) {
+    reader_.budget().repeats += times;
+    if (reader_.budget().repeats > schema_budget::max_repeats) {
       throw grammar_too_large(
           detail::message("its patterns and least lengths exceed ", schema_budget::max_repeats, " characters"));
     }

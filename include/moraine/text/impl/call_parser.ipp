@@ -140,7 +140,8 @@ void call_parser::read_between(char byte, output& out) {
 void call_parser::read_xml_header(char byte, output& out) {
   if (state_ == state::xml_name) {
     held_ += byte;
-    if (byte == '>' && (tool_ = find_tool(word_))) return enter(state::xml_first);
+    tool_ = byte == '>' ? find_tool(word_) : nullptr;
+    if (tool_) return enter(state::xml_first);
     word_ += byte;
     if (std::ranges::none_of(tools_, [&](const auto& tool) { return tool.name.starts_with(word_); })) give_up(out);
   } else if (state_ == state::xml_first) {

@@ -55,7 +55,10 @@ class signature_reader {
   }
 
  private:
-  bool may_enter(int depth) { return steps_ > 0 && --steps_ > 0 && depth < 16; }
+  bool may_enter(int depth) {
+    steps_ = std::max(steps_ - 1, 0);
+    return steps_ > 0 && depth < 16;
+  }
 
   const boost::json::value* referred(const boost::json::value& schema) const {
     const auto* reference = member(schema, "$ref");
