@@ -85,6 +85,18 @@ class Server:
         assert all(event.startswith("data: {") and "\n" not in event for event in events)
         return [json.loads(event.removeprefix("data: ")) for event in events]
 
+    def metrics(self) -> dict[str, float]:
+        text = self.request("GET", "/metrics").body.decode()
+        return {name: float(value) for name, value in re.findall(r"(?m)^moraine_(\S+) (\S+)$", text)}
+
+    def wait_for_running(self, requests: int) -> float:
+        """The seconds that it took until the engine had this many."""
+        start = time.monotonic()
+        while self.metrics()["requests_running"] != requests:
+            assert time.monotonic() - start < PATIENCE
+            time.sleep(0.01)
+        return time.monotonic() - start
+
     def renders_as(self, tokens: list[int], **chat: Any) -> bool:
         """Whether a chat's prompt is exactly these tokens: only then does a longer prompt find them all cached."""
         length = self.post(CHAT, **chat, max_tokens=0)["usage"]["prompt_tokens"]
