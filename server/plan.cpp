@@ -5,6 +5,7 @@
 
 #include "commands.hpp"
 #include "console.hpp"
+#include "expert_caps.hpp"
 #include "moraine/engine/runner.hpp"
 #include "moraine/gguf/model.hpp"
 #include "moraine/text/utf8.hpp"
@@ -68,6 +69,7 @@ json::object to_json(const plan& chosen) {
   json::array devices, cpu_stages;
   for (const stage_plan& stage : chosen.stages) (stage.gpu ? devices : cpu_stages).emplace_back(to_json(stage));
   return {{"context", chosen.context},
+          {"parallel", chosen.sequences},
           {"predicted_token_ms", chosen.predicted_token_ms},
           {"batch", chosen.batch},
           {"span", chosen.span},
@@ -84,10 +86,12 @@ json::object to_json(const plan& chosen) {
 }  // namespace
 
 void show_plan(const model_settings& settings, const plan_options& options) {
-  const engine_options model = with_given_profile(settings);
+  engine_options model = with_given_profile(settings);
   const gguf::model file(model.model);
   detail::check_model(file);
-  const plan chosen = make_plan(file, assumed_machine(model.wishes, options.architectures), model.wishes);
+  const machine host = assumed_machine(model.wishes, options.architectures);
+  if (settings.caps.any()) model.wishes = expert_capper(file, host, model.wishes).apply(settings.caps, std::cerr);
+  const plan chosen = make_plan(file, host, model.wishes);
   if (options.json) {
     std::cout << json::serialize(to_json(chosen)) << '\n';
   } else {

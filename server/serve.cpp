@@ -7,8 +7,10 @@
 
 #include "commands.hpp"
 #include "console.hpp"
+#include "expert_caps.hpp"
 #include "http_server.hpp"
 #include "monitoring.hpp"
+#include "moraine/engine/runner.hpp"
 #include "moraine/os/process.hpp"
 #include "moraine/text/utf8.hpp"
 #include "profiles.hpp"
@@ -37,6 +39,18 @@ void check_exposure(const http_server& server, const serve_options& options) {
   }
 }
 
+engine_options options_for(const model_settings& settings) {
+  engine_options loading = reporting_to(std::cout, with_learning(settings, std::cout));
+  loading.on_no_chat = [](const std::string& reason) { spdlog::warn("{}", reason); };
+  if (settings.caps.any()) {
+    const gguf::model file(loading.model);
+    detail::check_model(file);
+    const machine host = detail::survey_machine(loading.wishes);
+    loading.wishes = expert_capper(file, host, loading.wishes).apply(settings.caps, std::cout);
+  }
+  return loading;
+}
+
 /// Returns shortly after the engine has failed, or once the server has `ended`.
 void wait_for_fault(const engine& model, const std::future<void>& ended) {
   while (!model.fault()) {
@@ -52,8 +66,7 @@ http_server::ending load_and_serve(const model_settings& settings, std::optional
   std::promise<void> ended;  // Destroyed first, which ends the supervisor's wait also if `run` throws.
   supervisor = std::async(std::launch::async, [&, end = ended.get_future()] {
     try {
-      engine_options loading = reporting_to(std::cout, with_learning(settings, std::cout));
-      loading.on_no_chat = [](const std::string& reason) { spdlog::warn("{}", reason); };
+      const engine_options loading = options_for(settings);
       watched.describe(loaded.emplace(loading), loading);
       api.attach(*loaded);
     } catch (...) {

@@ -38,7 +38,7 @@ constexpr std::array warned{
              "Moraine never rewrites a prompt or steers an answer, so answers may differ"},
     omission{"max_queue queue_timeout", "Moraine queues up to 64 requests, for as long as their clients wait"},
     omission{"lazy_load idle_unload_s vram_elastic", "Moraine takes its memory at start, and keeps it"},
-    omission{"--resident-budget-gib --ram-keep-gib", "Moraine uses the RAM that is free, unless --ram limits it"},
+    omission{"--ram-keep-gib", "Moraine uses the RAM that is free, unless --ram limits it"},
 };
 
 /// The values with which a key asks for nothing.
@@ -232,10 +232,17 @@ class translation {
     const int chunk = entries_.take("--prefill", chunk_value).value_or(0);
     if (chunk > 0 && !given("--prefill-batch")) wanted_.prefill_batch = chunk;
 
+    constexpr value_kind<int> cache_value{"", "auto or a number of experts", [](std::string_view text) {
+                                            return text == "auto" ? -1 : parse_integer<0>(text);
+                                          }};
     for (const auto* name : {"--expert-cache", "expert_cache"}) {
-      if (entries_.take(name).value_or("auto") != "auto") {
-        warn(name, "the cache takes the VRAM that is free, unless --vram or --vram-reserve limits it");
+      if (const auto count = entries_.take(name, cache_value)) {
+        model_.caps.vram_experts = *count < 0 ? std::nullopt : count;
       }
+    }
+    constexpr value_kind<double> budget_value{"", "a number of GiB", parse_number<0.0, 1e6>};
+    if (const double budget = entries_.take("--resident-budget-gib", budget_value).value_or(0); budget > 0) {
+      model_.caps.ram_bytes = static_cast<std::uint64_t>(budget * 1024 * detail::mib);
     }
   }
 

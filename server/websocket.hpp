@@ -34,7 +34,7 @@ class websocket_connection {
     co_await accept(std::move(request));
     reading_ = true;
     asio::co_spawn(stream_.get_executor(), read_messages(), [this](const std::exception_ptr& failure) {
-      reading_ = false;
+      reading_ = receiving_ = false;
       if (failure) fail(failure);
       if (!farewell_) peer_.close();
       end();
@@ -44,7 +44,12 @@ class websocket_connection {
     } catch (...) {
       fail(std::current_exception());
     }
-    if (!receiving_) session_.reset();  // Cancels its requests, which need not wait for the closing handshake.
+    while (receiving_) co_await peer_.sleep_until();
+    try {  // Cancels its requests, but waits for those that it is still preparing.
+      co_await peer_.off_thread([this] { session_.reset(); });
+    } catch (...) {
+      fail(std::current_exception());
+    }
     peer_.close_after(linger_time);
     if (farewell_) co_await stream_.async_close(*farewell_, asio::as_tuple);
     while (reading_) co_await peer_.sleep_until();
@@ -52,6 +57,7 @@ class websocket_connection {
 
  private:
   static constexpr std::string_view protocol = "moraine";
+  static constexpr std::size_t reply_bytes = 1024;  // About what even the shortest message may be answered with.
 
   /// A browser that offers subprotocols, as it must to send a key, insists that one of them is chosen.
   awaitable<void> accept(upgrade_request request) {
@@ -106,7 +112,11 @@ class websocket_connection {
             detail::message("more than ", connection_limits::messages_in_window, " messages in ",
                             connection_limits::message_window.count(), " seconds"));
       }
+      if (backlog_bytes_ / connection_limits::bodies_at_once > site_.limits.body_bytes) {
+        end(websocket::close_code::policy_error, "too many messages were sent without reading the replies");
+      }
       if (ended_) break;
+      backlog_bytes_ += message.size() + reply_bytes;
       const std::string_view text(static_cast<const char*>(message.data().data()), message.size());
       receiving_ = true;
       co_await peer_.off_thread([&] { session_->receive(text); });
@@ -131,6 +141,7 @@ class websocket_connection {
         co_await break_silence();
         sign_of_life_due = steady_clock::now() + patience;
       } else {
+        if (!receiving_) backlog_bytes_ = 0;
         co_await peer_.sleep_until(sign_of_life_due);
       }
     }
@@ -170,6 +181,7 @@ class websocket_connection {
   std::optional<websocket::close_reason> farewell_;
   steady_clock::time_point last_use_ = steady_clock::now(), window_start_ = last_use_;
   int window_messages_ = 0;
+  std::uint64_t backlog_bytes_ = 0;  ///< Received since the session last had nothing to send. Its replies pile up.
 };
 
 }  // namespace moraine::server

@@ -11,6 +11,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--program", type=Path, default=ROOT / "build/moraine", help="the moraine program to test")
     parser.addoption("--device", default="cpu", help="its --device: cpu or a GPU's number")
     parser.addoption("--models", type=Path, default=ROOT / "models", help="holds the checkpoints smollm2 and granite")
+    parser.addoption("--soak", type=int, default=1, help="the requests of each client in each wave of the soak")
     parser.addoption(
         "--gguf",
         type=Path,

@@ -78,6 +78,19 @@ def test_a_config_for_the_whole_context(moraine, tmp_path):
     assert [chosen[key] for key in ("context", "kv", "kv_resident", "batch")] == [262144, "int8", 32768, 6400]
 
 
+def test_a_cap_on_the_experts_that_cannot_hold_is_reported(moraine, tmp_path):
+    config = write_config(tmp_path, "--expert-cache 1")
+    done = moraine.succeed("plan", "--config", config, "--vram", "12GiB", "--ram", "64GiB")
+    assert "--expert-cache is too small" in done.stderr
+
+
+def test_parallel_requests_are_planned(moraine):
+    one, four = (plan(moraine, "-m", TINY, "--device", "cpu", "--context", 512, "--parallel", n) for n in (1, 4))
+    assert (one["parallel"], four["parallel"]) == (1, 4)
+    assert four["ram"]["sequence_bytes"] > one["ram"]["sequence_bytes"]
+    assert "--prefix-dir" in moraine.fail("plan", "-m", TINY, "--prefix-disk", "1GiB")
+
+
 def test_serve_follows_a_config_and_runs_nothing(moraine, tmp_path):
     command = f"touch {tmp_path / 'ran'}"
     keys = {"model_name": "mine", "sampling": {"temperature": 0}, "reasoning_effort": "none", "before_load": command}
