@@ -97,6 +97,15 @@ class Server:
             time.sleep(0.01)
         return time.monotonic() - start
 
+    def wait_for_pause(self) -> int:
+        """The length at which an answer has stopped growing."""
+        lengths = [0]
+        while lengths[-1] == 0 or lengths[-3:] != lengths[-1:] * 3:
+            assert len(lengths) < PATIENCE * 5
+            time.sleep(0.2)
+            lengths.append(sum(slot["n_decoded"] for slot in self.request("GET", "/slots").json()))
+        return lengths[-1]
+
     def renders_as(self, tokens: list[int], **chat: Any) -> bool:
         """Whether a chat's prompt is exactly these tokens: only then does a longer prompt find them all cached."""
         length = self.post(CHAT, **chat, max_tokens=0)["usage"]["prompt_tokens"]

@@ -130,12 +130,7 @@ def test_a_slow_reader_holds_its_answer_back_and_loses_nothing(roomy):
     tokens = 4000
     with roomy.connect() as connection:
         connection.sendall(raw_post(COMPLETIONS, ENDLESS | {"stream": True, "logprobs": 20, "max_tokens": tokens}))
-        roomy.wait_for_running(1)
-        counts = [0]
-        while counts[-1] == 0 or counts[-3:] != counts[-1:] * 3:
-            time.sleep(0.2)
-            counts.append(roomy.request("GET", "/slots").json()[0]["n_decoded"])
-        assert counts[-1] < tokens / 2
+        assert roomy.wait_for_pause() < tokens / 2
         *events, done, _ = Reply.receive(connection).body.decode().split("\n\n")
     choices = [json.loads(event[6:])["choices"][0] for event in events if event.startswith("data: ")]
     assert sum(len(choice["logprobs"]["tokens"]) for choice in choices if choice["logprobs"]) == tokens

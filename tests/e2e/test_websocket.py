@@ -79,6 +79,17 @@ def test_what_breaks_a_limit_closes_the_socket_with_a_code(strict, sent, code):
     assert strict.request("GET", "/health").status == 200
 
 
+def test_sending_without_reading_is_bounded(moraine):
+    with moraine.serve(TINY, "--context", 200_000, "--max-body", "100KiB") as server, WebSocket(server) as client:
+        client.create(**ENDLESS)
+        server.wait_for_pause()
+        for _ in range(9):
+            client.send_frame(TEXT, b" " * 100_000)
+        time.sleep(0.5)
+        code, reason = client.farewell()
+        assert code == 1008 and "without reading" in reason
+
+
 def test_an_unused_socket_is_closed(strict):
     with WebSocket(strict) as client:
         client.create(**SHORT)
