@@ -33,7 +33,7 @@ constexpr std::array refused{
 constexpr std::array warned{
     omission{"before_load mcp_servers mcpServers", "Moraine runs no program that a config names, and offers no tools"},
     omission{"vision --vision", "Moraine refuses requests with pictures"},
-    omission{"reasoning_budget_tokens answer_room effort_position repeat_stop_tokens reasoning_close_retry "
+    omission{"answer_room effort_position repeat_stop_tokens reasoning_close_retry "
              "reasoning_loop_recovery env_to_user",
              "Moraine never rewrites a prompt or steers an answer, so answers may differ"},
     omission{"max_queue queue_timeout", "Moraine queues up to 64 requests, for as long as their clients wait"},
@@ -327,6 +327,10 @@ class translation {
         defaults["reasoning_effort"] = *effort;
       }
     }
+    if (const auto budget = entries_.take("reasoning_budget_tokens", amount_value); budget > 0) {
+      defaults["reasoning_budget_tokens"] = *budget;
+    }
+    if (!is_off(entries_.take("return_progress").value_or(""))) defaults["return_progress"] = true;
     if (entries_.take("--eos-ids").value_or("248044,248046") != "248044,248046") {
       warn("--eos-ids", "answers end at the model's own end tokens");
     }

@@ -119,6 +119,9 @@ BOOST_AUTO_TEST_CASE(what_shapes_answers_is_honoured) {
   BOOST_TEST((wanted.yarn_factor == 4.0 && wanted.threads == 6 && noted("penalty_last_n")));
   BOOST_TEST(boost::json::serialize(serving.request_defaults) ==
              R"({"top_k":5,"repetition_penalty":2,"reasoning_effort":"low"})");
+  apply("", R"(, "reasoning_budget_tokens": 900, "return_progress": true)");
+  BOOST_TEST(boost::json::serialize(serving.request_defaults) ==
+             R"({"reasoning_budget_tokens":900,"return_progress":true})");
 }
 
 BOOST_AUTO_TEST_CASE(what_cannot_be_honoured_is_refused_or_warned_about) {
