@@ -93,9 +93,10 @@ def test_closing_the_connection_cancels(roomy, body, stream):
     logged = len(roomy.output())
     with roomy.connect() as connection:
         connection.sendall(raw_post(COMPLETIONS, body | {"stream": stream}))
-        time.sleep(0.2)
+        roomy.wait_for_running(1)
     start = time.monotonic()
     roomy.post(COMPLETIONS, **SHORT)
+    roomy.wait_for_running(0)
     assert time.monotonic() - start < 5
     assert "cancelled" in roomy.output()[logged:]
 

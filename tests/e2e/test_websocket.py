@@ -10,6 +10,7 @@ from web_socket import BINARY, CLOSE, CONTINUATION, PING, PONG, TEXT, WebSocket,
 
 SHORT = {"input": "Hi", "max_output_tokens": 3}
 ENDLESS = {"input": "Hi", "ignore_eos": True}
+WORDY = {"input": "Hi", "instructions": "\x01" * 150_000}  # Its first event repeats them, and fills any buffer.
 
 
 @pytest.fixture(scope="module")
@@ -56,9 +57,9 @@ def test_closing_cancels(strict, politely):
 
 def test_a_stuck_reader_is_dropped(strict):
     with WebSocket(strict) as client:
-        client.create(**ENDLESS)
+        client.create(**WORDY)
         strict.wait_for_running(1)
-        strict.wait_for_running(0)
+        assert strict.wait_for_running(0) < 10
         with pytest.raises((EOFError, ConnectionError)):
             client.turn()
 
@@ -80,11 +81,10 @@ def test_what_breaks_a_limit_closes_the_socket_with_a_code(strict, sent, code):
 
 
 def test_sending_without_reading_is_bounded(moraine):
-    with moraine.serve(TINY, "--context", 200_000, "--max-body", "100KiB") as server, WebSocket(server) as client:
-        client.create(**ENDLESS)
-        server.wait_for_pause()
+    with moraine.serve(TINY, "--context", 200_000, "--max-body", "1MiB") as server, WebSocket(server) as client:
+        client.create(**WORDY)
         for _ in range(9):
-            client.send_frame(TEXT, b" " * 100_000)
+            client.send_frame(TEXT, b" " * 1_000_000)
         time.sleep(0.5)
         code, reason = client.farewell()
         assert code == 1008 and "without reading" in reason
@@ -102,7 +102,7 @@ def test_an_unused_socket_is_closed(strict):
 def test_silence_is_broken_and_a_signal_says_goodbye(moraine):
     with moraine.serve(TINY, "--context", 200_000) as server:
         with WebSocket(server) as reading, WebSocket(server) as queued, WebSocket(server) as idle:
-            reading.create(**ENDLESS)  # Nobody reads it, so it is also stuck when the signal comes.
+            reading.create(**ENDLESS)
             server.wait_for_running(1)
             queued.create(**SHORT)
             assert [queued.event()["type"] for _ in range(3)] == ["response.created"] + ["response.in_progress"] * 2
