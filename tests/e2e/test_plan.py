@@ -94,7 +94,7 @@ def test_parallel_requests_are_planned(moraine):
 def test_serve_follows_a_config_and_runs_nothing(moraine, tmp_path):
     command = f"touch {tmp_path / 'ran'}"
     keys = {"model_name": "mine", "sampling": {"temperature": 0}, "reasoning_effort": "none", "before_load": command}
-    (tmp_path / "chat_template.jinja").write_text("a{% if enable_thinking is not defined %} b c{% endif %}")
+    (tmp_path / "chat_template.jinja").write_text("a{% if enable_thinking != false %} b c{% endif %}")
     keys["tokenizer"] = str(tmp_path)
     with moraine.serve(None, "--config", write_config(tmp_path, "--max-context 128", **keys)) as server:
         (model,) = server.request("GET", "/v1/models").json()["data"]
