@@ -103,7 +103,8 @@ json::object& transcript::begin(std::string_view role) {
 }
 
 json::object& transcript::turn(std::string_view role) {
-  return !messages_.empty() && fields(messages_.back()).text("role") == role ? messages_.back().get_object() : begin(role);
+  return !messages_.empty() && fields(messages_.back()).text("role") == role ? messages_.back().get_object()
+                                                                             : begin(role);
 }
 
 void transcript::add(std::string_view role, const json::value* content, std::string_view between) {

@@ -69,7 +69,8 @@ class Scripted:
 def serve_scripted(
     program: Program, folder: Path, *flags: Any, context: int = CONTEXT, template: Path = TEMPLATE, model: Path = TINY
 ) -> Iterator[Scripted]:
-    with program.serve(model, "--context", context, "--chat-template", template, *flags, "--script", folder) as server:
+    flags = ("--context", context, "--threads", 1, "--chat-template", template, *flags, "--script", folder)
+    with program.serve(model, *flags) as server:
         yield Scripted(server, folder, server)
 
 

@@ -84,7 +84,7 @@ def test_f32_raw_text_grows_out_of_any_json_string(faulty, tmp_path):
         "{% endfor %}<|im_end|>{% endfor %}"
     )
     draw = random.Random(32)
-    with serve_scripted(faulty, tmp_path, template=template) as scripted:
+    with serve_scripted(faulty, tmp_path, "--deterministic", template=template) as scripted:
         for _ in range(20):
             raw = "".join(draw.choices('a "\\/\n\t\x01ué北🦙{}:', k=draw.randrange(8, 24)))
             arguments = json.dumps({"input": raw}, ensure_ascii=draw.random() < 0.7, indent=draw.choice([None, 1]))

@@ -17,6 +17,7 @@ namespace moraine {
 
 /// Each answer takes the first line out of the file `answers` in the folder: token ids, among which -N is a pause of
 /// N milliseconds. Past that line's end the model is on its own. The tokens that it reads are added to the file `read`.
+/// A prompt with only one token that is not cached looks like a step of an answer, and takes no line.
 class script {
  public:
   explicit script(std::filesystem::path folder) : folder_(std::move(folder)) {}
