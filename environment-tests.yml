@@ -7,6 +7,7 @@ dependencies:
   - clang-22=22.1.0  # Has the built-in headers that clang-tidy reads.
   - compiler-rt22=22.1.0  # Has libFuzzer.
   - libcurand-dev=10.4.0  # Clang includes one of its headers in every CUDA source.
+  - benchmark=1.9.5  # Google Benchmark.
   - python=3.12
   - jinja2=3.1.6
   - numpy=2.5

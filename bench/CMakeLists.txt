@@ -1,11 +1,26 @@
 # Benchmarks are built with the tests.
+find_package(benchmark CONFIG REQUIRED)
+
 add_executable(bench_hit_rates hit_rates.cpp)
 target_link_libraries(bench_hit_rates PRIVATE moraine_engine)
 
+add_executable(machine_limits machine_limits.cpp)
+target_link_libraries(machine_limits PRIVATE moraine_cpu)
+
+add_executable(bench_kernels kernels.cpp)
+target_link_libraries(bench_kernels PRIVATE moraine_cpu moraine_cuda benchmark::benchmark)
+
 if(MORAINE_CUDA)
-  add_executable(bench_products products.cpp)
-  target_link_libraries(bench_products PRIVATE moraine_cuda)
-  add_executable(machine_limits machine_limits.cu)
-  target_compile_options(machine_limits PRIVATE -Xcompiler=-mavx2)
-  target_link_libraries(machine_limits PRIVATE Threads::Threads)
+  moraine_library(moraine_ceilings SOURCES ceilings.cu LINKS CUDA::cudart_static)
+  target_compile_definitions(moraine_ceilings INTERFACE MORAINE_WITH_CUDA)
+  target_link_libraries(machine_limits PRIVATE moraine_ceilings)
+  target_link_libraries(bench_kernels PRIVATE moraine_ceilings)
 endif()
+
+set(positive "[1-9]\\.[0-9]+e")
+add_test(NAME bench_kernels COMMAND bench_kernels --benchmark_format=json
+         "--benchmark_filter=cpu/(dense/Q6_K/.*/10240x2560/tokens:4|experts/IQ2_XS.Q2_0/.*/experts:3)/")
+set_tests_properties(bench_kernels PROPERTIES
+                     PASS_REGULAR_EXPRESSION "cpu/dense/.*\"share\": ${positive}.*cpu/experts/.*\"share\": ${positive}")
+add_test(NAME machine_limits COMMAND machine_limits)
+set_tests_properties(machine_limits PROPERTIES PASS_REGULAR_EXPRESSION "^{.*\"ram_gb_s\": [1-9].*}")
