@@ -39,7 +39,7 @@ std::optional<format_id> parse_type(std::string_view text) {
 }
 
 constexpr value_kind<std::string> folder_value{"", "a path", parse_word};
-constexpr value_kind<std::string> profile_value{"FILE|none", "a path or none", parse_word};
+constexpr value_kind<std::string> file_or_none_value{"FILE|none", "a path or none", parse_word};
 constexpr value_kind<std::vector<int>> times_value{"", "times", parse_list<int, parse_integer<0>, max_restarts>};
 constexpr value_kind<std::string> store_value{"FOLDER", "a path", parse_word};
 constexpr value_kind<int> seconds_value{"SECONDS", "seconds, from 1 to 1000000", parse_integer<1, 1'000'000>};
@@ -89,10 +89,12 @@ CLI::App& add_model_command(CLI::App& program, const char* name, const char* hel
       "Keep KV in RAM, and this many tokens of it in VRAM; 0 keeps all in VRAM");
   add(command, "--yarn", wanted.yarn_factor, yarn_value, "Stretch the model's trained context with YaRN");
   add(command, "--prefill-batch", wanted.prefill_batch, count_value, "Tokens of a prompt that are mixed at once");
+  add(command, "--draft", model.draft_head, file_or_none_value,
+      "The draft head's GGUF; none also turns prompt lookup off (default: the head in or beside the model)");
   command.add_flag("--deterministic", wanted.deterministic, "Give the same text on every run, at some cost in speed");
   add(command, "--threads", wanted.threads, threads_value, "CPU threads (default: from the cores available)");
   add(command, "--chat-template", model.chat_template, file_value, "A Jinja template to use in place of the model's");
-  add(command, "--expert-profile", settings.profile.given, profile_value,
+  add(command, "--expert-profile", settings.profile.given, file_or_none_value,
       "The experts to load first; none also keeps nothing (default: what the last run learned)");
   return command;
 }
@@ -162,6 +164,7 @@ void complete(model_settings& model, const plan_options& planning) {
   if (model.profile.given == "none") model.profile = {.off = true};
 
   wishes& wanted = model.engine.wishes;
+  if (model.engine.draft_head == "none") wanted.drafts = false;
   const std::size_t sizes = wanted.vram.size();
   if (wanted.devices.empty() && sizes > 1) {
     for (std::size_t device = 0; device < sizes; ++device) wanted.devices.push_back(static_cast<int>(device));
@@ -200,6 +203,13 @@ void run(int argc, char** argv, const engine_options& defaults) {
 
   const CLI::App& chat_command = add_model_command(program, "chat", "Chat with a model in the terminal", model);
 
+  bench_options timing;
+  CLI::App& bench_command = add_model_command(program, "bench", "Measure a model's speed on this machine", model);
+  add(bench_command, "--prompt", timing.prompt, count_value, "Tokens of the prompt (default: up to 4096)");
+  add(bench_command, "--answer", timing.answer, count_value, "Tokens of the answer (default: 256)");
+  add(bench_command, "--text", timing.text, file_value, "A text whose end is the prompt (default: made-up words)");
+  bench_command.add_flag("--json", timing.json, "Print JSON");
+
   convert_options converting;
   CLI::App& convert_command = *program.add_subcommand("convert", "Convert a Hugging Face checkpoint to GGUF");
   add(convert_command, "FOLDER", converting.folder, folder_value, "Holds config.json and the safetensors")->required();
@@ -222,7 +232,7 @@ void run(int argc, char** argv, const engine_options& defaults) {
     throw CLI::ValidationError("unknown argument '" + word.substr(0, word.find('=')) + "'");
   }
   if (program.get_subcommands().empty()) {
-    throw CLI::ValidationError("name a command: serve, plan, chat, convert or logits");
+    throw CLI::ValidationError("name a command: serve, plan, chat, bench, convert or logits");
   }
   if (convert_command) return convert(converting);
   const CLI::App& command = *program.get_subcommands().front();
@@ -234,6 +244,7 @@ void run(int argc, char** argv, const engine_options& defaults) {
   complete(model, planning);
   if (plan_command) return show_plan(model, planning);
   if (chat_command) return chat(model);
+  if (bench_command) return bench(model, timing);
   if (logits_command) return write_logits(with_given_profile(model), scoring);
   bequeath_keys(serving.access.keys);
   self.program = detail::os::own_program();

@@ -6,20 +6,32 @@
 #include <ostream>
 
 #include "console.hpp"
+#include "moraine/engine/runner.hpp"
 #include "moraine/gguf/model.hpp"
 #include "moraine/model/config.hpp"
+#include "moraine/model/draft_file.hpp"
 #include "settings.hpp"
 
 namespace moraine::server {
+
+/// As an engine with these options would see it.
+inline gguf::model open_for_planning(const engine_options& options) {
+  gguf::model file(options.model);
+  if (options.wishes.drafts && options.wishes.draft_head) detail::add_draft_head(file, options.draft_head);
+  detail::check_model(file);
+  return file;
+}
 
 inline std::uint64_t largest_expert_bytes(const gguf::model& file) {
   std::map<std::string, std::uint64_t> layers;
   for (const gguf::tensor& each : file.tensors()) {
     if (each.name.ends_with("_exps.weight")) layers[each.name.substr(0, each.name.find(".ffn"))] += each.bytes;
   }
+  const auto config = detail::read_config(file);
+  layers.erase(detail::message("blk.", config.layer_count()));  // The draft head's.
   std::uint64_t largest = 0;
   for (const auto& [name, bytes] : layers) largest = std::max(largest, bytes);
-  return largest / std::max(detail::read_config(file).experts, 1);
+  return largest / std::max(config.experts, 1);
 }
 
 /// Lowers `wishes::vram` and `wishes::ram` until the experts are within the caps, as far as all else stays in place.

@@ -38,9 +38,9 @@ machine assumed_machine(const wishes& wanted, const std::vector<int>& architectu
 }
 
 json::object to_json(const memory_use& use) {
-  return {{"budget_bytes", use.budget},     {"used_bytes", use.used()},   {"reserve_bytes", use.reserve},
-          {"overhead_bytes", use.overhead}, {"dense_bytes", use.dense},   {"sequence_bytes", use.sequences},
-          {"scratch_bytes", use.scratch},   {"expert_bytes", use.experts}};
+  return {{"budget_bytes", use.budget},     {"used_bytes", use.used()},    {"reserve_bytes", use.reserve},
+          {"overhead_bytes", use.overhead}, {"dense_bytes", use.dense},    {"sequence_bytes", use.sequences},
+          {"scratch_bytes", use.scratch},   {"expert_bytes", use.experts}, {"prefix_bytes", use.prefixes}};
 }
 
 json::object to_json(const stage_plan& stage) {
@@ -76,6 +76,8 @@ json::object to_json(const plan& chosen) {
           {"kv", kv_names.at(static_cast<std::size_t>(chosen.kv))},
           {"kv_resident", chosen.kv_resident},
           {"threads", chosen.threads},
+          {"draft_head", chosen.draft_head},
+          {"draft_tokens", chosen.draft_window - 1},
           {"devices", std::move(devices)},
           {"cpu_stages", std::move(cpu_stages)},
           {"ram", to_json(chosen.ram)},
@@ -87,8 +89,7 @@ json::object to_json(const plan& chosen) {
 
 void show_plan(const model_settings& settings, const plan_options& options) {
   engine_options model = with_given_profile(settings);
-  const gguf::model file(model.model);
-  detail::check_model(file);
+  const gguf::model file = open_for_planning(model);
   const machine host = assumed_machine(model.wishes, options.architectures);
   if (settings.caps.any()) model.wishes = expert_capper(file, host, model.wishes).apply(settings.caps, std::cerr);
   const plan chosen = make_plan(file, host, model.wishes);

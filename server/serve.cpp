@@ -43,8 +43,7 @@ engine_options options_for(const model_settings& settings) {
   engine_options loading = reporting_to(std::cout, with_learning(settings, std::cout));
   loading.on_no_chat = [](const std::string& reason) { spdlog::warn("{}", reason); };
   if (settings.caps.any()) {
-    const gguf::model file(loading.model);
-    detail::check_model(file);
+    const gguf::model file = open_for_planning(loading);
     const machine host = detail::survey_machine(loading.wishes);
     loading.wishes = expert_capper(file, host, loading.wishes).apply(settings.caps, std::cout);
   }

@@ -94,6 +94,7 @@ class translation {
     read_memory();
     read_rope();
     read_sequences();
+    read_drafts();
     read_serving();
     read_access();
     read_answers();
@@ -271,6 +272,23 @@ class translation {
     if (const auto folder = take_optional_path("slot_save_path"); folder && !given("--prefix-dir")) {
       model_.engine.prefix_folder = *folder / "moraine";
       notes_.push_back("note: conversations are kept in " + model_.engine.prefix_folder->string());
+    }
+  }
+
+  void read_drafts() {
+    const auto window = entries_.take("--spec", amount_value);
+    const auto wish = entries_.take("mtp");
+    const auto head = take_optional_path("--mtp");
+    if (given("--draft")) return;
+    wanted_.drafts = window.value_or(2) > 1;
+    wanted_.draft_head = wish != "false";
+    if (window > 1) notes_.emplace_back("note: --spec only turns drafts on; their number is chosen at each step");
+    if (!head) return;
+    std::error_code absent;
+    if (head->extension() == ".gguf" && is_regular_file(*head, absent)) {
+      model_.engine.draft_head = head;
+    } else {
+      notes_.emplace_back("note: ignored --mtp: Moraine reads the draft head from an mtp-*.gguf beside the model");
     }
   }
 

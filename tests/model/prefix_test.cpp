@@ -119,7 +119,13 @@ void check_tiers(const tiny_model& model, const setting& how) {
   BOOST_TEST(s.status().prefixes_on_disk.entries > 0);
   s.check(94, 100, saved(92, 93), "from the disk", {33, 64, 92});
 
-  s.chosen().yarn_factor = 1.001;
+  if (how.draft_head) {
+    s.chosen().draft_head = false;
+    s.chosen().stages[0].experts = s.chosen().stages[0].experts / 5 * 4;
+    s.chosen().stages[0].ram_slots = s.chosen().stages[0].ram_slots / 5 * 4;
+  } else {
+    s.chosen().yarn_factor = 1.001;
+  }
   s.restart(options);
   BOOST_TEST(s.start(94, 94).get().cached == 0);
 }
@@ -152,11 +158,13 @@ void check_all_tiers(int device) {
   check_tiers(qwen4exp, {.device = device, .then = {{1, cpu_device}, {3, device}}});
   for (const kv_format kv : {kv_format::int8, kv_format::k8v4, kv_format::q4_0})
     check_tiers(qwen4exp, {.device = device, .kv = kv});
+  check_tiers(qwen4exp, {.device = device, .checks = {.drafts = 3}, .draft_head = tiny_draft_head()});
 }
 
 void check_all_batches(int device) {
   check_batches(qwen4exp, {.device = device, .vram = share::some});
   check_batches(qwen3, {.device = device, .then = {{1, device}}});
+  check_batches(qwen4exp, {.device = device, .checks = {.drafts = 2}, .draft_head = tiny_draft_head()});
   check_deterministic(device);
 }
 

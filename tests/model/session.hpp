@@ -5,8 +5,10 @@
 #include <deque>
 
 #include "moraine/convert/npy.hpp"
+#include "moraine/core/mailbox.hpp"
 #include "moraine/engine/runner.hpp"
 #include "moraine/gguf/model.hpp"
+#include "moraine/model/draft_file.hpp"
 #include "support/fixtures.hpp"
 
 namespace moraine::test {
@@ -35,6 +37,8 @@ inline const tiny_model qwen35moe{"qwen35moe-tiny", "qwen35moe-tiny-f16.gguf", {
 inline const tiny_model qwen35{"other-tiny", "qwen35-tiny-f16.gguf", {"qwen35"}};
 inline const tiny_model qwen3moe{"other-tiny", "qwen3moe-tiny-f16.gguf", {"qwen3moe"}};
 inline const tiny_model qwen3{"other-tiny", "qwen3-tiny-f16.gguf", {"qwen3"}};
+
+inline std::filesystem::path tiny_draft_head() { return fixture("qwen4exp-tiny-mtp/mtp-qwen4exp-tiny-q8_0.gguf"); }
 
 struct sample {
   std::string name;
@@ -114,6 +118,7 @@ struct setting {
   bool deterministic = false;
   std::vector<int> ranking{};
   decltype(plan::checks) checks{};
+  std::optional<std::filesystem::path> draft_head{};
 };
 
 inline const std::vector<int> odd_sizes{37, 2, 1, 9, 5, 3, 8, 7, 4, 6, 13, 65, 64};
@@ -128,7 +133,8 @@ inline std::vector<stage_plan> restage(const stage_plan& whole, const setting& h
     if (starts[s].device == cpu_device) stage.gpu.reset();
     stage.first_layer = starts[s].first_layer;
     stage.layers = (s + 1 < starts.size() ? starts[s + 1].first_layer : whole.layers) - stage.first_layer;
-    stage.experts = whole.experts / whole.layers * stage.layers;
+    const int heads = how.draft_head && s + 1 == starts.size() ? 1 : 0;
+    stage.experts = whole.experts / whole.layers * (stage.layers + heads);
     const std::array slots{stage.experts, stage.experts / 3, std::min(2, stage.experts), 0};
     stage.expert_slots = stage.gpu ? slots[static_cast<int>(how.vram)] : 0;
     stage.ram_slots = stage.expert_slots < stage.experts ? slots[static_cast<int>(how.ram)] : 0;
@@ -146,7 +152,8 @@ inline std::string in_brief(const plan& p) {
   constexpr std::array formats{"", " KV int8", " KV k8v4", " KV q4_0"};
   return message(text, " batch ", p.batch, " span ", p.span, formats[static_cast<int>(p.kv)],
                  p.kv_resident > 0 ? message(" KV resident ", p.kv_resident) : "",
-                 p.deterministic ? " deterministic" : "", p.checks.separate_buffers ? " separate" : "");
+                 p.deterministic ? " deterministic" : "", p.checks.separate_buffers ? " separate" : "",
+                 p.draft_head ? " draft head" : "");
 }
 
 class session {
@@ -181,11 +188,15 @@ class session {
     chosen.batch = std::min(how_.batch != 0 ? how_.batch : chosen.batch, chosen.span);
     chosen.kv_resident = how_.kv_resident;
     chosen.checks = how_.checks;
+    if (how_.draft_head) add_draft_head(file_, how_.draft_head);
+    chosen.draft_head = how_.draft_head.has_value();
+    chosen.draft_window = how_.deterministic ? 1 : max_window;
     name_ = model_.file + in_brief(chosen);
     runner_ = load_runner(file_, chosen, {});
   }
 
   std::unique_ptr<runner> another_runner() const { return load_runner(file_, chosen, {}); }
+  const gguf::model& file() const { return file_; }
   runner& engine() { return *runner_; }
   std::string where() const { return name_ + ", " + scenario; }
 

@@ -68,6 +68,19 @@ BOOST_AUTO_TEST_CASE(a_config_from_windows_is_translated) {
   BOOST_TEST((!noted("warning") && !noted("--max-context")), notes);
 }
 
+BOOST_AUTO_TEST_CASE(drafts_follow_the_config) {
+  test::write_file(folder / "head.gguf", "");
+  apply(R"(, "--spec", "4", "--mtp", "head.gguf")", "");
+  BOOST_TEST((wanted.drafts && wanted.draft_head && model.engine.draft_head == folder / "head.gguf"));
+  apply(R"(, "--mtp", "mtp/rt")", R"(, "mtp": false)");
+  BOOST_TEST((wanted.drafts && !wanted.draft_head && !model.engine.draft_head && noted("mtp-*.gguf")));
+  apply(R"(, "--spec", "0")", "");
+  BOOST_TEST(!wanted.drafts);
+  source.given = {"--draft"};
+  apply(R"(, "--spec", "0")", R"(, "mtp": false)");
+  BOOST_TEST((wanted.drafts && wanted.draft_head));
+}
+
 BOOST_AUTO_TEST_CASE(the_command_line_wins_and_spares_a_path_that_cannot_be_used) {
   source.drives.clear();
   test::check_refused<error>([&] { apply(small_card); }, {"strata-test.json", "--native", "drive D:", "--model"});

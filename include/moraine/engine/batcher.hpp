@@ -1,7 +1,7 @@
 // Takes turns between spans of prompts and windows of answers, and runs them.
 #pragma once
 
-#include "moraine/core/mailbox.hpp"
+#include "moraine/engine/drafter.hpp"
 #include "moraine/engine/roster.hpp"
 #include "moraine/engine/scheduler.hpp"
 
@@ -15,7 +15,8 @@ class batcher {
         board_(board),
         slots_(model, chosen, options.prefix_folder, options.prefix_disk_bytes),
         roster_(board, slots_, chosen.sequences, options.pacing.turn),
-        pacer_(options.pacing) {}
+        pacer_(options.pacing),
+        drafter_(model, chosen.checks.drafts) {}
 
   bool has_jobs() { return !roster_.tasks().empty(); }
 
@@ -58,6 +59,7 @@ class batcher {
     task& of;
     int count;
     std::span<const save_point> saves{};
+    std::span<const token> drafts{};  ///< They follow the `count` tokens.
   };
 
   struct reserved_save {
@@ -75,34 +77,64 @@ class batcher {
     return ++spans_ % 4 == 0 ? *prompts.front() : *std::ranges::min(prompts, {}, &task::left);
   }
 
-  /// One token for each of the answers that have waited longest. Rounding may depend on a window's other rows.
+  /// One token, and the drafts that prove right, for each of the answers that have waited longest.
+  /// Rounding may depend on a window's other rows.
   void run_window(std::vector<task*> answers) {
     std::ranges::stable_sort(answers, {}, &task::last_turn);
     const bool alone = plan_.deterministic || answers.front()->alone;
     if (!alone) std::erase_if(answers, [](const task* each) { return each->alone; });
     answers.resize(std::min<std::size_t>(answers.size(), alone ? 1 : max_window));
 
+    if (!roster_.make_room(missing_pages(answers, 1))) return;
+
+    const auto began = clock::now();
+    per_row<draft_round> rounds;
+    for (task* each : answers) rounds.push_back({*each->place->sequence, each->work->tokens(), &each->lookup});
+    if (!alone) board_.watched([&] { drafter_.propose({rounds.data(), rounds.size()}, draft_room(answers)); });
     std::vector<part> parts;
-    int pages = 0;
-    for (task* each : answers) {
-      parts.push_back({*each, 1});
-      pages += each->place->missing_pages(each->place->length() + 1);
+    int rows = 0;
+    for (const draft_round& each : rounds) {
+      parts.push_back({*answers[parts.size()], 1, {}, {each.drafts.data(), each.drafts.size()}});
+      rows += 1 + static_cast<int>(each.drafts.size());
     }
-    if (!roster_.make_room(pages)) return;
 
     const expert_traffic before = model_.traffic();
-    const auto began = clock::now();
+    const auto drafted = clock::now();
     const bool done = step(parts, {});
-    const seconds took = clock::now() - began;
-    pacer_.after_window(took);
-    for (task* each : answers) {
-      each->last_turn = ++rows_;
-      each->alone = !done;
+    const auto ended = clock::now();
+    pacer_.after_window(ended - began);
+    if (done) drafter_.after_window(rows, seconds(ended - drafted).count());
+    for (std::size_t i = 0; i < answers.size(); ++i) {
+      answers[i]->last_turn = ++rows_;
+      answers[i]->alone = !done;
+      drafter_.learn(rounds[i], answers[i]->work->tokens().subspan(rounds[i].text.size()));
     }
+    count_window(rows, drafted - began, ended - began, before);
+  }
 
+  static int missing_pages(const std::vector<task*>& answers, int more_tokens) {
+    int pages = 0;
+    for (const task* each : answers) pages += each->place->missing_pages(each->place->length() + more_tokens);
+    return pages;
+  }
+
+  /// The most drafts for each answer. No job is parked for their sake.
+  int draft_room(const std::vector<task*>& answers) {
+    int most = drafter_.room(static_cast<int>(answers.size()));
+    for (const task* each : answers) most = std::min(most, plan_.context - each->size());
+    return most > 0 && slots_.make_room(missing_pages(answers, 1 + most)) ? most : 0;
+  }
+
+  void count_window(int rows, seconds drafting, seconds took, const expert_traffic& before) {
     const expert_traffic after = model_.traffic();
     auto& counters = roster_.counters();
+    ++counters.windows;
+    counters.window_rows += rows;
     counters.answer_seconds += took.count();
+    counters.draft_seconds += drafting.count();
+    counters.cpu_expert_seconds += after.cpu_seconds - before.cpu_seconds;
+    counters.link_seconds += after.link_seconds - before.link_seconds;
+    counters.disk_seconds += after.disk_seconds - before.disk_seconds;
     counters.experts_in_vram += after.in_vram - before.in_vram;
     counters.experts_in_ram += after.in_ram - before.in_ram;
     counters.experts_on_disk += after.on_disk - before.on_disk;
@@ -187,25 +219,36 @@ class batcher {
   /// False if it was abandoned or failed, which costs the jobs their slots. A failure ends a job only if it was alone.
   bool step(std::span<const part> parts, step_hooks hooks) {
     std::vector<segment> segments;
-    for (const auto& [own, count, saves] : parts) {
+    per_row<int> begins;
+    for (const auto& [own, count, saves, drafts] : parts) {
       auto& seen = own.place->seen;
       const int begin = own.place->length(), end = begin + count;
       seen.insert(seen.end(), own.work->tokens().begin() + begin, own.work->tokens().begin() + end);
-      segments.push_back(
-          {*own.place->sequence, std::span(seen).subspan(begin), end - std::clamp(own.next_row(), begin, end), saves});
+      seen.insert(seen.end(), drafts.begin(), drafts.end());
+      begins.push_back(begin);
+      segments.push_back({*own.place->sequence, std::span(seen).subspan(begin),
+                          own.place->length() - std::clamp(own.next_row(), begin, end), saves, !drafts.empty()});
       slots_.pass_time(count);
     }
     hooks.logits = [&](int index, int row, std::span<const float> logits) {
       task& own = parts[index].of;
-      own.rows_done = own.place->length() - parts[index].count + row + 1;
+      const int position = begins[index] + row;
+      // The job draws each token itself, so a draft decides only whether the logits after it are of any use.
+      bool wanted = row < parts[index].count;
+      if (!wanted) board_.unwatched([&] { wanted = own.has_drawn(position, own.place->seen[position]); });
+      if (!wanted) return;
+      own.rows_done = position + 1;
       const int drawn = own.rows_done >= own.prompt ? 1 : 0;
       own.shown.answer_tokens += drawn;
       roster_.counters().answer_tokens += drawn;
       board_.unwatched([&] {
         own.report_progress(own.rows_done);
+        const auto began = clock::now();
         own.guarded([&] { own.work->accept(logits); });
+        if (position >= own.prompt) roster_.counters().sampling_seconds += seconds_since(began);
       });
     };
+    hooks.kept = [&](int index) { return parts[index].of.rows_done - begins[index]; };
 
     bool done = false;
     try {
@@ -217,12 +260,23 @@ class batcher {
       if (parts.size() == 1) parts[0].of.failure = std::current_exception();
     }
     for (const part& each : parts) {
-      if (done)
-        each.of.report_progress(each.of.place->length());
-      else
+      if (!done) {
         roster_.unseat(each.of);
+        continue;
+      }
+      if (!each.drafts.empty()) drop_wrong_drafts(each);
+      each.of.report_progress(each.of.place->length());
     }
     return done;
+  }
+
+  void drop_wrong_drafts(const part& tried) {
+    slot& place = *tried.of.place;
+    const int accepted = static_cast<int>(tried.drafts.size()) - (place.length() - tried.of.rows_done);
+    place.seen.resize(tried.of.rows_done);
+    slots_.pass_time(accepted);
+    roster_.counters().drafted_tokens += tried.drafts.size();
+    roster_.counters().accepted_drafts += accepted;
   }
 
   runner& model_;
@@ -231,6 +285,7 @@ class batcher {
   slot_set slots_;
   roster roster_;
   pacer pacer_;
+  drafter<> drafter_;
   std::int64_t spans_ = 0, rows_ = 0;
 };
 

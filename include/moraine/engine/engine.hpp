@@ -48,6 +48,9 @@ struct engine_options {
   /// Where prefixes go that RAM has no room for, and all of them at the end. A later engine finds them there.
   std::optional<std::filesystem::path> prefix_folder{};
   std::uint64_t prefix_disk_bytes = std::uint64_t{32} << 30;
+
+  /// A GGUF file with the model's draft head. Default: the one in the model or beside it, if there is one.
+  std::optional<std::filesystem::path> draft_head{};
 };
 
 struct tokenize_options {

@@ -34,6 +34,9 @@ struct segment {
   std::span<const token> tokens;
   int logit_rows = 1;                   ///< How many of the last tokens report logits; may be 0.
   std::span<const save_point> saves{};  ///< In ascending order.
+  /// Its tokens after the first are guesses, and `step_hooks::kept` decides how many stay. The sequence must not be
+  /// empty, and the step must have no save point and at most `drafting().window` rows.
+  bool tentative = false;
 };
 
 struct step_hooks {
@@ -45,7 +48,17 @@ struct step_hooks {
   layer_probe* probe = nullptr;
   /// Gets the share of the layers that is done, before each poll of `cancelled`.
   std::function<void(double)> progress{};
+  /// After the logits: how many tokens of a tentative segment stay, from 1.
+  std::function<int(int segment)> kept{};
 };
+
+struct draft_support {
+  int window = 1;  ///< The most rows of a step with tentative segments; 1 if there can be none.
+  bool head = false;
+};
+
+/// Gets the draft head's logits, a row for each sequence. It writes a guess for each, and returns whether to go on.
+using draft_chooser = std::function<bool(std::span<const float> logits, std::span<token> guesses)>;
 
 /// One thread at a time may use a runner. It allocates no model memory after loading.
 class runner {
@@ -60,6 +73,15 @@ class runner {
   /// Returns false if it was cancelled, after which those sequences can only be closed. The same holds if it throws
   /// because the file could not be read; the runner itself carries on. After `device_lost` it can only be destroyed.
   virtual bool step(std::span<const segment> segments, const step_hooks& hooks) = 0;
+
+  /// A runner that wraps another must pass this and `draft` on to keep drafts.
+  virtual draft_support drafting() const { return {}; }
+
+  /// Has the draft head guess what follows `tokens`, which come next in `sequences`: at most half of
+  /// `drafting().window` that are not empty. Each must have room for `most` more tokens. They stay as they are, even if
+  /// this throws.
+  virtual void draft(std::span<const int> /*sequences*/, std::span<const token> /*tokens*/, int /*most*/,
+                     const draft_chooser& /*choose*/) {}
 
   /// Null if its sequences cannot be saved. A runner that wraps another must pass this on to keep the prefix cache.
   virtual sequence_memory* memory() { return nullptr; }

@@ -1,6 +1,7 @@
 // The runner: takes each step through the plan's stages in turn, and does the lookups that need no processor's memory.
 #pragma once
 
+#include <boost/scope/defer.hpp>
 #include <thread>
 
 #include "moraine/engine/staged_memory.hpp"
@@ -14,9 +15,10 @@ class staged_runner final : public runner {
   staged_runner(const gguf::model& file, plan chosen, const std::function<void(double)>& report, stage_maker make_stage)
       : file_(file),
         plan_(std::move(chosen)),
-        c_(read_config(file, plan_.yarn_factor)),
+        c_(config_for(file, plan_)),
         cpu_(plan_.threads),
-        sequences_(c_, {plan_.context, plan_.sequences}, {plan_.span, plan_.batch}) {
+        sequences_(c_, {.context = plan_.context, .sequences = plan_.sequences, .draft_window = plan_.draft_window},
+                   {plan_.span, plan_.batch}) {
     auto counting = arena::counting();
     const auto weights = bind_weights(file, c_, {}, counting);
     embedding_ = weights.embedding;
@@ -25,7 +27,7 @@ class staged_runner final : public runner {
     std::uint64_t bytes = counting.used();
     for (const auto& each : plan_.stages) {
       if (each.experts == 0) continue;
-      const auto layers = std::span(weights.experts).subspan(each.first_layer, each.layers);
+      const auto layers = std::span(weights.experts).subspan(each.first_layer, each.experts / c_.experts);
       bytes += slot_bytes(layers, std::min(each.experts, each.expert_slots + each.ram_slots));
     }
     load_progress progress(report, bytes);
@@ -51,9 +53,7 @@ class staged_runner final : public runner {
   bool step(std::span<const segment> segments, const step_hooks& hooks) override {
     const step_layout layout = sequences_.advance(segments);
     const std::jthread prefetching = prefetch_ngrams(layout);
-    if (sequences_.pages().take_freed()) {
-      for (const auto& each : stages_) each->forget_pages();
-    }
+    if (sequences_.pages().take_freed()) forget_pages();
     std::uint64_t state_offset = 0;
     for (const auto& each : stages_) {
       for (const auto [sequence, first] : layout.grown)
@@ -64,13 +64,45 @@ class staged_runner final : public runner {
       if (!each->run(work, layout.rows)) return false;
       for (const auto [from, to] : layout.copies) each->copy_page(from, to);
     }
+    if (layout.tentative) keep(segments, layout, hooks);
     return true;
+  }
+
+  draft_support drafting() const override { return {plan_.draft_window, plan_.draft_head}; }
+
+  void draft(std::span<const int> sequences, std::span<const token> tokens, int most,
+             const draft_chooser& choose) override {
+    check_draft(sequences, tokens, most);
+    const int rows = static_cast<int>(sequences.size());
+    stage& last = *stages_.back();
+    page_pool& pages = sequences_.pages();
+    if (pages.take_freed()) forget_pages();
+    std::array<row_info, max_drafting> entries{};
+    std::array<token, max_drafting> guesses{};
+    for (int i = 0; i < rows; ++i) {
+      const int own = sequences[i], length = sequences_.length_of(own), held = ceil_div(length, page_tokens);
+      entries[i] = {length - 1, own, 0, 1};
+      guesses[i] = tokens[i];
+      pages.grow(own, length + most - 1);
+      last.set_pages(own, held, pages.pages_of(own).subspan(held));
+    }
+    const boost::scope::defer_guard give_back([&] {
+      for (const int own : sequences) pages.shrink(own, sequences_.length_of(own));
+    });
+    const std::function<void(float*)> embed = [&](float* out) {
+      for (int i = 0; i < rows; ++i) load_embedding(guesses[i], out + at(i, c_.width));
+    };
+    for (int step = 0; step < most; ++step) {
+      const float* logits = last.draft(std::span(entries).first(rows), step, embed);
+      if (!choose(std::span(logits, at(rows, c_.vocabulary)), std::span(guesses).first(rows))) break;
+      for (row_info& each : entries) ++each.position;
+    }
   }
 
   std::vector<int> expert_ranking() const override {
     std::vector<std::pair<double, int>> known;
     for (const auto& each : stages_) {
-      for (int expert = 0; expert < each->config().all_experts(); ++expert) {
+      for (int expert = 0; expert < each->config().main_layers() * c_.experts; ++expert) {
         const auto& worth = each->tiers()->worth();
         if (worth.known(expert))
           known.emplace_back(-worth.of(expert), each->config().first_layer * c_.experts + expert);
@@ -86,8 +118,9 @@ class staged_runner final : public runner {
     for (const auto& each : stages_) {
       if (!each->tiers()) continue;
       const auto& own = each->tiers()->traffic();
-      sum = {sum.in_vram + own.in_vram, sum.in_ram + own.in_ram, sum.on_disk + own.on_disk,
-             sum.left_to_cpu + own.left_to_cpu};
+      sum = {sum.in_vram + own.in_vram,          sum.in_ram + own.in_ram,           sum.on_disk + own.on_disk,
+             sum.left_to_cpu + own.left_to_cpu,  sum.cpu_seconds + own.cpu_seconds, sum.link_seconds + own.link_seconds,
+             sum.disk_seconds + own.disk_seconds};
     }
     return sum;
   }
@@ -100,6 +133,43 @@ class staged_runner final : public runner {
   }
 
  private:
+  static model_config config_for(const gguf::model& file, const plan& chosen) {
+    const model_config plain = read_config(file, chosen.yarn_factor);
+    return chosen.draft_head ? with_draft_head(plain, file).value() : plain;
+  }
+
+  void forget_pages() {
+    for (const auto& each : stages_) each->forget_pages();
+  }
+
+  void keep(std::span<const segment> segments, const step_layout& layout, const step_hooks& hooks) {
+    std::array<row_info, max_window> rows{};
+    int row = 0;
+    for (int s = 0; s < std::ssize(segments); ++s) {
+      const segment& own = segments[s];
+      const int all = static_cast<int>(own.tokens.size()), kept = own.tentative ? std::clamp(hooks.kept(s), 1, all) : 0;
+      if (own.tentative) sequences_.keep(own, kept);
+      for (int i = 0; i < all; ++i, ++row) rows[row] = {layout.rows[row].position, own.sequence, i, kept, kept == 0};
+    }
+    for (const auto& each : stages_) each->keep(std::span(rows).first(row));
+  }
+
+  void check_draft(std::span<const int> sequences, std::span<const token> tokens, int most) {
+    bool sound = plan_.draft_head && most > 0 && !sequences.empty() && sequences.size() == tokens.size() &&
+                 2 * std::ssize(sequences) <= plan_.draft_window;
+    int new_pages = 0;
+    for (std::size_t i = 0; sound && i < sequences.size(); ++i) {
+      const int length = sequences_.length_of(sequences[i]);
+      sound = length > 0 && length + most <= plan_.context && tokens[i] >= 0 && tokens[i] < c_.vocabulary;
+      new_pages += sequences_.pages().missing(sequences[i], length + most);
+    }
+    if (!sound || new_pages > sequences_.pages().free_pages()) throw error("these sequences cannot draft");
+  }
+
+  void load_embedding(token id, float* out) const {
+    decode_row(embedding_->format, embedding_rows_.data(), id, std::span(out, c_.width));
+  }
+
   int residual_width() const { return c_.streams * c_.width; }
   float* residual_of(int row) const { return reinterpret_cast<float*>(residual_.data()) + at(row, residual_width()); }
 
@@ -107,7 +177,7 @@ class staged_runner final : public runner {
                 const step_hooks& hooks) {
     pass work{static_cast<int>(layout.rows.size()), layout.batches, layout.logits, layout.pages};
     work.cancelled = [this, &hooks, layer = part.first_layer]() mutable {
-      if (hooks.progress) hooks.progress(static_cast<double>(layer++) / c_.layer_count());
+      if (hooks.progress) hooks.progress(static_cast<double>(layer++) / c_.main_layers());
       return hooks.cancelled && hooks.cancelled();
     };
     work.probe = hooks.probe;
@@ -116,13 +186,17 @@ class staged_runner final : public runner {
       for_each_row(rows.count, [&](int row) {
         const std::span to(out + at(row, part.input_width()), part.input_width());
         if (part.first_layer == 0) {
-          decode_row(embedding_->format, embedding_rows_.data(), layout.tokens[rows.first + row], to);
+          load_embedding(layout.tokens[rows.first + row], to.data());
         } else {
           std::copy_n(residual_of(rows.first + row), to.size(), to.begin());
         }
       });
     };
     if (part.has_head) {
+      work.load_embeddings = [this, &layout](row_range rows, float* out) {
+        for_each_row(rows.count,
+                     [&](int row) { load_embedding(layout.tokens[rows.first + row], out + at(row, c_.width)); });
+      };
       work.take_outputs = [this, segments, &hooks](row_range rows, const float* logits) {
         hand_out(rows, logits, segments, hooks);
       };

@@ -24,6 +24,7 @@ struct step_layout {
   std::vector<row_range> logits;
   page_extent pages;
   std::vector<new_pages> grown;
+  bool tentative = false;
   std::vector<page_copy> copies;  ///< After the step: a page that is only partly a saved copy's cannot be shared.
 };
 
@@ -39,6 +40,7 @@ class sequence_set {
   std::span<const std::int32_t> pages_of(int number) const { return pages_.pages_of(number); }
 
   page_pool& pages() { return pages_; }
+  int length_of(int number) { return find(number).length; }
 
   int open() {
     const auto unused = std::ranges::find_if(sequences_, [](const auto& each) { return !each; });
@@ -56,9 +58,7 @@ class sequence_set {
   void adopt(int number, std::span<const token> tokens, std::span<const std::int32_t> pages) {
     auto& state = find(number);
     state.length = static_cast<int>(tokens.size());
-    std::vector<std::uint64_t> unused(c_.ngrams.heads());
-    for (const token id : tokens.last(std::min(state.length, c_.ngrams.order)))
-      state.window.advance(c_.ngrams, id, unused);
+    for (const token id : tokens.last(std::min(state.length, c_.ngrams.order))) state.window.pass(id);
     pages_.append(number, pages);
   }
 
@@ -67,12 +67,13 @@ class sequence_set {
     check(segments);
     step_layout step;
     std::vector<int> filled, written;
+    const int lag = c_.has_draft_head() ? 1 : 0;  // The head's entry for a token is made when the next one is read.
     for (const auto& each : segments) {
       const int before = sequences_[each.sequence]->length;
       append(each, step);
       const auto own = pages_of(each.sequence);
       filled.insert(filled.end(), own.begin(), own.begin() + ceil_div(before, page_tokens));
-      written.insert(written.end(), own.begin() + before / page_tokens, own.end());
+      written.insert(written.end(), own.begin() + std::max(before - lag, 0) / page_tokens, own.end());
       step.pages.limit = std::max(step.pages.limit, std::ranges::max(own) + 1);
     }
     // Only a span copies pages.
@@ -80,23 +81,33 @@ class sequence_set {
 
     // Short runs share one batch, so that they read the weights once.
     const int rows = static_cast<int>(step.rows.size());
-    if (rows <= max_window && segments.size() > 1 &&
-        std::ranges::all_of(segments, [](const segment& each) { return each.saves.empty(); })) {
+    const auto plain = [](const pass_batch& each) { return each.saves.empty() && !each.opens; };
+    step.tentative = std::ranges::any_of(segments, &segment::tentative);
+    if (rows <= max_window && (segments.size() > 1 || step.tentative) && std::ranges::all_of(step.batches, plain)) {
       const int limit = std::ranges::max(step.batches, {}, &pass_batch::position_limit).position_limit;
       step.batches = {{{0, rows}, limit, false}};
       auto row = step.rows.begin();
       for (const auto& each : segments) {
         const int length = static_cast<int>(each.tokens.size());
-        for (int i = 0; i < length; ++i, ++row) *row = {row->position, row->sequence, i, length};
+        for (int i = 0; i < length; ++i, ++row) *row = {row->position, row->sequence, i, length, each.tentative};
       }
     }
     return step;
   }
 
+  /// Takes back all but the first tokens of a tentative segment.
+  void keep(const segment& tried, int count) {
+    auto& state = *sequences_[tried.sequence];
+    state.length -= static_cast<int>(tried.tokens.size()) - count;
+    state.window = state.earlier_window;
+    for (const token id : tried.tokens.first(count)) state.window.pass(id);
+    pages_.shrink(tried.sequence, state.length);
+  }
+
  private:
   struct sequence {
     int length;
-    ngram_window window;
+    ngram_window window, earlier_window = window;  ///< After and before the last segment.
   };
 
   static std::vector<row_range> runs_of(std::vector<int>& pages) {
@@ -147,6 +158,11 @@ class sequence_set {
     if (std::ranges::adjacent_find(named) != named.end()) throw error("a step names a sequence twice");
     if (rows == 0 || rows > std::max(limits_.span, max_window))
       throw error(message("a step cannot have ", rows, " tokens"));
+    const auto unfit = [&](const segment& each) { return !each.saves.empty() || find(each.sequence).length == 0; };
+    if (std::ranges::any_of(segments, &segment::tentative) &&
+        (rows > lengths_.draft_window || rows == 1 || std::ranges::any_of(segments, unfit))) {
+      throw error("this step cannot have drafts");
+    }
     if (new_pages > pages_.free_pages()) throw bad_request("prompt", "the open sequences have filled the context");
   }
 
@@ -159,11 +175,13 @@ class sequence_set {
     step.table_rows.resize(step.tokens.size() * heads);
     step.grown.push_back({each.sequence, static_cast<int>(pages_of(each.sequence).size())});
     pages_.grow(each.sequence, state.length + count);
+    state.earlier_window = state.window;
 
     auto save = each.saves.begin();
     for (int done = 0; done < count;) {
       const int rows = std::min(limits_.batch, (save == each.saves.end() ? count : save->after) - done);
       auto& batch = step.batches.emplace_back(pass_batch{{row, rows}, state.length + rows, true});
+      batch.opens = state.length == 0 && c_.has_draft_head();
       for (int i = 0; i < rows; ++i, ++row, ++done) {
         step.rows.push_back({state.length++, each.sequence, i, rows});
         state.window.advance(c_.ngrams, each.tokens[done], std::span(step.table_rows).subspan(at(row, heads), heads));

@@ -20,12 +20,10 @@ struct stage_setting {
   stage_shape shape(target processor) const {
     auto part = config.slice(own.first_layer, own.layers);
     const bool offloads = processor.gpu() && own.expert_slots < part.all_experts();
-    return {std::move(part),
-            processor,
-            sequence_limits_for(whole.context, whole.sequences, whole.kv, processor.gpu() ? whole.kv_resident : 0),
-            {whole.span, whole.batch},
-            offloads,
-            whole.deterministic};
+    auto lengths =
+        sequence_limits_for(whole.context, whole.sequences, whole.kv, processor.gpu() ? whole.kv_resident : 0);
+    lengths.draft_window = whole.draft_window;
+    return {std::move(part), processor, lengths, {whole.span, whole.batch}, offloads, whole.deterministic};
   }
 
   /// The plan's ranking, as far as it is about this stage and in its numbers.
@@ -72,6 +70,13 @@ class stage {
 
   /// Returns false if cancelled. Either way, and if it throws, the stage is ready for another.
   virtual bool run(const pass& work, std::span<const row_info> rows) = 0;
+
+  /// Follows a window with tentative runs. `rows` are its rows as they are replayed. It need not wait.
+  virtual void keep(std::span<const row_info> rows) = 0;
+
+  /// Step `step` of the draft head, for one entry of each of some sequences. Returns their logits.
+  virtual const float* draft(std::span<const row_info> entries, int step,
+                             const std::function<void(float*)>& load_embeddings) = 0;
 };
 
 template <backend Backend>
@@ -139,6 +144,32 @@ class basic_stage : public stage {
 
   void activate() {
     if constexpr (offloading_backend<Backend>) backend_.activate();
+  }
+
+  /// Pages may be shared and saved before the head has made their last entry, which must then not be NaN.
+  void clear_draft_pages() {
+    if (!shape_.config.has_draft_head()) return;
+    const layer_state& head = model_->sequences.layers.back();
+    for (const auto& part : head.paged()) {
+      const std::uint64_t bytes = part.data ? part.page_bytes() * shape_.lengths.pages() : 0;
+      if (head.cache.lines == 0 || part.data == head.block_keys.data) backend_.zero(part.data, bytes);
+    }
+  }
+
+  void prepare_draft(std::span<const row_info> entries, int step, const std::function<void(float*)>& load_embeddings) {
+    const layer_state& own = model_->sequences.layers.back();
+    const draft_buffers& drafts = model_->drafts;
+    load_embeddings(model_->host.embeddings);
+    for (std::size_t i = 0; i < entries.size(); ++i) {
+      model_->host.rows[i] = model_->host.rows[entries.size() + i] = entries[i];
+      model_->host.rows[entries.size() + i].offset = step;
+      if (step > 0) continue;
+      const auto take = [&](float* to, state_view from) {
+        backend_.copy(to, from.of(entries[i].sequence), from.size * sizeof(float));
+      };
+      take(drafts.left + i * own.last_left.size, own.last_left);
+      take(drafts.index_history.of(entries[i].sequence), own.index_history);
+    }
   }
 
   void advance_clock(const pass& work) {

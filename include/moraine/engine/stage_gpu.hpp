@@ -39,11 +39,8 @@ class gpu_stage final : gpu_owner, public basic_stage<cuda::backend> {
                setting.progress);
     forget_pages();
     if (shape_.offloads) pin_ram(setting);
-    // A graph cannot hold buffers that come and go.
-    for (int rows = 1; rows <= graph_windows(shape_.lengths) && !separately_; ++rows) {
-      const pass work = window_pass(rows, shape_.lengths.context);
-      graphs_.push_back(gpu.capture([&] { forward_pass(gpu, window_scratch_, *model_, work).run(); }));
-    }
+    clear_draft_pages();
+    if (!separately_) capture_graphs();  // A graph cannot hold buffers that come and go.
     make_cache(setting.own);
     if (tiers_) load_experts(setting, {staging.get(), staging_bytes});
     if (shape_.offloads) {
@@ -67,29 +64,56 @@ class gpu_stage final : gpu_owner, public basic_stage<cuda::backend> {
 
   bool run(const pass& work, std::span<const row_info> rows) override {
     activate();
-    std::ranges::copy(rows, model_->host.rows);
-    const bool window = work.rows <= max_window;
+    describe_rows(*model_, work, rows);
     bool done = true;
-    try {
-      if (window) {
+    settled(work, [&] {
+      if (work.rows <= max_window) {
         run_window(work);
       } else {
         done = run_span(work);
       }
-    } catch (const device_lost&) {
-      if (service_) service_->abandon();
-      throw;
-    } catch (...) {
-      settle(work);
-      throw;
-    }
-    settle(work);
+    });
     return done;
+  }
+
+  /// One graph serves every window: the rows that it lacks are runs with nothing to keep.
+  void keep(std::span<const row_info> rows) override {
+    activate();
+    std::fill_n(model_->host.kept, max_window, row_info{0, 0, 0, 0, true});
+    std::ranges::copy(rows, model_->host.kept);
+    replay_graph_ ? gpu.launch(replay_graph_) : queue_replay();
+  }
+
+  const float* draft(std::span<const row_info> entries, int step,
+                     const std::function<void(float*)>& load_embeddings) override {
+    activate();
+    const int rows = static_cast<int>(entries.size()), layer = shape_.config.main_layers();
+    prepare_draft(entries, step, load_embeddings);
+    settled({}, [&] {
+      if (service_) service_->start(rows, layer, layer + 1);
+      rows <= std::ssize(draft_graphs_) ? gpu.launch(draft_graphs_[rows - 1]) : queue_draft(rows);
+      finish_window();
+    });
+    return model_->host.outputs;
   }
 
  private:
   using clock = std::chrono::steady_clock;
   using milliseconds = std::chrono::milliseconds;
+
+  void queue_replay() { replay_pass(gpu, window_scratch_, *model_, shape_.lengths.draft_window); }
+  void queue_draft(int rows) { draft_pass(gpu, window_scratch_, *model_, rows, shape_.lengths.context); }
+
+  void capture_graphs() {
+    for (int rows = 1; rows <= graph_windows(shape_.lengths); ++rows) {
+      const pass work = window_pass(rows, shape_.lengths.context);
+      graphs_.push_back(gpu.capture([&] { forward_pass(gpu, window_scratch_, *model_, work).run(); }));
+    }
+    // A model without recurrent state has nothing to replay, but its graph still has the copy.
+    if (shape_.lengths.draft_window > 1) replay_graph_ = gpu.capture([&] { queue_replay(); });
+    for (int rows = 1; rows <= graph_drafts(shape_.lengths) && shape_.config.has_draft_head(); ++rows)
+      draft_graphs_.push_back(gpu.capture([&] { queue_draft(rows); }));
+  }
 
   std::uint64_t loading_room() const {
     const auto& weights = model_->weights;
@@ -175,18 +199,21 @@ class gpu_stage final : gpu_owner, public basic_stage<cuda::backend> {
   void run_window(const pass& work) {
     const row_range all{0, work.rows};
     const auto& host = model_->host;
-    const bool plain = work.batches.size() == 1 && work.batches[0].saves.empty() && !work.probe;
+    const auto& c = shape_.config;
+    const bool plain =
+        work.batches.size() == 1 && work.batches[0].saves.empty() && !work.batches[0].opens && !work.probe;
     if (plain && work.rows <= std::ssize(graphs_)) {
       work.load_inputs(all, host.inputs);
-      if (shape_.config.has_ngrams()) work.load_ngrams(all, host.ngrams);
-      if (service_) service_->start(work.rows);
+      if (c.has_ngrams()) work.load_ngrams(all, host.ngrams);
+      if (c.has_draft_head()) work.load_embeddings(all, host.embeddings);
+      if (service_) service_->start(work.rows, 0, c.main_layers());
       gpu.launch(graphs_[work.rows - 1]);
       finish_window();
       work.take_outputs(all, host.outputs);
       return;
     }
     // The service now has the CPU's workers, which a window's lookups do not need. It expects every layer.
-    if (service_) service_->start(work.rows);
+    if (service_) service_->start(work.rows, 0, c.main_layers());
     pass eager = work;
     eager.cancelled = {};
     eager.take_outputs = [&](row_range rows, const float* outputs) {
@@ -219,6 +246,20 @@ class gpu_stage final : gpu_owner, public basic_stage<cuda::backend> {
     return forward_pass(gpu, scratch, *model_, work).run();
   }
 
+  template <class Body>
+  void settled(const pass& work, Body body) {
+    try {
+      body();
+    } catch (const device_lost&) {
+      if (service_) service_->abandon();
+      throw;
+    } catch (...) {
+      settle(work);
+      throw;
+    }
+    settle(work);
+  }
+
   /// Borrowed slots are filled again in the background, so the answer's first token need not wait for them.
   void settle(const pass& work) {
     gpu.wait();
@@ -235,7 +276,8 @@ class gpu_stage final : gpu_owner, public basic_stage<cuda::backend> {
   arena lasting_, window_scratch_, host_;
   std::optional<arena> slots_;
   std::optional<miss_service> service_;
-  std::vector<cuda::graph> graphs_;
+  std::vector<cuda::graph> graphs_, draft_graphs_;
+  cuda::graph replay_graph_;
 };
 
 }  // namespace moraine::detail

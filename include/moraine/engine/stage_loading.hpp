@@ -32,22 +32,23 @@ inline std::vector<float> read_floats(const gguf::model& file, const gguf::tenso
 
 /// Reads some rows of a matrix into `layout`, on all threads. With tiles, `count` is a multiple of their height.
 inline void read_rows(const gguf::model& file, const gguf::tensor& tensor, layout_id layout, std::int64_t first,
-                      std::int64_t count, std::byte* out, cpu::worker_pool& pool) {
+                      std::int64_t count, std::byte* out, cpu::worker_pool& pool, row_part part = {}) {
   using tiles = layout::tiles;
   const auto& format = info_of(tensor.format);
-  const std::int64_t row = format.row_bytes(tensor.shape[0]);
+  const std::int64_t columns = tensor.shape[0] / part.count, row = format.row_bytes(columns);
   const std::int64_t step = round_up<std::int64_t>(ceil_div<std::int64_t>(mib, row), tiles::height);
   pool.for_each(ceil_div(count, step), [&](int index) {
     const std::int64_t start = index * step, bytes = std::min(step, count - start) * row;
-    if (layout == layout_id::rows) {
-      file.read(tensor, (first + start) * row, {out + start * row, static_cast<std::size_t>(bytes)});
-      return;
-    }
+    const auto read = [&](std::span<std::byte> into) {
+      const std::int64_t run = part.count == 1 ? bytes : row;
+      for (std::int64_t done = 0; done < bytes; done += run)
+        file.read(tensor, ((first + start) * row + done) * part.count + part.index * row, into.subspan(done, run));
+    };
+    if (layout == layout_id::rows) return read({out + start * row, static_cast<std::size_t>(bytes)});
     std::vector<std::byte> stored(bytes);
-    file.read(tensor, (first + start) * row, stored);
+    read(stored);
     for (std::int64_t done = 0; done < bytes; done += tiles::height * row) {
-      tiles::pack(&stored[done], tensor.shape[0] / tiles::width, format.row_bytes(tiles::width),
-                  out + start * row + done);
+      tiles::pack(&stored[done], columns / tiles::width, format.row_bytes(tiles::width), out + start * row + done);
     }
   });
 }
@@ -62,16 +63,16 @@ void load_dense(Backend& backend, const gguf::model& file, const model_config& c
   };
   for (const auto& each : weights.loads) {
     const auto& tensor = *each.tensor;
-    const std::int64_t rows = each.rows, row = tensor.bytes / tensor.shape[1];
+    const std::int64_t rows = each.rows, row = tensor.bytes / tensor.shape[1] / each.part.count;
     if (each.as_floats) {
       put(each.address, read_floats(file, tensor));
     } else if (staging.empty()) {
-      read_rows(file, tensor, each.layout, each.first_row, rows, each.address, pool);
+      read_rows(file, tensor, each.layout, each.first_row, rows, each.address, pool, each.part);
     } else {
       const std::int64_t step = std::ssize(staging) / row / layout::tiles::height * layout::tiles::height;
       for (std::int64_t first = 0; first < rows; first += step) {
         const std::int64_t count = std::min(step, rows - first);
-        read_rows(file, tensor, each.layout, each.first_row + first, count, staging.data(), pool);
+        read_rows(file, tensor, each.layout, each.first_row + first, count, staging.data(), pool, each.part);
         put(each.address + first * row, staging.first(count * row));
       }
     }

@@ -31,6 +31,7 @@ class staged_memory final : public sequence_memory {
     boost::hash2::sha2_256 hash;
     const auto add = [&](const std::string& text) { hash.update(text.data(), text.size() + 1); };
     add(message(static_cast<int>(plan_.kv), ' ', std::hexfloat, plan_.yarn_factor.value_or(0)));
+    if (plan_.draft_head) add("with the draft head");
     for (const auto& [key, value] : file_.meta().encoded()) add(key), add(value.bytes);
     const auto for_samples = [&](const auto& visit) {
       for (const auto& tensor : file_.tensors()) {

@@ -33,6 +33,10 @@ struct engine_status {
   std::uint64_t drafted_tokens = 0, accepted_drafts = 0;
   /// Where the experts that answers picked were found.
   std::uint64_t experts_in_vram = 0, experts_in_ram = 0, experts_on_disk = 0;
+
+  std::uint64_t windows = 0, window_rows = 0;  ///< The steps of answers, and their tokens with all drafts.
+  /// Parts of `answer_seconds`. Where the CPU and the link work on a layer's misses together, the slower one counts.
+  double draft_seconds = 0, sampling_seconds = 0, cpu_expert_seconds = 0, link_seconds = 0, disk_seconds = 0;
 };
 
 }  // namespace moraine

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "moraine/engine/job.hpp"
+#include "moraine/engine/prompt_lookup.hpp"
 #include "moraine/engine/save_points.hpp"
 #include "moraine/engine/slots.hpp"
 
@@ -22,11 +23,17 @@ struct task {
   int shared = 0;
   bool alone = false;        ///< A window that it shared has failed.
   bool interrupted = false;  ///< A span of it was abandoned for a newcomer.
+  prompt_lookup lookup{};
 
   int size() const { return static_cast<int>(work->tokens().size()); }
   int left() const { return size() - place->length(); }
   int next_row() const { return std::max(rows_done, static_cast<int>(work->first_row())); }
   bool runnable() const { return place && !blocked_since; }
+
+  /// Whether it goes on with this token, and has had all logits before that.
+  bool has_drawn(int position, token id) const {
+    return !failure && rows_done == position && position < size() && work->tokens()[position] == id;
+  }
 
   /// The tokens whose logits it does not need.
   std::span<const token> reusable() const { return work->tokens().first(std::min(next_row(), size() - 1)); }

@@ -39,6 +39,10 @@ class model {
   /// Finds all shards from any one of them. Throws `damaged_file` or `unsupported`, naming the file at fault.
   explicit model(const std::filesystem::path& any_shard);
 
+  /// Takes those tensors of `other` whose names start with `prefix`, in place of its own such tensors, as if they lay
+  /// in further shards. Pointers to tensors become invalid.
+  void join(model other, std::string_view prefix);
+
   const metadata& meta() const { return meta_; }
 
   /// In file order, shard after shard.
@@ -61,6 +65,8 @@ class model {
 
  private:
   friend detail::direct_reader;
+
+  void sort_names();
 
   /// Throws `std::out_of_range` unless the range lies within the tensor.
   const detail::os::file& shard_with(const tensor& from, std::uint64_t offset, std::uint64_t bytes) const;

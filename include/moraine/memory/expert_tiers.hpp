@@ -118,7 +118,9 @@ class expert_tiers {
         requests_.push_back({&tensor, offset, into});
       });
     }
+    const auto began = std::chrono::steady_clock::now();
     reader_->read(requests_);
+    traffic_.disk_seconds += seconds_since(began);
     for (const auto& each : reads) std::erase(unread_, layer * experts_ + each.expert);
   }
 

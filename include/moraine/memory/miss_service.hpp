@@ -36,15 +36,17 @@ class miss_service {
 
   ~miss_service() { abandoned_ = true; }
 
-  /// Call before the GPU starts a step.
-  void start(int rows) {
-    for (auto& box : std::span(given_.channel.mailboxes, tiers_.layers().size())) {
+  /// Call before the GPU starts a step through the layers from `first` to before `end`.
+  void start(int rows, int first, int end) {
+    for (auto& box : std::span(given_.channel.mailboxes + first, end - first)) {
       box.posted = box.ordered = box.computed = 0;
     }
     const std::lock_guard lock(mutex_);
     abandoned_ = false;
     failure_ = nullptr;
     rows_ = rows;
+    first_ = first;
+    end_ = end;
     changed_.notify_all();
   }
 
@@ -79,7 +81,7 @@ class miss_service {
     std::unique_lock lock(mutex_);
     while (changed_.wait(lock, stop, [&] { return rows_ > 0; })) {
       lock.unlock();
-      for (int layer = 0; layer < std::ssize(tiers_.layers()) && await_post(layer); ++layer) serve(layer);
+      for (int layer = first_; layer < end_ && await_post(layer); ++layer) serve(layer);
       lock.lock();
       rows_ = 0;
       changed_.notify_all();
@@ -108,11 +110,15 @@ class miss_service {
     } catch (...) {
       failure_ = std::current_exception();
     }
-    if (!failure_) give_orders(layer, chosen, box.orders);
+    const int fetched = failure_ ? 0 : give_orders(layer, chosen, box.orders);
     std::atomic_ref(box.ordered).store(1, std::memory_order_release);
-    if (tiles_.empty()) return;
-    compute(tiers_.layers()[layer], static_cast<int>(chosen.size()));
-    std::atomic_ref(box.computed).store(1, std::memory_order_release);
+    const double on_link = static_cast<double>(fetched * tiers_.layers()[layer].bytes) / given_.link_rate;
+    double on_cpu = 0;
+    if (!tiles_.empty()) {
+      on_cpu = compute(tiers_.layers()[layer], static_cast<int>(chosen.size()));
+      std::atomic_ref(box.computed).store(1, std::memory_order_release);
+    }
+    (on_cpu > on_link ? tiers_.traffic().cpu_seconds : tiers_.traffic().link_seconds) += std::max(on_cpu, on_link);
   }
 
   void find_misses(int layer, std::span<const std::int32_t> chosen) {
@@ -130,14 +136,16 @@ class miss_service {
     }
   }
 
-  void give_orders(int layer, std::span<const std::int32_t> chosen, expert_order* orders) {
+  /// Returns how many experts cross the link.
+  int give_orders(int layer, std::span<const std::int32_t> chosen, expert_order* orders) {
     // What crosses the link stays in the cache, so the link takes the experts most likely to come again.
     std::ranges::sort(misses_, std::greater{}, [&](const miss& each) { return tiers_.worth().of(each.expert); });
-    int over_link = given_.landing ? max_window_pairs : link_quota(static_cast<int>(misses_.size()));
+    const int quota = given_.landing ? max_window_pairs : link_quota(static_cast<int>(misses_.size()));
+    int over_link = 0;
     for (const auto& each : misses_) {
-      auto order = over_link > 0 ? fetch(each) : expert_order{.kind = order_kind::on_cpu};
+      auto order = over_link < quota ? fetch(each) : expert_order{.kind = order_kind::on_cpu};
       if (order.slot) {
-        --over_link;
+        ++over_link;
       } else {
         ++tiers_.traffic().left_to_cpu;
       }
@@ -151,6 +159,7 @@ class miss_service {
         }
       }
     }
+    return over_link;
   }
 
   /// Falls back on the CPU for an expert that the GPU cannot reach or has no slot for.
@@ -182,7 +191,8 @@ class miss_service {
     return quota;
   }
 
-  void compute(const expert_layout& layer, int pairs) {
+  /// Returns the seconds that it took.
+  double compute(const expert_layout& layer, int pairs) {
     const auto began = clock::now();
     const int count = static_cast<int>(tiles_.size());
     activations hidden{pairs, layer.gate.rows};
@@ -197,8 +207,9 @@ class miss_service {
     cpu_.run(op::expert_linear{
         {tiles_.data(), count, 1, nullptr}, layer.down, hidden, given_.channel.results, layer.down.rows});
     // One stall, such as waking the workers, must not starve the CPU of the work that would correct the estimate.
-    const double sample = std::chrono::duration<double>(clock::now() - began).count() / (count * layer.bytes);
+    const double took = seconds_since(began), sample = took / (count * layer.bytes);
     cpu_seconds_per_byte_ += (std::min(sample, 3 * cpu_seconds_per_byte_) - cpu_seconds_per_byte_) / 32;
+    return took;
   }
 
   setting given_;
@@ -217,6 +228,7 @@ class miss_service {
   std::mutex mutex_;
   std::condition_variable_any changed_;
   int rows_ = 0;  ///< Of the step under way; 0 when idle.
+  int first_ = 0, end_ = 0;
   std::exception_ptr failure_;
   std::atomic<bool> abandoned_ = false;
   std::jthread thread_;

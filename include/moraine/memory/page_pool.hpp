@@ -36,6 +36,13 @@ class page_pool {
     for (int left = missing(sequence, tokens); left > 0; --left) held_[sequence].push_back(take());
   }
 
+  /// Gives back the pages after so many tokens. They held only guesses, which nothing has cached.
+  void shrink(int sequence, int tokens) {
+    const bool freed = freed_;
+    for (; missing(sequence, tokens) < 0; held_[sequence].pop_back()) drop(held_[sequence].back());
+    freed_ = freed;
+  }
+
   void append(int sequence, std::span<const std::int32_t> pages) {
     for (const int page : pages) held_[sequence].push_back(retain(page));
   }

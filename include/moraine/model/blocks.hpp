@@ -19,7 +19,8 @@ struct residual_rows {
   }
 };
 
-enum class pending_is { embedding, block_output, nothing };
+/// An `addend` goes to every stream, without a gate.
+enum class pending_is { embedding, block_output, addend, nothing };
 
 inline op::add_norm write_back(const model_config& c, const residual_rows& r, pending_is pending) {
   const bool embedding = pending == pending_is::embedding;
@@ -28,7 +29,7 @@ inline op::add_norm write_back(const model_config& c, const residual_rows& r, pe
           .streams = c.streams,
           .width = c.width,
           .delta = pending == pending_is::nothing ? nullptr : r.pending,
-          .inject = embedding ? nullptr : r.inject,
+          .inject = embedding || pending == pending_is::addend ? nullptr : r.inject,
           .scale = embedding ? c.embedding_scale : c.residual_scale,
           .replace = embedding};
 }
@@ -65,6 +66,29 @@ void read_residual(const workbench<Backend>& bench, const model_config& c, const
       });
 }
 
+/// Projects into `trace`, or without one into the current frame.
+template <class Backend>
+float* project_traced(const workbench<Backend>& bench, const projection& w, const activations& in, float* trace) {
+  if (!trace) return bench.project(w, in);
+  bench.project(w, in, trace);
+  return trace;
+}
+
+inline op::keep_history ngram_history(const model_config& c, const layer_state& state, const batch_view& batch,
+                                      const float* normed) {
+  return {batch, normed, state.ngram_history, c.streams * c.width, c.ngrams.history()};
+}
+
+inline op::keep_history delta_history(const model_config& c, const layer_state& state, const batch_view& batch,
+                                      const float* raw) {
+  return {batch, raw, state.delta_history, c.delta.channels(), c.delta_taps - 1};
+}
+
+inline op::keep_history index_history(const model_config& c, const layer_state& state, const batch_view& batch,
+                                      const float* keys) {
+  return {batch, keys, state.index_history, c.index_size, (1 << state.block_keys.token_shift) - 1};
+}
+
 /// Adds the n-gram term to a residual with nothing pending. `rows` is (batch.rows, n-gram width).
 template <class Backend>
 void add_ngrams(const workbench<Backend>& bench, const model_config& c, const ngram_weights& w,
@@ -73,13 +97,14 @@ void add_ngrams(const workbench<Backend>& bench, const model_config& c, const ng
   const int channels = c.streams * c.width;
   const auto in = bench.input_for(batch.rows, {w.key, w.value});
   bench.backend.run(op::convert{rows, in});
-  float *key = nullptr, *value = nullptr, *normed = bench.take(batch.rows, channels);
+  float *key = nullptr, *value = nullptr, *normed = state.trace_for(batch).ngrams;
+  if (!normed) normed = bench.take(batch.rows, channels);
   bench.concurrently([&] { key = bench.project(w.key, in); }, [&] { value = bench.project(w.value, in); });
   bench.backend.run(op::ngram_gate{residual, key, value, w.key_gain, w.query_gain, w.conv_gain, batch.rows, c.streams,
                                    c.width, c.epsilon, normed});
   bench.backend.run(
       op::ngram_conv{batch, normed, state.ngram_history, w.conv, channels, c.ngrams.taps, c.ngrams.order, residual});
-  bench.backend.run(op::keep_history{batch, normed, state.ngram_history, channels, c.ngrams.history()});
+  bench.backend.run(ngram_history(c, state, batch, normed));
 }
 
 /// Takes the projections through the recurrence. Without `norm.gate` only the state is updated.
@@ -98,22 +123,52 @@ void delta_recurrence(const workbench<Backend>& bench, op::delta_prepare prepare
   if (norm.gate) bench.backend.run(norm);
 }
 
+inline op::delta_prepare delta_inputs(const model_config& c, const delta_weights& w, const layer_state& state,
+                                      const batch_view& batch, const window_trace& projected) {
+  return {batch,          c.delta,      projected.delta, state.delta_history, w.conv,  c.delta_taps, projected.alpha,
+          projected.beta, w.decay_rate, w.alpha_bias,    c.epsilon,           nullptr, nullptr};
+}
+
 template <class Backend>
 void delta_net(const workbench<Backend>& bench, const model_config& c, const delta_weights& w, const layer_state& state,
                const batch_view& batch, const activations& in, float* out) {
   const arena::frame frame(bench.scratch);
-  const int channels = c.delta.channels();
-  float *raw = nullptr, *gate = nullptr, *alpha = nullptr, *beta = nullptr;
-  bench.concurrently([&] { raw = bench.project(w.qkv, in); }, [&] { gate = bench.project(w.gate, in); },
-                     [&] { alpha = bench.project(w.alpha, in); }, [&] { beta = bench.project(w.beta, in); });
+  window_trace own = state.trace_for(batch);
+  float* gate = nullptr;
+  bench.concurrently([&] { own.delta = project_traced(bench, w.qkv, in, own.delta); },
+                     [&] { gate = bench.project(w.gate, in); },
+                     [&] { own.alpha = project_traced(bench, w.alpha, in, own.alpha); },
+                     [&] { own.beta = project_traced(bench, w.beta, in, own.beta); });
   const auto normed = bench.input_for(batch.rows, {w.output});
-  delta_recurrence(bench,
-                   {batch, c.delta, raw, state.delta_history, w.conv, c.delta_taps, alpha, beta, w.decay_rate,
-                    w.alpha_bias, c.epsilon, nullptr, nullptr},
-                   state.delta, {nullptr, gate, w.gain, c.delta.size, c.delta_silu_gate, c.epsilon, normed});
-  bench.concurrently(
-      [&] { bench.project(w.output, normed, out); },
-      [&] { bench.backend.run(op::keep_history{batch, raw, state.delta_history, channels, c.delta_taps - 1}); });
+  delta_recurrence(bench, delta_inputs(c, w, state, batch, own), state.delta,
+                   {nullptr, gate, w.gain, c.delta.size, c.delta_silu_gate, c.epsilon, normed});
+  bench.concurrently([&] { bench.project(w.output, normed, out); },
+                     [&] { bench.backend.run(delta_history(c, state, batch, own.delta)); });
+}
+
+template <class Backend>
+void store_keys(const workbench<Backend>& bench, const model_config& c, const attention_weights& w,
+                const layer_state& state, const batch_view& batch, const activations& in, const op::rotary& turn) {
+  bench.backend.run(op::prepare_heads{batch, bench.project(w.key, in), c.kv_heads, c.head_size, c.head_size, w.key_gain,
+                                      c.epsilon, turn, 1, nullptr, state.keys});
+}
+
+template <class Backend>
+void store_values(const workbench<Backend>& bench, const model_config& c, const attention_weights& w,
+                  const layer_state& state, const batch_view& batch, const activations& in) {
+  bench.backend.run(op::prepare_heads{batch, bench.project(w.value, in), c.kv_heads, c.head_size, c.head_size, nullptr,
+                                      0, op::rotary{}, 1, nullptr, state.values});
+}
+
+/// Returns the rows' raw keys, which have yet to enter the history.
+template <class Backend>
+const float* store_block_keys(const workbench<Backend>& bench, const model_config& c, const attention_weights& w,
+                              const layer_state& state, const batch_view& batch, const activations& in,
+                              const op::rotary& turn) {
+  const float* raw = project_traced(bench, w.index_key, in, state.trace_for(batch).index_keys);
+  bench.backend.run(op::prepare_heads{batch, raw, 1, c.index_size, c.index_size, w.index_key_gain, c.epsilon, turn, 1,
+                                      nullptr, state.block_keys, state.index_history});
+  return raw;
 }
 
 /// Stores the batch's block keys, and returns each row's blocks. Null means that every row keeps all it sees;
@@ -128,7 +183,7 @@ std::int32_t* index_blocks(const workbench<Backend>& bench, const model_config& 
   const bool selects = always || batch.position_limit >> shift > budget;
   op::prepare_heads heads{batch, nullptr, 1, c.index_size, c.index_size, nullptr, c.epsilon, turn};
   auto* queries = selects ? bench.template take<std::uint16_t>(batch.rows, query_width) : nullptr;
-  auto keys = heads;
+  const float* keys = nullptr;
   bench.concurrently(
       [&] {
         if (!selects) return;
@@ -138,13 +193,7 @@ std::int32_t* index_blocks(const workbench<Backend>& bench, const model_config& 
         heads.out = queries;
         bench.backend.run(heads);
       },
-      [&] {
-        keys.in = bench.project(w.index_key, in);
-        keys.gain = w.index_key_gain;
-        keys.pages = state.block_keys;
-        keys.history = state.index_history;
-        bench.backend.run(keys);
-      });
+      [&] { keys = store_block_keys(bench, c, w, state, batch, in, turn); });
 
   auto* blocks = selects ? bench.template take<std::int32_t>(batch.rows, budget) : nullptr;
   bench.concurrently(
@@ -160,9 +209,7 @@ std::int32_t* index_blocks(const workbench<Backend>& bench, const model_config& 
           bench.backend.run(select);
         }
       },
-      [&] {
-        bench.backend.run(op::keep_history{batch, keys.in, state.index_history, c.index_size, (1 << shift) - 1});
-      });
+      [&] { bench.backend.run(index_history(c, state, batch, keys)); });
   return blocks;
 }
 
@@ -188,14 +235,7 @@ void attention(const workbench<Backend>& bench, const model_config& c, const att
         heads.meets = state.keys.element;
         bench.backend.run(heads);
       },
-      [&] {
-        bench.backend.run(op::prepare_heads{batch, bench.project(w.key, in), c.kv_heads, size, size, w.key_gain,
-                                            c.epsilon, turn, 1, nullptr, state.keys});
-      },
-      [&] {
-        bench.backend.run(op::prepare_heads{batch, bench.project(w.value, in), c.kv_heads, size, size, nullptr, 0,
-                                            op::rotary{}, 1, nullptr, state.values});
-      });
+      [&] { store_keys(bench, c, w, state, batch, in, turn); }, [&] { store_values(bench, c, w, state, batch, in); });
   const int shift = state.block_keys.token_shift, budget = c.index_tokens >> shift;
   if (blocks && see_blocks) see_blocks(blocks, budget);
   const auto mixed = bench.input_for(batch.rows, {w.output});
@@ -204,7 +244,9 @@ void attention(const workbench<Backend>& bench, const model_config& c, const att
                     budget, shift,   gate,    query_stride, mixed};
   if constexpr (offloading_backend<Backend>) {
     if (blocks && state.cache.lines > 0) {
-      bench.backend.run(op::cache_blocks{batch, state.keys, state.values, blocks, budget, shift, state.cache});
+      op::cache_blocks fill{batch, state.keys, state.values, blocks, budget, shift, state.cache};
+      if (state.final_before) fill.batch.info = state.final_before;
+      bench.backend.run(fill);
       attend.cache = state.cache;
     }
   }

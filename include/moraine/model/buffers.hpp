@@ -12,13 +12,26 @@
 
 namespace moraine::detail {
 
+/// What a window leaves of its rows, so that the first ones of a tentative run can be replayed. Each has `max_window`.
+struct window_trace {
+  float *delta = nullptr, *alpha = nullptr, *beta = nullptr, *ngrams = nullptr, *index_keys = nullptr, *left = nullptr;
+};
+
 /// What one layer keeps for each sequence. Parts that it does not need are empty.
 struct layer_state {
   state_view delta, delta_history, ngram_history, index_history;
+  state_view last_left;  ///< For a draft head: what the model left of the last token.
   paged_view keys, values, block_keys;
   block_cache cache;  ///< If it has lines, `keys` and `values` are in mapped RAM.
+  /// Unless null, stands for a batch's rows in `op::cache_blocks`: its runs begin where the entries are final.
+  const row_info* final_before = nullptr;
+  window_trace trace;
 
-  std::array<state_view, 4> recurrent() const { return {delta, delta_history, ngram_history, index_history}; }
+  window_trace trace_for(const batch_view& batch) const { return batch.rows <= max_window ? trace : window_trace{}; }
+
+  std::array<state_view, 5> recurrent() const {
+    return {delta, delta_history, ngram_history, index_history, last_left};
+  }
   std::array<paged_view, 3> paged() const { return {keys, values, block_keys}; }
 
   sequence_bytes bytes() const {
@@ -33,6 +46,7 @@ struct sequence_limits {
   int context, sequences;
   kv_element keys = kv_element::f16, values = kv_element::f16;
   int cached_tokens = 0;  ///< Unless 0, sparse attention keeps its KV in RAM, and this much of it in a cache.
+  int draft_window = 1;   ///< The most rows of a window that has drafts.
 
   int table_stride() const { return ceil_div(context, page_tokens); }
   int pages() const { return pool_pages(context, sequences); }
@@ -68,6 +82,8 @@ struct sequence_buffers {
         layer.block_keys = pages(memory, 1, c.index_size, shift, kv_element::f16);
         layer.index_history = state(at((1 << shift) - 1, c.index_size));
       }
+      if (kind.drafts) layer.last_left = state(at(c.streams, c.width));
+      if (limits.draft_window > 1) layer.trace = take_trace(memory, c, kind);
       if (cached) {
         const int lines = ceil_div(limits.cached_tokens, 1 << shift);
         layer.cache = {memory.take<std::byte>(lines * block_cache::line_bytes(layer.keys, layer.values, shift)),
@@ -85,6 +101,40 @@ struct sequence_buffers {
       sum = {sum.state + layer.bytes().state, sum.page + layer.bytes().page};
     return sum;
   }
+
+ private:
+  static window_trace take_trace(arena& memory, const model_config& c, const layer_kind& kind) {
+    const auto rows = [&](bool needed, int size) {
+      return needed ? memory.take<float>(at(max_window, size)) : nullptr;
+    };
+    return {rows(kind.recurrent, c.delta.channels()),  rows(kind.recurrent, c.delta.value_heads),
+            rows(kind.recurrent, c.delta.value_heads), rows(kind.ngrams, c.streams * c.width),
+            rows(kind.block_shift >= 0, c.index_size), rows(kind.drafts, c.streams * c.width)};
+  }
+};
+
+/// At most so many sequences draft at once, since each needs two rows of the window.
+inline constexpr int max_drafting = max_window / 2;
+
+/// What one step of the draft head hands to the next. The sequences' own state is not touched.
+struct draft_buffers {
+  float* left = nullptr;  ///< (max_drafting, streams, width)
+  state_view index_history;
+
+  draft_buffers(arena& memory, const model_config& c, const sequence_buffers& own, int sequences) {
+    if (!c.has_draft_head()) return;
+    left = memory.take<float>(at(max_drafting, c.streams * c.width));
+    const std::int64_t size = own.layers.back().index_history.size;
+    index_history = {memory.take<float>(size * sequences), size};
+  }
+};
+
+/// For each row of a pass, the draft head's entry that its token completes: that of the token before.
+struct entry_sources {
+  row_info* rows = nullptr;
+  /// Where what the model left of that token is: the sequence's number, or that of all sequences plus a row's.
+  std::int32_t* places = nullptr;
+  float* ones = nullptr;
 };
 
 struct pass_limits {
@@ -122,6 +172,9 @@ struct host_buffers {
   op::expert_tile* tiles;       ///< (most_tiles)
   std::int32_t* picks;          ///< (telling_rows, experts used)
   const std::byte** addresses;  ///< (layers, experts): an expert's slot in VRAM, or null
+  row_info* kept;               ///< (max_window): the rows of a window, as they are replayed
+  entry_sources entries;        ///< (span)
+  float* embeddings = nullptr;  ///< (batch, width), for the draft head
   miss_channel misses;
 
   host_buffers(arena& memory, const model_config& c, sequence_limits sequences, pass_limits limits, bool offloads)
@@ -135,7 +188,13 @@ struct host_buffers {
         starts(memory.take<std::int32_t>(c.experts)),
         tiles(memory.take<op::expert_tile>(most_tiles(c, std::max(limits.span, max_window), limits))),
         picks(memory.take<std::int32_t>(at(telling_rows, c.experts_used))),
-        addresses(memory.take<const std::byte*>(c.all_experts())) {
+        addresses(memory.take<const std::byte*>(c.all_experts())),
+        kept(memory.take<row_info>(max_window)) {
+    if (c.has_draft_head()) {
+      const int span = std::max(limits.span, max_window);
+      entries = {memory.take<row_info>(span), memory.take<std::int32_t>(span), memory.take<float>(span)};
+      embeddings = memory.take<float>(at(std::max(limits.batch, max_window), c.width));
+    }
     if (!offloads) return;
     const auto count = at(max_window, c.width);
     misses = {memory.take<miss_mailbox>(c.layer_count()),

@@ -15,6 +15,7 @@ struct layer_kind {
   bool recurrent = false;  ///< Gated DeltaNet instead of attention.
   int block_shift = -1;    ///< Sparse attention selects blocks of 2^this tokens. -1: dense.
   bool ngrams = false;
+  bool drafts = false;  ///< The draft head, which is the last layer if it is loaded. The model's own pass skips it.
 };
 
 struct rope_config {
@@ -43,7 +44,7 @@ struct model_config {
   std::vector<layer_kind> layers;
   int first_layer = 0;   ///< Of the file's layers. A stage has only some of them.
   bool has_head = true;  ///< Otherwise the residual goes on to the next stage.
-  int draft_layers = 0;  ///< Blocks after `layers` that belong to a draft head.
+  int draft_layers = 0;  ///< Blocks of the file that belong to a draft head.
   int vocabulary = 0;
   int trained_context = 0;
   int width = 0;
@@ -71,6 +72,8 @@ struct model_config {
   ngram_config ngrams;
 
   int layer_count() const { return static_cast<int>(layers.size()); }
+  bool has_draft_head() const { return layers.back().drafts; }
+  int main_layers() const { return layer_count() - (has_draft_head() ? 1 : 0); }
   int all_experts() const { return layer_count() * experts; }
   bool has_ngrams() const { return std::ranges::any_of(layers, &layer_kind::ngrams); }
 
@@ -78,17 +81,21 @@ struct model_config {
   int input_width() const { return first_layer == 0 ? width : streams * width; }
   int output_width() const { return has_head ? vocabulary : streams * width; }
 
+  /// The draft head goes with the last of the main layers.
   model_config slice(int first, int count) const {
     model_config part = *this;
-    part.layers.assign(layers.begin() + first, layers.begin() + first + count);
+    part.has_head = first + count == main_layers();
+    part.layers.assign(layers.begin() + first, part.has_head ? layers.end() : layers.begin() + first + count);
     part.first_layer = first;
-    part.has_head = first + count == layer_count();
     return part;
   }
 };
 
 /// Throws `unsupported` for an architecture or size that we do not run, and `damaged_file` for nonsense.
 model_config read_config(const gguf::model& file, std::optional<double> yarn_factor = {});
+
+/// The same model with its draft head as one more layer, if `file` has the tensors of one.
+std::optional<model_config> with_draft_head(model_config config, const gguf::model& file);
 
 /// The angle per position of each pair. `divisors` is the file's `rope_freqs`, or empty.
 std::vector<float> rope_frequencies(const rope_config& rope, std::span<const float> divisors);

@@ -189,7 +189,9 @@ class routed_experts {
       if constexpr (offloading_backend<Backend>) {
         bench_.backend.staged(each.buffer, each.uploads, multiply);
       } else {
+        const auto began = std::chrono::steady_clock::now();
         multiply();
+        places_.tiers->traffic().cpu_seconds += seconds_since(began);
       }
       combine(out, results, each.first, each.last);
     }

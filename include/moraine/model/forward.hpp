@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "moraine/model/draft_head.hpp"
 #include "moraine/model/experts.hpp"
 #include "moraine/model/probe.hpp"
 
@@ -24,6 +25,7 @@ struct bound_model {
   model_weights weights;
   std::uint64_t dense_bytes;
   sequence_buffers sequences;
+  draft_buffers drafts;
   expert_places places;
   std::byte* landing = nullptr;  ///< For missed experts that get no cache slot and may not go to the CPU.
   host_buffers host;
@@ -33,6 +35,7 @@ struct bound_model {
         weights(bind_weights(file, of.config, of.processor, memory)),
         dense_bytes(memory.used()),
         sequences(memory, host_memory, of.config, of.lengths),
+        drafts(memory, of.config, sequences, of.lengths.sequences),
         places{memory.take<const std::byte*>(of.config.all_experts()), of.offloads},
         host(host_memory, of.config, of.lengths, of.limits, of.offloads) {
     if (of.offloads && of.deterministic)
@@ -54,6 +57,7 @@ struct pass_batch {
   int position_limit;
   bool one_run;
   std::vector<state_copy> saves{};  ///< Made after the batch, layer by layer.
+  bool opens = false;               ///< Its first row is at position 0, and completes no entry of the draft head.
 };
 
 /// Which KV pages a pass meets.
@@ -72,12 +76,28 @@ struct pass {
 
   // These get the matching `host_buffers`. A pass with one batch and one range of outputs may leave them empty, and
   // see to the buffers before and after. If it is a window, it then never waits, and can be captured in a graph.
-  std::function<void(row_range, float*)> load_inputs{}, load_ngrams{};
+  std::function<void(row_range, float*)> load_inputs{}, load_ngrams{}, load_embeddings{};
   std::function<void(row_range, const float*)> take_outputs{};
   std::function<bool()> cancelled{};
   layer_probe* probe = nullptr;
   std::uint64_t state_offset = 0;  ///< Of this stage's part of a state in RAM.
 };
+
+/// Fills in the host's description of a pass.
+inline void describe_rows(const bound_model& model, const pass& work, std::span<const row_info> rows) {
+  std::ranges::copy(rows, model.host.rows);
+  if (!model.shape.config.has_draft_head()) return;
+  const entry_sources& entries = model.host.entries;
+  for (const auto& batch : work.batches) {
+    const int skipped = batch.opens ? 1 : 0;
+    for (int i = 0, row = batch.rows.first; i < batch.rows.count; ++i, ++row) {
+      const row_info& own = rows[row];
+      entries.rows[row] = {own.position - 1, own.sequence, own.offset - skipped, own.length - skipped, own.tentative};
+      entries.places[row] = own.offset == 0 ? own.sequence : model.shape.lengths.sequences + i - 1;
+      entries.ones[i] = 1;
+    }
+  }
+}
 
 template <backend Backend>
 class forward_pass {
@@ -95,11 +115,21 @@ class forward_pass {
   /// Returns false if cancelled. Operations may still be under way.
   bool run() const {
     bench_.copy(info_, model_.host.rows, work_.rows);
-    for (int layer = 0; layer < c_.layer_count(); ++layer) {
+    for (int layer = 0; layer < c_.main_layers(); ++layer) {
       if (work_.cancelled && work_.cancelled()) return false;
       run_layer(layer);
     }
-    for (const auto& range : work_.outputs) run_output(range);
+    const auto outputs = [&] {
+      for (const auto& range : work_.outputs) run_output(range);
+    };
+    if (!c_.has_draft_head()) return outputs(), true;
+    bench_.backend.run(write_back(c_, residual_, pending_is::block_output));
+    if (work_.rows <= max_window && !work_.take_outputs) {
+      bench_.concurrently(outputs, [&] { inform_draft_head(); });
+    } else {
+      inform_draft_head();
+      outputs();
+    }
     return true;
   }
 
@@ -170,12 +200,50 @@ class forward_pass {
     if (d.qkv) {
       delta_net(bench_, c_, d, state, view, in, residual.pending);
     } else {
-      const op::rotary turn{model_.weights.rope_frequencies, c_.rope.pairs, c_.rope.adjacent, rope_magnitude(c_.rope)};
+      const op::rotary turn = rotary_of(c_, model_.weights);
       attention(bench_, c_, a, state, view, in, turn, residual.pending, block_viewer(layer, batch.rows));
     }
     show(probed::mixer_out, layer, batch.rows.first, {view.rows, c_.width, residual.pending});
 
     for (const auto& save : batch.saves) save_state(layer, save);
+  }
+
+  /// Every pass does this, so the head is never behind, whether or not it drafts.
+  void inform_draft_head() const {
+    const arena::frame frame(bench_.scratch);
+    const int layer = c_.main_layers();
+    const layer_state state = state_for(layer);
+    for (const auto& batch : work_.batches) {
+      inform_draft_head(state, batch);
+      for (const auto& save : batch.saves) save_state(layer, save);
+    }
+    write_home(state.keys, model_.sequences.layers[layer].keys);
+    write_home(state.values, model_.sequences.layers[layer].values);
+  }
+
+  void inform_draft_head(const layer_state& state, const pass_batch& batch) const {
+    const arena::frame frame(bench_.scratch);
+    const int all = c_.streams * c_.width;
+    const batch_view view{info_ + batch.rows.first, batch.rows.count, batch.position_limit, batch.one_run};
+    float *left = residual_.streams + at(batch.rows.first, all), *trace = state.trace_for(view).left;
+    if (c_.stream_rank == 0) {  // Such heads read the model's last norm.
+      const activations normed{view.rows, all, trace ? trace : bench_.take(view.rows, all)};
+      bench_.backend.run(plain_norm(c_, left, model_.weights.output_read.gain, normed));
+      left = normed.values;
+    } else if (trace) {
+      bench_.copy(trace, left, at(view.rows, all));
+    }
+    const int skipped = batch.opens ? 1 : 0, first = batch.rows.first + skipped, rows = view.rows - skipped;
+    if (rows > 0) {
+      const residual_rows entries{rows, bench_.take(rows, all), bench_.take(rows, c_.width),
+                                  c_.stream_rank > 0 ? bench_.take(rows, c_.streams) : nullptr};
+      upload(work_.load_embeddings, {first, rows}, entries.pending, model_.host.embeddings, c_.width);
+      const entry_sources& host = model_.host.entries;
+      store_draft_entries(bench_, c_, model_.weights, state, {nullptr, rows, view.position_limit, view.one_run},
+                          {host.rows + first, host.places + first, host.ones}, left, entries,
+                          model_.shape.lengths.sequences);
+    }
+    bench_.backend.run(op::keep_history{view, left, state.last_left, all, 1});
   }
 
   void save_state(int layer, const state_copy& save) const {
@@ -220,7 +288,8 @@ class forward_pass {
     float* out = residual.streams;
     if (c_.has_head) {
       const auto in = bench_.input_for(range.count, {w.output});
-      read_residual(bench_, c_, w.output_read, residual, pending_is::block_output, in);
+      read_residual(bench_, c_, w.output_read, residual,
+                    c_.has_draft_head() ? pending_is::nothing : pending_is::block_output, in);
       out = bench_.take(range.count, c_.vocabulary);
       bench_.project(w.output, in, out, c_.logit_scale);
     } else {

@@ -23,6 +23,10 @@ class ngram_window {
       if (head % c.heads_per_order == 0) hash ^= static_cast<std::uint64_t>(before_[back]) * c.multipliers[back + 1];
       rows[head] = c.head_offsets[head] + hash % c.head_rows[head];
     }
+    pass(next);
+  }
+
+  void pass(token next) {
     std::shift_right(before_.begin(), before_.end(), 1);
     before_[0] = next;
     if (next == reset_) before_.fill(reset_);

@@ -53,6 +53,18 @@ struct layer_weights {
   projection router, shared_gate;
 };
 
+/// What a draft head has besides its layer. It shares the model's embedding and output matrix.
+struct draft_weights {
+  const float *embedding_gain = nullptr, *hidden_gain = nullptr;
+  projection embedding, hidden;
+  read_weights output_read;
+};
+
+/// One of `count` equal stretches of each row.
+struct row_part {
+  int index = 0, count = 1;
+};
+
 /// What to load: some rows of a tensor as a matrix in `layout`, or all of it decoded to floats.
 struct tensor_load {
   const gguf::tensor* tensor;
@@ -60,6 +72,7 @@ struct tensor_load {
   layout_id layout;
   bool as_floats;
   int first_row = 0, rows = 0;
+  row_part part{};
 };
 
 struct model_weights {
@@ -67,6 +80,7 @@ struct model_weights {
   std::vector<expert_layout> experts;  ///< One for each layer, or none.
   read_weights output_read;
   projection output;
+  draft_weights draft;
   float* rope_frequencies = nullptr;
 
   std::vector<tensor_load> loads;

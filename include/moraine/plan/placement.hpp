@@ -32,7 +32,7 @@ struct processor_costs {
   footprint size;
   layer_sums dense, sequences, host_sequences, experts;
   std::uint64_t head, other_lasting, host_buffers, transit, window_scratch, least_span_scratch;
-  int launches;
+  int launches, draft_launches = size.draft().launches, replay_launches = size.replay().launches;
   sequence_bytes saved = size.model().sequences.bytes();
 
   /// `shape.limits` are the largest that may be chosen later. RAM is charged for those, so that choosing the limits
@@ -83,6 +83,7 @@ struct placement {
   double ram_share = 1;  ///< Of the experts outside VRAM, how many RAM holds.
   std::uint64_t shortfall = 0;
   double token_ms = 0;
+  int draft_window = 1;
 
   std::uint64_t least_room() const {
     std::uint64_t least = ~std::uint64_t{0};
@@ -111,6 +112,25 @@ inline double miss_rate(double held) {
   return low[1] + (high[1] - low[1]) * (held - low[0]) / (high[0] - low[0]);
 }
 
+/// The time of a step for one row, split by how it grows with more. Measured on an H100: each further row adds 19% to
+/// what all rows share, and brings nearly as many misses as the first.
+struct step_seconds {
+  double shared = 0, misses = 0;
+
+  double with(int more_rows) const { return shared * (1 + 0.19 * more_rows) + misses * (1 + 0.85 * more_rows); }
+
+  /// For each token, at the best depth, if a draft takes `drafting` seconds and is right with this chance.
+  double per_token(int window, double chance, double drafting) const {
+    constexpr double replay = 0.03;
+    double least = with(0), tokens = 1, all_right = 1;
+    for (int drafts = 1; drafts < window; ++drafts) {
+      tokens += all_right *= chance;
+      least = std::min(least, (with(drafts) + replay * shared + drafts * drafting) / tokens);
+    }
+    return least;
+  }
+};
+
 /// Prices placements. Every term of the time falls or stays as a budget grows, and so does the least over a fixed set.
 struct placer {
   // A mid-range PC, in bytes a second. Misses use the link and the CPU together.
@@ -118,6 +138,9 @@ struct placer {
   static constexpr double launch_seconds = 2e-6, mailbox_seconds = 15e-6, hand_over_seconds = 50e-6;
   static constexpr double cpu_layer_seconds = 200e-6;  // Handing out its jobs, and the work between products.
   static constexpr double kv_cache_misses = 0.25;
+  // Published acceptance of the head. Lookup is nearly always right, but finds something for few tokens.
+  static constexpr double head_chance = 0.65, lookup_chance = 0.9, lookup_share = 0.1;
+  static constexpr double head_margin = 1.03;  // A smaller gain is within the error of these figures.
   // Measured on an H100 with driver 580.
   static constexpr std::uint64_t graph_bytes_per_launch = 18 << 10, mapped_bytes_per_table_byte = 512;
 
@@ -137,13 +160,17 @@ struct placer {
   placed_stage on_gpu(const gpu_option& option, int first, int end) const {
     const auto placed = [&](processor_costs& costs, bool offloads) {
       placed_stage s{&option, &costs, first, end, {}, offloads, costs.experts(first, end)};
-      const std::uint64_t launches = ceil_div(costs.launches * (end - first), config.layer_count());
+      const int in_layers =
+          costs.launches * graph_windows(lengths) + (lengths.draft_window > 1 ? costs.replay_launches : 0);
+      const std::uint64_t launches =
+          ceil_div(in_layers * (std::min(end, config.main_layers()) - first), config.main_layers()) +
+          (end > config.main_layers() ? costs.draft_launches * graph_drafts(lengths) : 0);
       const std::uint64_t mapped =
           costs.host_sequences(first, end) + costs.host_buffers + (offloads ? s.all_experts : 0);
       s.vram = {.budget = option.budget,
                 .reserve = option.reserve,
-                .overhead = option.gpu.context_bytes + launches * graph_windows(lengths) * graph_bytes_per_launch +
-                            mapped / mapped_bytes_per_table_byte,
+                .overhead =
+                    option.gpu.context_bytes + launches * graph_bytes_per_launch + mapped / mapped_bytes_per_table_byte,
                 .dense = costs.dense(first, end) + (end == config.layer_count() ? costs.head : arena::alignment * 4),
                 .sequences = costs.sequences(first, end),
                 .scratch = costs.window_scratch + costs.other_lasting,
@@ -193,28 +220,45 @@ struct placer {
     p.ram_share = outside_vram <= p.ram.experts ? 1 : static_cast<double>(p.ram.experts) / outside_vram;
     p.shortfall += shortfall_of(p.ram);
 
-    double seconds = (stages.size() - 1) * hand_over_seconds;
-    for (const auto& s : stages) seconds += token_seconds(s, p.ram_share);
-    p.token_ms = std::round(seconds * 1e6) / 1e3;
+    p.draft_window = lengths.draft_window;
+    p.token_ms = std::round(token_seconds(p) * 1e6) / 1e3;
     return p;
   }
 
  private:
-  double token_seconds(const placed_stage& s, double ram_share) const {
+  double token_seconds(const placement& p) const {
+    const int layers = config.main_layers();
+    step_seconds window{(p.stages.size() - 1) * hand_over_seconds};
+    for (const auto& s : p.stages) {
+      const auto own = seconds_in(s, s.first, std::min(s.end, layers), p.ram_share);
+      window = {window.shared + own.shared, window.misses + own.misses};
+    }
+    double usual = window.with(0);
+    if (config.has_draft_head()) {
+      const double drafting = seconds_in(p.stages.back(), layers, layers + 1, p.ram_share).with(0) + hand_over_seconds;
+      usual = window.per_token(p.draft_window, head_chance, drafting);
+    }
+    const double looked_up = std::min(usual, window.per_token(p.draft_window, lookup_chance, 0));
+    return std::lerp(usual, looked_up, lookup_share) * (config.has_draft_head() ? head_margin : 1);
+  }
+
+  /// Of some layers of a stage, with the output matrix if the stage has it.
+  step_seconds seconds_in(const placed_stage& s, int first, int end, double ram_share) const {
     const auto& costs = *s.costs;
-    const double layers = s.end - s.first, all = std::max<double>(1, s.all_experts);
-    const double dense = costs.dense(s.first, s.end) + (s.end == config.layer_count() ? costs.head : 0);
-    const double picked = config.experts == 0 ? 0 : all * config.experts_used / config.experts;
+    const double layers = end - first, all = std::max<double>(1, s.all_experts);
+    const double dense = costs.dense(first, end) + (s.end == config.layer_count() ? costs.head : 0);
+    const double picked = costs.experts(first, end) * config.experts_used / std::max<double>(1, config.experts);
     const double disk =
         s.needs_ram() ? picked * miss_rate(1 - s.outside_vram() / all * (1 - ram_share)) / disk_rate : 0;
-    if (!s.option) return (dense + picked) / cpu_rate + layers * cpu_layer_seconds + disk;
+    if (!s.option) return {dense / cpu_rate + layers * cpu_layer_seconds, picked / cpu_rate + disk};
 
     const double attended = std::min(1.0, static_cast<double>(config.index_tokens) / lengths.context);
-    const double kv = costs.host_sequences(s.first, s.end) * attended * kv_cache_misses / link_rate;
+    const double kv = costs.host_sequences(first, end) * attended * kv_cache_misses / link_rate;
     const double misses = picked * miss_rate(s.vram.experts / all) / (deterministic ? link_rate : miss_service_rate);
-    return (dense + picked) / s.option->gpu.bytes_per_second +
-           costs.launches * layers / config.layer_count() * launch_seconds + kv +
-           (s.offloads ? misses + layers * mailbox_seconds + disk : 0);
+    return {(dense + picked) / s.option->gpu.bytes_per_second +
+                costs.launches * layers / config.main_layers() * launch_seconds + kv +
+                (s.offloads ? layers * mailbox_seconds : 0),
+            s.offloads ? misses + disk : 0};
   }
 };
 

@@ -38,6 +38,8 @@ struct wishes {
   /// Experts to load first, the most used first, numbered layer * experts per layer + expert.
   std::vector<int> expert_ranking{};
   std::optional<std::uint64_t> prefix_ram{};  ///< Bytes of RAM for the prefix cache. 0 keeps none there.
+  bool drafts = true;      ///< Guesses tokens ahead where that pays, by prompt lookup and with the file's draft head.
+  bool draft_head = true;  ///< Otherwise only by prompt lookup.
 };
 
 struct gpu_info {
@@ -80,7 +82,7 @@ struct stage_plan {
   std::optional<gpu_info> gpu;  ///< Empty: the CPU.
   int first_layer = 0;
   int layers = 0;
-  int experts = 0;       ///< Routed experts in these layers.
+  int experts = 0;       ///< Routed experts in these layers, and in the draft head if that follows them.
   int expert_slots = 0;  ///< How many of them fit in VRAM.
   int ram_slots = 0;     ///< And in RAM. With fewer than all, RAM holds only what VRAM does not, and the file the rest.
   memory_use vram;
@@ -101,7 +103,7 @@ struct plan {
   bool deterministic = false;
   std::vector<int> expert_ranking;
 
-  /// From nominal rates: for comparing plans. For a given context, more memory never raises it.
+  /// From nominal rates, drafts included: for comparing plans. For a given context, more memory never raises it.
   double predicted_token_ms = 0;
   std::vector<std::string> reasons;   ///< Which limit decided each choice, in words.
   std::vector<std::string> given_up;  ///< Wishes and defaults that could not be met, in words.
@@ -111,7 +113,11 @@ struct plan {
     bool separate_buffers = false;  ///< Gives each buffer its own allocation, so that sanitizers see overruns.
     std::uint64_t undersize = 0;    ///< With that, makes each scratch buffer this many bytes too short.
     std::uint64_t pin_limit = ~std::uint64_t{0};  ///< Pinning experts fails beyond this many bytes a stage.
+    int drafts = 0;  ///< Unless 0, an answer takes this many drafts a step wherever it can, whatever they cost.
   } checks;
+
+  int draft_window = 1;     ///< The most rows of a window that has drafts. 1: nothing is drafted.
+  bool draft_head = false;  ///< Whether it is loaded, on the last stage.
 };
 
 /// A pure function of the file's header. Throws `unsupported`, `damaged_file`, or `does_not_fit` with the shortfall

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "moraine/cuda/shapes.hpp"
-#include "moraine/model/forward.hpp"
+#include "moraine/model/speculation.hpp"
 #include "moraine/plan/plan.hpp"
 
 namespace moraine::detail {
@@ -61,19 +61,32 @@ struct pass_needs {
   int launches;
 };
 
-inline pass_needs measure_pass(const bound_model& model, const pass& work) {
-  sizing_backend backend(model.shape.processor);
+/// Of `body(backend, scratch)`.
+inline pass_needs measure(target processor, const auto& body) {
+  sizing_backend backend(processor);
   auto scratch = arena::counting();
-  const pass outline{work.rows, work.batches, work.outputs, work.pages};
-  forward_pass(backend, scratch, model, outline).run();
+  body(backend, scratch);
   return {scratch.peak(), backend.launches()};
+}
+
+inline pass_needs measure_pass(const bound_model& model, const pass& work) {
+  const pass outline{work.rows, work.batches, work.outputs, work.pages};
+  return measure(model.shape.processor,
+                 [&](auto& backend, arena& scratch) { forward_pass(backend, scratch, model, outline).run(); });
 }
 
 /// A window whose launches do not depend on its positions or sequences.
 inline pass window_pass(int rows, int context) { return {rows, {{{0, rows}, context, false}}, {{0, rows}}}; }
 
 /// Windows of up to this many rows are captured as graphs, which take VRAM.
-inline int graph_windows(const sequence_limits& lengths) { return std::min(lengths.sequences, max_window); }
+inline int graph_windows(const sequence_limits& lengths) {
+  return std::clamp(lengths.sequences, lengths.draft_window, max_window);
+}
+
+/// The same for steps of the draft head.
+inline int graph_drafts(const sequence_limits& lengths) {
+  return std::min(lengths.sequences, lengths.draft_window / 2);
+}
 
 /// Weights on their way to the GPU pass through this much pinned RAM, or one expert or eight rows if that is more.
 inline constexpr std::uint64_t loading_bytes = 128 * mib;
@@ -91,7 +104,25 @@ class footprint {
 
   std::uint64_t lasting_bytes() const { return memory_.used(); }
   std::uint64_t host_bytes() const { return host_.used(); }
-  pass_needs window() const { return measure_pass(model_, window_pass(max_window, shape_.lengths.context)); }
+
+  /// The launches of a window, and scratch for that and for the passes around it.
+  pass_needs window() const {
+    const auto needs = measure_pass(model_, window_pass(max_window, shape_.lengths.context));
+    return {std::max({needs.scratch_bytes, draft().scratch_bytes, replay().scratch_bytes}), needs.launches};
+  }
+
+  pass_needs draft() const {
+    return measure(shape_.processor, [&](auto& backend, arena& scratch) {
+      if (shape_.config.has_draft_head()) draft_pass(backend, scratch, model_, max_drafting, shape_.lengths.context);
+    });
+  }
+
+  pass_needs replay() const {
+    return measure(shape_.processor, [&](auto& backend, arena& scratch) {
+      if (shape_.lengths.draft_window > 1) replay_pass(backend, scratch, model_, max_window);
+    });
+  }
+
   std::uint64_t span_bytes() { return span_bytes(shape_.limits); }
 
   /// The scratch of a span, had the stage these limits. Batches follow one another in the same memory.

@@ -10,6 +10,7 @@
 #include "moraine/engine/prompter.hpp"
 #include "moraine/engine/scheduler.hpp"
 #include "moraine/gguf/model.hpp"
+#include "moraine/model/draft_file.hpp"
 
 namespace moraine::detail {
 namespace {
@@ -22,7 +23,8 @@ sampling_values sampling_defaults(const gguf::model& file) {
   }
 }
 
-loaded_model plan_and_load(const gguf::model& file, const tokenizer& vocabulary, const engine_options& options) {
+loaded_model plan_and_load(gguf::model& file, const tokenizer& vocabulary, const engine_options& options) {
+  if (options.wishes.drafts && options.wishes.draft_head) add_draft_head(file, options.draft_head);
   check_model(file);
   plan chosen = make_plan(file, survey_machine(options.wishes), options.wishes);
   if (chosen.vocabulary != vocabulary.size()) {

@@ -107,10 +107,8 @@ model::model(const std::filesystem::path& any_shard) {
   add(std::move(named));
   add_siblings(name.number() + 1, name.count());
 
-  by_name_.resize(tensors_.size());
-  std::iota(by_name_.begin(), by_name_.end(), 0);
+  sort_names();
   const auto name_of = [&](std::size_t index) -> std::string_view { return tensors_[index].name; };
-  std::ranges::sort(by_name_, {}, name_of);
   if (const auto twice = std::ranges::adjacent_find(by_name_, {}, name_of); twice != by_name_.end()) {
     const auto [first, second] = std::minmax(tensors_[twice[0]].shard, tensors_[twice[1]].shard);
     throw damaged_file(message(shards_[second].path().string(), ": tensor ", detail::quote(name_of(*twice)),
@@ -120,6 +118,23 @@ model::model(const std::filesystem::path& any_shard) {
     throw damaged_file(message(path().string(), ": its shards hold ", tensors_.size(), " tensors instead of ", total,
                                ", so one of them comes from another split"));
   }
+}
+
+void model::sort_names() {
+  by_name_.resize(tensors_.size());
+  std::iota(by_name_.begin(), by_name_.end(), 0);
+  std::ranges::sort(by_name_, {}, [&](std::size_t index) -> std::string_view { return tensors_[index].name; });
+}
+
+void model::join(model other, std::string_view prefix) {
+  const auto meant = [&](const tensor& each) { return each.name.starts_with(prefix); };
+  std::erase_if(tensors_, meant);
+  for (tensor& each : other.tensors_) {
+    each.shard += static_cast<int>(shards_.size());
+    if (meant(each)) tensors_.push_back(std::move(each));
+  }
+  std::ranges::move(other.shards_, std::back_inserter(shards_));
+  sort_names();
 }
 
 const tensor* model::find(std::string_view name) const {

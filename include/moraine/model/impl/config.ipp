@@ -238,6 +238,15 @@ model_config read_config(const gguf::model& file, std::optional<double> yarn_fac
   return out;
 }
 
+std::optional<model_config> with_draft_head(model_config config, const gguf::model& file) {
+  const auto has = [&](const char* name) { return file.find(message("blk.", config.layer_count(), name)) != nullptr; };
+  if (!has(".nextn.enorm.weight")) return std::nullopt;
+  // Published heads do not agree on their own ratio, so that of the model serves.
+  const int shift = std::ranges::max(config.layers, {}, &layer_kind::block_shift).block_shift;
+  config.layers.push_back({.block_shift = has(".indexer.k_proj.weight") ? shift : -1, .drafts = true});
+  return config;
+}
+
 std::vector<float> rope_frequencies(const rope_config& rope, std::span<const float> divisors) {
   // The pair that makes so many turns over the original length.
   const auto pair_with = [&](double turns) {

@@ -14,18 +14,13 @@ class weight_binder {
 
   model_weights bind() && {
     const auto& c = config_;
-    for (int l = 0; l < c.layer_count(); ++l) {
-      prefix_ = message("blk.", c.first_layer + l, ".");
-      const std::uint64_t before = memory_.used();
-      out_.layers.push_back(layer(c.layers[l]));
-      out_.layer_bytes.push_back(memory_.used() - before);
-      if (c.experts > 0) out_.experts.push_back(experts());
-    }
+    for (int l = 0; l < c.layer_count(); ++l) bind_layer(l);
     prefix_.clear();
     out_.embedding = &require("token_embd.weight", {c.width, c.vocabulary});
     if (c.has_head) {
       out_.output_read = read("output_hc", "output_norm", false);
       out_.output = matrix(has("output.weight") ? "output" : "token_embd", c.width, c.vocabulary);
+      if (!out_.draft.output_read.gain) out_.draft.output_read = out_.output_read;
     }
     out_.rope_frequencies = memory_.take<float>(c.rope.pairs);
     if (has("rope_freqs.weight")) out_.rope_divisors = &require("rope_freqs.weight", {c.rope.pairs});
@@ -34,8 +29,20 @@ class weight_binder {
     return std::move(out_);
   }
 
+  /// For a file that may have nothing else.
+  void check_draft_head() && { bind_layer(config_.main_layers()); }
+
  private:
   using extents = std::vector<std::int64_t>;
+
+  void bind_layer(int l) {
+    prefix_ = message("blk.", config_.first_layer + l, ".");
+    const std::uint64_t before = memory_.used();
+    out_.layers.push_back(layer(config_.layers[l]));
+    if (config_.layers[l].drafts) out_.draft = draft();
+    out_.layer_bytes.push_back(memory_.used() - before);
+    if (config_.experts > 0) out_.experts.push_back(experts());
+  }
 
   bool has(const std::string& name) const { return file_.find(prefix_ + name) != nullptr; }
 
@@ -81,11 +88,11 @@ class weight_binder {
     return address;
   }
 
-  matrix_view rows_of(const gguf::tensor& found, int first, int rows) {
-    auto* address = memory_.take<std::byte>(found.bytes / found.shape[1] * rows);
-    matrix_view view{address, found.format, layout_id::rows, rows, static_cast<int>(found.shape[0])};
+  matrix_view rows_of(const gguf::tensor& found, int first, int rows, row_part part = {}) {
+    auto* address = memory_.take<std::byte>(found.bytes / found.shape[1] / part.count * rows);
+    matrix_view view{address, found.format, layout_id::rows, rows, static_cast<int>(found.shape[0] / part.count)};
     view.layout = processor_.dense_layout(view);
-    out_.loads.push_back({&found, address, view.layout, false, first, rows});
+    out_.loads.push_back({&found, address, view.layout, false, first, rows, part});
     return view;
   }
 
@@ -180,6 +187,26 @@ class weight_binder {
     return w;
   }
 
+  draft_weights draft() {
+    const auto& c = config_;
+    draft_weights w;
+    w.embedding_gain = floats("nextn.enorm.weight", {c.width});
+    w.hidden_gain = floats("nextn.hnorm.weight", {at(c.streams, c.width)});
+    if (has("nextn.fc_embd.weight")) {
+      w.embedding = matrix("nextn.fc_embd", c.width, c.width);
+      w.hidden = matrix("nextn.fc_hidden", c.width, c.width);
+    } else {
+      const auto& both = require_matrices("nextn.eh_proj.weight", {at(2, c.width), c.width});
+      if (c.width % info_of(both.format).weights_per_block != 0)
+        throw unsupported(about("unsupported", both.name) + "has a block that lies in both halves of its rows");
+      w.embedding = {rows_of(both, 0, c.width, {0, 2})};
+      w.hidden = {rows_of(both, 0, c.width, {1, 2})};
+    }
+    if (c.stream_rank > 0 || has("nextn.shared_head_norm.weight"))
+      w.output_read = read(has("nextn.hc_norm.weight") ? "nextn.hc" : "nextn.hc_head", "nextn.shared_head_norm", false);
+    return w;
+  }
+
   expert_layout experts() {
     const auto& c = config_;
     expert_layout out;
@@ -217,8 +244,9 @@ class weight_binder {
 
   /// Dropping a bias or a scale in silence would give wrong text.
   void refuse_unused() {
-    for (int l = 0; l < config_.draft_layers; ++l)
-      idle_prefixes_.push_back(message("blk.", config_.layer_count() + l, "."));
+    const bool joined = file_.find(message("blk.", config_.main_layers(), ".nextn.enorm.weight")) != nullptr;
+    for (int l = 0; l < std::max(config_.draft_layers, joined ? 1 : 0); ++l)
+      idle_prefixes_.push_back(message("blk.", config_.main_layers() + l, "."));
     for (const auto& each : file_.tensors()) {
       const auto covers = [&](const std::string& prefix) { return each.name.starts_with(prefix); };
       if (!used_.contains(&each) && std::ranges::none_of(idle_prefixes_, covers)) {

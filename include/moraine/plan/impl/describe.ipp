@@ -46,6 +46,10 @@ std::string describe(const plan& chosen) {
     text += "\n" + (s.gpu ? detail::describe_use("VRAM", s.vram) : "");
   }
   text += detail::describe_use("RAM", chosen.ram);
+  if (chosen.draft_window > 1) {
+    text += std::format("Drafts   up to {} a step, {}by prompt lookup\n", chosen.draft_window - 1,
+                        chosen.draft_head ? "from the draft head and " : "");
+  }
   for (const auto& each : chosen.reasons) text += std::format("Because  {}\n", each);
   for (const auto& each : chosen.given_up) text += std::format("Gave up  {}\n", each);
   return text;

@@ -14,13 +14,15 @@ class planner {
     if (wanted.devices == std::vector{cpu_device}) host_.gpus.clear();
     check_wishes();
     check_kernels();
+    if (wanted.drafts && wanted.draft_head && !wanted.deterministic) with_head_ = with_draft_head(c_, file);
   }
 
   plan choose() const {
     const int asked = wanted_.context.value_or(std::min(default_context, c_.trained_context));
     std::vector<std::string> given_up;
     for (int context = asked;; context /= 2) {
-      const plan_search search(file_, c_, host_, wanted_, context, {});
+      const auto found = best_search(context, {});
+      const plan_search& search = *found;
       const bool last = wanted_.context || context / 2 < least_context;
       if (!search.fits() && last) refuse(search.best(), context);
       // A default context must not crowd the experts out of RAM.
@@ -38,16 +40,24 @@ class planner {
  private:
   static constexpr int default_context = 65536, least_context = 2048, longest_batch = 32768;
 
+  /// With the draft head or without.
+  std::unique_ptr<plan_search> best_search(int context, std::optional<int> batch) const {
+    auto plain = std::make_unique<plan_search>(file_, c_, host_, wanted_, context, batch);
+    if (!with_head_) return plain;
+    auto drafting = std::make_unique<plan_search>(file_, *with_head_, host_, wanted_, context, batch);
+    return std::move(drafting->best().beats(plain->best()) ? drafting : plain);
+  }
+
   plan with_batch(const plan_search& free, int context, std::vector<std::string> given_up) const {
     std::optional<plan> chosen;
     if (const auto batch = wanted_.prefill_batch; batch > context) {
       given_up.push_back(std::format("a prefill batch of {}, which is longer than the context", *batch));
     } else if (batch) {
-      const plan_search fixed(file_, c_, host_, wanted_, context, batch);
-      if (fixed.fits()) {
-        chosen = fixed.finish();
+      const auto fixed = best_search(context, batch);
+      if (fixed->fits()) {
+        chosen = fixed->finish();
       } else {
-        given_up.push_back(std::format("a prefill batch of {}, which needs {}", *batch, shortfall(fixed.best())));
+        given_up.push_back(std::format("a prefill batch of {}, which needs {}", *batch, shortfall(fixed->best())));
       }
     }
     if (!chosen) chosen = free.finish();
@@ -55,6 +65,11 @@ class planner {
       given_up.emplace_back("KV in RAM, which is only for sparse attention on a GPU");
     if (wanted_.deterministic && wanted_.prefix_ram > 0U)
       given_up.emplace_back("the prefix cache, as a cached prompt is rounded differently");
+    if (wanted_.drafts && !wanted_.deterministic && chosen->draft_window == 1) {
+      given_up.emplace_back("drafts, which are predicted to gain less than their memory does for the weights");
+    } else if (with_head_ && !chosen->draft_head) {
+      given_up.emplace_back("the draft head, which is predicted to gain less than its memory does for the weights");
+    }
     chosen->given_up = std::move(given_up);
     return *chosen;
   }
@@ -140,6 +155,7 @@ class planner {
   machine host_;
   const wishes& wanted_;
   model_config c_;
+  std::optional<model_config> with_head_;
 };
 
 }  // namespace detail

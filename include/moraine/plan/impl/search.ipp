@@ -55,6 +55,8 @@ class plan_search {
     p.expert_ranking = wanted_.expert_ranking;
     p.predicted_token_ms = best_->token_ms;
     p.reasons = reasons(limits);
+    p.draft_window = best_->draft_window;
+    p.draft_head = c_.has_draft_head();
     return p;
   }
 
@@ -85,7 +87,8 @@ class plan_search {
   }
 
   void search(bool with_cpu, int cached) {
-    const auto lengths = sequence_limits_for(context_, wanted_.sequences, wanted_.kv, cached);
+    auto lengths = sequence_limits_for(context_, wanted_.sequences, wanted_.kv, cached);
+    if (wanted_.drafts && !wanted_.deterministic) lengths.draft_window = max_window;
     const pass_limits largest = largest_limits(with_cpu);
     const auto costs_for = [&](target processor, bool offloads) {
       auto own = lengths;
@@ -104,17 +107,18 @@ class plan_search {
     const std::uint64_t free_ram = host_.free_ram_bytes - std::min(host_.free_ram_bytes, system_ram);
     // Code and threads; the header and tokenizer; the CUDA driver, and the buffer that weights are loaded through.
     const std::uint64_t program = 32 * mib + 400ULL * c_.vocabulary + (cards.empty() ? 0 : 192 * mib + loading_bytes);
-    const placer prices{c_,
-                        lengths,
-                        largest,
-                        wanted_.deterministic,
-                        std::min(wanted_.ram.value_or(free_ram), free_ram),
-                        program,
-                        file_.find("token_embd.weight")->bytes,
-                        wanted_.deterministic ? 0 : wanted_.prefix_ram};
+    placer prices{c_,
+                  lengths,
+                  largest,
+                  wanted_.deterministic,
+                  std::min(wanted_.ram.value_or(free_ram), free_ram),
+                  program,
+                  file_.find("token_embd.weight")->bytes,
+                  wanted_.deterministic ? 0 : wanted_.prefix_ram};
 
     per_stage<placed_stage> stages;
-    const int layers = c_.layer_count(), count = static_cast<int>(cards.size());
+    const int layers = c_.main_layers(), count = static_cast<int>(cards.size());
+    const auto with_head = [&](int end) { return end == layers ? c_.layer_count() : end; };
     // Gives the layers from `first` on to the cards from `card` on, in every way.
     const auto split = [&](const auto& self, int card, int first) -> void {
       if (card == count) {
@@ -127,16 +131,22 @@ class plan_search {
       }
       for (int end = card + 1 == count ? layers : first + 1; first < end && end <= layers - (count - 1 - card); ++end) {
         if (card < std::ssize(wanted_.layer_split) && end != wanted_.layer_split[card]) continue;
-        stages.push_back(prices.on_gpu(*cards[card], first, end));
+        stages.push_back(prices.on_gpu(*cards[card], first, with_head(end)));
         self(self, card + 1, end);
         stages.pop_back();
       }
     };
-    if (!with_cpu) return split(split, 0, 0);
-    auto* cpu = costs_for({}, false);
-    for (int end = count == 0 ? layers : 1; end <= layers - count; ++end) {
-      stages = {{.option = nullptr, .costs = cpu, .first = 0, .end = end, .all_experts = cpu->experts(0, end)}};
-      split(split, 0, end);
+    auto* cpu = with_cpu ? costs_for({}, false) : nullptr;
+    // Each size of window has a graph, whose VRAM may do more in the expert cache.
+    for (const int window : {max_window, max_window / 2, 1}) {
+      if (window > lengths.draft_window || (window == 1 && c_.has_draft_head())) continue;
+      prices.lengths.draft_window = window;
+      if (!cpu) split(split, 0, 0);
+      for (int end = count == 0 ? layers : 1; cpu && end <= layers - count; ++end) {
+        const int own = with_head(end);
+        stages = {{.option = nullptr, .costs = cpu, .first = 0, .end = own, .all_experts = cpu->experts(0, own)}};
+        split(split, 0, end);
+      }
     }
   }
 
@@ -183,7 +193,8 @@ class plan_search {
   }
 
   stage_plan finish_stage(const placed_stage& s, pass_limits limits) const {
-    stage_plan out{{}, s.first, s.end - s.first, (s.end - s.first) * c_.experts, 0, 0, s.vram};
+    stage_plan out{{}, s.first, std::min(s.end, c_.main_layers()) - s.first, (s.end - s.first) * c_.experts, 0,
+                   0,  s.vram};
     if (s.option) {
       out.gpu = s.option->gpu;
       out.expert_slots = s.offloads ? slots_within(experts_of(s), out.experts - 1, s.vram.experts) : out.experts;
@@ -214,6 +225,8 @@ class plan_search {
       found.emplace_back(best_->ram_share < 1 ? "RAM limits its experts: the rest are read from the file when needed"
                                               : "RAM has no room for all experts, so it holds only those outside VRAM");
     }
+    if (best_->draft_window > 1 && best_->draft_window < max_window)
+      found.emplace_back("deeper drafts would gain less than their VRAM does for the weights");
     if (cached_tokens_ > 0 && !wanted_.kv_resident)
       found.emplace_back("KV is in RAM, as its VRAM does more for the weights");
     if (limits.span < largest_.span || limits.batch < largest_.batch) {

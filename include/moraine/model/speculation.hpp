@@ -1,0 +1,80 @@
+// The two small passes around a window with drafts: a step of the draft head before it, and the replay after it.
+// Like a window, neither waits on a GPU, and their launches depend only on the number of rows.
+#pragma once
+
+#include "moraine/model/forward.hpp"
+
+namespace moraine::detail {
+
+/// Adds one entry to each of `rows` sequences, and leaves its logits in `host.outputs`. It reads `drafts.left` and
+/// `host.embeddings`. `host.rows` has the entries, and then the same with runs that begin at the first guess.
+template <backend Backend>
+void draft_pass(Backend& backend, arena& scratch, const bound_model& model, int rows, int position_limit) {
+  const arena::frame frame(scratch);
+  const workbench<Backend> bench{backend, scratch};
+  const auto& c = model.shape.config;
+  const auto& weights = model.weights;
+  const auto& w = weights.layers.back();
+  auto* info = bench.template take<row_info>(2, rows);
+  const residual_rows r{rows, model.drafts.left, bench.take(rows, c.width),
+                        c.stream_rank > 0 ? bench.take(rows, c.streams) : nullptr};
+  bench.copy(info, model.host.rows, at(2, rows));
+  bench.copy(r.pending, model.host.embeddings, at(rows, c.width));
+
+  layer_state state = model.sequences.layers.back();
+  state.index_history = model.drafts.index_history;
+  state.final_before = info + rows;
+  attention(bench, c, w.attention, state, {info, rows, position_limit}, enter_draft_head(bench, c, weights, r),
+            rotary_of(c, weights), r.pending, {});
+  if (c.experts > 0) {
+    const routed_experts<Backend> experts(bench, c, weights, model.places, model.host, c.main_layers(), rows);
+    read_residual(bench, c, w.ffn_read, r, pending_is::block_output, experts.input());
+    experts.add_batch(0, rows, r.pending);
+    experts.finish(r.pending, model.shape.limits);
+  } else {
+    const auto in = bench.input_for(rows, {w.mlp.gate, w.mlp.up});
+    read_residual(bench, c, w.ffn_read, r, pending_is::block_output, in);
+    mlp(bench, w.mlp, in, r.pending);
+  }
+
+  const auto in = bench.input_for(rows, {weights.output});
+  read_residual(bench, c, weights.draft.output_read, r, pending_is::block_output, in);
+  if (c.stream_rank == 0)
+    backend.run(plain_norm(c, r.streams, weights.draft.output_read.gain, {rows, c.width, r.streams}));
+  float* logits = bench.take(rows, c.vocabulary);
+  bench.project(weights.output, in, logits, c.logit_scale);
+  bench.copy(model.host.outputs, logits, at(rows, c.vocabulary));
+}
+
+/// Takes the last window's rows that `host.kept` names into their sequences' histories and recurrent states.
+template <backend Backend>
+void replay_pass(Backend& backend, arena& scratch, const bound_model& model, int rows) {
+  const arena::frame frame(scratch);
+  const workbench<Backend> bench{backend, scratch};
+  const auto& c = model.shape.config;
+  auto* info = bench.template take<row_info>(rows);
+  bench.copy(info, model.host.kept, rows);
+  const batch_view batch{info, rows, model.shape.lengths.context};
+  const auto replay = [&](int layer) {
+    const layer_state& state = model.sequences.layers[layer];
+    const window_trace& trace = state.trace;
+    if (trace.delta) {
+      const auto inputs = delta_inputs(c, model.weights.layers[layer].delta, state, batch, trace);
+      delta_recurrence(bench, inputs, state.delta, {});
+      backend.run(delta_history(c, state, batch, trace.delta));
+    }
+    if (trace.ngrams) backend.run(ngram_history(c, state, batch, trace.ngrams));
+    if (trace.index_keys) backend.run(index_history(c, state, batch, trace.index_keys));
+    if (trace.left) backend.run(op::keep_history{batch, trace.left, state.last_left, c.streams * c.width, 1});
+  };
+  // One layer's kernels fill only part of a GPU.
+  constexpr int branches = 5;
+  const auto branch = [&](int first) {
+    return [&, first] {
+      for (int layer = first; layer < c.layer_count(); layer += branches) replay(layer);
+    };
+  };
+  bench.concurrently(branch(0), branch(1), branch(2), branch(3), branch(4));
+}
+
+}  // namespace moraine::detail
