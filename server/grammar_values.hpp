@@ -192,7 +192,7 @@ class value_writer {
       if (!pattern) reader_.cannot("pattern", detail::quote(given->get_string()));
     }
     if (!pattern) return std::nullopt;
-    const phrase regex = phrase::regex(pattern->text, R"(, json_string=true, flags="u")");
+    phrase regex = phrase::regex(pattern->text, R"(, json_string=true, flags="u")");
     try {
       xgrammar::Grammar::FromRegex(pattern->text);
     } catch (const std::runtime_error&) {

@@ -47,7 +47,7 @@ struct parsed_output : detail::output_delta {
     if (!holds) throw std::logic_error(rule);
   }
 
-  static const std::string& checked(const std::string& text) {
+  static std::string_view checked(std::string_view text) {
     require(detail::to_valid_utf8(text) == text, "every delta is UTF-8");
     return text;
   }
