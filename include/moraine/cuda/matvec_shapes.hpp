@@ -66,7 +66,7 @@ struct matvec_rows_shape {
 
   constexpr launch_shape launch(const product& p) const {
     return {ceil_div(p.weights.rows, height), p.work.count,
-            std::min(most_threads, round_up(height * pieces, warp_size)),
+            round_up(ceil_div(height * pieces, ceil_div(height * pieces, most_threads)), warp_size),
             weight_bytes + tokens * (token_bytes + height * pieces * 4)};
   }
 };

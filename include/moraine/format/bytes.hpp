@@ -120,31 +120,58 @@ MORAINE_INLINE constexpr std::uint32_t minus(std::uint32_t bytes, std::uint32_t 
 /// Moves each of four bits to the bottom of its own byte.
 MORAINE_INLINE constexpr std::uint32_t spread(std::uint32_t four_bits) { return (four_bits * 0x00204081) & each_byte; }
 
-/// Negates the bytes whose bit is set. None may be zero.
-MORAINE_INLINE constexpr std::uint32_t with_signs(std::uint32_t bytes, std::uint32_t four_bits) {
-  const std::uint32_t negative = spread(four_bits);
-  return (bytes ^ (negative * 255)) + negative;
-}
-
-/// Adds the eighth sign, which makes the number of set bits even.
-MORAINE_INLINE std::uint32_t complete_signs(std::uint32_t seven_bits) {
-#ifdef __CUDA_ARCH__
-  return seven_bits | ((__popc(seven_bits) & 1) << 7);
-#else
-  return seven_bits | (__builtin_parity(seven_bits) << 7);
-#endif
-}
-
-/// Byte i of the result is the byte of (low, high) that the low three bits of nibble i of `selector` name.
+/// Nibble i of `selector` names the byte of (low, high) that becomes byte i. If the nibble's top bit is set, that
+/// byte's top bit fills it. This is one instruction on the GPU.
 MORAINE_INLINE std::uint32_t pick_bytes(std::uint32_t low, std::uint32_t high, std::uint32_t selector) {
+  std::uint32_t result = 0;
 #ifdef __CUDA_ARCH__
-  return __byte_perm(low, high, selector);
+  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(result) : "r"(low), "r"(high), "r"(selector));
 #else
   const std::uint64_t both = std::uint64_t{high} << 32 | low;
-  std::uint32_t result = 0;
   MORAINE_UNROLL
-  for (int i = 0; i < 4; ++i) result |= ((both >> (8 * bits(selector, 4 * i, 3))) & 255) << (8 * i);
+  for (int i = 0; i < 4; ++i) {
+    const std::uint32_t byte = (both >> (8 * bits(selector, 4 * i, 3))) & 255;
+    result |= (bits(selector, 4 * i + 3, 1) != 0 ? (byte >> 7) * 255 : byte) << (8 * i);
+  }
+#endif
   return result;
+}
+
+MORAINE_INLINE std::uint32_t byte_of(std::uint32_t bytes, int i) { return pick_bytes(bytes, 0, 0x4440 + i); }
+
+/// Byte i of `low`, with byte i of `high`, which is below 128, above it.
+MORAINE_INLINE std::uint32_t joined_bytes(std::uint32_t low, std::uint32_t high, int i) {
+  return pick_bytes(low, high, 0xcc40 + 0x11 * i);
+}
+
+/// Fills each byte with its top bit.
+MORAINE_INLINE std::uint32_t top_masks(std::uint32_t bytes) { return pick_bytes(bytes, 0, 0xba98); }
+
+/// Fills byte i with bit i of a number below 128. The product's four copies of it do not overlap.
+MORAINE_INLINE std::uint32_t bit_masks(std::uint32_t seven_bits) { return top_masks(seven_bits * 0x10204080); }
+
+/// The same for nibble i of a word.
+MORAINE_INLINE std::uint32_t nibble_masks(std::uint32_t word, int i) {
+  return bit_masks(byte_of(byte_bits(word, i % 2 * 4, 4), i / 2));
+}
+
+/// Negates the bytes that `masks` covers. None may be zero.
+MORAINE_INLINE std::uint32_t negated(std::uint32_t bytes, std::uint32_t masks) {
+  std::uint32_t result = bytes - each_byte;
+#ifdef __CUDA_ARCH__
+  // Left to itself, the compiler moves the NOT into the subtraction, which only the busier of two units can then do.
+  asm("lop3.b32 %0, %1, %0, %2, 0x72;" : "+r"(result) : "r"(bytes), "r"(masks));
+#else
+  result = (bytes & ~masks) | (~result & masks);
+#endif
+  return result;
+}
+
+MORAINE_INLINE std::uint32_t count_bits(std::uint32_t word) {
+#ifdef __CUDA_ARCH__
+  return __popc(word);
+#else
+  return __builtin_popcount(word);
 #endif
 }
 

@@ -16,9 +16,12 @@ struct iq2_s : block_traits<format_id::iq2_s, 256, 82> {
     using namespace detail;
     auto out = iq2_scales(f16_field<0>(block), field<74, 1>(block, g));
     const auto low = field<2, 4>(block, g), signs = field<34, 4>(block, g), high = field<66, 1>(block, g);
+    const auto high_bytes = byte_bits((high & 15) * 0x41 | (high & 0xf0) * 0x41000, 0, 2);
     MORAINE_UNROLL
     for (int i = 0; i < 4; ++i) {
-      set_signed_run(out, i, entry_of_8(book, bits(low, 8 * i, 8) | bits(high, 2 * i, 2) << 8), signs >> (8 * i));
+      const auto magnitudes = entry_of_8(book, joined_bytes(low, high_bytes, i));
+      out.codes[2 * i] = negated(magnitudes[0], nibble_masks(signs, 2 * i));
+      out.codes[2 * i + 1] = negated(magnitudes[1], nibble_masks(signs, 2 * i + 1));
     }
     return out;
   }

@@ -18,7 +18,7 @@ struct iq2_xs : block_traits<format_id::iq2_xs, 256, 74> {
     MORAINE_UNROLL
     for (int i = 0; i < 4; ++i) {
       const auto run = field<2, 2>(block, 4 * g + i);
-      set_signed_run(out, i, entry_of_8(book, bits(run, 0, 9)), complete_signs(run >> 9));
+      set_signed_run(out, i, entry_of_8(book, bits(run, 0, 9)), run >> 9);
     }
     return out;
   }

@@ -17,7 +17,7 @@ struct iq2_xxs : block_traits<format_id::iq2_xxs, 256, 66> {
     auto out = scaled_group(f16_field<0>(block) * odd(words[1] >> 28) * 0.125F);
     MORAINE_UNROLL
     for (int i = 0; i < 4; ++i) {
-      set_signed_run(out, i, entry_of_8(book, bits(words[0], 8 * i, 8)), complete_signs(bits(words[1], 7 * i, 7)));
+      set_signed_run(out, i, entry_of_8(book, byte_of(words[0], i)), bits(words[1], 7 * i, 7));
     }
     return out;
   }

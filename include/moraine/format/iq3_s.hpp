@@ -18,7 +18,8 @@ struct iq3_s : block_traits<format_id::iq3_s, 256, 110> {
     const auto high = field<66, 1>(block, g), signs = field<74, 4>(block, g);
     MORAINE_UNROLL
     for (int i = 0; i < 8; ++i) {
-      out.codes[i] = with_signs(book[bits(low[i / 4], i % 4 * 8, 8) | bits(high, i, 1) << 8], bits(signs, 4 * i, 4));
+      const auto magnitudes = book[joined_bytes(low[i / 4], spread(bits(high, i / 4 * 4, 4)), i % 4)];
+      out.codes[i] = magnitudes ^ (nibble_masks(signs, i) & ~each_byte);  // This negates odd numbers.
     }
     return out;
   }

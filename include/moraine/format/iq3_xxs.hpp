@@ -15,10 +15,11 @@ struct iq3_xxs : block_traits<format_id::iq3_xxs, 256, 98> {
     using namespace detail;
     const auto word = field<66, 4>(block, g);
     auto out = scaled_group(f16_field<0>(block) * odd(word >> 28) * 0.25F);
+    const auto indices = wide_field<2, 8>(block, g);
+    const auto entry = [&](int i) { return book[byte_of(indices[i / 4], i % 4)]; };
     MORAINE_UNROLL
     for (int i = 0; i < 4; ++i) {
-      const auto indices = field<2, 2>(block, 4 * g + i);
-      set_signed_run(out, i, {book[indices & 255], book[indices >> 8]}, complete_signs(bits(word, 7 * i, 7)));
+      set_signed_run(out, i, {entry(2 * i), entry(2 * i + 1)}, bits(word, 7 * i, 7));
     }
     return out;
   }

@@ -13,12 +13,14 @@ struct q2_0 : block_traits<format_id::q2_0, 64, 18> {
     using namespace detail;
     constexpr std::uint32_t levels = 0x020100ff;
     auto out = scaled_group(f16_field<0>(block));
+    const auto words = wide_field<2, 8>(block, g);
     MORAINE_UNROLL
     for (int i = 0; i < 4; ++i) {
-      const auto eight = field<2, 2>(block, 4 * g + i);
-      const auto even = pick_bytes(levels, levels, eight), odd = pick_bytes(levels, levels, eight >> 2);
-      out.codes[2 * i] = pick_bytes(even, odd, 0x5140);
-      out.codes[2 * i + 1] = pick_bytes(even, odd, 0x7362);
+      const auto four = [&](int first) {
+        return pick_bytes(levels, 0, ((words[i / 2] >> first) & 0x33333333) >> (i % 2 * 16));
+      };
+      out.codes[2 * i] = pick_bytes(four(0), four(2), 0x5140);
+      out.codes[2 * i + 1] = pick_bytes(four(0), four(2), 0x7362);
     }
     return out;
   }

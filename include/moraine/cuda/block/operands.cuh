@@ -55,6 +55,7 @@ __device__ __forceinline__ const std::uint32_t* share_codebook() {
     constexpr int count = codebook_bytes<Format>() / 16;
     __shared__ uint4 book[count];
     const auto* from = reinterpret_cast<const uint4*>(device_codebook<typename Format::codebook>.word);
+    MORAINE_NO_UNROLL
     for (int i = threadIdx.x; i < count; i += blockDim.x) ptx::start_copy(book + i, from + i);
     return reinterpret_cast<const std::uint32_t*>(book);
   } else {

@@ -15,35 +15,39 @@ inline constexpr int resident_threads = 1280;
 inline constexpr int resident_threads = 1024;
 #endif
 
-/// The pairs that a block multiplies. In every warp, lane c has the c-th.
+/// The pairs that a block multiplies, and their rows of the input.
 struct window_pairs {
   const std::byte* weights;  ///< Null if the block has nothing to do.
-  int count = 0, own = 0;
+  int count, pairs[product::matvec_chunk], inputs[product::matvec_chunk];
 
-  /// Of the tiles that name one expert, the first takes the first `most`, and so on.
-  __device__ __forceinline__ window_pairs(const product& p, int most) : weights(p.weights.data) {
-    const int index = blockIdx.y;
+  /// For one warp. Of the tiles that name one expert, the first takes the first `most`, and so on.
+  __device__ __forceinline__ void find(const product& p, int most) {
+    const int index = blockIdx.y, lane = lane_id();
     if (!p.work.tiles) {
+      weights = p.weights.data;
       count = min(most, p.in.rows - index * most);
-      own = index * most + lane_id();
+      if (lane < most) pairs[lane] = inputs[lane] = index * most + lane;
       return;
     }
-    const auto tile_at = [&](int first) { return p.work.tiles[min(first + lane_id(), p.work.count - 1)]; };
     const std::byte* expert = p.work.tiles[index].expert;
-    op::expert_tile next = tile_at(0);
-    int earlier = 0;
+    int earlier = 0, found = 0;
+    MORAINE_NO_UNROLL
     for (int first = 0; first < p.work.count; first += warp_size) {
-      const int other = first + lane_id();
-      const op::expert_tile tile = next;
-      next = tile_at(first + warp_size);
-      const bool same = other < p.work.count && tile.expert == expert;
-      earlier += __popc(__ballot_sync(all_lanes, same && other < index));
-      for (auto later = __ballot_sync(all_lanes, same && other >= index); later && count < most; later &= later - 1) {
-        const int pair = __shfl_sync(all_lanes, tile.first, __ffs(later) - 1);
-        if (lane_id() == count++) own = pair;
+      const int other = min(first + lane, p.work.count - 1);
+      const op::expert_tile tile = p.work.tiles[other];
+      int input = p.work.row_of ? p.work.row_of[other] : other;  // Tile i of a window has pair i: this saves a wait.
+      const bool same = first + lane < p.work.count && tile.expert == expert, later = same && other >= index;
+      earlier += __popc(__ballot_sync(all_lanes, same && !later));
+      const unsigned taken = __ballot_sync(all_lanes, later);
+      if (const int place = found + __popc(taken & ((1U << lane) - 1)); later && place < most) {
+        if (tile.first != other) input = p.work.row_of ? p.work.row_of[tile.first] : tile.first;
+        pairs[place] = tile.first;
+        inputs[place] = input;
       }
+      found += __popc(taken);
     }
     weights = expert && earlier % most == 0 ? expert + p.offset : nullptr;
+    count = min(found, most);
   }
 };
 
@@ -51,17 +55,24 @@ struct window_pairs {
 __device__ __forceinline__ int fetch_rows(std::byte* to, const std::byte* matrix, std::int64_t start, int bytes) {
   const int skew = start % 16, whole = (skew + bytes) & ~15;
   const std::byte* from = matrix + start - skew;
+  MORAINE_NO_UNROLL
   for (int i = 16 * threadIdx.x; i < whole; i += 16 * blockDim.x) ptx::start_weight_copy(to + i, from + i);
   if (const int i = whole + threadIdx.x; i < skew + bytes) to[i] = from[i];
   return skew;
 }
 
-/// The block computes and quantizes one pair's input from its gate and up products.
-__device__ __forceinline__ void share_swiglu(std::byte* token, const float* gate, int columns) {
-  for (int column = 4 * threadIdx.x; column < columns; column += 4 * blockDim.x) {
-    const shared_groups piece(token, column / 256 * 8);
-    store_activations({.codes = piece.codes, .scales = piece.scales}, column % 256,
-                      silu(quad::load(gate + column)) * quad::load(gate + columns + column));
+/// The block computes and quantizes its pairs' inputs from their gate and up products.
+__device__ __forceinline__ void share_swiglu(std::byte* inputs, int token_bytes, const product& p,
+                                             const window_pairs& own) {
+  const int columns = p.in.columns;
+  MORAINE_NO_UNROLL
+  for (int c = 0, column = 4 * threadIdx.x;; column += 4 * blockDim.x) {
+    for (; column >= columns && c < own.count; column -= columns) ++c;
+    if (c == own.count) return;
+    const float* gate = p.gate_up + at(own.pairs[c], 2 * columns) + column;
+    const shared_groups piece(inputs + c * token_bytes, column / 256U * 8);
+    store_activations({.codes = piece.codes, .scales = piece.scales}, column % 256U,
+                      silu(quad::load(gate)) * quad::load(gate + columns));
   }
 }
 
@@ -76,23 +87,23 @@ __global__ void __launch_bounds__(matvec_rows_shape::most_threads, resident_thre
   // The kernel before `expert_down` admits it only once the tiles and the experts are there.
   const bool awaits_tiles = p.work.tiles && !p.gate_up;
   if (awaits_tiles) ptx::await_earlier();
-  const window_pairs pairs(p, shape.tokens);
-  if (!pairs.weights) return ptx::await_earlier();
+  __shared__ window_pairs own;
+  if (warp_id() == 0) own.find(p, shape.tokens);
+  __syncthreads();
+  if (!own.weights) return ptx::await_earlier();
+  const int count = own.count, groups = p.in.columns / group_size, items = shape.height * shape.pieces;
   const int first_row = blockIdx.x * shape.height, height = min(shape.height, p.weights.rows - first_row);
-  const int skew = fetch_rows(rows, pairs.weights, at(first_row, p.row_bytes), height * p.row_bytes);
+  const auto fetch_inputs = [&] {
+    MORAINE_NO_UNROLL
+    for (int c = 0; c < count; ++c)
+      shared_groups::fetch(inputs + c * shape.token_bytes, p.in, at(own.inputs[c], groups), groups);
+  };
   const std::uint32_t* book = share_codebook<Format>();
-  const int own_input = p.work.row_of && lane_id() < pairs.count ? p.work.row_of[pairs.own] : pairs.own;
-  if (!awaits_tiles) ptx::await_earlier();
-
-  const int groups = p.in.columns / group_size, items = shape.height * shape.pieces;
-  MORAINE_NO_UNROLL
-  for (int c = 0; c < pairs.count; ++c) {
-    const int input = __shfl_sync(all_lanes, own_input, c);
-    if (p.gate_up) {
-      share_swiglu(inputs + c * shape.token_bytes, p.gate_up + at(input, 2 * p.in.columns), p.in.columns);
-    } else {
-      shared_groups::fetch(inputs + c * shape.token_bytes, p.in, at(input, groups), groups);
-    }
+  if (awaits_tiles) fetch_inputs();
+  const int skew = fetch_rows(rows, own.weights, at(first_row, p.row_bytes), height * p.row_bytes);
+  if (!awaits_tiles) {
+    ptx::await_earlier();
+    p.gate_up ? share_swiglu(inputs, shape.token_bytes, p, own) : fetch_inputs();
   }
   ptx::await_all_copies();
 
@@ -100,17 +111,22 @@ __global__ void __launch_bounds__(matvec_rows_shape::most_threads, resident_thre
   for (int item = threadIdx.x; item < items; item += blockDim.x) {
     const int index = item * shape.inverse_height >> 20, row = item - index * shape.height;
     if (row >= height) continue;
-    for (int c = 0; c < pairs.count; ++c) partial[c * items + item] = 0;
     const shared_piece<Format> piece(rows, skew + row * p.row_bytes + index * shared_piece<Format>::bytes);
     const int live = Format::weights_per_block == 256 ? piece.groups : groups - index * piece.groups;
-    add_piece<Format>(
-        piece, live, book,
-        {shared_groups(inputs, index * piece.groups), pairs.count, shape.token_bytes, partial + item, items});
+    float sums[product::matvec_chunk] = {};
+    add_piece<Format, 1>(sums, piece, live, book, shared_groups(inputs, index * piece.groups), count,
+                         shape.token_bytes);
+    MORAINE_UNROLL
+    for (int c = 0; c < product::matvec_chunk; ++c) {
+      if (c < count) partial[c * items + item] = sums[c];
+    }
   }
   __syncthreads();
 
-  for (int c = warp_id(); c < pairs.count; c += blockDim.x / warp_size) {
-    const int pair = __shfl_sync(all_lanes, pairs.own, c);
+  MORAINE_NO_UNROLL
+  for (int c = warp_id(); c < count; c += blockDim.x / warp_size) {
+    const int pair = own.pairs[c];
+    MORAINE_NO_UNROLL
     for (int row = lane_id(); row < height; row += warp_size) {
       float sum = 0;
       MORAINE_UNROLL_4

@@ -25,6 +25,7 @@ __global__ void __launch_bounds__(256, Format::block_bytes * 256 / Format::weigh
   const int row = threadIdx.x % tiles::height, place = threadIdx.x / tiles::height;
   const int slot = place % shape.slots, band = min(first_band + place / shape.slots, bands - 1);
   const std::uint32_t* book = nullptr;
+  float sums[max_window] = {};
   MORAINE_NO_UNROLL
   for (int first = 0; first < pieces; first += shape.slots) {
     const int round = min(shape.slots, pieces - first);
@@ -33,7 +34,6 @@ __global__ void __launch_bounds__(256, Format::block_bytes * 256 / Format::weigh
     if (live) piece.read(p.weights.data + (at(band, pieces) + first + slot) * tiles::height * piece.bytes, row);
     if (first == 0) {
       book = share_codebook<Format>();
-      for (int c = 0; c < tokens; ++c) partial[c * blockDim.x + threadIdx.x] = 0;
       ptx::await_earlier();
     }
     MORAINE_NO_UNROLL
@@ -43,12 +43,16 @@ __global__ void __launch_bounds__(256, Format::block_bytes * 256 / Format::weigh
     }
     ptx::await_all_copies();
     if (live) {
-      add_piece<Format>(piece, piece.groups, book,
-                        {shared_groups(inputs, slot * piece.groups), tokens, shape.token_bytes(), partial + threadIdx.x,
-                         static_cast<int>(blockDim.x)});
+      add_piece<Format, 3>(sums, piece, piece.groups, book, shared_groups(inputs, slot * piece.groups), tokens,
+                           shape.token_bytes());
     }
-    __syncthreads();
+    if (first + shape.slots < pieces) __syncthreads();
   }
+  MORAINE_UNROLL
+  for (int c = 0; c < max_window; ++c) {
+    if (c < tokens) partial[c * blockDim.x + threadIdx.x] = sums[c];
+  }
+  __syncthreads();
 
   const int rows_here = shape.bands * tiles::height;
   for (int item = threadIdx.x; item < tokens * rows_here; item += blockDim.x) {

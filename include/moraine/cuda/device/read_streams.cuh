@@ -137,10 +137,15 @@ static __global__ void __launch_bounds__(read_streams_shape::mix_threads, 2) gat
   const int rank = op.down.rows, stride = shape::line_bytes(rank), lane = lane_id();
   std::byte* rows = ptx::dynamic_shared<std::byte>();  // (streams, 32) lines, then a line for each row of the window
   std::byte* inputs = rows + shape::mix_rows * stride;
-  for (int i = threadIdx.x; i < shape::mix_rows * rank / 8; i += shape::mix_threads) {
-    const int line = i / (rank / 8), offset = i % (rank / 8) * 16;
-    const int row = line / group_size * norm.width + blockIdx.x * group_size + line % group_size;
-    ptx::start_weight_copy(rows + line * stride + offset, op.up.data + 2 * at(row, rank) + offset);
+  // Four threads share a line.
+  static_assert(shape::mix_threads == 4 * shape::mix_rows);
+  const int line = threadIdx.x / 4;
+  const std::byte* from =
+      op.up.data + 2 * at(line / group_size * norm.width + blockIdx.x * group_size + line % group_size, rank);
+  MORAINE_UNROLL
+  for (int i = 0; i < op::read_streams::most_rank / 32; ++i) {
+    const int offset = 64 * i + threadIdx.x % 4 * 16;
+    if (32 * i < rank) ptx::start_weight_copy(rows + line * stride + offset, from + offset);
   }
 
   // The last warps each finish a row, with 8 lanes for each stream. The first ones begin with the narrow vectors.
@@ -157,9 +162,10 @@ static __global__ void __launch_bounds__(read_streams_shape::mix_threads, 2) gat
     normed = x * records.inverse_rms(norm, stream) * gain;
     x.store(norm.residual + at(own_row * op.streams + stream, norm.width) + column);
   }
-  const int quads = rank / 4 + 1;
+  constexpr int quads = op::read_streams::most_rank / 4 + 1;
   for (int item = threadIdx.x; item < norm.rows * quads; item += shape::mix_threads) {
     const int row = item / quads, index = item % quads * 4;
+    if (index > rank) continue;
     const quad sum = stream_records(op, row).product(norm, index);
     if (index < rank) {
       store_bf16(inputs + row * stride + 2 * index, silu(sum * (1.0F / op.streams)));

@@ -37,6 +37,7 @@ struct shared_groups {
 
   /// The block starts to copy `count` groups of `in`.
   __device__ __forceinline__ static void fetch(std::byte* token, const activations& in, std::int64_t first, int count) {
+    MORAINE_NO_UNROLL
     for (int g = threadIdx.x; g < count; g += blockDim.x) {
       const shared_groups to(token, g);
       ptx::start_copy(to.codes, in.codes + (first + g) * group_size);
@@ -104,37 +105,26 @@ struct piece_block {
   }
 };
 
-/// The activations of a window's tokens, `token_bytes` apart, and a thread's sums for them, `stride` apart.
-struct window_operands {
-  shared_groups in;
-  int tokens, token_bytes;
-  float* sums;
-  int stride;
-};
-
-/// Adds the products of a piece's first `live` groups with each token.
-template <block_format Format, class Piece>
-__device__ __forceinline__ void add_piece(const Piece& piece, int live, const std::uint32_t* book, window_operands to) {
+/// Adds the products of a piece's first `live` groups with `tokens` tokens, which lie `token_bytes` apart. After the
+/// first they go `Together`, and a short last turn repeats a token.
+template <block_format Format, int Together, class Piece, int Most>
+__device__ __forceinline__ void add_piece(float (&sums)[Most], const Piece& piece, int live, const std::uint32_t* book,
+                                          shared_groups in, int tokens, int token_bytes) {
   constexpr int block_groups = Format::weights_per_block / group_size;
-  const auto unpack = [&](int g) {
-    return Format::unpack(piece_block<Piece>{piece, g / block_groups * Format::block_bytes}, g % block_groups, book);
-  };
-  float first = 0;
   MORAINE_UNROLL
-  for (int g = 0; g < Piece::groups; g += 2) {
+  for (int g = 0; g < Piece::groups; ++g) {
     if (g >= live) break;
-    const code_group two[2] = {unpack(g), unpack(g + 1)};
-    const auto dot = [&](int offset) {
-      const auto* scales = reinterpret_cast<group_scale*>(reinterpret_cast<std::byte*>(to.in.scales) + offset) + g;
-      const std::int8_t* codes = to.in.codes + offset + g * group_size;
-      const float second = group_dot<Format>(two[1], codes + group_size, scales[1]);
-      return group_dot<Format>(two[0], codes, scales[0]) + (g + 1 < live ? second : 0);
-    };
-    first += dot(0);
-    MORAINE_NO_UNROLL
-    for (int c = 1; c < to.tokens; ++c) to.sums[c * to.stride] += dot(c * to.token_bytes);
+    const code_group weights =
+        Format::unpack(piece_block<Piece>{piece, g / block_groups * Format::block_bytes}, g % block_groups, book);
+    MORAINE_UNROLL
+    for (int c = 0; c < Most; ++c) {
+      const bool begins_turn = c == 0 || (c - 1) % Together == 0;
+      if (c > 0 && begins_turn && c >= tokens) break;
+      const int offset = (begins_turn ? c : min(c, tokens - 1)) * token_bytes;
+      const auto* scales = reinterpret_cast<group_scale*>(reinterpret_cast<std::byte*>(in.scales) + offset);
+      sums[c] += group_dot<Format>(weights, in.codes + offset + g * group_size, scales[g]);
+    }
   }
-  to.sums[0] += first;
 }
 
 }  // namespace moraine::detail::cuda

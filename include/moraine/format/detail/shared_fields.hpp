@@ -30,10 +30,11 @@ MORAINE_INLINE packed_bytes<8> entry_of_8(const std::uint32_t* book, std::uint32
 #endif
 }
 
-/// Sets weights [8 * run, 8 * run + 8) from their magnitudes and the low eight bits of `signs`.
-MORAINE_INLINE void set_signed_run(code_group& out, int run, packed_bytes<8> magnitudes, std::uint32_t signs) {
-  out.codes[2 * run] = with_signs(magnitudes[0], bits(signs, 0, 4));
-  out.codes[2 * run + 1] = with_signs(magnitudes[1], bits(signs, 4, 4));
+/// Sets weights [8 * run, 8 * run + 8) from their magnitudes and seven signs. The eighth makes their number even.
+MORAINE_INLINE void set_signed_run(code_group& out, int run, packed_bytes<8> magnitudes, std::uint32_t seven_signs) {
+  out.codes[2 * run] = negated(magnitudes[0], bit_masks(seven_signs));
+  out.codes[2 * run + 1] =
+      negated(magnitudes[1], top_masks(seven_signs * 0x01020408 + (count_bits(seven_signs) << 31)));
 }
 
 /// Sets the same weights to 8 * level + 1, or to 8 * level - 1 if `down`.
@@ -51,19 +52,25 @@ MORAINE_INLINE constexpr packed_bytes<16> pack_levels(const int (&levels)[16]) {
   return packed;
 }
 
-/// Looks up the four nibbles in the low half of `nibbles`.
-MORAINE_INLINE std::uint32_t four_levels(std::uint32_t nibbles, const packed_bytes<16>& levels) {
-  return pick_bytes(pick_bytes(levels[0], levels[1], nibbles), pick_bytes(levels[2], levels[3], nibbles),
-                    0x3210 | ((nibbles >> 1) & 0x4444));
-}
-
 /// Byte b of `nibbles` names the levels of weights b and b + 16.
 MORAINE_INLINE void set_levels(code_group& out, const packed_bytes<16>& nibbles, const packed_bytes<16>& levels) {
   MORAINE_UNROLL
   for (int i = 0; i < 4; ++i) {
-    const auto first = four_levels(nibbles[i], levels), second = four_levels(nibbles[i] >> 16, levels);
-    out.codes[i] = pick_bytes(first, second, 0x6420);
-    out.codes[i + 4] = pick_bytes(first, second, 0x7531);
+#ifdef __CUDA_ARCH__
+    // Each half of the levels is looked up, and garbled where it is not the one wanted.
+    const std::uint32_t upper = nibbles[i] ^ 0x88888888, which = 0x32103210 | ((nibbles[i] >> 1) & 0x44444444);
+    const auto four = [&](int shift) {
+      return pick_bytes(pick_bytes(levels[0], levels[1], nibbles[i] >> shift),
+                        pick_bytes(levels[2], levels[3], upper >> shift), which >> shift);
+    };
+    out.codes[i] = pick_bytes(four(0), four(16), 0x6420);
+    out.codes[i + 4] = pick_bytes(four(0), four(16), 0x7531);
+#else
+    const auto* level = reinterpret_cast<const unsigned char*>(&levels);
+    MORAINE_UNROLL
+    for (int j = 0; j < 8; ++j)
+      out.codes[i + j % 2 * 4] |= std::uint32_t{level[bits(nibbles[i], 4 * j, 4)]} << (j / 2 * 8);
+#endif
   }
 }
 
