@@ -1,13 +1,14 @@
 #!/usr/bin/env python3
-"""Run three hard setups on the twin, with the memory really taken away.
+"""Run hard setups on the twin, with the memory really taken away.
 
 A  IQ3_S on a 16 GiB and a 12 GiB card (the first GPU, twice), at batches of 8,192 and 7,168
 B  IQ3_XXS on 6,143 MiB of VRAM and 23 GiB of RAM, from a Strata config, with reserves of 150 and 120 MiB
 C  IQ3_XXS on 12 GiB with the full context, at batches of 6,400, 5,632 and 3,200
+S  the small PC: B's memory with default flags
 
 Each run checks the answers, that free VRAM does not fall after start-up, and that the plan's total is within 2% of what
-the driver reports. Prints JSON lines; exits 1 if a run fails. Twins that FOLDER lacks are made there. B needs one on a
-disk, since a file in /dev/shm is RAM, and the right to make a cgroup.
+the driver reports. Prints JSON lines; exits 1 if a run fails. Twins that FOLDER lacks are made there. B and S need one
+on a disk, since a file in /dev/shm is RAM, and the right to make a cgroup.
 """
 
 import argparse
@@ -74,10 +75,11 @@ RUNS = {
             batch,
             "int8",
             32_768,
-            checked="--prompt 165000 --layers 3,47",
+            checked="--prompt 262000 --layers 0,47",
         )
         for batch in (6400, 5632, 3200)
     },
+    "S": Run("IQ3_XXS", 6, "512:32 8192:256", 40_960, ram_gib=23, checked=""),
 }
 
 
@@ -226,7 +228,7 @@ def play(name: str, args: argparse.Namespace) -> bool:
             run, program, [*flags, "--expert-profile", "none"], (args.cases or run.cases).split()
         )
     print(json.dumps({"run": name, **result}), flush=True)
-    if not args.layer_check:
+    if not args.layer_check or not run.checked:
         return not result["failed"]
     # The reference needs RAM of its own, so here the engine is only told its limit.
     ram = ["--ram", str(run.ram_gib)] if run.ram_gib else []
