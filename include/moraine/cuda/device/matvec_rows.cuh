@@ -114,8 +114,12 @@ __global__ void __launch_bounds__(matvec_rows_shape::most_threads, resident_thre
     const shared_piece<Format> piece(rows, skew + row * p.row_bytes + index * shared_piece<Format>::bytes);
     const int live = Format::weights_per_block == 256 ? piece.groups : groups - index * piece.groups;
     float sums[product::matvec_chunk] = {};
-    add_piece<Format, 1>(sums, piece, live, book, shared_groups(inputs, index * piece.groups), count,
-                         shape.token_bytes);
+    const shared_groups in(inputs, index * piece.groups);
+    if (count == 1) {  // The usual case. Without branches, one group's lookups overlap another's arithmetic.
+      add_piece<Format, 1>(sums, piece, live, book, in, 1, 0);
+    } else {
+      add_piece<Format, 1>(sums, piece, live, book, in, count, shape.token_bytes);
+    }
     MORAINE_UNROLL
     for (int c = 0; c < product::matvec_chunk; ++c) {
       if (c < count) partial[c * items + item] = sums[c];
