@@ -2,10 +2,12 @@
 #pragma once
 
 #include <algorithm>
-#include <chrono>
+#include <condition_variable>
 #include <functional>
 #include <memory>
+#include <mutex>
 #include <span>
+#include <thread>
 #include <vector>
 
 #include "moraine/core/base.hpp"
@@ -39,15 +41,15 @@ struct scattered_bytes {
   }
 };
 
-/// Pins a region at a time: at the start for half a second, and the rest when first used.
+/// Pins a region when it is first used. Clearing fresh memory takes ten times as long as pinning it, so a thread does
+/// that for what the next prompt may need.
 class block_pool {
  public:
   using pinner = std::function<std::shared_ptr<std::byte>(std::span<std::byte>)>;
 
   block_pool(std::uint64_t bytes, std::uint64_t block_bytes, pinner pin)
       : block_bytes_(block_bytes), memory_(bytes / block_bytes * block_bytes), pin_(std::move(pin)) {
-    const auto deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(500);
-    while (pin_ && pinned_ < memory_.size() && std::chrono::steady_clock::now() < deadline) pin_region();
+    if (pin_) preparing_ = std::jthread([this](const std::stop_token& stop) { prepare(stop); });
   }
 
   std::int64_t size() const { return static_cast<std::int64_t>(memory_.size() / block_bytes_); }
@@ -72,7 +74,18 @@ class block_pool {
   void pin_region() {
     const std::uint64_t bytes = std::min(round_up(64 * mib, block_bytes_), memory_.size() - pinned_);
     if (!pins_.emplace_back(pin_({memory_.data() + pinned_, bytes}))) pin_ = {};
+    const std::lock_guard lock(mutex_);
     pinned_ += bytes;
+    advanced_.notify_one();
+  }
+
+  void prepare(const std::stop_token& stop) {
+    constexpr std::uint64_t lead = 1280 * mib, step = 4 * mib;
+    for (std::uint64_t done = 0; done < memory_.size() && !stop.stop_requested(); done += step) {
+      memory_.populate(done, std::min(step, memory_.size() - done));
+      std::unique_lock lock(mutex_);
+      advanced_.wait(lock, stop, [&] { return done < pinned_ + lead; });
+    }
   }
 
   std::uint64_t block_bytes_, pinned_ = 0;
@@ -81,6 +94,9 @@ class block_pool {
   std::vector<std::shared_ptr<std::byte>> pins_;
   std::int64_t fresh_ = 0;  ///< The first block that has never been taken.
   std::vector<std::byte*> returned_;
+  std::mutex mutex_;  ///< For `pinned_`.
+  std::condition_variable_any advanced_;
+  std::jthread preparing_;
 };
 
 }  // namespace moraine::detail
