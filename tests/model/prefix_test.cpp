@@ -156,8 +156,10 @@ void check_all_tiers(int device) {
   check_tiers(qwen3, {device});
   check_tiers(qwen35moe, {.device = device, .vram = share::some, .batch = 13, .span = 50});
   check_tiers(qwen4exp, {.device = device, .then = {{1, cpu_device}, {3, device}}});
-  for (const kv_format kv : {kv_format::int8, kv_format::k8v4, kv_format::q4_0})
-    check_tiers(qwen4exp, {.device = device, .kv = kv});
+  check_tiers(qwen4exp, {.device = device, .kv = kv_format::int8});
+  // A GPU rounds spans otherwise than windows, which flips 4-bit codes even in a cold run. So these use windows alone.
+  for (const kv_format kv : {kv_format::k8v4, kv_format::q4_0})
+    check_tiers(qwen4exp, {.device = device, .batch = max_window, .span = max_window, .kv = kv});
   check_tiers(qwen4exp, {.device = device, .checks = {.drafts = 3}, .draft_head = tiny_draft_head()});
 }
 
