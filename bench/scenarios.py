@@ -14,7 +14,6 @@ on a disk, since a file in /dev/shm is RAM, and the right to make a cgroup.
 import argparse
 import json
 import os
-import socket
 import subprocess
 import sys
 import time
@@ -23,7 +22,8 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from threading import Thread
+
+from servers import PORT, serving
 
 BENCH = Path(__file__).resolve().parent
 MIB, GIB = 2**20, 2**30
@@ -157,31 +157,6 @@ def limited_ram(parent: Path, size: int) -> Iterator[list[str]]:
         group.rmdir()
 
 
-@contextmanager
-def serving(command: list[str]) -> Iterator[int]:
-    """Yields the port, once the model has loaded."""
-    with socket.create_server(("127.0.0.1", 0)) as unused:
-        port: int = unused.getsockname()[1]
-    with subprocess.Popen([*command, "--port", str(port)], stdout=subprocess.PIPE, text=True) as server:
-        try:
-            # A server that refuses its plan ends at once, which polling its port would not notice.
-            for line in server.stdout or ():
-                print(line, end="", file=sys.stderr)
-                if line.startswith("ready on"):
-                    break
-            else:
-                sys.exit(f"the server ended with status {server.wait()}")
-            Thread(target=sys.stderr.writelines, args=(server.stdout,), daemon=True).start()
-            yield port
-        finally:
-            server.terminate()
-            try:
-                server.wait(60)
-            except subprocess.TimeoutExpired:
-                server.kill()
-                raise
-
-
 def serve_and_measure(run: Run, program: list[str], flags: list[str], cases: list[str]) -> dict[str, object]:
     """Returns the figures, and under "failed" the checks that did not hold."""
     # Given sizes, the plan is for cards that it imagines.
@@ -189,7 +164,7 @@ def serve_and_measure(run: Run, program: list[str], flags: list[str], cases: lis
     plan = json.loads(subprocess.check_output([*program, "plan", "--json", *flags, *cards]))
     planned = sum(device["used_bytes"] for device in plan["devices"]) / MIB
     before, began = free_vram_mib(), time.monotonic()
-    with serving([*program, "serve", *flags]) as port:
+    with serving([*program, "serve", *flags, "--port", PORT]) as port:
         start_seconds = time.monotonic() - began
         at_start = least = free_vram_mib()
         with subprocess.Popen([sys.executable, BENCH / "race.py", "--port", str(port), *cases]) as race:
