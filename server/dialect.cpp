@@ -1,5 +1,7 @@
 #include "dialect.hpp"
 
+#include <spdlog/spdlog.h>
+
 #include <algorithm>
 #include <array>
 #include <boost/algorithm/hex.hpp>
@@ -76,6 +78,11 @@ std::optional<json::object> parse_object(std::string_view text, std::size_t nest
   json::value parsed = parse_json(text, nesting, failure);
   if (!parsed.is_object()) return std::nullopt;
   return std::move(parsed.get_object());
+}
+
+void log_totals(const summary& totals) {
+  spdlog::info("prompt of {} tokens ({} cached) at {:.0f} a second, answer of {} at {:.1f}", totals.prompt_tokens,
+               totals.cached_tokens, totals.prompt_rate(), totals.answer_tokens, totals.answer_rate());
 }
 
 sampling read_sampling(const fields& body) {

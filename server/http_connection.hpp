@@ -255,9 +255,7 @@ class http_connection {
         const event next = running.events.next().value();
         unsent.body += std::visit([&](const auto& each) { return running.writer->write(each); }, next);
         if (const auto* totals = std::get_if<summary>(&next)) {
-          spdlog::info("prompt of {} tokens ({} cached) at {:.0f} a second, answer of {} at {:.1f}",
-                       totals->prompt_tokens, totals->cached_tokens, totals->prompt_rate(), totals->answer_tokens,
-                       totals->answer_rate());
+          log_totals(*totals);
           return true;
         }
         if (running.writer->streamed() && unsent.body.size() >= transfer_size) break;

@@ -12,8 +12,6 @@ namespace moraine::server::openai {
 answer complete_chat(const service& served, const fields& body);
 answer complete_text(const service& served, const fields& body);
 
-using server::read_sampling;
-
 /// The form in which a client wants its answer.
 struct answer_form {
   const service& served;

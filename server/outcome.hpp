@@ -61,6 +61,8 @@ class socket_session {
   virtual std::vector<std::string> keep_alive() = 0;
 };
 
+void log_totals(const summary& totals);
+
 using outcome = std::variant<reply, answer>;
 
 }  // namespace moraine::server

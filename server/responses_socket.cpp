@@ -35,6 +35,7 @@ struct lane {
   std::future<turn> starting;
   std::jthread starter;
   std::optional<turn> running;
+  bool interrupted = false;  ///< While it was starting.
 
   bool busy() const { return starting.valid() || running; }
 };
@@ -100,7 +101,8 @@ class session final : public socket_session {
                         detail::message("a connection has at most ", max_named_lanes, " named lanes"));
     }
     lane& chosen = lanes_[name];
-    if (!chosen.busy() && chosen.waiting.empty()) {
+    // Preparing it here holds up the whole session, so it must have nothing else to do.
+    if (waiting_ == 0 && std::ranges::none_of(lanes_, [](const auto& each) { return each.second.busy(); })) {
       prepare(name, chosen, std::move(wanted.body))();
       return run(name, chosen);
     }
@@ -128,14 +130,20 @@ class session final : public socket_session {
   }
 
   void run(const std::string& name, lane& chosen) {
+    const bool interrupted = std::exchange(chosen.interrupted, false);
     try {
       chosen.running = chosen.starting.get();
     } catch (const std::exception& failure) {
       refuse(name, failure);
       return settle(chosen);
     }
-    if (chosen.running->events) return send(chosen.running->writer->opening());
-    send(chosen.running->whole);
+    if (chosen.running->events) {
+      send(chosen.running->writer->opening());
+      if (!interrupted) return;
+      send(chosen.running->writer->interrupt());
+    } else {
+      send(chosen.running->whole);
+    }
     settle(chosen);
   }
 
@@ -167,8 +175,7 @@ class session final : public socket_session {
       send(std::visit([&](const auto& piece) { return writer.write(piece); }, next));
       const auto* totals = std::get_if<summary>(&next);
       if (!totals) return true;
-      spdlog::info("prompt of {} tokens ({} cached) at {:.0f} a second, answer of {} at {:.1f}", totals->prompt_tokens,
-                   totals->cached_tokens, totals->prompt_rate(), totals->answer_tokens, totals->answer_rate());
+      log_totals(*totals);
     } catch (const std::exception& failure) {
       spdlog::error("{}", failure.what());
       send(writer.fail(failure).body);
@@ -181,7 +188,9 @@ class session final : public socket_session {
   void interrupt(const std::string& name, const fields& message) {
     const auto id = message.optional<std::string>("response_id");
     for (auto& [its_name, each] : lanes_) {
-      if (!each.running || (id ? each.id != *id : its_name != name)) continue;
+      if (!each.busy() || (id ? each.id != *id : its_name != name)) continue;
+      each.interrupted = !each.running;
+      if (each.interrupted) return;
       send(each.running->writer->interrupt());
       return settle(each);
     }

@@ -2,9 +2,9 @@
 
 #include <boost/json/parser.hpp>
 
+#include "dialect.hpp"
 #include "fields.hpp"
 #include "moraine/engine/sampler.hpp"
-#include "openai.hpp"
 #include "strata_entries.hpp"
 #include "text_file.hpp"
 
@@ -330,7 +330,7 @@ class translation {
                                  "repeat_penalty",
                                  "seed",
                                  "repetition_penalty"};
-      detail::sampling_values{}.with(openai::read_sampling(*sampling));
+      detail::sampling_values{}.with(read_sampling(*sampling));
       for (const auto& [name, value] : sampling->object()) {
         if (std::ranges::find(known, name) == known.end()) {
           warn("sampling " + quote(name), "Moraine has no such default, so answers may differ");
@@ -343,6 +343,8 @@ class translation {
     for (const auto* name : {"reasoning_effort", "--reasoning-effort"}) {
       if (const auto effort = entries_.take(name, value_kind<std::string>{"", "a level such as low", parse_word})) {
         defaults["reasoning_effort"] = *effort;
+        const boost::json::value alone = boost::json::object{{name, *effort}};
+        read_effort(fields(alone), name);  // Or else every chat would be refused.
       }
     }
     if (const auto budget = entries_.take("reasoning_budget_tokens", amount_value); budget > 0) {

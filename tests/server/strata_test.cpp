@@ -144,6 +144,7 @@ BOOST_AUTO_TEST_CASE(what_cannot_be_honoured_is_refused_or_warned_about) {
   refused(R"(, "--control-vector-scaled", "v.gguf", "0.5")", "", "--control-vector-scaled");
   refused(R"(, "--embd-gguf=e.gguf")", "", "--embd-gguf");
   refused(R"(, "--rope-scaling", "linear", "--rope-scale", "2")", "", "--rope-scaling");
+  refused("", R"(, "reasoning_effort": "utmost")", "reasoning_effort");
   refused(R"(, "--kv", "q8_0")", "", "k8v4");
   refused(R"(, "--max-context", "--kv", "int8")", "", "--max-context");
   refused("", R"(, "backend": "hip")", "hip");
