@@ -50,7 +50,16 @@ class expert_capper {
     }
   }
 
+  /// With less of one memory a plan may give up drafts, which leaves more of the other to the experts. So twice.
   wishes apply(const expert_caps& caps, std::ostream& notes) {
+    std::ostream unheard(nullptr);
+    lower_both(caps, unheard);
+    lower_both(caps, notes);
+    return wanted_;
+  }
+
+ private:
+  void lower_both(const expert_caps& caps, std::ostream& notes) {
     const std::size_t cards = wanted_.vram.size(), first = plan_.stages.size() - cards;
     for (std::size_t card = 0; caps.vram_experts && card < cards; ++card) {
       lower(
@@ -63,10 +72,8 @@ class expert_capper {
           "--resident-budget-gib", *caps.ram_bytes, notes, [](const plan& chosen) { return chosen.ram; },
           [](wishes& less, std::uint64_t bytes) { less.ram = bytes; });
     }
-    return wanted_;
   }
 
- private:
   /// A long prompt borrows its scratch from the experts, so not all that they take can always be given up.
   template <class Use, class Limit>
   void lower(const char* flag, std::uint64_t cap, std::ostream& notes, Use use_in, Limit limit) {

@@ -95,6 +95,25 @@ struct flash_next : hollow_model {
     }
     BOOST_REQUIRE_EQUAL(tensors.size(), 1224U);
   }
+
+  /// Gives it a draft head in Q8_0, as published.
+  void add_head() {
+    const auto add = [&](const std::string& name, gguf::tensor like) {
+      like.name = "blk.48." + name;
+      if (!is_float(like.format)) {
+        like.format = format_id::q8_0;
+        like.bytes = like.shape[0] * like.shape[1] * like.shape[2] / 32 * 34;
+      }
+      tensors.push_back(like);
+    };
+    for (const auto& each : std::vector(tensors)) {
+      if (each.name.starts_with("blk.3.")) add(each.name.substr(6), each);
+      if (each.name.starts_with("output_hc")) add("nextn.hc_head" + each.name.substr(9), each);
+    }
+    add("nextn.enorm.weight", {"", {2560, 1, 1, 1}, format_id::f32, 10'240});
+    add("nextn.hnorm.weight", tensor("output_hc_norm.weight"));
+    add("nextn.eh_proj.weight", {"", {5120, 2560, 1, 1}, format_id::q8_0});
+  }
 };
 
 }  // namespace moraine::test

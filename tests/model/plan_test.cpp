@@ -28,7 +28,8 @@ void check_sound(const plan& p, const machine& host) {
   int next_layer = 0;
   std::uint64_t ram_slots = 0;
   for (const stage_plan& stage : p.stages) {
-    BOOST_TEST((stage.first_layer == next_layer && stage.layers > 0 && stage.experts == 512 * stage.layers));
+    const int heads = p.draft_head && &stage == &p.stages.back() ? 1 : 0;
+    BOOST_TEST((stage.first_layer == next_layer && stage.layers > 0 && stage.experts == 512 * (stage.layers + heads)));
     next_layer += stage.layers;
     ram_slots += stage.ram_slots;
     BOOST_TEST((0 <= stage.expert_slots && stage.expert_slots <= stage.experts));
@@ -248,7 +249,8 @@ BOOST_AUTO_TEST_CASE(every_plan_fits_and_more_memory_is_never_slower, *boost::un
   sweep trials(4);
   for (const char* size : {"IQ3_XXS", "IQ3_S"}) {
     BOOST_TEST_INFO_SCOPE(size);
-    const flash_next model(size);
+    flash_next model(size);
+    if (size == std::string("IQ3_XXS")) model.add_head();
     const auto file = model.open();
     for (int i = 0; i < 40; ++i) trials.try_one(file);
   }
@@ -258,14 +260,16 @@ BOOST_AUTO_TEST_CASE(every_plan_fits_and_more_memory_is_never_slower, *boost::un
 /// Shorter batches take other kernels, with other buffers. None may need more than the longest span was given.
 BOOST_FIXTURE_TEST_CASE(no_span_needs_more_scratch_than_planned, flash_next) {
   using namespace detail;
+  add_head();
   const auto file = open();
+  const model_config last_layers = with_draft_head(read_config(file), file)->slice(44, 4);
   std::mt19937 random(7);
   const auto from = [&](int least, int most) { return std::uniform_int_distribution(least, most)(random); };
   for (const int batch : {1, 8, 9, 12, 15, 16, 33, 65, 128, 1000}) {
     for (const int architecture : {0, 75, 86}) {
       const pass_limits limits{std::max(batch, 512), batch};
       const sequence_limits lengths{from(limits.span, 6000), 1};
-      footprint size(file, {read_config(file).slice(44, 4), {architecture, 48}, lengths, limits, architecture > 0});
+      footprint size(file, {last_layers, {architecture, 48}, lengths, limits, architecture > 0});
       const std::uint64_t planned = size.span_bytes();
       for (int trial = 0; trial < 20; ++trial) {
         pass work{trial % 2 == 0 ? limits.span : from(max_window + 1, limits.span), {}, {}};
@@ -291,6 +295,21 @@ BOOST_FIXTURE_TEST_CASE(the_cache_takes_what_is_left, flash_next) {
   const plan resident = granted(file, with_card(80 * gib), {.context = 40960});
   BOOST_TEST(resident.stages.back().expert_slots == 48 * 512);
   BOOST_TEST(resident.ram.experts == 0U);
+}
+
+BOOST_FIXTURE_TEST_CASE(the_draft_head_is_loaded_where_it_is_predicted_to_gain, flash_next) {
+  add_head();
+  const auto file = open();
+  const plan roomy = granted(file, with_card(80 * gib), {}),
+             plain = granted(file, with_card(80 * gib), {.drafts = false});
+  BOOST_TEST((roomy.draft_head && roomy.draft_window == 8 && roomy.stages.back().expert_slots == 49 * 512));
+  BOOST_TEST((!plain.draft_head && plain.draft_window == 1 && plain.given_up.empty()));
+  BOOST_TEST(roomy.predicted_token_ms < plain.predicted_token_ms);
+  BOOST_TEST(roomy.stages.back().vram.overhead > plain.stages.back().vram.overhead + 100 * mib);  // Seven more graphs.
+
+  const plan tight = granted(file, with_card(6 * gib, 86, 16 * gib), {});
+  BOOST_TEST(!tight.draft_head);
+  BOOST_TEST(describe(tight).find("Gave up  the draft head") != std::string::npos);
 }
 
 BOOST_AUTO_TEST_CASE(two_unequal_cards_with_long_batches) {

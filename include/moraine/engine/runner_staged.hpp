@@ -1,9 +1,11 @@
 // The runner: takes each step through the plan's stages in turn, and does the lookups that need no processor's memory.
 #pragma once
 
+#include <boost/container/static_vector.hpp>
 #include <boost/scope/defer.hpp>
 #include <thread>
 
+#include "moraine/engine/ngram_reader.hpp"
 #include "moraine/engine/staged_memory.hpp"
 
 namespace moraine::detail {
@@ -22,7 +24,7 @@ class staged_runner final : public runner {
     auto counting = arena::counting();
     const auto weights = bind_weights(file, c_, {}, counting);
     embedding_ = weights.embedding;
-    ngram_table_ = weights.ngram_table;
+    if (weights.ngram_table) ngrams_.emplace(file, *weights.ngram_table, c_.ngrams);
 
     std::uint64_t bytes = counting.used();
     for (const auto& each : plan_.stages) {
@@ -79,21 +81,29 @@ class staged_runner final : public runner {
     if (pages.take_freed()) forget_pages();
     std::array<row_info, max_drafting> entries{};
     std::array<token, max_drafting> guesses{};
+    boost::container::static_vector<ngram_window, max_drafting> windows;
     for (int i = 0; i < rows; ++i) {
       const int own = sequences[i], length = sequences_.length_of(own), held = ceil_div(length, page_tokens);
       entries[i] = {length - 1, own, 0, 1};
       guesses[i] = tokens[i];
+      windows.push_back(sequences_.window_of(own));
       pages.grow(own, length + most - 1);
       last.set_pages(own, held, pages.pages_of(own).subspan(held));
     }
     const boost::scope::defer_guard give_back([&] {
       for (const int own : sequences) pages.shrink(own, sequences_.length_of(own));
     });
-    const std::function<void(float*)> embed = [&](float* out) {
+    const auto embed = [&](float* out) {
       for (int i = 0; i < rows; ++i) load_embedding(guesses[i], out + at(i, c_.width));
     };
+    // The window will start with these tokens.
+    const auto read_ngrams = [&] {
+      for (int i = 0; i < rows && ngrams_; ++i) ngrams_->read_early(windows[i], guesses[i]);
+    };
+    if (ngrams_) ngrams_->forget();
     for (int step = 0; step < most; ++step) {
-      const float* logits = last.draft(std::span(entries).first(rows), step, embed);
+      const float* logits =
+          last.draft(std::span(entries).first(rows), step, {std::cref(embed), std::cref(read_ngrams)});
       if (!choose(std::span(logits, at(rows, c_.vocabulary)), std::span(guesses).first(rows))) break;
       for (row_info& each : entries) ++each.position;
     }
@@ -220,26 +230,18 @@ class staged_runner final : public runner {
     });
   }
 
-  /// Asks the system for all of a step's n-gram rows at once, so that the disk has a deep queue and a head start.
-  std::jthread prefetch_ngrams(const step_layout& layout) const {
-    const auto ask = [this, &layout](const std::stop_token& stop) {
-      const std::uint64_t bytes = ngram_table_->bytes / ngram_table_->shape[1];
-      for (auto row = layout.table_rows.begin(); row != layout.table_rows.end() && !stop.stop_requested(); ++row) {
-        file_.prefetch(*ngram_table_, *row * bytes, bytes);
-      }
-    };
-    if (ngram_table_ && std::ssize(layout.rows) > max_window) return std::jthread(ask);
-    if (ngram_table_) ask({});
-    return {};
+  std::jthread prefetch_ngrams(const step_layout& layout) {
+    if (!ngrams_) return {};
+    if (std::ssize(layout.rows) <= max_window) return ngrams_->prefetch(layout.table_rows), std::jthread{};
+    ngrams_->forget();
+    return std::jthread([this, &layout](const std::stop_token& stop) { ngrams_->prefetch(layout.table_rows, stop); });
   }
 
   void load_ngrams(const step_layout& layout, row_range rows, float* out) {
-    const int heads = c_.ngrams.heads(), width = c_.ngrams.row_width;
+    const int heads = c_.ngrams.heads();
     for_each_row(rows.count, [&](int row) {
-      for (int head = 0; head < heads; ++head) {
-        read_row(file_, *ngram_table_, layout.table_rows[at(rows.first + row, heads) + head],
-                 std::span(out + at(row * heads + head, width), width));
-      }
+      ngrams_->read(std::span(layout.table_rows).subspan(at(rows.first + row, heads), heads),
+                    out + at(row, c_.ngrams.width()));
     });
   }
 
@@ -260,7 +262,8 @@ class staged_runner final : public runner {
   model_config c_;
   cpu::backend cpu_;
   sequence_set sequences_;
-  const gguf::tensor *embedding_ = nullptr, *ngram_table_ = nullptr;
+  const gguf::tensor* embedding_ = nullptr;
+  std::optional<ngram_reader> ngrams_;
   os::pages embedding_rows_;
   os::pages residual_;  ///< (span, streams, width), on its way from one stage to the next
   std::vector<std::unique_ptr<stage>> stages_;

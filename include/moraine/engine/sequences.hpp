@@ -40,6 +40,7 @@ class sequence_set {
   std::span<const std::int32_t> pages_of(int number) const { return pages_.pages_of(number); }
 
   page_pool& pages() { return pages_; }
+  ngram_window window_of(int number) { return find(number).window; }
   int length_of(int number) { return find(number).length; }
 
   int open() {

@@ -45,6 +45,11 @@ struct stage_setting {
   }
 };
 
+struct draft_hooks {
+  std::function<void(float*)> load_embeddings;
+  std::function<void()> meanwhile;  ///< Work for the host while a GPU computes.
+};
+
 class stage {
  public:
   virtual ~stage() = default;
@@ -75,8 +80,7 @@ class stage {
   virtual void keep(std::span<const row_info> rows) = 0;
 
   /// Step `step` of the draft head, for one entry of each of some sequences. Returns their logits.
-  virtual const float* draft(std::span<const row_info> entries, int step,
-                             const std::function<void(float*)>& load_embeddings) = 0;
+  virtual const float* draft(std::span<const row_info> entries, int step, const draft_hooks& hooks) = 0;
 };
 
 template <backend Backend>
@@ -156,10 +160,10 @@ class basic_stage : public stage {
     }
   }
 
-  void prepare_draft(std::span<const row_info> entries, int step, const std::function<void(float*)>& load_embeddings) {
+  void prepare_draft(std::span<const row_info> entries, int step, const draft_hooks& hooks) {
     const layer_state& own = model_->sequences.layers.back();
     const draft_buffers& drafts = model_->drafts;
-    load_embeddings(model_->host.embeddings);
+    hooks.load_embeddings(model_->host.embeddings);
     for (std::size_t i = 0; i < entries.size(); ++i) {
       model_->host.rows[i] = model_->host.rows[entries.size() + i] = entries[i];
       model_->host.rows[entries.size() + i].offset = step;

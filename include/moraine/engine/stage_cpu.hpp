@@ -34,11 +34,11 @@ class cpu_stage final : public basic_stage<cpu::backend> {
     replay_pass(backend_, scratch_, *model_, static_cast<int>(rows.size()));
   }
 
-  const float* draft(std::span<const row_info> entries, int step,
-                     const std::function<void(float*)>& load_embeddings) override {
-    prepare_draft(entries, step, load_embeddings);
+  const float* draft(std::span<const row_info> entries, int step, const draft_hooks& hooks) override {
+    prepare_draft(entries, step, hooks);
     const int limit = std::ranges::max(entries, {}, &row_info::position).position + 1;
     draft_pass(backend_, scratch_, *model_, static_cast<int>(entries.size()), limit);
+    hooks.meanwhile();
     return model_->host.outputs;
   }
 

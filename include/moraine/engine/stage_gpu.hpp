@@ -84,14 +84,14 @@ class gpu_stage final : gpu_owner, public basic_stage<cuda::backend> {
     replay_graph_ ? gpu.launch(replay_graph_) : queue_replay();
   }
 
-  const float* draft(std::span<const row_info> entries, int step,
-                     const std::function<void(float*)>& load_embeddings) override {
+  const float* draft(std::span<const row_info> entries, int step, const draft_hooks& hooks) override {
     activate();
     const int rows = static_cast<int>(entries.size()), layer = shape_.config.main_layers();
-    prepare_draft(entries, step, load_embeddings);
+    prepare_draft(entries, step, hooks);
     settled({}, [&] {
       if (service_) service_->start(rows, layer, layer + 1);
       rows <= std::ssize(draft_graphs_) ? gpu.launch(draft_graphs_[rows - 1]) : queue_draft(rows);
+      hooks.meanwhile();
       finish_window();
     });
     return model_->host.outputs;
@@ -109,7 +109,6 @@ class gpu_stage final : gpu_owner, public basic_stage<cuda::backend> {
       const pass work = window_pass(rows, shape_.lengths.context);
       graphs_.push_back(gpu.capture([&] { forward_pass(gpu, window_scratch_, *model_, work).run(); }));
     }
-    // A model without recurrent state has nothing to replay, but its graph still has the copy.
     if (shape_.lengths.draft_window > 1) replay_graph_ = gpu.capture([&] { queue_replay(); });
     for (int rows = 1; rows <= graph_drafts(shape_.lengths) && shape_.config.has_draft_head(); ++rows)
       draft_graphs_.push_back(gpu.capture([&] { queue_draft(rows); }));

@@ -65,11 +65,11 @@ class planner {
       given_up.emplace_back("KV in RAM, which is only for sparse attention on a GPU");
     if (wanted_.deterministic && wanted_.prefix_ram > 0U)
       given_up.emplace_back("the prefix cache, as a cached prompt is rounded differently");
-    if (wanted_.drafts && !wanted_.deterministic && chosen->draft_window == 1) {
-      given_up.emplace_back("drafts, which are predicted to gain less than their memory does for the weights");
-    } else if (with_head_ && !chosen->draft_head) {
-      given_up.emplace_back("the draft head, which is predicted to gain less than its memory does for the weights");
-    }
+    const auto outbid = [&](const char* what) {
+      given_up.push_back(std::format("{}, which is predicted to gain less than its memory does for the weights", what));
+    };
+    if (with_head_ && !chosen->draft_head) outbid("the draft head");
+    if (wanted_.drafts && !wanted_.deterministic && chosen->draft_window == 1) outbid("prompt lookup");
     chosen->given_up = std::move(given_up);
     return *chosen;
   }
