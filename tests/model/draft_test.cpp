@@ -307,6 +307,7 @@ void check_answers(int device) {
   BOOST_TEST((counted.accepted_drafts > 50U && counted.drafted_tokens == counted.window_rows - counted.windows));
 
   std::vector<generation> together;
+  together.reserve(3);
   for (int i = 0; i < 3; ++i) together.push_back(drafting.start(prompt, greedy));
   for (auto& each : together) BOOST_TEST(answering::finish(std::move(each)).ids == drafting.told);
 
