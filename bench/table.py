@@ -75,6 +75,7 @@ ROWS = {
     "6GiB": Row("6 GiB", vram_gib=6),
     "12GiB-6threads": Row("12 GiB, six threads", ("--threads", "6"), 12),
     "6GiB-6threads": Row("6 GiB, six threads", ("--threads", "6"), 6),
+    "12GiB-avx2": Row("12 GiB, six threads, AVX2 only", ("--threads", "6", "--only-avx2"), 12),
 }
 
 

@@ -18,7 +18,7 @@ class staged_runner final : public runner {
       : file_(file),
         plan_(std::move(chosen)),
         c_(config_for(file, plan_)),
-        cpu_(plan_.threads),
+        cpu_(plan_.threads, plan_.only_avx2 ? cpu::instruction_set::avx2 : cpu::best_instruction_set()),
         sequences_(c_, {.context = plan_.context, .sequences = plan_.sequences, .draft_window = plan_.draft_window},
                    {plan_.span, plan_.batch}) {
     auto counting = arena::counting();

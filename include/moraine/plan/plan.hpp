@@ -40,6 +40,7 @@ struct wishes {
   std::optional<std::uint64_t> prefix_ram{};  ///< Bytes of RAM for the prefix cache. 0 keeps none there.
   bool drafts = true;      ///< Guesses tokens ahead where that pays, by prompt lookup and with the file's draft head.
   bool draft_head = true;  ///< Otherwise only by prompt lookup.
+  bool only_avx2 = false;  ///< The CPU kernels use no later instructions.
 };
 
 struct gpu_info {
@@ -118,6 +119,7 @@ struct plan {
 
   int draft_window = 1;     ///< The most rows of a window that has drafts. 1: nothing is drafted.
   bool draft_head = false;  ///< Whether it is loaded, on the last stage.
+  bool only_avx2 = false;
 };
 
 /// A pure function of the file's header. Throws `unsupported`, `damaged_file`, or `does_not_fit` with the shortfall

@@ -43,6 +43,7 @@ class plan_search {
       p.ram.prefixes = std::min({p.ram.prefixes + (p.ram.budget - p.ram.used()) / 2, ample, 16 * gib});
     }
     p.threads = wanted_.threads.value_or(host_.cores);
+    p.only_avx2 = wanted_.only_avx2;
     p.vocabulary = c_.vocabulary;
     p.context = context_;
     p.sequences = wanted_.sequences;
