@@ -4,11 +4,13 @@ list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
 add_library(moraine_server STATIC ${sources})
 target_include_directories(moraine_server INTERFACE .)
 target_link_libraries(moraine_server PUBLIC moraine_engine Boost::json PRIVATE CLI11::CLI11 spdlog::spdlog xgrammar)
+moraine_light_build(moraine_server)
 set_source_files_properties(command_line.cpp PROPERTIES COMPILE_DEFINITIONS MORAINE_VERSION="${PROJECT_VERSION}")
 
 function(moraine_program name source)
   add_executable(${name} ${source})
   target_link_libraries(${name} PRIVATE moraine_server)
+  moraine_light_build(${name})
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 endfunction()
 

@@ -53,6 +53,9 @@ foreach(area IN LISTS areas)
   endif()
   add_executable(test_${area} ${own})
   target_link_libraries(test_${area} PRIVATE moraine_test_main ${${area}_links})
+  if(NOT area MATCHES "^(ops|format)$") # These compute their own references.
+    moraine_light_build(test_${area})
+  endif()
 
   moraine_test_entry(${area} test_${area} !@gpu !@external)
   if(markers MATCHES "TEST_SUITE\\(gpu|MORAINE_OP_TEST")
