@@ -1,7 +1,6 @@
 #include "grammar.hpp"
 
 #include <sys/resource.h>
-#include <unistd.h>
 #include <xgrammar/xgrammar.h>
 
 #include <algorithm>
@@ -92,7 +91,7 @@ class grammar_store : public std::enable_shared_from_this<grammar_store> {
   }
 
   void compile(entry& work) {
-    setpriority(PRIO_PROCESS, gettid(), getpriority(PRIO_PROCESS, gettid()) + 5);  // Running answers come first.
+    setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + 5);  // This thread alone: running answers come first.
     auto compiled = try_compile(work.source);
     const std::size_t bytes = work.source.size() + (64 << 10) + (compiled ? compiled->MemorySizeBytes() : 0);
 
