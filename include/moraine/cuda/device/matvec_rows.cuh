@@ -93,17 +93,16 @@ __global__ void __launch_bounds__(matvec_rows_shape::most_threads, resident_thre
   if (!own.weights) return ptx::await_earlier();
   const int count = own.count, groups = p.in.columns / group_size, items = shape.height * shape.pieces;
   const int first_row = blockIdx.x * shape.height, height = min(shape.height, p.weights.rows - first_row);
-  const auto fetch_inputs = [&] {
+  // The weights come from farthest away, so they are asked for first.
+  const int skew = fetch_rows(rows, own.weights, at(first_row, p.row_bytes), height * p.row_bytes);
+  const std::uint32_t* book = share_codebook<Format>();
+  if (!awaits_tiles) ptx::await_earlier();
+  if (p.gate_up) {
+    share_swiglu(inputs, shape.token_bytes, p, own);
+  } else {
     MORAINE_NO_UNROLL
     for (int c = 0; c < count; ++c)
       shared_groups::fetch(inputs + c * shape.token_bytes, p.in, at(own.inputs[c], groups), groups);
-  };
-  const std::uint32_t* book = share_codebook<Format>();
-  if (awaits_tiles) fetch_inputs();
-  const int skew = fetch_rows(rows, own.weights, at(first_row, p.row_bytes), height * p.row_bytes);
-  if (!awaits_tiles) {
-    ptx::await_earlier();
-    p.gate_up ? share_swiglu(inputs, shape.token_bytes, p, own) : fetch_inputs();
   }
   ptx::await_all_copies();
 
