@@ -41,9 +41,10 @@ def read_until(connection: socket.socket, wanted: bytes) -> bytes:
 
 @contextlib.contextmanager
 def busy(server):
+    """With a prompt, since an answer that nobody reads gives up its slot."""
     with server.connect() as connection:
-        connection.sendall(raw_post(COMPLETIONS, ENDLESS | {"stream": True}))
-        read_until(connection, b"data: ")
+        connection.sendall(raw_post(COMPLETIONS, LONG_PROMPT | {"prompt": [6] * (CONTEXT - 1)}))
+        server.wait_for_running(1)
         yield
 
 

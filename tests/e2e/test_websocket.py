@@ -102,7 +102,7 @@ def test_an_unused_socket_is_closed(strict):
 def test_silence_is_broken_and_a_signal_says_goodbye(moraine):
     with moraine.serve(TINY, "--context", 200_000) as server:
         with WebSocket(server) as reading, WebSocket(server) as queued, WebSocket(server) as idle:
-            reading.create(**ENDLESS)
+            reading.create(input="\x01" * 190_000)  # An answer that nobody reads would give up its slot.
             server.wait_for_running(1)
             queued.create(**SHORT)
             assert [queued.event()["type"] for _ in range(3)] == ["response.created"] + ["response.in_progress"] * 2
