@@ -71,8 +71,8 @@ class websocket_connection {
   }
 
   /// The first call counts. Without a `farewell` the connection is already closing, or lost.
-  void end(std::optional<websocket::close_reason> farewell = {}) {
-    if (!std::exchange(ended_, true)) farewell_ = std::move(farewell);
+  void end(const std::optional<websocket::close_reason>& farewell = {}) {
+    if (!std::exchange(ended_, true)) farewell_ = farewell;
     peer_.wake();
   }
 

@@ -3,6 +3,7 @@
 
 #include "moraine/cuda/device/delta.cuh"
 #include "moraine/cuda/ptx/memory.cuh"
+#include "moraine/cuda/ptx/store.cuh"
 
 namespace moraine::detail::cuda {
 
@@ -83,8 +84,7 @@ static __global__ void __launch_bounds__(delta_window_warps* warp_size) delta_wi
 
   if (!info.tentative) {
     MORAINE_UNROLL
-    for (int i = 0; i < own_rows; ++i)
-      __stcs(reinterpret_cast<float4*>(stored + i * delta_size), same_bits<float4>(state[i]));
+    for (int i = 0; i < own_rows; ++i) ptx::store_passing(stored + i * delta_size, state[i].v);
   }
   if (own_token < info.length && op.norm.gate)
     store_gated(op.norm, own_output, quad::load(&qkv[own_token][2][column]), own_gate);

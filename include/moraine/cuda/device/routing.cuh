@@ -19,7 +19,7 @@ static __global__ void __launch_bounds__(128) route_kernel(op::route op) {
   __shared__ std::uint32_t keys_of_warp[4][op::max_experts];
   __shared__ std::uint16_t experts_of_warp[4][op::max_experts], best_of_warp[4][warp_size];
   const int row = warp_in_grid(), lane = lane_id();
-  if (op.addresses && 16 * lane < op.experts) ptx::prefetch_to_l2(op.addresses + 16 * lane);
+  if (op.addresses && 16 * lane < op.experts) ptx::prefetch_to_l2(static_cast<const void*>(op.addresses + 16 * lane));
   ptx::await_earlier();
   if (row >= op.rows) return;
   const float* logits = op.logits + at(row, op.experts);

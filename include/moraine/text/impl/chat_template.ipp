@@ -42,6 +42,7 @@ class request_reader {
   jinja::value read_messages(const boost::json::array& messages, std::span<const marked_text> contents) const {
     if (contents.empty()) return read_array(messages);
     std::vector<jinja::value> items;
+    items.reserve(messages.size());
     for (std::size_t i = 0; i < messages.size(); ++i) {
       items.push_back(read_object(messages[i].as_object(), 1, &contents[i]));
     }
