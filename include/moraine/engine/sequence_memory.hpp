@@ -21,7 +21,7 @@ class sequence_memory {
   /// Differs between runners that could not use each other's bytes. It reads from the model's file.
   virtual std::string identity() const = 0;
 
-  /// Makes copies to and from this RAM fast, while the result lives. Null if that is needless or refused.
+  /// Makes copies to and from this unused RAM fast, while the result lives. Null if that is needless or refused.
   virtual std::shared_ptr<std::byte> pin(std::span<std::byte> ram) = 0;
 
   /// Makes an empty sequence one that has read `tokens`, all but its state. A last page that is not full must be

@@ -20,6 +20,7 @@ class gpu_stage final : gpu_owner, public basic_stage<cuda::backend> {
   explicit gpu_stage(const stage_setting& setting)
       : gpu_owner{cuda::backend(setting.own.gpu->device)},
         basic_stage(gpu, setting),
+        workers_(setting.host.pool()),
         separately_(setting.separately(cuda::backend::allocate, false)),
         scratch_separately_(setting.separately(cuda::backend::allocate, true)),
         window_bytes_(size_.window().scratch_bytes),
@@ -59,6 +60,7 @@ class gpu_stage final : gpu_owner, public basic_stage<cuda::backend> {
 
   std::shared_ptr<std::byte> pin(std::span<std::byte> ram) override {
     activate();
+    touch_pages(ram, workers_);
     return cuda::backend::map(ram);
   }
 
@@ -269,6 +271,7 @@ class gpu_stage final : gpu_owner, public basic_stage<cuda::backend> {
     upload_addresses();
   }
 
+  cpu::worker_pool& workers_;
   arena::allocator separately_, scratch_separately_;
   std::uint64_t window_bytes_, span_capacity_ = 0, unpinned_bytes_ = 0;
   std::shared_ptr<std::byte> fixed_, rest_, pinned_;

@@ -2,12 +2,9 @@
 #pragma once
 
 #include <algorithm>
-#include <condition_variable>
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <span>
-#include <thread>
 #include <vector>
 
 #include "moraine/core/base.hpp"
@@ -41,15 +38,17 @@ struct scattered_bytes {
   }
 };
 
-/// Pins a region when it is first used. Clearing fresh memory takes ten times as long as pinning it, so a thread does
-/// that for what the next prompt may need.
+/// Pinned at the start, since the GPU's page tables for it take VRAM. What cannot be pinned still works.
 class block_pool {
  public:
   using pinner = std::function<std::shared_ptr<std::byte>(std::span<std::byte>)>;
 
-  block_pool(std::uint64_t bytes, std::uint64_t block_bytes, pinner pin)
-      : block_bytes_(block_bytes), memory_(bytes / block_bytes * block_bytes), pin_(std::move(pin)) {
-    if (pin_) preparing_ = std::jthread([this](const std::stop_token& stop) { prepare(stop); });
+  block_pool(std::uint64_t bytes, std::uint64_t block_bytes, const pinner& pin)
+      : block_bytes_(block_bytes), memory_(bytes / block_bytes * block_bytes) {
+    const std::uint64_t region = round_up(512 * mib, block_bytes);
+    for (std::uint64_t done = 0; done < memory_.size(); done += region) {
+      if (!pins_.emplace_back(pin({memory_.data() + done, std::min(region, memory_.size() - done)}))) break;
+    }
   }
 
   std::int64_t size() const { return static_cast<std::int64_t>(memory_.size() / block_bytes_); }
@@ -58,10 +57,7 @@ class block_pool {
 
   /// One must be free.
   std::byte* take() {
-    if (returned_.empty()) {
-      if (pin_ && fresh_ * block_bytes_ == pinned_) pin_region();
-      return memory_.data() + fresh_++ * block_bytes_;
-    }
+    if (returned_.empty()) return memory_.data() + fresh_++ * block_bytes_;
     std::byte* block = returned_.back();
     returned_.pop_back();
     return block;
@@ -70,33 +66,11 @@ class block_pool {
   void give_back(std::byte* block) { returned_.push_back(block); }
 
  private:
-  /// What cannot be pinned still works.
-  void pin_region() {
-    const std::uint64_t bytes = std::min(round_up(64 * mib, block_bytes_), memory_.size() - pinned_);
-    if (!pins_.emplace_back(pin_({memory_.data() + pinned_, bytes}))) pin_ = {};
-    const std::lock_guard lock(mutex_);
-    pinned_ += bytes;
-    advanced_.notify_one();
-  }
-
-  void prepare(const std::stop_token& stop) {
-    constexpr std::uint64_t lead = 1280 * mib, step = 4 * mib;
-    for (std::uint64_t done = 0; done < memory_.size() && !stop.stop_requested(); done += step) {
-      memory_.populate(done, std::min(step, memory_.size() - done));
-      std::unique_lock lock(mutex_);
-      advanced_.wait(lock, stop, [&] { return done < pinned_ + lead; });
-    }
-  }
-
-  std::uint64_t block_bytes_, pinned_ = 0;
+  std::uint64_t block_bytes_;
   os::pages memory_;
-  pinner pin_;
   std::vector<std::shared_ptr<std::byte>> pins_;
   std::int64_t fresh_ = 0;  ///< The first block that has never been taken.
   std::vector<std::byte*> returned_;
-  std::mutex mutex_;  ///< For `pinned_`.
-  std::condition_variable_any advanced_;
-  std::jthread preparing_;
 };
 
 }  // namespace moraine::detail

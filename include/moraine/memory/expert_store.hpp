@@ -11,6 +11,15 @@
 
 namespace moraine::detail {
 
+/// For unused memory that is about to be pinned: the driver would fault its pages in on one thread.
+inline void touch_pages(std::span<std::byte> bytes, cpu::worker_pool& pool) {
+  constexpr std::size_t share = 2 * mib, page = 4096;
+  pool.for_each(ceil_div(bytes.size(), share), [&](int piece) {
+    const auto end = std::min(bytes.size(), (piece + 1) * share);
+    for (auto offset = piece * share; offset < end; offset += page) bytes[offset] = {};
+  });
+}
+
 class expert_store {
  public:
   /// A region may fill its last huge page.
@@ -37,11 +46,7 @@ class expert_store {
     std::uint64_t pageable = 0;
     for (auto& each : regions_) {
       const std::span bytes(each.memory.data(), each.memory.size());
-      // The driver would fault the pages in on one thread.
-      pool.for_each(ceil_div<std::size_t>(bytes.size(), region_overhead), [&](int piece) {
-        const auto end = std::min(bytes.size(), (piece + 1) * region_overhead);
-        for (auto offset = piece * region_overhead; offset < end; offset += page) bytes[offset] = {};
-      });
+      touch_pages(bytes, pool);
       if (pageable == 0) each.mapped = pin(bytes);
       if (!each.mapped) pageable += bytes.size();
     }

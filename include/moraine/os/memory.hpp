@@ -25,9 +25,6 @@ class pages {
   std::byte* data() const { return data_; }
   std::uint64_t size() const { return size_; }
 
-  /// Has the system back a range that starts on a page, if it can. It changes no byte, so any thread may use them.
-  void populate(std::uint64_t offset, std::uint64_t bytes) const;
-
  private:
   std::byte* data_ = nullptr;
   std::uint64_t size_ = 0;

@@ -157,6 +157,11 @@ struct placer {
     return (at(states, each.state_blocks()) + ceil_div(tokens, page_tokens)) * each.block();
   }
 
+  /// What the prefix cache takes at most, unless its size is wished: four full conversations.
+  static std::uint64_t ample_prefix_bytes(const processor_costs& costs, int context) {
+    return std::min(4 * prefix_bytes(costs, 8, context), 16 * gib);
+  }
+
   placed_stage on_gpu(const gpu_option& option, int first, int end) const {
     const auto placed = [&](processor_costs& costs, bool offloads) {
       placed_stage s{&option, &costs, first, end, {}, offloads, costs.experts(first, end)};
@@ -165,8 +170,11 @@ struct placer {
       const std::uint64_t launches =
           ceil_div(in_layers * (std::min(end, config.main_layers()) - first), config.main_layers()) +
           (end > config.main_layers() ? costs.draft_launches * graph_drafts(lengths) : 0);
+      // The prefix cache counts at its largest, or more RAM would cost slots in VRAM.
+      const std::uint64_t prefixes =
+          end == config.layer_count() ? prefix_ram.value_or(ample_prefix_bytes(costs, lengths.context)) : 0;
       const std::uint64_t mapped =
-          costs.host_sequences(first, end) + costs.host_buffers + (offloads ? s.all_experts : 0);
+          costs.host_sequences(first, end) + costs.host_buffers + prefixes + (offloads ? s.all_experts : 0);
       s.vram = {.budget = option.budget,
                 .reserve = option.reserve,
                 .overhead =

@@ -30,11 +30,6 @@ pages::pages(std::uint64_t bytes) {
   ::madvise(data_, kept, MADV_HUGEPAGE);
 }
 
-void pages::populate(std::uint64_t offset, std::uint64_t bytes) const {
-  constexpr int populate_write = 23;  // MADV_POPULATE_WRITE, which older C libraries do not name.
-  ::madvise(data_ + offset, bytes, populate_write);
-}
-
 pages::~pages() {
   if (data_) ::munmap(data_, round_up(size_, huge_page));
 }

@@ -39,8 +39,8 @@ class plan_search {
       p.ram.experts += slot_bytes(experts_of(best_->stages[i]), p.stages[i].ram_slots);
     if (!wanted_.prefix_ram && !wanted_.deterministic) {
       // Half of what is left, up to four full conversations: the system's file cache has a use for the rest.
-      const std::uint64_t ample = 4 * placer::prefix_bytes(*best_->stages[0].costs, 8, context_);
-      p.ram.prefixes = std::min({p.ram.prefixes + (p.ram.budget - p.ram.used()) / 2, ample, 16 * gib});
+      const std::uint64_t ample = placer::ample_prefix_bytes(*best_->stages[0].costs, context_);
+      p.ram.prefixes = std::min(p.ram.prefixes + (p.ram.budget - p.ram.used()) / 2, ample);
     }
     p.threads = wanted_.threads.value_or(host_.cores);
     p.only_avx2 = wanted_.only_avx2;
