@@ -396,13 +396,17 @@ BOOST_FIXTURE_TEST_CASE(wishes_limit_a_larger_machine, flash_next) {
   BOOST_TEST(on_cpu.threads == host.cores);
 }
 
-BOOST_FIXTURE_TEST_CASE(the_prefix_cache_takes_spare_ram_and_no_vram, flash_next) {
+BOOST_FIXTURE_TEST_CASE(the_prefix_cache_takes_spare_ram_and_vram_for_its_page_tables, flash_next) {
   constexpr std::uint64_t state = 118'056'960;
   const auto file = open();
   const plan roomy = granted(file, with_card(12 * gib), {});
   const plan none = granted(file, with_card(12 * gib), {.prefix_ram = 0});
   BOOST_TEST((roomy.ram.prefixes > 4 * gib && none.ram.prefixes == 0U));
-  BOOST_TEST((roomy.ram.experts == none.ram.experts && roomy.stages[0].vram.used() == none.stages[0].vram.used()));
+  BOOST_TEST(roomy.ram.experts == none.ram.experts);
+  const memory_use &with = roomy.stages[0].vram, &without = none.stages[0].vram;
+  BOOST_TEST(with.sequences == without.sequences);
+  BOOST_TEST(with.overhead - without.overhead >= roomy.ram.prefixes / 512);
+  BOOST_TEST(with.overhead - without.overhead <= 32 * mib);
   BOOST_TEST(describe(roomy).find("prefix cache") != std::string::npos);
 
   const std::uint64_t least = granted(file, with_card(6 * gib, 86, 16 * gib), {}).ram.prefixes;
