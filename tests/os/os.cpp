@@ -1,6 +1,7 @@
 #include <liburing.h>
 #include <sched.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 
 #include <cstdlib>
 #include <map>
@@ -250,13 +251,15 @@ BOOST_AUTO_TEST_CASE(a_thread_stays_on_each_usable_core) {
   BOOST_TEST(!os::pin_this_thread(-1));
 }
 
+/// In a child, which has one thread: the masks of all count, and io_uring's from earlier tests may linger.
 BOOST_AUTO_TEST_CASE(the_affinity_mask_counts) {
-  cpu_set_t before;
-  BOOST_REQUIRE(sched_getaffinity(0, sizeof before, &before) == 0);
   const int last = os::usable_cores().back();
-  BOOST_REQUIRE(os::pin_this_thread(last));
-  BOOST_TEST(os::usable_cores() == std::vector{last});
-  sched_setaffinity(0, sizeof before, &before);
+  const pid_t child = fork();
+  BOOST_REQUIRE(child >= 0);
+  if (child == 0) _exit(os::pin_this_thread(last) && os::usable_cores() == std::vector{last} ? 0 : 1);
+  int status = -1;
+  BOOST_REQUIRE(waitpid(child, &status, 0) == child);
+  BOOST_TEST(status == 0);
 }
 
 BOOST_AUTO_TEST_CASE(siblings_count_once_and_the_quota_cuts_the_rest) {
