@@ -58,7 +58,7 @@ struct tokenize_options {
   bool parse_special = true;  ///< Whether text such as `<|im_start|>` becomes that token.
 };
 
-/// Computes on a thread of its own, one request at a time in order of arrival. Any thread may call any member.
+/// Computes on a thread of its own, up to `plan::sequences` requests at once. Any thread may call any member.
 ///
 ///     moraine::engine model({.model = "granite.gguf"});
 ///     auto answer = model.generate({.prompt = "Once upon a time", .max_tokens = 50});
