@@ -6,6 +6,7 @@ target_include_directories(moraine_server INTERFACE .)
 target_link_libraries(moraine_server PUBLIC moraine_engine Boost::json PRIVATE CLI11::CLI11 spdlog::spdlog xgrammar)
 moraine_light_build(moraine_server)
 set_source_files_properties(command_line.cpp PROPERTIES COMPILE_DEFINITIONS MORAINE_VERSION="${PROJECT_VERSION}")
+add_subdirectory(web)
 
 function(moraine_program name source)
   add_executable(${name} ${source})

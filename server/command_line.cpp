@@ -125,6 +125,8 @@ void add_serving_flags(CLI::App& command, engine_options& model, serve_options& 
   add(command, "--timeout", limits.timeout, seconds_value,
       "For a request to arrive, and for a client to read anything (default: 120)");
   add(command, "--socket-idle", limits.socket_idle, seconds_value, "Closes an unused WebSocket (default: 3600)");
+  add(command, "--idle-unload", serving.idle_unload, seconds_value,
+      "Free the card and the RAM after this long without a request (default: never)");
 }
 
 std::optional<std::string> environment_variable(const char* name) {

@@ -56,6 +56,7 @@ struct serve_options {
   access_rules access{};
   bool keyless = false;  ///< The user wants no API key, whatever the address.
   connection_limits limits{};
+  std::optional<std::chrono::seconds> idle_unload{};
 };
 
 inline constexpr value_kind<int> parallel_value{"N", "a number from 1 to 64", parse_integer<1, 64>};

@@ -1,0 +1,1 @@
+# Builds the page's files into moraine_server.
