@@ -4,6 +4,7 @@
     table.py --program build/moraine --twin /dev/shm
     table.py 'llama.cpp=llama-server -m ... --port {port}' --program build/moraine --twin /dev/shm --rows 12GiB
     table.py 'old@6=old/moraine serve ... --port {port}' 'new@6=...' --cases 4096:512 64:512x8
+    table.py 'a=...' 'b=...' --tokens tests/fixtures/real/granite.tokens.npy --cases 512:128    (a real model)
 
 With --program, Moraine runs the standard rows, and any other servers join it in each. Servers take turns on the
 machine, so each is started again for every repeat, unless it races alone. The ceilings are measured before every start.
@@ -100,12 +101,15 @@ class Prompts:
 @dataclass
 class Entrant:
     server: Server
+    tokens: Path | None
     prompts: Prompts = field(default_factory=Prompts)
     runs: list[Json] = field(default_factory=list)
     failure: str | None = None
 
     def time_case(self, port: int, case: Case) -> Json:
         flags = f"--port {port} --wait 0.5 --streams {case.streams} --first {self.prompts.take(case)}".split()
+        if self.tokens:
+            flags += ["--tokens", str(self.tokens)]
         race = [sys.executable, str(BENCH / "race.py"), *flags, f"{case.prompt}:{case.answer}"]
         done = subprocess.run(race, capture_output=True, text=True, check=False)
         result: Json = json.loads(done.stdout.splitlines()[-1]) if done.stdout else {}
@@ -148,8 +152,7 @@ def say(progress: Json) -> None:
     print(json.dumps(progress), flush=True)
 
 
-def race_row(row: str, servers: list[Server], cases: list[Case], repeats: int, limits: list[str]) -> list[Json]:
-    entrants = [Entrant(server) for server in servers]
+def race_row(row: str, entrants: list[Entrant], cases: list[Case], repeats: int, limits: list[str]) -> list[Json]:
     for turn in [cases * repeats] if len(entrants) == 1 else [cases] * repeats:
         for entrant in entrants:
             if not entrant.failure:
@@ -215,6 +218,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--twin", type=Path, metavar="FOLDER", help="where make_twin.py wrote")
     add("--rows", nargs="+", choices=ROWS, metavar="ROW", help=f"some of: {', '.join(ROWS)}")
     add("--cases", nargs="+", type=parse_case, metavar="PROMPT:ANSWER[xSTREAMS]", help="in place of each row's own")
+    add("--tokens", type=Path, metavar="FILE", help="the servers run a real model, and read this .npy array of ids")
     add("--repeats", type=int, default=3, metavar="N", help="default: 3")
     add("--limits", type=Path, help="the machine_limits program (default: in bench/ of the program's build)")
     add("--disk", type=Path, metavar="FILE", help="add the rate of direct reads from this file to the ceilings")
@@ -228,7 +232,10 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("--program and --twin go together")
     if args.repeats < 1:
         parser.error("--repeats: expected 1 or more")
-    for path in (args.limits, args.program, args.twin and twin_model(args.twin), args.disk, Path(args.out).parent):
+    if args.tokens and args.program:
+        parser.error("--tokens is for a real model, and --program runs the twin")
+    model = args.twin and twin_model(args.twin)
+    for path in (args.limits, args.program, model, args.tokens, args.disk, Path(args.out).parent):
         if path and not path.exists():
             parser.error(f"{path} does not exist")
     return args
@@ -242,7 +249,8 @@ def main() -> None:
     table: Json = {"version": VERSION, "repeats": args.repeats, "results": []}
     for name, row in rows.items():
         cases = list(dict.fromkeys(args.cases or [row.case]))
-        for figures in race_row(name, servers_of(row, args), cases, args.repeats, limits):
+        entrants = [Entrant(server, args.tokens) for server in servers_of(row, args)]
+        for figures in race_row(name, entrants, cases, args.repeats, limits):
             table["results"].append({"row": name, "title": row.title, **figures})
         Path(f"{args.out}.json").write_text(json.dumps(table, indent=1) + "\n")
         Path(f"{args.out}.md").write_text(markdown(table))

@@ -26,7 +26,7 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         prompt = request["prompt"]
-        log(first=prompt[0])
+        log(first=prompt[0], then=prompt[1:6])
         if args.fault == "dies":
             os._exit(1)
         self.do_GET()
@@ -35,6 +35,9 @@ class Handler(BaseHTTPRequestHandler):
             event = {"choices": [{"text": f" t{prompt[-1] + index * step}"}]}
             self.wfile.write(f"data: {json.dumps(event)}\n\n".encode())
             time.sleep(0.001)
+        if "stream_options" in request:
+            usage = {"completion_tokens": request["max_tokens"] // step}
+            self.wfile.write(f"data: {json.dumps({'choices': [], 'usage': usage})}\n\n".encode())
 
     def log_message(self, *_):
         pass

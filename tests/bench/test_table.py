@@ -8,6 +8,7 @@ from pathlib import Path
 from statistics import median
 from xml.etree import ElementTree
 
+import numpy
 import pytest
 
 BENCH = Path(__file__).resolve().parents[2] / "bench"
@@ -61,6 +62,17 @@ def test_servers_take_turns_on_the_same_prompts_each_with_its_own_ceilings():
     assert [[run["ceilings"]["ram_gb_s"] for run in each["runs"]] for each in results()] == [[100, 300], [200, 400]]
     *_, line_a, line_b = Path("table.md").read_text().splitlines()
     assert "| a | 16:8x2 |" in line_a and line_a.endswith("| 100 to 300 |") and line_b.endswith("| 200 to 400 |")
+
+
+def test_a_real_model_reads_the_given_tokens_and_must_answer_at_full_length():
+    numpy.save("ids.npy", [7, 8, 40_000])
+    servers = mock("whole"), mock("short", "--fault miscounts")
+    assert race(*servers, "--tokens", "ids.npy", "--cases", "16:8", "--repeats", "2").returncode == 1
+    whole, short = results()
+    assert whole["decode_tok_s"] > 0 and "wrong" in short["failed"]
+    prompts = [event for event in logged("first") if event["name"] == "whole"]
+    assert len({event["first"] for event in prompts}) == 4
+    assert all(event["then"] == [7, 8, 40_000, 7, 8] for event in prompts)
 
 
 def test_a_standard_row_starts_moraine_once():
