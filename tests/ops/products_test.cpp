@@ -334,6 +334,10 @@ MORAINE_OP_TEST(linear_in_every_format) {
     try_linear(on, random, format.id, 3, 576, {1, 4, 10, 260});
     try_linear(on, random, format.id, 264, 32, {1, 8, 63, 129});
     if (on.gpu()) try_linear(on, random, format.id, 520, 2560, {1, 3, 8, 20, 100});
+    // The longest row whose activations the CPU reorders, and the next.
+    for (const int columns : {16384, 16640}) {
+      if (!on.gpu()) try_linear(on, random, format.id, 3, columns, {1, 6});
+    }
   }
 }
 

@@ -1,6 +1,7 @@
 // Chooses the kernel for a product with quantized weights, by its number of tokens.
 #pragma once
 
+#include "moraine/cpu/x86/codebook_product.hpp"
 #include "moraine/cpu/x86/dot_product.hpp"
 #include "moraine/cpu/x86/panel_product.hpp"
 #include "moraine/cpu/x86/two_bit_product.hpp"
@@ -14,7 +15,7 @@ struct block_product {
 
   static void run(const product& job) {
     if (job.in.columns < quad * group_size) return portable_kernels.product_of(Format::id)(job);
-    if (job.tokens >= least_panel_tokens) {
+    if (job.tokens >= least_panel_tokens || (codebook_format<Format> && job.in.columns > max_reordered_columns)) {
       return panel_product < Isa, Format::halves_differ ? 2 : 1,
              Format::has_offset >
                  ::run(job, {unpack_row<Isa, Format>, row_bytes<Format>(job.in.columns), bytes_of_groups<Format>(8)});
@@ -25,9 +26,18 @@ struct block_product {
         for (; first < job.tokens; ++first) two_bit_product<Isa>::run(job, first);
       }
     }
-    for (; first + 4 <= job.tokens; first += 4) dot_product<Isa, Format, 4>::run(job, first);
-    for (; first + 2 <= job.tokens; first += 2) dot_product<Isa, Format, 2>::run(job, first);
-    if (first < job.tokens) dot_product<Isa, Format, 1>::run(job, first);
+    for (; first + 4 <= job.tokens; first += 4) run_chunk<4>(job, first);
+    for (; first + 2 <= job.tokens; first += 2) run_chunk<2>(job, first);
+    if (first < job.tokens) run_chunk<1>(job, first);
+  }
+
+  template <int Chunk>
+  MORAINE_INLINE static void run_chunk(const product& job, int first) {
+    if constexpr (codebook_format<Format>) {
+      codebook_product<Isa, Format, Chunk>::run(job, first);
+    } else {
+      dot_product<Isa, Format, Chunk>::run(job, first);
+    }
   }
 };
 

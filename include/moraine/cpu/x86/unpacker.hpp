@@ -1,7 +1,7 @@
 // How the SIMD products read a format, and the unpacker for formats that have none of their own.
 //
 // An `unpacker<Isa, Format>` is made from a stretch of a row: a block of 256 weights, or else four groups (a quad).
-// `codes(g)` yields a group in whichever of three forms is cheapest, and `scales` and `offsets` hold the rest.
+// `codes(g)` yields a group in whichever of two forms is cheaper, and `scales` and `offsets` hold the rest.
 #pragma once
 
 #include "moraine/cpu/x86/policies.hpp"
@@ -41,24 +41,6 @@ struct biased_codes {
   template <class Isa>
   MORAINE_INLINE __m256i times(__m256i in) const {
     return Isa::add_products(__m256i{}, bytes, in);
-  }
-};
-
-/// Magnitudes up to `Largest`, with a sign bit for each.
-template <int Largest>
-struct split_codes {
-  static constexpr int bias = 0, largest = Largest;
-  __m256i magnitudes;
-  std::uint32_t signs;
-
-  template <class Isa>
-  MORAINE_INLINE __m256i as_signed() const {
-    return Isa::negate(magnitudes, signs);
-  }
-
-  template <class Isa>
-  MORAINE_INLINE __m256i times(__m256i in) const {
-    return Isa::add_products(__m256i{}, magnitudes, Isa::negate(in, signs));
   }
 };
 
