@@ -1,9 +1,17 @@
+# Downloads and the catalogue. Only these need libcurl and OpenSSL.
+find_package(CURL REQUIRED)
+find_package(OpenSSL REQUIRED COMPONENTS Crypto)
+add_library(moraine_hub STATIC hub/commands.cpp)
+target_link_libraries(moraine_hub PRIVATE moraine_engine Boost::json CURL::libcurl OpenSSL::Crypto)
+moraine_light_build(moraine_hub)
+
 # All but `main` is a library, so that tests share the sources that are slow to compile.
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
 add_library(moraine_server STATIC ${sources})
 target_include_directories(moraine_server INTERFACE .)
-target_link_libraries(moraine_server PUBLIC moraine_engine Boost::json PRIVATE CLI11::CLI11 spdlog::spdlog xgrammar)
+target_link_libraries(moraine_server PUBLIC moraine_engine Boost::json PRIVATE CLI11::CLI11 spdlog::spdlog xgrammar
+                      moraine_hub)
 moraine_light_build(moraine_server)
 set_source_files_properties(command_line.cpp PROPERTIES COMPILE_DEFINITIONS MORAINE_VERSION="${PROJECT_VERSION}")
 add_subdirectory(web)

@@ -10,6 +10,7 @@
 
 #include "commands.hpp"
 #include "console.hpp"
+#include "hub/commands.hpp"
 #include "moraine/os/process.hpp"
 #include "profiles.hpp"
 #include "strata_config.hpp"
@@ -43,6 +44,10 @@ constexpr value_kind<std::string> file_or_none_value{"FILE|none", "a path or non
 constexpr value_kind<std::vector<int>> times_value{"", "times", parse_list<int, parse_integer<0>, max_restarts>};
 constexpr value_kind<std::string> store_value{"FOLDER", "a path", parse_word};
 constexpr value_kind<int> seconds_value{"SECONDS", "seconds, from 1 to 1000000", parse_integer<1, 1'000'000>};
+constexpr value_kind<std::string> model_value{"FILE|NAME", "a path or a model's name", parse_word};
+constexpr value_kind<std::string> name_value{"", "a model's name", parse_word};
+constexpr value_kind<std::vector<std::uint64_t>> cards_value{
+    "SIZE[,SIZE]", "0, or a size for each GPU such as 12GiB or 16G,12G", parse_list<std::uint64_t, parse_size<0>>};
 constexpr value_kind<format_id> type_value{"q8_0|bf16", "q8_0 or bf16", parse_type};
 
 template <class T>
@@ -76,7 +81,7 @@ CLI::App& add_model_command(CLI::App& program, const char* name, const char* hel
   CLI::App& command = *program.add_subcommand(name, help);
   engine_options& model = settings.engine;
   wishes& wanted = model.wishes;
-  add(command, "-m,--model", model.model, file_value, "A GGUF file, or any shard of one");
+  add(command, "-m,--model", model.model, model_value, "A GGUF file, any shard of one, or a pulled model");
   add(command, "--device", wanted.devices, devices_value, "Where to compute (default: the first GPU, if there is one)");
   add(command, "--vram", wanted.vram, sizes_value, "The most memory to use on each GPU (default: what is free)");
   add(command, "--vram-reserve", wanted.vram_reserve, reserve_value,
@@ -129,6 +134,23 @@ void add_serving_flags(CLI::App& command, engine_options& model, serve_options& 
       "Free the card and the RAM after this long without a request (default: never)");
 }
 
+CLI::App& add_pull_command(CLI::App& program, hub::pull_options& options) {
+  CLI::App& command = *program.add_subcommand("pull", "Download a model from Hugging Face, and print its path");
+  add(command, "NAME", options.name, name_value, "A name that `moraine models` lists, or ORG/REPO[:QUANT]")->required();
+  command.add_flag("-y,--yes", options.yes, "Do not ask before a download of over 1 GB");
+  command.add_flag("--no-draft", options.no_draft, "Leave the draft head out");
+  command.add_flag("--keep-checkpoint", options.keep_checkpoint, "Keep the safetensors beside the converted model");
+  return command;
+}
+
+CLI::App& add_models_command(CLI::App& program, hub::models_options& options) {
+  CLI::App& command = *program.add_subcommand("models", "List the models to pull, and which of them fit this PC");
+  add(command, "--vram", options.vram, cards_value, "The cards of another PC; 0 for none (default: what is free)");
+  add(command, "--ram", options.ram, size_value, "The RAM that is free on another PC (default: what is free)");
+  command.add_flag("--json", options.json, "Print JSON");
+  return command;
+}
+
 std::optional<std::string> environment_variable(const char* name) {
   const char* value = std::getenv(name);
   return value ? std::optional<std::string>(value) : std::nullopt;
@@ -164,6 +186,7 @@ void apply_config(const CLI::App& command, const std::filesystem::path& file, mo
 /// Settles what depends on several flags, or on the config as well.
 void complete(model_settings& model, const plan_options& planning) {
   if (model.engine.model.empty()) throw CLI::RequiredError("--model");
+  model.engine.model = hub::resolve_model(model.engine.model);
   if (model.profile.given == "none") model.profile = {.off = true};
 
   wishes& wanted = model.engine.wishes;
@@ -225,6 +248,11 @@ void run(int argc, char** argv, const engine_options& defaults) {
   add(logits_command, "--out", scoring.out, file_value, "The .npy array to write: (tokens, vocabulary)")->required();
   add(logits_command, "--last", scoring.last, count_value, "Write only the last N rows");
 
+  hub::pull_options pulling;
+  const CLI::App& pull_command = add_pull_command(program, pulling);
+  hub::models_options listing;
+  const CLI::App& models_command = add_models_command(program, listing);
+
   try {
     program.parse(argc, argv);
   } catch (const CLI::Success& help) {
@@ -235,9 +263,11 @@ void run(int argc, char** argv, const engine_options& defaults) {
     throw CLI::ValidationError("unknown argument '" + word.substr(0, word.find('=')) + "'");
   }
   if (program.get_subcommands().empty()) {
-    throw CLI::ValidationError("name a command: serve, plan, chat, bench, convert or logits");
+    throw CLI::ValidationError("name a command: models, pull, serve, plan, chat, bench, convert or logits");
   }
   if (convert_command) return convert(converting);
+  if (pull_command) return hub::pull(pulling);
+  if (models_command) return hub::list_models(listing);
   const CLI::App& command = *program.get_subcommands().front();
   if (serve_command && !serving.keyless) serving.access.keys = read_keys(sources, !self.restarts.empty());
   if (sources.config) apply_config(command, *sources.config, model, serving, plan_command ? std::cerr : std::cout);

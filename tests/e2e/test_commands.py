@@ -93,7 +93,7 @@ def test_a_bad_value_names_its_flag(moraine, flag, value):
 
 
 def test_missing_arguments_are_named(moraine):
-    assert "serve, plan, chat, bench, convert or logits" in moraine.fail()
+    assert "models, pull, serve, plan, chat, bench, convert or logits" in moraine.fail()
     assert moraine.fail("serv") == "moraine: unknown argument 'serv' (see --help)\n"
     assert "--model" in moraine.fail("chat")
     assert "--out" in moraine.fail("convert", "folder")

@@ -148,6 +148,21 @@ def test_health_is_503_while_loading_and_a_signal_does_not_wait(moraine, model):
         assert reply.status == 503 and "loading" in reply.json()["error"]["message"]
 
 
+def test_the_pulled_smollm2_answers_by_name(moraine, pytestconfig, monkeypatch):
+    """`./run tests` has pulled it from Hugging Face."""
+    monkeypatch.setenv("MORAINE_MODELS", str(pytestconfig.getoption("--models")))
+    if not (checkpoint(pytestconfig, "smollm2") / "moraine.json").exists():
+        pytest.skip("smollm2 was not pulled")
+    chats = json.loads((REAL / "smollm2.json").read_text(encoding="utf-8"))["chats"]
+    chat = max((chat for chat in chats if "tools" not in chat), key=lambda chat: min(chat["logit_gaps"]))
+    with moraine.serve("smollm2", "--context", 512) as server:
+        answer = server.post(CHAT, messages=chat["messages"], temperature=0, max_tokens=30)
+    assert (answer["model"], answer["choices"][0]["message"]["content"]) == (
+        "smollm2-q8_0",
+        chat["text"].split("<|")[0],
+    )
+
+
 def test_an_interrupted_conversion_leaves_no_file(moraine, pytestconfig, tmp_path):
     command = [moraine.path, "convert", checkpoint(pytestconfig, "smollm2"), "--out", tmp_path / "out.gguf"]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:

@@ -1,0 +1,288 @@
+// `moraine pull`: from a name to a model in the store.
+#pragma once
+
+#include <numeric>
+#include <set>
+
+#include "choices.hpp"
+#include "commands.hpp"
+#include "moraine/convert/impl/config.ipp"
+#include "store.hpp"
+#include "trial.hpp"
+
+namespace moraine::server::hub {
+
+class puller {
+ public:
+  explicit puller(const pull_options& options) : options_(options), name_(read_name(options.name)) {}
+  puller(const puller&) = delete;
+  puller& operator=(const puller&) = delete;
+
+  /// Leaves no empty folder behind.
+  ~puller() {
+    model_downloads_.clear();
+    head_downloads_.clear();
+    if (!lock_) return;
+    std::error_code not_empty;
+    remove(work(), not_empty);
+    remove(record_.folder, not_empty);
+  }
+
+  /// Returns the path to load.
+  fs::path run() {
+    if (const auto present = pinned_and_present()) return *present;
+    repository_ = hub_.describe(name_.repository, name_.pinned ? name_.pinned->revision : "");
+    const gguf_choices choices(repository_);
+    choices.empty() ? choose_checkpoint() : choose_gguf(choices);
+    check_ids();
+    record_.folder = store_.folder_for(name_, record_.quant);
+    record_.repository = repository_.name;
+    record_.revision = repository_.revision;
+    lock();
+    if (const auto present = same_files()) return *present;
+
+    create_directories(work());
+    for (const remote_file& file : model_) start(model_downloads_, file);
+    for (const remote_file& file : head_) start(head_downloads_, file);
+    agree();
+    try {
+      type_ ? convert() : gather_gguf();
+    } catch (const unsupported&) {
+      remove_all(work());
+      throw;
+    }
+    return record_.model_path();
+  }
+
+ private:
+  static constexpr std::uint64_t large_download = 1'000'000'000, spare_disk = 100'000'000;
+
+  static model_name read_name(const std::string& text) {
+    if (auto name = parse_model_name(text)) return *std::move(name);
+    std::string names;
+    for (const catalogue_entry& entry : catalogue) names += message(", ", entry.name);
+    throw error(message(detail::quote(text), " is not a model's name; expected ORG/REPO, ORG/REPO:QUANT", names));
+  }
+
+  fs::path work() const { return record_.folder / stored_model::work_name; }
+  std::string base_name() const {
+    return name_.pinned ? std::string(name_.pinned->name) : name_.repository.substr(name_.repository.find('/') + 1);
+  }
+  fs::path checkpoint_folder() const { return work() / "checkpoint" / base_name(); }  // The model is named after it.
+  std::string not_convertible() const { return repository_.name + " has no GGUF files, and cannot be converted: "; }
+
+  /// A pinned model never changes, so this needs no network.
+  std::optional<fs::path> pinned_and_present() const {
+    const auto present = name_.pinned ? store_.find(name_) : std::nullopt;
+    if (!present || present->revision != name_.pinned->revision) return std::nullopt;
+    if (name_.pinned->draft.bytes > 0 && !options_.no_draft && !present->has(&stored_file::name, "mtp")) return {};
+    if (name_.pinned->checkpoint > 0 && options_.keep_checkpoint && present->files.size() == 1) return {};
+    return present->model_path();
+  }
+
+  /// Of a model that has all that is wanted.
+  std::optional<fs::path> same_files() const {
+    stored_model::read(record_.folder);  // Refuses to replace what a newer version wrote.
+    for (const stored_model& model : store_.models()) {
+      const bool answers_to_name =
+          name_.pinned ? model.folder == record_.folder : boost::iequals(model.repository, record_.repository);
+      const auto has = [&](const remote_file& file) { return model.has(&stored_file::id, file.id); };
+      if (answers_to_name && model.origin == record_.origin && model.quant == record_.quant &&
+          std::ranges::all_of(head_, has) && (!options_.keep_checkpoint || std::ranges::all_of(model_, has))) {
+        return model.model_path();
+      }
+    }
+    return std::nullopt;
+  }
+
+  void choose_gguf(const gguf_choices& choices) {
+    const gguf_set& model = choices.model(name_.quant);
+    record_.quant = model.label;
+    record_.type = model.type;
+    model_ = model.files();
+    if (options_.no_draft) return;
+    if (const gguf_set* head = choices.draft_head()) {
+      head_ = head->files();
+    } else if (known_ && known_->draft.bytes > 0) {
+      try {
+        const gguf_choices elsewhere(hub_.describe(std::string(known_->draft.repository), ""));
+        if (!elsewhere.draft_head()) throw error(message(known_->draft.repository, " no longer has one"));
+        head_ = elsewhere.draft_head()->files();
+      } catch (const interrupted&) {
+        throw;
+      } catch (const error& failure) {
+        throw error(message("cannot get the draft head, which --no-draft does without: ", failure.what()));
+      }
+    }
+  }
+
+  /// Of a small file, unverified.
+  std::string text_of(const remote_file& file) {
+    std::string text;
+    hub_.fetch(file, 0, file.size, [&](std::string_view bytes) { text += bytes; });
+    return text;
+  }
+
+  const remote_file* want(const std::string& path, bool required) {
+    const remote_file* file = repository_.find(path);
+    if (!file && required) throw unsupported(message("it lacks ", detail::quote(path)));
+    if (!file) return nullptr;
+    if (!path.ends_with(".safetensors") && file->size > client::most_text_bytes) {
+      throw unsupported(message(path, " is over ", client::most_text_bytes / detail::mib, " MiB"));
+    }
+    model_.push_back(*file);
+    return file;
+  }
+
+  void choose_checkpoint() try {
+    const json_text config("config.json", text_of(*want("config.json", true)));
+    const detail::convert::model_config checked(config.root());
+    for (const char* path : {"tokenizer.json", "tokenizer_config.json"}) want(path, true);
+    for (const char* path : {"generation_config.json", "chat_template.jinja"}) want(path, false);
+    if (const std::string index = "model.safetensors.index.json";
+        !want("model.safetensors", !repository_.find(index))) {
+      const json_text text(index, text_of(*want(index, true)));
+      const json_field map = text.root()["weight_map"];
+      std::set<std::string> shards;
+      for (const auto& entry : map.object()) {
+        const std::string shard = *shards.insert(map[entry.key()].text()).first;
+        if (!is_plain(shard) || !shard.ends_with(".safetensors")) map[entry.key()].refuse();
+      }
+      for (const std::string& shard : shards) want(shard, true);
+    }
+    const std::string quant = lower(name_.quant);
+    if (!quant.empty() && quant != "q8_0" && quant != "bf16") {
+      throw unsupported(message("the formats are Q8_0 and BF16, not ", name_.quant));
+    }
+    type_ = quant == "bf16" ? format_id::bf16 : format_id::q8_0;
+    record_.quant = record_.type = gguf::type_name(*type_);
+  } catch (const unsupported& refusal) {
+    throw unsupported(not_convertible() + refusal.what());
+  } catch (const damaged_file& fault) {
+    throw unsupported(not_convertible() + fault.what());
+  }
+
+  void check_ids() {
+    for (const auto* files : {&model_, &head_}) {
+      for (const remote_file& file : *files) {
+        if (file.id.empty() && repository_.gated) hub_.refuse_gated(file.repository);
+        if (file.id.empty()) throw error(message(file.repository, ": the hub lists no hash for ", file.name));
+      }
+    }
+    for (const remote_file& file : model_) record_.origin += (record_.origin.empty() ? "" : " ") + file.id;
+    if (!name_.pinned) return;
+    for (const std::string_view hash : name_.pinned->hashes) {
+      if (record_.origin.find(hash) != std::string::npos) continue;
+      throw error(message(repository_.name, ": the hub's files are not those of ", name_.pinned->name,
+                          ": none has the SHA-256 ", hash));
+    }
+  }
+
+  void lock() {
+    create_directories(store_.root() / ".locks");
+    growing_file file(store_.root() / ".locks" / record_.folder.filename());
+    if (!file.try_lock()) user_.say("waiting for another pull of this model");
+    while (!file.try_lock()) user_.pause(seconds(0.05));
+    lock_.emplace(std::move(file));
+  }
+
+  void start(std::deque<download>& among, const remote_file& file) {
+    std::vector<fs::path> copies{record_.folder / file.name, checkpoint_folder() / file.name};
+    for (fs::path& place : store_.likely_copies(file)) {
+      if (place != copies.front()) copies.push_back(std::move(place));
+    }
+    among.emplace_back(hub_, user_, file, work(), copies);
+  }
+
+  void agree() {
+    std::uint64_t all = 0, to_fetch = 0, to_write = spare_disk;
+    for (const auto* files : {&model_downloads_, &head_downloads_}) {
+      for (const download& each : *files) {
+        all += each.file().size;
+        to_fetch += each.bytes_to_fetch();
+        to_write += each.bytes_to_write();
+      }
+    }
+    if (type_) to_write += type_ == format_id::q8_0 ? all * 55 / 100 : all;  // From 16 bits a weight, or more.
+
+    user_.say(message(repository_.name, ":", record_.quant, head_.empty() ? "" : " and its draft head", ": ",
+                      in_units(all),
+                      to_fetch < all ? ", of which " + in_units(all - to_fetch) + " is here already" : "",
+                      type_ ? ", to be converted" : ""));
+    user_.say(message("licence: ", known_ ? known_->licence : repository_.licence, " (", hub_.page_of(repository_.name),
+                      ")"));
+    if (const std::uint64_t free = store_.free_bytes(); to_write > free) {
+      throw error(message("this needs ", in_units(to_write), " in ", store_.root().string(), ", and ", in_units(free),
+                          " is free; MORAINE_MODELS names another folder"));
+    }
+    if (to_fetch <= large_download || options_.yes) return;
+    if (!user_.can_ask()) throw error(message("a download of ", in_units(to_fetch), " needs --yes, or a terminal"));
+    if (!user_.agrees(message("Download ", in_units(to_fetch), " to ", record_.folder.string(), "?"))) {
+      throw error("nothing was downloaded");
+    }
+  }
+
+  void gather_gguf() {
+    std::uint64_t to_fetch = 0;
+    for (const download& each : model_downloads_) to_fetch += each.bytes_to_fetch();
+    if (to_fetch > large_download) try_loading(model_downloads_, work(), repository_.name + " would not run: ");
+    std::vector<fs::path> ready;
+    for (auto* files : {&model_downloads_, &head_downloads_}) {
+      for (download& each : *files) {
+        each.finish();
+        record_.files.push_back({each.file().name, each.file().size, each.file().id});
+        ready.push_back(each.path());
+      }
+    }
+    publish(ready);
+  }
+
+  void convert() {
+    for (download& each : model_downloads_) {
+      if (!each.file().name.ends_with(".safetensors")) each.finish();
+    }
+    try_converting(model_downloads_, *type_, work(), not_convertible());
+    for (download& each : model_downloads_) each.finish();
+
+    remove_all(checkpoint_folder());  // It may hold files of another revision.
+    create_directories(checkpoint_folder());
+    for (download& each : model_downloads_) each.move_to(checkpoint_folder() / each.file().name);
+    std::vector<fs::path> ready{work() / "converted"};
+    const std::uint64_t total = std::accumulate(model_.begin(), model_.end(), std::uint64_t{0},
+                                                [](auto sum, const remote_file& file) { return sum + file.size; });
+    detail::convert_checkpoint(checkpoint_folder(), ready.front(), *type_,
+                               [&](double share) { user_.progress("converting", share * total, total); });
+    record_.files.push_back({plain_name(base_name() + '-' + lower(record_.quant) + ".gguf"), file_size(ready[0]), ""});
+    for (const remote_file& file : options_.keep_checkpoint ? model_ : std::vector<remote_file>{}) {
+      record_.files.push_back({file.name, file.size, file.id});
+      ready.push_back(checkpoint_folder() / file.name);
+    }
+    publish(ready);
+  }
+
+  /// Old files go before new ones come, the file to load comes last, and then the record: whenever this is cut off,
+  /// nothing loads a mixed or partial set.
+  void publish(const std::vector<fs::path>& ready) {
+    const auto old = stored_model::read(record_.folder);
+    remove(record_.folder / stored_model::record_name);
+    for (const stored_file& file : old ? old->files : record_.files) remove(record_.folder / file.name);
+    for (std::size_t i = ready.size(); i-- > 0;) rename(ready[i], record_.folder / record_.files[i].name);
+    record_.write();
+    remove_all(work());
+  }
+
+  const pull_options& options_;
+  model_name name_;
+  const catalogue_entry* known_ = find_entry(&catalogue_entry::repository, name_.repository);
+  store store_;
+  terminal user_;
+  client hub_{user_};
+  repository repository_;
+  std::vector<remote_file> model_, head_;
+  std::optional<format_id> type_;  ///< To convert to.
+  stored_model record_;
+  std::optional<growing_file> lock_;
+  std::deque<download> model_downloads_, head_downloads_;
+};
+
+}  // namespace moraine::server::hub

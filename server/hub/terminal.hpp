@@ -1,0 +1,104 @@
+// A pull's side of the terminal: notes, the progress bar, its question and Ctrl-C. All goes to standard error.
+#pragma once
+
+#include <poll.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <iostream>
+#include <thread>
+
+#include "../console.hpp"
+#include "names.hpp"
+
+namespace moraine::server::hub {
+
+using clock = std::chrono::steady_clock;
+using seconds = std::chrono::duration<double>;
+
+class terminal {
+ public:
+  terminal() = default;
+  ~terminal() { end_bar(); }
+
+  void check_interrupt() const {
+    if (stop_.raised()) throw interrupted();
+  }
+
+  void pause(seconds length) const {
+    for (const auto end = clock::now() + length; check_interrupt(), clock::now() < end;) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(tick_ms));
+    }
+  }
+
+  void say(const std::string& line) {
+    end_bar();
+    std::cerr << line + '\n';
+  }
+
+  /// Redraws the bar; or, without a terminal, prints a line every five seconds and one at the end.
+  void progress(const std::string& activity, std::uint64_t done, std::uint64_t total) {
+    check_interrupt();
+    const auto now = clock::now();
+    if (activity != activity_ || done < done_before_) {
+      end_bar();
+      activity_ = activity;
+      started_ = shown_ = now;
+      done_before_ = done;
+    }
+    if (done < total && now - shown_ < seconds(draws_ ? 0.2 : 5)) return;
+    shown_ = now;
+
+    const double share = done < total ? static_cast<double>(done) / total : 1;
+    std::string figures = std::format(" {:3}% of {}", static_cast<int>(100 * share), in_units(total));
+    if (const double rate = (done - done_before_) / seconds(now - started_).count(); done < total && rate >= 1) {
+      const auto left = static_cast<std::uint64_t>((total - done) / rate);
+      figures += std::format(", {}/s, {}:{:02}:{:02} left", in_units(rate), left / 3600, left / 60 % 60, left % 60);
+    }
+    draws_ ? draw(share, figures) : say(activity + figures);
+    if (done < total) return;
+    end_bar();
+    activity_.clear();
+  }
+
+  bool can_ask() const { return ::isatty(STDIN_FILENO) && ::isatty(STDERR_FILENO); }
+
+  bool agrees(const std::string& question) {
+    end_bar();
+    std::cerr << question + " [y/N] ";
+    // Reading would carry on through Ctrl-C.
+    for (pollfd input{STDIN_FILENO, POLLIN, 0}; ::poll(&input, 1, tick_ms) <= 0;) check_interrupt();
+    std::string line, word;
+    std::getline(std::cin, line);
+    std::istringstream(lower(line)) >> word;
+    return word == "y" || word == "yes";
+  }
+
+ private:
+  static constexpr int tick_ms = 20;
+
+  void draw(double share, const std::string& figures) {
+    constexpr int cells = 20, longest_figures = 41;
+    winsize size{};
+    ::ioctl(STDERR_FILENO, TIOCGWINSZ, &size);
+    const int columns = size.ws_col > 0 ? size.ws_col : 80;
+    const int room = std::max(0, columns - cells - longest_figures - 4);
+    const std::string line =
+        std::format("{:.{}} [{:{}}]{}", activity_, room, std::string(cells * share, '#'), cells, figures);
+    std::cerr << '\r' + line.substr(0, columns - 1) + "\x1b[K";  // A line that wrapped could not be redrawn.
+    bar_shown_ = true;
+  }
+
+  void end_bar() {
+    if (std::exchange(bar_shown_, false)) std::cerr << '\n';
+  }
+
+  interrupt_watch stop_{SIGINT, SIGTERM};
+  bool draws_ = ::isatty(STDERR_FILENO), bar_shown_ = false;
+  std::string activity_;
+  clock::time_point started_, shown_;
+  std::uint64_t done_before_ = 0;
+};
+
+}  // namespace moraine::server::hub
