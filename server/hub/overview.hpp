@@ -89,12 +89,14 @@ class overview {
     bool unfinished = false, has_disk = true;
   };
 
-  static pc_memory survey(const models_options& options) {
+  static pc_memory survey(const models_options& options) try {
     const machine host = detail::survey_machine(options.vram.empty() ? wishes{} : wishes{.devices = {cpu_device}});
     pc_memory pc{options.vram, options.ram.value_or(host.free_ram_bytes)};
     std::erase(pc.vram, 0);
     for (const gpu_info& card : host.gpus) pc.vram.push_back(card.free_bytes + card.context_bytes);
     return pc;
+  } catch (const error& failure) {
+    throw error(message(failure.what(), "; --vram SIZE, or --vram 0, lists the models without asking the GPU"));
   }
 
   row row_for(const catalogue_entry& entry) const {

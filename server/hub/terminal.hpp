@@ -20,7 +20,7 @@ using seconds = std::chrono::duration<double>;
 class terminal {
  public:
   terminal() = default;
-  ~terminal() { end_bar(); }
+  ~terminal() { end_line(); }
 
   void check_interrupt() const {
     if (stop_.raised()) throw interrupted();
@@ -33,7 +33,7 @@ class terminal {
   }
 
   void say(const std::string& line) {
-    end_bar();
+    end_line();
     std::cerr << line + '\n';
   }
 
@@ -42,7 +42,7 @@ class terminal {
     check_interrupt();
     const auto now = clock::now();
     if (activity != activity_ || done < done_before_) {
-      end_bar();
+      end_line();
       activity_ = activity;
       started_ = shown_ = now;
       done_before_ = done;
@@ -56,21 +56,22 @@ class terminal {
       const auto left = static_cast<std::uint64_t>((total - done) / rate);
       figures += std::format(", {}/s, {}:{:02}:{:02} left", in_units(rate), left / 3600, left / 60 % 60, left % 60);
     }
-    draws_ ? draw(share, figures) : say(activity + figures);
+    draws_ && (line_open_ || done < total) ? draw(share, figures) : say(activity + figures);
     if (done < total) return;
-    end_bar();
+    end_line();
     activity_.clear();
   }
 
   bool can_ask() const { return ::isatty(STDIN_FILENO) && ::isatty(STDERR_FILENO); }
 
   bool agrees(const std::string& question) {
-    end_bar();
+    end_line();
     std::cerr << question + " [y/N] ";
+    line_open_ = true;
     // Reading would carry on through Ctrl-C.
     for (pollfd input{STDIN_FILENO, POLLIN, 0}; ::poll(&input, 1, tick_ms) <= 0;) check_interrupt();
     std::string line, word;
-    std::getline(std::cin, line);
+    line_open_ = !std::getline(std::cin, line);
     std::istringstream(lower(line)) >> word;
     return word == "y" || word == "yes";
   }
@@ -78,24 +79,24 @@ class terminal {
  private:
   static constexpr int tick_ms = 20;
 
+  /// Under a line with the activity, as a file's name may fill the width.
   void draw(double share, const std::string& figures) {
-    constexpr int cells = 20, longest_figures = 41;
+    constexpr int cells = 30;
     winsize size{};
     ::ioctl(STDERR_FILENO, TIOCGWINSZ, &size);
     const int columns = size.ws_col > 0 ? size.ws_col : 80;
-    const int room = std::max(0, columns - cells - longest_figures - 4);
-    const std::string line =
-        std::format("{:.{}} [{:{}}]{}", activity_, room, std::string(cells * share, '#'), cells, figures);
+    if (!line_open_) say(activity_);
+    const std::string line = std::format("[{:{}}]{}", std::string(cells * share, '#'), cells, figures);
     std::cerr << '\r' + line.substr(0, columns - 1) + "\x1b[K";  // A line that wrapped could not be redrawn.
-    bar_shown_ = true;
+    line_open_ = true;
   }
 
-  void end_bar() {
-    if (std::exchange(bar_shown_, false)) std::cerr << '\n';
+  void end_line() {
+    if (std::exchange(line_open_, false)) std::cerr << '\n';
   }
 
   interrupt_watch stop_{SIGINT, SIGTERM};
-  bool draws_ = ::isatty(STDERR_FILENO), bar_shown_ = false;
+  bool draws_ = ::isatty(STDERR_FILENO), line_open_ = false;
   std::string activity_;
   clock::time_point started_, shown_;
   std::uint64_t done_before_ = 0;

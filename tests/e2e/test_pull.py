@@ -3,12 +3,14 @@
 import json
 import random
 import re
+import resource
 import struct
+import subprocess
 
 import numpy as np
 import pytest
 from hub import File, git_id, sha256
-from hub_fixtures import ISTA, contents, hub, pull, refusal, store  # noqa: F401
+from hub_fixtures import ISTA, contents, hub, looks_complete, pull, refusal, store  # noqa: F401
 from program import FIXTURES, TINY
 
 # ruff: noqa: F811
@@ -151,9 +153,8 @@ def test_any_name_is_refused_or_asked_for_as_it_is(moraine, hub, seed):
 
 
 @pytest.mark.parametrize("seed", range(2))
-def test_any_damage_to_a_reply_is_survived(moraine, hub, store, monkeypatch, seed):
+def test_any_damage_to_a_reply_is_survived(moraine, hub, store, seed):
     draw = random.Random(seed)
-    monkeypatch.setenv("HF_HUB_DOWNLOAD_TIMEOUT", "0.3")
     odd = [None, -1, 2**70, 1.5, True, "", "../\x1b", "f" * 64, [], [[]], {}, {"oid": 1}]
 
     def damage(body):
@@ -223,6 +224,21 @@ def test_a_checkpoint_is_converted(moraine, hub, tmp_path, quant, kind, shards):
     hub.requests.clear()
     assert pull(moraine, "org/Tiny" + quant).name in expected and not weight_ranges(hub)
     assert contents(pull(moraine, "org/Tiny" + quant, "--keep-checkpoint").parent) == expected | files
+
+
+def test_a_conversion_that_fills_the_disk_needs_no_second_download(moraine, hub, store):
+    files = checkpoint(shards=3)
+    hub.add("org/tiny", files)
+    hub.fail("/tree/", cut=1, stall=True)
+    with subprocess.Popen(
+        [moraine.path, "pull", "org/tiny:bf16"], stderr=subprocess.PIPE, restore_signals=False
+    ) as run:
+        resource.prlimit(run.pid, resource.RLIMIT_FSIZE, [max(map(len, files.values()))] * 2)
+        hub.resume.set()
+        assert b"converted: cannot write" in run.stderr.read() and run.wait() == 1
+    assert not looks_complete(store)
+    hub.requests.clear()
+    assert list(contents(pull(moraine, "org/tiny:bf16").parent)) == ["tiny-bf16.gguf"] and not weight_ranges(hub)
 
 
 def test_a_checkpoint_in_the_hugging_face_cache_is_converted_from_there(moraine, hub, tmp_path):

@@ -31,7 +31,7 @@ def sharded(hub):
 @pytest.fixture
 def impatient(monkeypatch):
     """Also shortens the pauses between attempts."""
-    monkeypatch.setenv("HF_HUB_DOWNLOAD_TIMEOUT", "0.5")
+    monkeypatch.setenv("HF_HUB_DOWNLOAD_TIMEOUT", "1")
 
 
 def start(moraine, *arguments, **more):
@@ -66,7 +66,7 @@ def test_a_server_that_ignores_the_range(moraine, hub):
 def test_a_silent_server_is_left_and_asked_again(moraine, hub, impatient):
     hub.fail(SECOND, cut=1000, stall=True)
     done = moraine.succeed("pull", "org/repo")
-    assert "nothing arrived for 0.5 s" in done.stderr and hub.ranges(SECOND)[-1] == "bytes=1000-199999"
+    assert "nothing arrived for 1 s" in done.stderr and hub.ranges(SECOND)[-1] == "bytes=1000-199999"
 
 
 @pytest.mark.parametrize(
@@ -289,8 +289,11 @@ def on_terminal(moraine, typed, *arguments):
 
 
 def test_a_terminal_gets_a_bar_and_a_pipe_gets_lines(moraine, hub):
+    hub.fail(FIRST, cut=150_000)
+    hub.fail(FIRST, status=503)  # The pause that follows is long enough for a bar.
+    hub.fail(FIRST, cut=1000)
     status, shown = on_terminal(moraine, b"", "org/repo")
-    assert status == 0 and re.search(r"\rdownloading .* \[#{20}\] 100% of 300 kB\x1b\[K\r\n", shown)
+    assert status == 0 and re.search(rf"{FIRST}\r\n\r\[#{{15,29}} +\] +\d+% of 300 kB, \d+ .B/s, .* left", shown)
     hub.add("org/other", {"m.gguf": b"x" * 2_000_000})
     lines = moraine.succeed("pull", "org/other").stderr
     assert lines.endswith("\ndownloading m.gguf 100% of 2 MB\n") and not re.search("[\r\x1b]", lines)
