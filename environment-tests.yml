@@ -17,3 +17,6 @@ dependencies:
   - pip=26.2  # For requirements-tests.txt.
   - ruff=0.16.9
   - mypy=1.20.0
+  - nodejs=26.10
+  - eslint=10.1.0
+  - typescript=5.9.3  # Checks the page's JSDoc types.

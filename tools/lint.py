@@ -17,6 +17,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 FOLDERS = ("include", "kernels", "server", "tests", "bench", "tools")
 CXX_SUFFIXES = (".hpp", ".ipp", ".cpp", ".cuh", ".cu")
+TYPE_CHECK_FLAGS = ("--noEmit", "--allowJs", "--checkJs", "--strict", "--skipLibCheck", "--target", "es2023")
 
 Command = list[str]
 
@@ -77,12 +78,15 @@ def main() -> int:
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
     arguments = parser.parse_args()
 
+    os.environ["CONDA_PREFIX"] = sys.prefix  # Where the launchers of eslint and tsc look for their code.
     python = sources(".py")
     checks = {
         "clang-format": ["clang-format", "--dry-run", "--Werror", *sources(*CXX_SUFFIXES)],
         "ruff format": ["ruff", "format", "--diff", *python],
         "ruff check": ["ruff", "check", *python],
         "mypy": ["mypy", "--strict", *(path for path in python if not path.startswith("tests/"))],
+        "eslint": ["eslint", "--max-warnings", "0", *sources(".js", ".mjs")],
+        "tsc": ["tsc", *TYPE_CHECK_FLAGS, *sources(".js")],
     }
     checks |= {f"clang-tidy {name}": command for name, command in tidy_commands(arguments.build.resolve()).items()}
     chosen = {name: command for name, command in checks.items() if re.search(arguments.only, name)}

@@ -1,0 +1,145 @@
+// The saved conversations. Each is a record of its own, so that two tabs meet only if they use the same one.
+import * as storage from "./storage.js";
+
+/**
+ * @typedef {object} Turn
+ * @property {string} question
+ * @property {string} reasoning
+ * @property {string} answer
+ * @property {string} ending `open`, `completed`, `stopped`, `length` or `failed`.
+ * @property {string} error
+ * @property {number} reasoning_seconds
+ * @property {number} prompt_tokens This and the rest are 0 unless the server has ended the answer.
+ * @property {number} cached_tokens
+ * @property {number} answer_tokens
+ * @property {number} answer_seconds From the first token to the last.
+ */
+
+const prefix = "moraine.conversation.";
+const title_length = 80;
+
+/** @type {(question: string) => Turn} */
+export const new_turn = (question) => ({
+  question,
+  reasoning: "",
+  answer: "",
+  ending: "open",
+  error: "",
+  reasoning_seconds: 0,
+  prompt_tokens: 0,
+  cached_tokens: 0,
+  answer_tokens: 0,
+  answer_seconds: 0,
+});
+
+/** @type {(turn: Turn) => boolean} */
+export const has_output = (turn) => Boolean(turn.reasoning || turn.answer);
+
+/**
+ * Such a question is not part of the history, or one that was too long would block all that follow.
+ * @type {(turn: Turn) => boolean}
+ */
+export const was_refused = (turn) => turn.ending === "failed" && !has_output(turn);
+
+/** @type {(record: any) => boolean} */
+const is_sound = (record) =>
+  typeof record.updated === "number" &&
+  record.turns.length > 0 &&
+  record.turns.every((/** @type {unknown} */ turn) => storage.is_like(turn, new_turn("")));
+
+const new_id = () => Array.from(crypto.getRandomValues(new Uint32Array(2)), (part) => part.toString(36)).join("");
+
+export class Conversation {
+  id = new_id();
+  updated = 0;
+  /** @type {Turn[]} */
+  turns = [];
+  /** @type {storage.Unreadable | null} If set, it has no turns and is never written. */
+  unreadable = null;
+  /** @type {string | null} The record as this tab last read or wrote it. */
+  stored = null;
+  unsaved = false;
+  /** @type {import("./answer.js").Answer | null} The one that is being written. */
+  running = null;
+
+  get title() {
+    if (this.unreadable) return this.unreadable === "newer" ? "Saved by a newer version" : "Damaged conversation";
+    const start = this.turns[0]?.question.trim().slice(0, title_length) ?? "New chat";
+    return start.replace(/\s+/g, " ").replace(/[\ud800-\udbff]$/, "");
+  }
+}
+
+/** Sends `change` when the list or one of its entries has changed. */
+export class Conversations extends EventTarget {
+  /** @type {Map<string, Conversation>} */
+  #by_id = new Map();
+
+  constructor() {
+    super();
+    this.#reload();
+    for (const event of ["storage", "pageshow"]) window.addEventListener(event, () => this.#reload());
+  }
+
+  /** The latest first. */
+  list() {
+    return [...this.#by_id.values()].sort((a, b) => b.updated - a.updated);
+  }
+
+  /** @param {string} id */
+  find(id) {
+    return this.#by_id.get(id);
+  }
+
+  /**
+   * If this throws, the conversation stays in the list as `unsaved`.
+   * @param {Conversation} conversation
+   */
+  save(conversation) {
+    if (conversation.turns.length === 0) return;
+    const stored = storage.read(prefix + conversation.id);
+    if (stored !== null && stored !== conversation.stored) {
+      // Another tab has changed it meanwhile. Both versions are kept.
+      this.#load(conversation.id, stored);
+      conversation.id = new_id();
+    }
+    this.#by_id.set(conversation.id, conversation);
+    try {
+      const { updated, turns } = conversation;
+      conversation.unsaved = true;
+      conversation.stored = storage.write(prefix + conversation.id, { updated, turns });
+      conversation.unsaved = false;
+    } finally {
+      this.dispatchEvent(new Event("change"));
+    }
+  }
+
+  /** @param {Conversation} conversation */
+  remove(conversation) {
+    conversation.turns = [];
+    conversation.running?.stop();
+    storage.remove(prefix + conversation.id);
+    this.#by_id.delete(conversation.id);
+    this.dispatchEvent(new Event("change"));
+  }
+
+  /** @type {(id: string, stored: string) => void} */
+  #load(id, stored) {
+    const record = storage.decode(stored, is_sound);
+    const content =
+      typeof record === "string" ? { unreadable: record } : { updated: record.updated, turns: record.turns };
+    this.#by_id.set(id, Object.assign(new Conversation(), content, { id, stored }));
+  }
+
+  /** Takes over what other tabs have done, except to conversations of which this tab has more than is stored. */
+  #reload() {
+    const stored_ids = storage.keys(prefix).map((key) => key.slice(prefix.length));
+    for (const id of new Set([...this.#by_id.keys(), ...stored_ids])) {
+      const known = this.#by_id.get(id);
+      const stored = storage.read(prefix + id);
+      if (known?.running || known?.unsaved || stored === known?.stored) continue;
+      if (stored === null) this.#by_id.delete(id);
+      else this.#load(id, stored);
+    }
+    this.dispatchEvent(new Event("change"));
+  }
+}
