@@ -30,6 +30,7 @@ class block_writer : public answer_writer {
   using answer_writer::write;
 
   bool streamed() const final { return framing_ != framing::document; }
+  const progress_report& progress() const { return progress_; }
 
   std::string write(const delta& piece) final {
     progress_.end();
@@ -50,7 +51,6 @@ class block_writer : public answer_writer {
   void end_answer(bool whole) { end(whole && open_ && open_->type != block::kind::call); }
 
   const std::optional<block>& open_block() const { return open_; }
-  const progress_report& progress() const { return progress_; }
 
   void emit(std::string_view type, const boost::json::object& members) {
     if (!streamed()) return;

@@ -19,6 +19,7 @@ inline std::function<void(double)> progress_printer(std::ostream& out, std::stri
   using clock = std::chrono::steady_clock;
   return [&out, activity, shown = -1, due = clock::now()](double share) mutable {
     const int percent = static_cast<int>(100 * share);
+    if (percent < shown) shown = -1;  // It has begun again.
     if (percent <= shown || (percent < 100 && clock::now() < due)) return;
     out << activity << ' ' << percent << "%\n" << std::flush;
     shown = percent;

@@ -156,12 +156,14 @@ refusal refusal::of(const std::exception& failure) {
     return {400, std::move(reason), detail::to_valid_utf8(mistake->field()), coded ? coded->code() : ""};
   }
   if (dynamic_cast<const device_lost*>(&failure)) return {503, std::move(reason), "", "device_lost"};
+  if (dynamic_cast<const load_failed*>(&failure)) return {503, std::move(reason), "", not_loaded};
   return {dynamic_cast<const queue_full*>(&failure) ? 429U : 500U, std::move(reason)};
 }
 
 reply refusal::with_body(const json::object& body) const {
   reply refused{.status = status, .body = json::serialize(body)};
   if (status == 429) refused.headers.emplace_back("Retry-After", retry_seconds);
+  if (code == not_loaded) refused.headers.emplace_back("Retry-After", "10");
   return refused;
 }
 

@@ -64,6 +64,8 @@ class progress_report {
     return true;
   }
 
+  bool wanted() const { return wanted_; }
+
   /// The answer has begun.
   void end() { wanted_ = false; }
 
@@ -87,6 +89,7 @@ class coded_error : public bad_request {
 /// An error before it has any dialect's form.
 struct refusal {
   static constexpr const char* overflow = "context_length_exceeded";
+  static constexpr const char* not_loaded = "load_failed";
   static constexpr const char* retry_seconds = "1";
 
   unsigned status;

@@ -24,7 +24,6 @@ using ebnf::answer_grammar;
 using ebnf::grammar_too_large;
 
 constexpr int max_compilers = 2;
-constexpr auto compile_limit = 15s;
 constexpr auto mask_limit = 1s;
 constexpr std::size_t cache_bytes = 32 << 20;
 
@@ -38,9 +37,10 @@ std::chrono::nanoseconds thread_time() {
 /// result is kept for its next try. The threads share ownership, so that none delays the server's end.
 class grammar_store : public std::enable_shared_from_this<grammar_store> {
  public:
-  explicit grammar_store(answer_syntax given)
+  grammar_store(answer_syntax given, std::chrono::duration<double> limit)
       : syntax(std::move(given)),
         characters(syntax.spellings),
+        limit_(limit),
         compiler_({syntax.spellings, xgrammar::VocabType::RAW, std::nullopt, syntax.end_tokens}, 1, true, cache_bytes) {
   }
 
@@ -49,7 +49,7 @@ class grammar_store : public std::enable_shared_from_this<grammar_store> {
     const auto known = [&] {
       return std::ranges::find(recent_, source, [](const auto& each) -> auto& { return each->source; });
     };
-    if (!changed_.wait_for(lock, compile_limit, [&] { return known() != recent_.end() || running_ < max_compilers; })) {
+    if (!changed_.wait_for(lock, limit_, [&] { return known() != recent_.end() || running_ < max_compilers; })) {
       throw queue_full("too many schemas are being compiled; try again shortly");
     }
     if (const auto found = known(); found != recent_.end()) {
@@ -61,8 +61,8 @@ class grammar_store : public std::enable_shared_from_this<grammar_store> {
       ++running_;
     }
     const std::shared_ptr<entry> wanted = recent_.front();
-    if (!changed_.wait_for(lock, compile_limit, [&] { return wanted->done; })) {
-      throw grammar_too_large(detail::message("compiling it takes over ", compile_limit.count(), " seconds"));
+    if (!changed_.wait_for(lock, limit_, [&] { return wanted->done; })) {
+      throw grammar_too_large(detail::message("compiling it takes over ", limit_.count(), " seconds"));
     }
     // XGrammar's own words name its source files, and rules that the client never wrote.
     if (!wanted->compiled) throw grammar_too_large("its grammar, most likely a pattern, cannot be compiled");
@@ -105,6 +105,7 @@ class grammar_store : public std::enable_shared_from_this<grammar_store> {
     changed_.notify_all();
   }
 
+  std::chrono::duration<double> limit_;
   xgrammar::GrammarCompiler compiler_;
   std::mutex mutex_;
   std::condition_variable changed_;
@@ -156,17 +157,19 @@ const std::string& field_of(const answer_rules& rules) {
 /// The store is made on first use, since sorting the vocabulary takes time and memory.
 struct grammars::state {
   const engine& model;
+  std::chrono::duration<double> compile_limit;
   std::mutex mutex{};
   std::shared_ptr<grammar_store> store{};
 
   std::shared_ptr<grammar_store> open() {
     const std::lock_guard lock(mutex);
-    if (!store) store = std::make_shared<grammar_store>(model.syntax());
+    if (!store) store = std::make_shared<grammar_store>(model.syntax(), compile_limit);
     return store;
   }
 };
 
-grammars::grammars(const engine& model) : state_(std::make_unique<state>(model)) {}
+grammars::grammars(const engine& model, std::chrono::duration<double> compile_limit)
+    : state_(std::make_unique<state>(model, compile_limit)) {}
 
 grammars::~grammars() = default;
 

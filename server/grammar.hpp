@@ -3,6 +3,7 @@
 
 #include <boost/json/array.hpp>
 #include <boost/json/value.hpp>
+#include <chrono>
 #include <map>
 #include <memory>
 #include <optional>
@@ -36,7 +37,7 @@ struct answer_rules {
 /// One serves all requests and threads. The engine must outlive it, and its constraints may outlive both.
 class grammars {
  public:
-  explicit grammars(const engine& model);
+  explicit grammars(const engine& model, std::chrono::duration<double> compile_limit = std::chrono::seconds(15));
   ~grammars();
 
   /// For `request::constraint`. Null, at no cost, if the rules leave the answer free.

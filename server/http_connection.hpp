@@ -32,6 +32,8 @@ class http_connection {
       if (!result) break;
       if (auto* immediate = std::get_if<reply>(&*result)) {
         co_await send(std::move(*immediate));
+      } else if (auto* pending = std::get_if<pending_reply>(&*result)) {
+        co_await send_when_ready(std::move(*pending));
       } else {
         co_await relay(std::get<answer>(std::move(*result)));
       }
@@ -48,6 +50,7 @@ class http_connection {
  private:
   using request_parser = http::request_parser<http::string_body>;
   static constexpr std::size_t max_early_bytes = detail::mib;  // Of the next request, sent during an answer.
+  static constexpr std::chrono::milliseconds pending_pause{20};
 
   /// Empty if there is nothing more to say on this connection.
   awaitable<std::optional<outcome>> take_request() {
@@ -70,7 +73,7 @@ class http_connection {
     }
 
     const std::string_view method = header_only_ ? "GET" : message.method_string();
-    std::optional<outcome> result = site_.watched.handle(method, path(), site_.connections);
+    std::optional<outcome> result = site_.watched.handle(method, target_, site_.connections);
     if (result) co_return result;
     const auto handle = [&] { result = site_.api.handle(method, target_, message.body()); };
     if (method == "POST") {
@@ -115,8 +118,6 @@ class http_connection {
     co_return std::nullopt;
   }
 
-  std::string_view path() const { return std::string_view(target_).substr(0, target_.find('?')); }
-
   /// The reply to a request that goes no further.
   std::optional<reply> judge(const http::request_header<>& head) {
     const auto value_of = [&](std::string_view name) {  // A repeated header is a list, and so no valid host or origin.
@@ -135,8 +136,10 @@ class http_connection {
                                {"Access-Control-Allow-Headers", value_of("Access-Control-Request-Headers")},
                                {"Access-Control-Max-Age", "600"}}};
     }
+    const std::string_view path = path_in(target_), method = header_only_ ? "GET" : head.method_string();
+    if (auto file = routes::page(method, path)) return file;
     if (has_key(site_.access, sent)) return std::nullopt;
-    if (path() == "/health" && (header_only_ || head.method() == http::verb::get)) return site_.watched.bare_health();
+    if (path == "/health" && method == "GET") return site_.watched.bare_health();
     reply refusal =
         routes::refuse(401, "the API key is missing or wrong; send it as Authorization: Bearer or x-api-key", target_);
     refusal.headers.emplace_back("WWW-Authenticate", "Bearer");
@@ -195,14 +198,30 @@ class http_connection {
     co_await write(detail::message(head.base(), header_only_ ? "" : whole.body));
   }
 
+  awaitable<void> send_when_ready(pending_reply work) {
+    watch_for_close();
+    std::optional<reply> result;
+    while (!(result = work()) && !site_.stopping) co_await sleep_until(steady_clock::now() + pending_pause);
+    stop_watching();
+    if (!result) result = busy(stopping_reason);
+    co_await send(*std::move(result));
+  }
+
+  /// Throws if the client has left.
+  awaitable<void> sleep_until(steady_clock::time_point time) {
+    if (!peer_.socket().is_open()) throw boost::system::system_error(asio::error::eof);
+    co_await peer_.sleep_until(time);
+  }
+
   /// HTTP/1.0 has no chunks: there a stream ends with its connection.
   bool chunked() const { return version_ >= 11; }
 
-  std::string stream_header() {
+  std::string stream_header(const header_list& extra) {
     keep_alive_ = keep_alive_ && chunked();
     auto head = header(200, "text/event-stream");
     head.set(http::field::cache_control, "no-cache");
     head.set("X-Accel-Buffering", "no");  // For nginx.
+    for (const auto& [name, value] : extra) head.set(name, value);
     head.chunked(chunked());
     return detail::message(head.base());
   }
@@ -216,12 +235,17 @@ class http_connection {
   awaitable<void> relay(answer running) {
     const bool streamed = running.writer->streamed();
     watch_for_close();
-    if (streamed) co_await write(stream_header() + framed(running.writer->opening()));
+    if (streamed) {
+      if (auto refusal = co_await await_load(running.events)) {
+        stop_watching();
+        co_return co_await send(*std::move(refusal));
+      }
+      co_await write(stream_header(running.headers) + framed(running.writer->opening()));
+    }
 
-    reply unsent;
+    reply unsent{.headers = std::move(running.headers)};
     auto keep_alive_due = steady_clock::now() + silence_limit;
     while (!collect(running, unsent)) {
-      if (!peer_.socket().is_open()) throw boost::system::system_error(asio::error::eof);
       if (streamed && unsent.body.empty() && steady_clock::now() >= keep_alive_due) {
         unsent.body = running.writer->keep_alive(running.events.progress());
         keep_alive_due = steady_clock::now() + silence_limit;
@@ -230,16 +254,26 @@ class http_connection {
         co_await write(framed(std::exchange(unsent.body, {})));
         keep_alive_due = steady_clock::now() + silence_limit;
       } else {
-        co_await peer_.sleep_until(streamed ? keep_alive_due : steady_clock::time_point::max());
+        co_await sleep_until(streamed ? keep_alive_due : steady_clock::time_point::max());
       }
     }
-    watching_.reset();
-    peer_.socket().cancel();
+    stop_watching();
     if (streamed) {
       co_await write(framed(unsent.body) + (chunked() ? "0\r\n\r\n" : ""));
     } else {
       co_await send(std::move(unsent));
     }
+  }
+
+  /// Holds a stream's header back for a while if the model has to be loaded, so that a failure can have its status.
+  awaitable<std::optional<reply>> await_load(generation& events) {
+    const engine& model = *site_.api.model();
+    const auto limit = steady_clock::now() + silence_limit;
+    while (!is_loaded(model) && !site_.stopping && steady_clock::now() < limit) {
+      if (events.ready(wake_)) co_return site_.api.load_failure(target_);
+      co_await sleep_until(std::min(limit, steady_clock::now() + pending_pause));
+    }
+    co_return std::nullopt;
   }
 
   /// Adds events that are ready to `unsent`, and returns whether the answer is complete.
@@ -282,6 +316,11 @@ class http_connection {
             watch_for_close();
           }
         });
+  }
+
+  void stop_watching() {
+    watching_.reset();
+    peer_.socket().cancel();
   }
 
   /// Closing with unread input resets the connection, and the client may then never see our last reply.

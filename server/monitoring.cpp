@@ -1,6 +1,7 @@
 #include "monitoring.hpp"
 
 #include <algorithm>
+#include <array>
 #include <boost/json/serialize.hpp>
 #include <cmath>
 #include <format>
@@ -9,6 +10,7 @@
 #include "moraine/engine/sampler.hpp"
 #include "moraine/gguf/model.hpp"
 #include "moraine/text/utf8.hpp"
+#include "plan_json.hpp"
 #include "text_file.hpp"
 
 namespace moraine::server {
@@ -49,6 +51,7 @@ reply metrics(const engine& model, int connections, int restarts) {
   const engine_status now = model.status();
   exposition out;
   out.add("healthy", "1 unless the engine has failed or its last request did.", !model.fault() && !model.trouble());
+  out.add("loaded", "1 while the model is in memory.", is_loaded(model));
   out.add("restarts", "Recent restarts after faults.", restarts);
   out.add("connections", "Open connections, WebSockets included.", connections);
   out.add("context_tokens", "The most tokens of one prompt and its answer.", model.plan().context);
@@ -91,6 +94,67 @@ reply slots(const engine& model) {
   return {.body = json::serialize(list)};
 }
 
+json::object to_json(const prefix_store_status& store) { return {{"entries", store.entries}, {"bytes", store.bytes}}; }
+
+json::object to_json(const engine_status& now) {
+  json::array slots;
+  for (const slot_status& slot : now.slots) {
+    slots.emplace_back(json::object{{"busy", slot.busy},
+                                    {"prompt_tokens", slot.prompt_tokens},
+                                    {"cached_tokens", slot.cached_tokens},
+                                    {"read_tokens", slot.read_tokens},
+                                    {"answer_tokens", slot.answer_tokens}});
+  }
+  return {{"waiting", now.waiting},
+          {"slots", std::move(slots)},
+          {"prefixes_in_vram", to_json(now.prefixes_in_vram)},
+          {"prefixes_in_ram", to_json(now.prefixes_in_ram)},
+          {"prefixes_on_disk", to_json(now.prefixes_on_disk)},
+          {"requests", now.requests},
+          {"cached_tokens", now.cached_tokens},
+          {"read_tokens", now.read_tokens},
+          {"answer_tokens", now.answer_tokens},
+          {"prompt_seconds", now.prompt_seconds},
+          {"answer_seconds", now.answer_seconds},
+          {"drafted_tokens", now.drafted_tokens},
+          {"accepted_drafts", now.accepted_drafts},
+          {"experts_in_vram", now.experts_in_vram},
+          {"experts_in_ram", now.experts_in_ram},
+          {"experts_on_disk", now.experts_on_disk},
+          {"windows", now.windows},
+          {"window_rows", now.window_rows},
+          {"draft_seconds", now.draft_seconds},
+          {"sampling_seconds", now.sampling_seconds},
+          {"cpu_expert_seconds", now.cpu_expert_seconds},
+          {"link_seconds", now.link_seconds},
+          {"disk_seconds", now.disk_seconds}};
+}
+
+json::value to_json(const expert_map& map) {
+  if (map.tiers.empty()) return nullptr;
+  const std::string_view letters(reinterpret_cast<const char*>(map.tiers.data()), map.tiers.size());
+  json::array layers;
+  for (std::size_t start = 0; start < letters.size(); start += map.per_layer) {
+    layers.emplace_back(letters.substr(start, map.per_layer));
+  }
+  return json::object{{"layers", map.layers}, {"per_layer", map.per_layer}, {"tiers", std::move(layers)}};
+}
+
+/// `model` is null during the first load.
+reply overview(const engine* model, std::string_view id, bool with_experts) {
+  constexpr std::array state_names{"ready", "loading", "unloaded", "failed"};
+  const residence now = model ? model->residence() : residence{load_state::loading};
+  json::object all{{"state", state_names.at(static_cast<std::size_t>(now.state))},
+                   {"model", id},
+                   {"plan", nullptr},
+                   {"status", nullptr}};
+  if (now.plan) all["plan"] = plan_json(*now.plan);
+  if (model) all["status"] = to_json(model->status());
+  if (with_experts) all["experts"] = to_json(model ? model->experts() : expert_map{});
+  if (now.state == load_state::failed) all["error"] = detail::to_valid_utf8(now.failure);
+  return {.body = json::serialize(all), .headers = {{"Cache-Control", "no-store"}}};
+}
+
 /// Under llama.cpp's names.
 json::object default_sampling(const gguf::metadata& meta, const json::object& request_defaults) {
   const detail::sampling_values model = detail::recommended_sampling(meta);
@@ -116,30 +180,33 @@ void monitor::describe(const engine& model, const engine_options& loaded) {
                                                   : file.meta().get<std::string>("tokenizer.chat_template", {});
   const json::object settings{{"n_ctx", model.plan().context},
                               {"params", default_sampling(file.meta(), api_.options().request_defaults)}};
-  properties_ = json::serialize(json::object{{"default_generation_settings", settings},
-                                             {"total_slots", model.plan().sequences},
-                                             {"model_alias", api_.options().model_id},
-                                             {"model_path", detail::to_valid_utf8(loaded.model.string())},
-                                             {"chat_template", detail::to_valid_utf8(source)},
-                                             {"modalities", json::object{{"vision", false}, {"audio", false}}},
-                                             {"endpoint_slots", true},
-                                             {"endpoint_metrics", true},
-                                             {"is_sleeping", false},
-                                             {"build_info", "moraine " + std::string(version)}});
+  properties_ = json::object{{"default_generation_settings", settings},
+                             {"total_slots", model.plan().sequences},
+                             {"model_alias", api_.options().model_id},
+                             {"model_path", detail::to_valid_utf8(loaded.model.string())},
+                             {"chat_template", detail::to_valid_utf8(source)},
+                             {"modalities", json::object{{"vision", false}, {"audio", false}}},
+                             {"endpoint_slots", true},
+                             {"endpoint_metrics", true},
+                             {"build_info", "moraine " + std::string(version)}};
 }
 
-std::optional<reply> monitor::handle(std::string_view method, std::string_view path, int connections) const {
+reply monitor::properties(const engine& model) const {
+  json::object now = properties_;
+  now["is_sleeping"] = !is_loaded(model);
+  return {.body = json::serialize(now)};
+}
+
+std::optional<reply> monitor::handle(std::string_view method, std::string_view target, int connections) const {
+  std::string_view path = path_in(target);
   if (path.ends_with('/')) path.remove_suffix(1);
-  if (path != "/metrics" && path != "/props" && path != "/slots") return std::nullopt;
-  if (method != "GET") {
-    reply wrong = routes::refuse(405, detail::message(path, " takes GET, not ", method));
-    wrong.headers.emplace_back("Allow", "GET");
-    return wrong;
-  }
+  if (path != "/metrics" && path != "/props" && path != "/slots" && path != "/monitor") return std::nullopt;
+  if (method != "GET") return routes::wrong_method("GET", method, path);
   const engine* model = api_.model();
+  if (path == "/monitor") return overview(model, api_.options().model_id, query_value(target, "experts") == "1");
   if (!model) return routes::refuse(503, "the model is loading");
   if (path == "/metrics") return metrics(*model, connections, api_.options().restarts);
-  return path == "/slots" ? slots(*model) : reply{.body = properties_};
+  return path == "/slots" ? slots(*model) : properties(*model);
 }
 
 reply monitor::bare_health() const {

@@ -1,4 +1,5 @@
-// What the server says about itself: Prometheus metrics, and llama.cpp's /props and /slots. None has a prompt's text.
+// What the server says about itself: Prometheus metrics, llama.cpp's /props and /slots, and the web page's /monitor.
+// None has a prompt's text.
 #pragma once
 
 #include <optional>
@@ -18,14 +19,16 @@ class monitor {
   void describe(const engine& model, const engine_options& loaded);
 
   /// Empty for a path that is not one of its own.
-  std::optional<reply> handle(std::string_view method, std::string_view path, int connections) const;
+  std::optional<reply> handle(std::string_view method, std::string_view target, int connections) const;
 
   /// /health for a client without the key: an error's text may name files.
   reply bare_health() const;
 
  private:
+  reply properties(const engine& model) const;
+
   const routes& api_;
-  std::string properties_;
+  boost::json::object properties_;
 };
 
 }  // namespace moraine::server

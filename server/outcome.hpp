@@ -15,11 +15,16 @@
 
 namespace moraine::server {
 
+using header_list = std::vector<std::pair<std::string, std::string>>;
+
 struct reply {
   unsigned status = 200;
-  std::string body{};  ///< JSON.
-  std::vector<std::pair<std::string, std::string>> headers{};
+  std::string body{};  ///< JSON, unless the headers have a `Content-Type`.
+  header_list headers{};
 };
+
+/// A reply that has to wait for something. It is asked for until it is there, or the client has left.
+using pending_reply = std::function<std::optional<reply>()>;
 
 /// Puts the engine's events into one dialect. The texts that it returns, joined, are the body of the response.
 class answer_writer {
@@ -44,6 +49,7 @@ class answer_writer {
 struct answer {
   generation events;
   std::unique_ptr<answer_writer> writer;
+  header_list headers{};
 };
 
 /// What is said over one WebSocket, without the socket. Calls never overlap. Destroying it cancels its requests.
@@ -59,10 +65,13 @@ class socket_session {
 
   /// Messages to send when the socket has been silent for a while. None means that no request is open.
   virtual std::vector<std::string> keep_alive() = 0;
+
+  /// Whether those would show the progress of a prompt, and so should come often.
+  virtual bool shows_progress() const = 0;
 };
 
 void log_totals(const summary& totals);
 
-using outcome = std::variant<reply, answer>;
+using outcome = std::variant<reply, answer, pending_reply>;
 
 }  // namespace moraine::server

@@ -9,6 +9,7 @@
 #include "moraine/engine/runner.hpp"
 #include "moraine/gguf/model.hpp"
 #include "moraine/text/utf8.hpp"
+#include "plan_json.hpp"
 #include "profiles.hpp"
 #include "values.hpp"
 
@@ -65,7 +66,9 @@ json::array to_json(const std::vector<std::string>& lines) {
   return list;
 }
 
-json::object to_json(const plan& chosen) {
+}  // namespace
+
+json::object plan_json(const plan& chosen) {
   json::array devices, cpu_stages;
   for (const stage_plan& stage : chosen.stages) (stage.gpu ? devices : cpu_stages).emplace_back(to_json(stage));
   return {{"context", chosen.context},
@@ -85,8 +88,6 @@ json::object to_json(const plan& chosen) {
           {"given_up", to_json(chosen.given_up)}};
 }
 
-}  // namespace
-
 void show_plan(const model_settings& settings, const plan_options& options) {
   engine_options model = with_given_profile(settings);
   const gguf::model file = open_for_planning(model);
@@ -94,7 +95,7 @@ void show_plan(const model_settings& settings, const plan_options& options) {
   if (settings.caps.any()) model.wishes = expert_capper(file, host, model.wishes).apply(settings.caps, std::cerr);
   const plan chosen = make_plan(file, host, model.wishes);
   if (options.json) {
-    std::cout << json::serialize(to_json(chosen)) << '\n';
+    std::cout << json::serialize(plan_json(chosen)) << '\n';
   } else {
     print_plan(std::cout, chosen);
   }

@@ -209,9 +209,11 @@ turn start(const service& served, store& stored, const fields& body, answer_form
 }
 
 outcome create(const service& served, store& stored, const fields& body) {
-  turn started = start(served, stored, body, http_form(body), stored.find(body.text("previous_response_id")).get());
-  if (started.events) return answer{*std::move(started.events), std::move(started.writer)};
-  reply whole{.body = std::move(started.whole)};
+  answer_form form = http_form(body);
+  header_list headers{{"X-Response-Id", form.id}};  // By which a proxy learns which server has the response.
+  turn started = start(served, stored, body, std::move(form), stored.find(body.text("previous_response_id")).get());
+  if (started.events) return answer{*std::move(started.events), std::move(started.writer), std::move(headers)};
+  reply whole{.body = std::move(started.whole), .headers = std::move(headers)};
   if (started.writer->streamed()) whole.headers.emplace_back("Content-Type", "text/event-stream");
   return whole;
 }

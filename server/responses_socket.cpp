@@ -94,6 +94,12 @@ class session final : public socket_session {
     return messages;
   }
 
+  bool shows_progress() const override {
+    return std::ranges::any_of(lanes_, [](const auto& each) {
+      return each.second.running && each.second.running->writer->progress().wanted();
+    });
+  }
+
  private:
   void create(const std::string& name, waiting_request wanted) {
     if (!name.empty() && !lanes_.contains(name) && lanes_.size() - lanes_.count("") >= max_named_lanes) {

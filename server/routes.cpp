@@ -5,8 +5,10 @@
 #include <boost/json/serialize.hpp>
 
 #include "anthropic.hpp"
+#include "loading.hpp"
 #include "moraine/text/utf8.hpp"
 #include "openai.hpp"
+#include "page.hpp"
 #include "responses.hpp"
 
 namespace moraine::server {
@@ -22,6 +24,7 @@ struct call {
   responses::store& stored;
   const route_options& options;
   std::time_t started;
+  std::string_view target;
   fields body;
 };
 
@@ -33,6 +36,7 @@ outcome health(const call& in) {
   const auto trouble = in.served.model.trouble();
   json::object state{{"status", trouble ? "degraded" : "ok"}};
   if (trouble) state["last_error"] = detail::to_valid_utf8(*trouble);
+  if (!is_loaded(in.served.model)) state["loaded"] = false;
   if (in.options.restarts > 0) state["restarts"] = in.options.restarts;
   return json_reply(state);
 }
@@ -41,12 +45,14 @@ outcome health(const call& in) {
 outcome models(const call& in) {
   const std::string& id = in.options.model_id;
   const int context = in.served.model.plan().context;
+  const json::object status{{"value", is_loaded(in.served.model) ? "loaded" : "unloaded"}};
   json::array list;
   list.emplace_back(json::object{{"id", id},
                                  {"object", "model"},
                                  {"created", in.started},
                                  {"owned_by", "moraine"},
                                  {"max_model_len", context},
+                                 {"status", status},
                                  {"type", "model"},
                                  {"display_name", id},
                                  {"created_at", "1970-01-01T00:00:00Z"},  // Anthropic's word for "unknown".
@@ -70,16 +76,25 @@ outcome detokenize(const call& in) {
   return json_reply({{"content", detail::to_valid_utf8(bytes)}});
 }
 
+outcome load(const call& in) { return load_model(in.served.model); }
+
+outcome unload(const call& in) { return unload_model(in.served.model, query_value(in.target, "wait")); }
+
 struct route {
   std::string_view method;
   std::string_view path;
   outcome (*handle)(const call&);
+  bool reads_body = method == "POST";
 };
 
 constexpr std::array table{
     route{"GET", "/", health},  // Claude Code probes it.
     route{"GET", "/health", health},
     route{"GET", "/v1/models", models},
+    route{"POST", "/load", load, false},
+    route{"POST", "/v1/load", load, false},
+    route{"POST", "/unload", unload, false},
+    route{"POST", "/v1/unload", unload, false},
     route{"POST", "/tokenize", tokenize},
     route{"POST", "/detokenize", detokenize},
     route{"POST", "/v1/completions",
@@ -95,8 +110,6 @@ constexpr std::array table{
           [](const call& in) -> outcome { return responses::count_tokens(in.served, in.stored, in.body); }},
 };
 
-std::string_view path_in(std::string_view target) { return target.substr(0, target.find('?')); }
-
 reply error_reply(const refusal& problem, std::string_view target) {
   return target.starts_with(messages_path) ? anthropic::error_reply(problem) : openai::error_reply(problem);
 }
@@ -107,6 +120,15 @@ reply still_loading(const route_options& options, std::string_view target) {
 }
 
 }  // namespace
+
+std::optional<std::string_view> query_value(std::string_view target, std::string_view name) {
+  for (auto rest = target.substr(path_in(target).size()); !rest.empty();) {
+    const std::string_view pair = rest.substr(1, rest.find('&', 1) - 1);
+    if (pair.substr(0, pair.find('=')) == name) return pair.substr(std::min(name.size() + 1, pair.size()));
+    rest.remove_prefix(pair.size() + 1);
+  }
+  return std::nullopt;
+}
 
 struct routes::state {
   service served;
@@ -128,15 +150,11 @@ outcome routes::handle(std::string_view method, std::string_view target, std::st
   const std::string_view path = path_in(target);
   const auto* found = std::ranges::find(table, path, &route::path);
   if (found == table.end()) return refuse(404, detail::message("there is no route ", path), target);
-  if (found->method != method) {
-    reply wrong = refuse(405, detail::message(path, " takes ", found->method, ", not ", method), target);
-    wrong.headers.emplace_back("Allow", found->method);
-    return wrong;
-  }
+  if (found->method != method) return wrong_method(found->method, method, target);
   if (!attached()) return still_loading(options_, target);
   try {
-    const json::value document = method == "POST" ? state_->served.parse(body) : json::object();
-    return found->handle({state_->served, state_->stored, options_, started_, fields(document)});
+    const json::value document = found->reads_body ? state_->served.parse(body) : json::object();
+    return found->handle({state_->served, state_->stored, options_, started_, target, fields(document)});
   } catch (const std::exception& failure) {
     return error_reply(refusal::of(failure), target);
   }
@@ -148,6 +166,29 @@ std::variant<reply, std::unique_ptr<socket_session>> routes::open_socket(std::st
   }
   if (!attached()) return still_loading(options_, target);
   return responses::open_session(state_->served, state_->stored);
+}
+
+std::optional<reply> routes::load_failure(std::string_view target) const {
+  const residence now = model()->residence();
+  if (now.state != load_state::failed || model()->fault()) return std::nullopt;
+  return error_reply(refusal::of(load_failed(now.failure)), target);
+}
+
+std::optional<reply> routes::page(std::string_view method, std::string_view path) {
+  const page_file* file = find_page_file(path);
+  if (!file) return std::nullopt;
+  if (method != "GET") return wrong_method("GET", method, path);
+  return reply{.body = std::string(file->content),
+               .headers = {{"Content-Type", std::string(file->type)},
+                           {"Content-Security-Policy", std::string(page_policy)},
+                           {"Referrer-Policy", "same-origin"},
+                           {"Cache-Control", "no-cache"}}};
+}
+
+reply routes::wrong_method(std::string_view allowed, std::string_view method, std::string_view target) {
+  reply wrong = refuse(405, detail::message(path_in(target), " takes ", allowed, ", not ", method), target);
+  wrong.headers.emplace_back("Allow", allowed);
+  return wrong;
 }
 
 reply routes::refuse(unsigned status, std::string_view reason, std::string_view target) {

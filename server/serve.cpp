@@ -1,6 +1,8 @@
 // `moraine serve`: answers on the port while the model loads on another thread, and starts again after a fault.
 #include <spdlog/spdlog.h>
 
+#include <boost/scope/defer.hpp>
+#include <condition_variable>
 #include <cstdlib>
 #include <future>
 #include <iostream>
@@ -9,6 +11,7 @@
 #include "console.hpp"
 #include "expert_caps.hpp"
 #include "http_server.hpp"
+#include "loading.hpp"
 #include "monitoring.hpp"
 #include "moraine/engine/runner.hpp"
 #include "moraine/os/process.hpp"
@@ -21,7 +24,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr auto fault_check_interval = 200ms;
 constexpr auto fault_grace = 1s;  // For the errors to reach their clients, and for /health to show the cause.
 
 void check_exposure(const http_server& server, const serve_options& options) {
@@ -39,9 +41,25 @@ void check_exposure(const http_server& server, const serve_options& options) {
   }
 }
 
-engine_options options_for(const model_settings& settings) {
+void log_residence(const residence& now) {
+  switch (now.state) {
+    case load_state::loading: return spdlog::info("loading the model");
+    case load_state::ready: return spdlog::info("the model is loaded");
+    case load_state::unloaded: return spdlog::info("the model is unloaded, until a request needs it");
+    case load_state::failed: return spdlog::warn("{}", load_failed(now.failure).what());
+  }
+}
+
+engine_options options_for(const model_settings& settings, const serve_options& options) {
   engine_options loading = reporting_to(std::cout, with_learning(settings, std::cout));
   loading.on_no_chat = [](const std::string& reason) { spdlog::warn("{}", reason); };
+  loading.on_plan = [show = loading.on_plan, least = options.least_free_vram](const plan& chosen) {
+    require_free_vram(chosen, least);
+    show(chosen);
+  };
+  loading.on_residence = log_residence;
+  loading.idle_unload = options.idle_unload;
+  loading.owns_gpus = true;
   if (settings.caps.any()) {
     const gguf::model file = open_for_planning(loading);
     const machine host = detail::survey_machine(loading.wishes);
@@ -50,22 +68,26 @@ engine_options options_for(const model_settings& settings) {
   return loading;
 }
 
-/// Returns shortly after the engine has failed, or once the server has `ended`.
-void wait_for_fault(const engine& model, const std::future<void>& ended) {
-  while (!model.fault()) {
-    if (ended.wait_for(fault_check_interval) == std::future_status::ready) return;
-  }
+/// Returns shortly after the engine has failed, or once the server has `ended`. Either sets off the `alarm`.
+void wait_for_fault(const std::stop_token& alarm, const std::future<void>& ended) {
+  std::mutex mutex;
+  std::unique_lock lock(mutex);
+  std::condition_variable_any().wait(lock, alarm, [] { return false; });
   ended.wait_for(fault_grace);
 }
 
 /// Loads the model into `loaded` and serves it until a signal or a fault.
-http_server::ending load_and_serve(const model_settings& settings, std::optional<engine>& loaded, routes& api,
-                                   monitor& watched, http_server& server) {
+http_server::ending load_and_serve(const model_settings& settings, const serve_options& options,
+                                   std::optional<engine>& loaded, routes& api, monitor& watched, http_server& server) {
+  std::stop_source alarm;
   std::future<void> supervisor;
-  std::promise<void> ended;  // Destroyed first, which ends the supervisor's wait also if `run` throws.
+  // These two are destroyed first, which ends the supervisor's wait also if `run` throws.
+  const boost::scope::defer_guard waking([&] { alarm.request_stop(); });
+  std::promise<void> ended;
   supervisor = std::async(std::launch::async, [&, end = ended.get_future()] {
     try {
-      const engine_options loading = options_for(settings);
+      engine_options loading = options_for(settings, options);
+      loading.on_fault = [alarm]() mutable { alarm.request_stop(); };
       watched.describe(loaded.emplace(loading), loading);
       api.attach(*loaded);
     } catch (...) {
@@ -73,13 +95,17 @@ http_server::ending load_and_serve(const model_settings& settings, std::optional
       throw;
     }
     std::cout << "ready on " << server.url() << '\n' << std::flush;
-    wait_for_fault(*loaded, end);
+    wait_for_fault(alarm.get_token(), end);
     server.stop();
   });
   const http_server::ending cause = server.run();
   // Loading can take minutes and writes nothing, and a faulted GPU may never answer, so a signal waits for neither.
-  if (cause == http_server::ending::signal && (!api.attached() || loaded->fault())) std::_Exit(EXIT_SUCCESS);
+  if (cause == http_server::ending::signal &&
+      (!api.attached() || loaded->fault() || loaded->residence().state == load_state::loading)) {
+    std::_Exit(EXIT_SUCCESS);
+  }
   ended.set_value();
+  alarm.request_stop();
   supervisor.get();
   return cause;
 }
@@ -111,7 +137,7 @@ void serve(const model_settings& settings, const serve_options& options, const i
   std::optional<http_server> server(std::in_place, options, api, watched);
   check_exposure(*server, options);
   std::cout << "listening on " << server->url() << '\n' << std::flush;
-  if (load_and_serve(settings, loaded, api, watched, *server) == http_server::ending::signal) return;
+  if (load_and_serve(settings, options, loaded, api, watched, *server) == http_server::ending::signal) return;
 
   const std::uint16_t port = server->port();
   server.reset();  // The next program would inherit its sockets.

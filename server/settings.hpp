@@ -57,6 +57,7 @@ struct serve_options {
   bool keyless = false;  ///< The user wants no API key, whatever the address.
   connection_limits limits{};
   std::optional<std::chrono::seconds> idle_unload{};
+  std::uint64_t least_free_vram = 0;  ///< With less on any of its GPUs, the model is not loaded.
 };
 
 inline constexpr value_kind<int> parallel_value{"N", "a number from 1 to 64", parse_integer<1, 64>};

@@ -37,7 +37,7 @@ constexpr std::array warned{
              "reasoning_loop_recovery env_to_user",
              "Moraine never rewrites a prompt or steers an answer, so answers may differ"},
     omission{"max_queue queue_timeout", "Moraine queues up to 64 requests, for as long as their clients wait"},
-    omission{"lazy_load idle_unload_s vram_elastic", "Moraine takes its memory at start, and keeps it"},
+    omission{"vram_elastic", "Moraine gives its memory back only as a whole, with /unload or --idle-unload"},
     omission{"--ram-keep-gib", "Moraine uses the RAM that is free, unless --ram limits it"},
 };
 
@@ -96,6 +96,7 @@ class translation {
     read_sequences();
     read_drafts();
     read_serving();
+    read_unloading();
     read_access();
     read_answers();
     report_the_rest();
@@ -300,6 +301,15 @@ class translation {
     if (const auto size = entries_.take("STRATA_MAX_BODY_MIB", body_value); size && !given("--max-body")) {
       serving_.limits.body_bytes = *size * detail::mib;
     }
+  }
+
+  void read_unloading() {
+    model_.engine.start_unloaded = !is_off(entries_.take("lazy_load").value_or(""));
+    constexpr value_kind<double> seconds_value{"", "seconds, from 0 to 1000000", parse_number<0.0, 1e6>};
+    if (const auto seconds = entries_.take("idle_unload_s", seconds_value); seconds > 0 && !given("--idle-unload")) {
+      serving_.idle_unload = std::chrono::ceil<std::chrono::seconds>(std::chrono::duration<double>(*seconds));
+    }
+    serving_.least_free_vram = take_mebibytes("min_free_vram_mib").value_or(0);
   }
 
   void read_access() {

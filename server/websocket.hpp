@@ -57,6 +57,7 @@ class websocket_connection {
 
  private:
   static constexpr std::string_view protocol = "moraine";
+  static constexpr std::chrono::milliseconds progress_interval{500};
   static constexpr std::size_t reply_bytes = 1024;  // About what even the shortest message may be answered with.
 
   /// A browser that offers subprotocols, as it must to send a key, insists that one of them is chosen.
@@ -129,20 +130,22 @@ class websocket_connection {
   /// A message is taken from the session only once the one before is on its way, so a slow reader slows its answers.
   awaitable<void> write_messages() {
     const std::function<void()> wake = peer_.waker();
-    const auto patience = std::min(silence_limit, site_.limits.socket_idle);
-    auto sign_of_life_due = steady_clock::now() + patience;
+    const std::chrono::milliseconds patience = std::min(silence_limit, site_.limits.socket_idle);
+    auto silent_since = steady_clock::now();
     while (!ended_) {
       if (site_.stopping) {
         end(websocket::close_code::going_away, stopping_reason);
       } else if (auto message = receiving_ ? std::nullopt : session_->next(wake)) {
         co_await write(*std::move(message));
-        sign_of_life_due = steady_clock::now() + patience;
-      } else if (steady_clock::now() >= sign_of_life_due) {
+        silent_since = steady_clock::now();
+      } else if (const auto due =
+                     silent_since + (!receiving_ && session_->shows_progress() ? progress_interval : patience);
+                 steady_clock::now() >= due) {
         co_await break_silence();
-        sign_of_life_due = steady_clock::now() + patience;
+        silent_since = steady_clock::now();
       } else {
         if (!receiving_) backlog_bytes_ = 0;
-        co_await peer_.sleep_until(sign_of_life_due);
+        co_await peer_.sleep_until(due);
       }
     }
   }

@@ -93,6 +93,16 @@ device_survey survey(int device) {
           250.0 * attribute(cudaDevAttrMemoryClockRate, device) * attribute(cudaDevAttrGlobalMemoryBusWidth, device)};
 }
 
+// Only the context knows the kernels' attributes, and `prepare` sets them anew. A device with no room for a context
+// has none to end.
+void release(int device) {
+  if (cudaSetDevice(device) == cudaSuccess) {
+    cudaDeviceReset();
+  } else {
+    cudaGetLastError();
+  }
+}
+
 backend::backend(int device) : device_(device), processor_(prepare(device)), uploads_{make_stream(), make_event()} {
   for (auto& each : lanes_) each = {make_stream(), make_event()};
   for (auto& each : staging_read_) each = make_event();

@@ -1,4 +1,6 @@
 // Instantiates the model for each computing backend.
+#include <set>
+
 #include "moraine/engine/runner_staged.hpp"
 #include "moraine/engine/stage_cpu.hpp"
 #include "moraine/os/topology.hpp"
@@ -19,16 +21,24 @@ gpu_info survey_gpu(int device) {
           card.free_bytes, card.context_bytes, card.drives_display,         card.bytes_per_second};
 }
 
+void release_gpu(int device) { cuda::release(device); }
+
 std::unique_ptr<stage> make_gpu_stage(const stage_setting& setting) { return std::make_unique<gpu_stage>(setting); }
 #else
 [[noreturn]] void refuse_gpu() { throw unsupported("this build has no CUDA backend, so --device must be cpu"); }
 bool has_gpu() { return false; }
 gpu_info survey_gpu(int /*device*/) { refuse_gpu(); }
+void release_gpu(int /*device*/) {}
 std::unique_ptr<stage> make_gpu_stage(const stage_setting& /*setting*/) { refuse_gpu(); }
 #endif
 
 std::unique_ptr<stage> make_stage(const stage_setting& setting) {
   return setting.own.gpu ? make_gpu_stage(setting) : std::make_unique<cpu_stage>(setting);
+}
+
+std::vector<int> gpus_for(const wishes& wanted) {
+  if (wanted.devices.empty() && has_gpu()) return {0};
+  return wanted.devices == std::vector{cpu_device} ? std::vector<int>{} : wanted.devices;
 }
 
 }  // namespace
@@ -40,13 +50,15 @@ void check_model(const gguf::model& file) {
 
 machine survey_machine(const wishes& wanted) {
   machine found;
-  if (wanted.devices.empty() && has_gpu()) found.gpus.push_back(survey_gpu(0));
-  if (wanted.devices != std::vector{cpu_device}) {
-    for (const int device : wanted.devices) found.gpus.push_back(survey_gpu(device));
-  }
+  for (const int device : gpus_for(wanted)) found.gpus.push_back(survey_gpu(device));
   found.free_ram_bytes = os::free_ram_bytes();
   found.cores = static_cast<int>(os::usable_cores().size());
   return found;
+}
+
+void release_gpus(const wishes& wanted) {
+  const std::vector<int> named = gpus_for(wanted);
+  for (const int device : std::set(named.begin(), named.end())) release_gpu(device);
 }
 
 std::unique_ptr<runner> load_runner(const gguf::model& file, const plan& chosen,

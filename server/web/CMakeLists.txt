@@ -1,1 +1,18 @@
-# Builds the page's files into moraine_server.
+# Writes the page's files as the table that ../page.cpp includes.
+set(type.html text/html)
+set(type.css text/css)
+set(type.js text/javascript)
+set(type.svg image/svg+xml)
+
+file(GLOB files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.html *.css *.js *.svg)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${files})
+set(table "")
+foreach(name IN LISTS files)
+  cmake_path(GET name EXTENSION LAST_ONLY extension)
+  string(REGEX REPLACE "^/web/index\\.html$" "/" path /web/${name})
+  file(READ ${name} bytes HEX)
+  string(REGEX REPLACE "(..)" "\\\\x\\1" bytes "${bytes}")
+  string(APPEND table "{\"${path}\", \"${type${extension}}; charset=utf-8\", \"${bytes}\"sv},\n")
+endforeach()
+file(GENERATE OUTPUT page_files.inc CONTENT "${table}")
+set_property(SOURCE ../page.cpp TARGET_DIRECTORY moraine_server PROPERTY INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})

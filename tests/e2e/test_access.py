@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from program import COMPLETIONS, TINY, Reply
+from program import COMPLETIONS, ROOT, TINY, Reply
 from web_socket import WebSocket
 
 KEY, OTHER_KEY = "first-Secret+1", "second-secret"
@@ -11,7 +11,8 @@ BEARER = {"Authorization": f"Bearer {KEY}"}
 SHORT = {"prompt": [1, 2, 3], "max_tokens": 1}
 FRIEND, STRANGER = "http://localhost:3000", "https://site.example"
 POSTS = [COMPLETIONS, "/v1/chat/completions", "/v1/messages", "/v1/messages/count_tokens", "/v1/responses", "/tokenize"]
-GETS = ["/v1/models", "/metrics", "/props", "/slots", "/", "/health/../props", "/nothing"]
+POSTS += ["/load", "/unload"]
+GETS = ["/v1/models", "/metrics", "/props", "/slots", "/monitor", "/health/../props", "/web/../props", "/nothing"]
 
 
 @pytest.fixture(scope="module")
@@ -49,6 +50,22 @@ def test_every_route_needs_the_key(locked, path):
 
 def test_health_needs_none(locked):
     assert locked.request("GET", "/health").json() == {"status": "ok"}
+
+
+def test_the_pages_files_need_none(locked):
+    types = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+    for file in (ROOT / "server/web").iterdir():
+        path = "/" if file.name == "index.html" else f"/web/{file.name}"
+        reply = locked.request("GET", path + "?v=1")
+        if file.suffix not in types:
+            assert reply.status == 401
+            continue
+        assert (reply.status, reply.body) == (200, file.read_bytes())
+        assert reply.headers["Content-Type"] == types[file.suffix] + "; charset=utf-8"
+        policy = reply.headers["Content-Security-Policy"]
+        assert policy.startswith("default-src 'self';") and "unsafe" not in policy
+        assert (locked.request("HEAD", path).status, locked.request("POST", path, {}).status) == (200, 405)
+        assert locked.request("GET", path, headers={"Origin": STRANGER}).status == 403
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,10 @@
-"""/metrics, /props and /slots."""
+"""/metrics, /props, /slots and /monitor."""
 
+import json
 import re
+import time
 
-from program import COMPLETIONS, TINY, raw_post
+from program import COMPLETIONS, FIXTURES, PATIENCE, ROOT, TINY, raw_post
 
 
 def test_metrics_are_in_the_format_of_prometheus(tiny):
@@ -49,3 +51,41 @@ def test_slots_show_work_but_no_text(moraine):
     assert [(slot["id"], slot["n_ctx"]) for slot in slots] == [(0, 200_000), (1, 200_000)]
     assert [slot["n_prompt_tokens"] for slot in slots if slot["is_processing"]] == [length]
     assert all(isinstance(value, int) for slot in slots for value in slot.values())
+
+
+def test_the_monitor_has_the_plan_and_every_field_of_the_status(moraine):
+    flags = ["--context", 512, "--ram", "1GiB"]
+    planned = json.loads(moraine.succeed("plan", *moraine.on(TINY), *flags, "--json").stdout)
+    with moraine.serve(TINY, *flags) as server:
+        server.post(COMPLETIONS, prompt=[1, 2, 3], max_tokens=5, ignore_eos=True)
+        seen = server.request("GET", "/monitor").json()
+        experts = server.request("GET", "/monitor?a&experts=1&b=2").json()["experts"]
+        assert "experts" not in seen | server.request("GET", "/monitor?my_experts=1&experts=0").json()
+    assert (seen["state"], seen["model"], seen["plan"].keys()) == ("ready", TINY.stem, planned.keys())
+    assert seen["plan"]["ram"] == planned["ram"] and seen["status"]["answer_tokens"] == 5
+    header = re.sub("//.*", "", (ROOT / "include/moraine/engine/status.hpp").read_text())
+    for name, found in [("engine_status", seen["status"]), ("slot_status", seen["status"]["slots"][0])]:
+        members = re.search(rf"(?s)struct {name} {{(.*?)}};", header)[1]
+        assert set(re.findall(r"([a-z_]+)(?: = \w+)?[,;]", members)) == found.keys()
+    assert experts == {"layers": 4, "per_layer": 12, "tiers": [12 * ("r" if moraine.device == "cpu" else "v")] * 4}
+
+
+def test_a_dense_model_has_no_expert_map(moraine):
+    with moraine.serve(FIXTURES / "other-tiny/qwen3-tiny-f16.gguf", "--context", 64) as server:
+        assert server.request("GET", "/monitor?experts=1").json()["experts"] is None
+
+
+def test_the_expert_map_follows_a_running_answer(moraine):
+    model = FIXTURES / "qwen4exp-tiny-mixed/qwen4exp-tiny-mixed-00001-of-00002.gguf"
+    flags = ["--device", "cpu", "--context", 8192, "--prefix-ram", 0, "--draft", "none", "--prefill-batch", 8]
+    refusal = moraine.fail("plan", "-m", model, *flags, "--ram", "1MiB")
+    least = int(re.search(r"--ram (\d+)MiB", refusal)[1])
+    with moraine.serve(model, *flags, "--ram", f"{least}MiB") as server, server.connect() as connection:
+        connection.sendall(raw_post(COMPLETIONS, {"prompt": [1], "ignore_eos": True, "temperature": 100}))
+        maps, deadline = set(), time.monotonic() + PATIENCE
+        while len(maps) < 3:
+            seen = server.request("GET", "/monitor?experts=1").json()
+            maps.add(letters := "".join(seen["experts"]["tiers"]))
+            assert 0 < letters.count("r") == seen["plan"]["cpu_stages"][0]["ram_slots"] < len(letters)
+            assert seen["status"]["requests"] == 0 and time.monotonic() < deadline
+            time.sleep(0.05)

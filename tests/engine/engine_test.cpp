@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <future>
+#include <thread>
 
 #include "moraine/convert/npy.hpp"
 #include "support/fixtures.hpp"
@@ -61,6 +62,59 @@ BOOST_AUTO_TEST_CASE(an_error_in_logits_reaches_the_caller_and_the_engine_carrie
   std::size_t values = 0;
   model.logits(tokens, 2, [&](std::span<const float> row) { values += row.size(); });
   BOOST_TEST(values == 2 * 384);
+}
+
+BOOST_AUTO_TEST_CASE(unloading_waits_for_requests_and_orders_keep_their_turn) {
+  std::vector<load_state> states;
+  engine_options options = tiny_model();
+  options.on_residence = [&](const residence& now) { states.push_back(now.state); };
+  const request wanted{.prompt = "Hello", .sampling = {.temperature = 0}, .max_tokens = 40, .ignore_eos = true};
+  {
+    engine model(options);
+    BOOST_TEST(std::ranges::count(model.experts().tiers, expert_tier::ram) == 48);
+    generation running = model.generate(wanted);
+    model.unload().get();
+    const auto expected = tokens_of(std::move(running));
+    BOOST_TEST(expected.size() == 40U);
+    BOOST_TEST((!model.residence().plan && model.experts().tiers.empty()));
+
+    model.load();
+    model.unload().get();
+    BOOST_TEST(tokens_of(model.generate(wanted)) == expected);
+    BOOST_TEST(model.residence().plan->context == 128);
+    BOOST_TEST(model.status().answer_tokens == 80U);
+  }
+  using enum load_state;
+  BOOST_TEST((states == std::vector{unloaded, loading, ready, unloaded, loading, ready}));
+}
+
+BOOST_AUTO_TEST_CASE(a_load_starts_from_what_the_last_had_learned) {
+  engine model(tiny_model());
+  tokens_of(model.generate({.prompt = "Hello", .max_tokens = 4}));
+  model.unload();
+  model.load().get();
+  BOOST_TEST(model.plan().expert_ranking.empty());
+  BOOST_TEST(!model.residence().plan->expert_ranking.empty());
+}
+
+BOOST_AUTO_TEST_CASE(destroying_the_engine_abandons_a_load) {
+  std::promise<void> begun;
+  std::shared_future<void> order;
+  double last_share = 0;
+  engine_options options = tiny_model();
+  options.start_unloaded = true;
+  options.on_plan = [&](const plan&) { begun.set_value(); };
+  options.on_progress = [&](double share) {
+    last_share = share;
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  };
+  {
+    engine model(options);
+    order = model.load();
+    begun.get_future().wait();
+  }
+  BOOST_TEST(last_share < 1);
+  test::check_refused<error>([&] { order.get(); }, {"stopped"});
 }
 
 BOOST_AUTO_TEST_SUITE_END()

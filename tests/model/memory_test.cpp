@@ -74,6 +74,25 @@ void check_decode_traffic(int device) {
   });
 }
 
+void check_expert_map(int device) {
+  constexpr int early = 23, late = 46;  // One in each stage. Unranked, they would be the last to get a slot.
+  const setting how{.device = device, .vram = some, .ram = some, .then = {{2, device}}, .ranking = {early, late}};
+  with_session(qwen4exp, how, [&](session& s) {
+    BOOST_TEST_INFO_SCOPE(s.where());
+    const expert_map first = s.engine().experts();
+    BOOST_REQUIRE(first.layers == 4 && first.per_layer == 12 && first.tiers.size() == 48U);
+    const expert_tier fastest = device == cpu_device ? expert_tier::ram : expert_tier::vram;
+    BOOST_TEST((first.tiers[early] == fastest && first.tiers[late] == fastest));
+    for (const stage_plan& stage : s.chosen.stages) {
+      const auto own = std::span(first.tiers).subspan(stage.first_layer * first.per_layer, stage.experts);
+      BOOST_TEST(std::ranges::count(own, expert_tier::vram) == stage.expert_slots);
+      BOOST_TEST(std::ranges::count(own, expert_tier::ram) == stage.ram_slots);
+    }
+    read_some(s, {1}, 30);
+    BOOST_TEST((s.engine().experts().tiers != first.tiers));
+  });
+}
+
 void check_deterministic(const tiny_model& model, int device) {
   std::vector<float> first;
   for (const auto& [vram, ram] : {std::pair{some, all}, {two, some}, {none, all}, {none, none}}) {
@@ -294,6 +313,7 @@ BOOST_AUTO_TEST_SUITE(cpu)
 
 BOOST_AUTO_TEST_CASE(a_span_reads_each_expert_once) { check_span_traffic(cpu_device); }
 BOOST_AUTO_TEST_CASE(decoding_uses_every_tier) { check_decode_traffic(cpu_device); }
+BOOST_AUTO_TEST_CASE(the_map_shows_each_experts_tier) { check_expert_map(cpu_device); }
 BOOST_AUTO_TEST_CASE(deterministic) {
   check_deterministic(qwen4exp_mixed, cpu_device);
   check_deterministic_waves(cpu_device);
@@ -318,6 +338,7 @@ BOOST_AUTO_TEST_SUITE(gpu)
 
 BOOST_AUTO_TEST_CASE(a_span_reads_each_expert_once) { check_span_traffic(0); }
 BOOST_AUTO_TEST_CASE(decoding_uses_every_tier) { check_decode_traffic(0); }
+BOOST_AUTO_TEST_CASE(the_map_shows_each_experts_tier) { check_expert_map(0); }
 BOOST_AUTO_TEST_CASE(deterministic) {
   for (const tiny_model* model : {&qwen4exp, &qwen4exp_mixed}) check_deterministic(*model, 0);
   check_deterministic_waves(0);

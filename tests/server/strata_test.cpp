@@ -3,6 +3,7 @@
 #include <random>
 
 #include "expert_caps.hpp"
+#include "loading.hpp"
 #include "model/hollow_model.hpp"
 #include "moraine/os/process.hpp"
 #include "strata_config.hpp"
@@ -149,15 +150,34 @@ BOOST_AUTO_TEST_CASE(what_cannot_be_honoured_is_refused_or_warned_about) {
   refused(R"(, "--max-context", "--kv", "int8")", "", "--max-context");
   refused("", R"(, "backend": "hip")", "hip");
   refused("", R"(, "port": 70000)", "port");
+  refused("", R"(, "idle_unload_s": -1)", "idle_unload_s");
   refused("", R"(, "user_args": "--kv int8")", "user_args");
   refused("", R"(, "sampling": {"top_p": 7})", "top_p");
   refused("", ",\n\n,", "line 3");
 
-  apply(R"(, "--vision", "--prompt-cache", "0")", R"(, "before_load": "x", "max_queue": 4, "lazy_load": false)");
+  apply(R"(, "--vision", "--prompt-cache", "0")", R"(, "before_load": "x", "max_queue": 4, "vram_elastic": false)");
   for (const std::string name : {"--vision", "--prompt-cache", "before_load", "max_queue"}) {
     BOOST_TEST(noted("warning: ignored " + name), name);
   }
-  BOOST_TEST(!noted("lazy_load"));
+  BOOST_TEST(!noted("vram_elastic"));
+}
+
+BOOST_AUTO_TEST_CASE(the_keys_about_unloading_are_honoured) {
+  const std::string keys = R"(, "lazy_load": true, "idle_unload_s": 90.5, "min_free_vram_mib": 6000)";
+  apply("", keys);
+  BOOST_TEST((model.engine.start_unloaded && serving.idle_unload == std::chrono::seconds(91) && notes.empty()));
+  plan chosen;
+  chosen.stages.resize(2);
+  chosen.stages[1].gpu = imagined_gpu(86, 6000 * mib);
+  BOOST_CHECK_NO_THROW(require_free_vram(chosen, serving.least_free_vram));
+  chosen.stages[1].gpu = imagined_gpu(86, 5999 * mib);
+  test::check_refused<does_not_fit>([&] { require_free_vram(chosen, serving.least_free_vram); }, {"5999", "6000"});
+
+  apply("", R"(, "lazy_load": false, "idle_unload_s": 0)");
+  BOOST_TEST((!model.engine.start_unloaded && !serving.idle_unload));
+  source.given = {"--idle-unload"};
+  apply("", keys);
+  BOOST_TEST(!serving.idle_unload.has_value());
 }
 
 BOOST_AUTO_TEST_CASE(keys_and_lists_are_honoured_and_no_key_is_shown) {

@@ -31,6 +31,9 @@ struct device_survey {
 /// it.
 device_survey survey(int device);
 
+/// Ends the process's context on the device. No backend or memory of it may be left. The next `survey` makes another.
+void release(int device);
+
 using graph = std::shared_ptr<CUgraphExec_st>;
 
 /// Operations are queued. A fault surfaces as `device_lost` from a later call, at the latest from `wait`.

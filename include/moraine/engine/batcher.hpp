@@ -50,6 +50,7 @@ class batcher {
       }
       slots_.flush([&] { board_.unwatched([] {}); });
     });
+    if (!has_jobs()) roster_.publish(true);
   }
 
  private:

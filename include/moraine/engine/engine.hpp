@@ -4,6 +4,7 @@
 #include <chrono>
 #include <filesystem>
 #include <functional>
+#include <future>
 #include <memory>
 #include <optional>
 #include <span>
@@ -22,7 +23,7 @@ namespace detail {
 class runner;
 }
 
-/// The callbacks may be empty, and may run on the engine's thread. All but `on_ranking` run during loading.
+/// The callbacks may be empty, and may run on the engine's thread. Those about loading run for every load.
 struct engine_options {
   std::filesystem::path model{};  ///< A GGUF file, or any shard of one.
   moraine::wishes wishes{};
@@ -51,6 +52,18 @@ struct engine_options {
 
   /// A GGUF file with the model's draft head. Default: the one in the model or beside it, if there is one.
   std::optional<std::filesystem::path> draft_head{};
+
+  std::optional<std::chrono::milliseconds> idle_unload{};  ///< Unloads after this long without a request.
+  bool start_unloaded = false;                             ///< Plans, but leaves the weights to the first request.
+
+  /// Unloading also ends the CUDA context, which holds about 500 MiB of VRAM. All of the process's other memory and
+  /// streams on those GPUs would go with it, so set this only if the engine is their one user.
+  bool owns_gpus = false;
+
+  /// Hears of each change after construction, but for a fault. It must not throw.
+  std::function<void(const residence&)> on_residence{};
+  /// Called once, when `fault()` gets a value. It must be brief, and must not use the engine.
+  std::function<void()> on_fault{};
 };
 
 struct tokenize_options {
@@ -91,7 +104,23 @@ class engine {
 
   answer_syntax syntax() const;
 
+  /// The first plan. Those of later loads have its context, sequences and vocabulary, and fit the rest to the memory
+  /// that is free then.
   const moraine::plan& plan() const;
+
+  /// Once no request is open, saves what the destructor would and frees the model's memory. Requests are still
+  /// accepted: they load it again, or fail with `load_failed`. Counters carry on. Throws `device_lost` after a fault.
+  std::shared_future<void> unload();
+
+  /// Loads the model if need be, and counts as a request for `idle_unload`. The result may hold `load_failed`.
+  std::shared_future<void> load();
+
+  /// Never waits for the engine's thread.
+  moraine::residence residence() const;
+
+  /// Never waits for the engine's thread. While that is busy, each call has it renew the map for the next call, at most
+  /// four times a second.
+  expert_map experts() const;
 
   /// Never waits for the engine's thread.
   engine_status status() const;

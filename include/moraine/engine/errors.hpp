@@ -23,4 +23,10 @@ class queue_full : public error {
   using error::error;
 };
 
+/// An unloaded model could not be loaded, usually because another program has its memory. A later try may succeed.
+class load_failed : public error {
+ public:
+  explicit load_failed(const std::string& cause) : error("the model could not be loaded: " + cause) {}
+};
+
 }  // namespace moraine

@@ -1,7 +1,10 @@
-// What the engine's thread shares with the others: the queue, the status, and the fault that ends every job.
+// What the engine's thread shares with the others: the queue, orders to load or unload, the status, and the fault that
+// ends every job.
 #pragma once
 
+#include <atomic>
 #include <deque>
+#include <future>
 #include <memory>
 #include <optional>
 #include <string>
@@ -19,8 +22,9 @@ class job_board {
 
   static constexpr std::size_t max_waiting = 64;
 
-  explicit job_board(std::chrono::milliseconds stall_limit)
-      : watchdog_(stall_limit, [this, limit = std::chrono::duration<double>(stall_limit)] {
+  job_board(std::chrono::milliseconds stall_limit, std::function<void()> on_fault)
+      : on_fault_(std::move(on_fault)),
+        watchdog_(stall_limit, [this, limit = std::chrono::duration<double>(stall_limit)] {
           give_up(message("the engine made no progress for ", limit.count(), " seconds"));
         }) {}
 
@@ -32,6 +36,26 @@ class job_board {
       throw queue_full(message(max_waiting, " requests are already waiting"));
     waiting_.push_back(std::move(work));
     submitted_.notify_one();
+  }
+
+  /// Asks for the model to be `ready` or `unloaded`. Orders are carried out in turn.
+  std::shared_future<void> order(load_state goal) {
+    const std::lock_guard lock(mutex_);
+    if (fault_) throw device_lost(*fault_);
+    if (orders_.empty() || orders_.back().goal != goal) orders_.emplace_back(goal);
+    submitted_.notify_one();
+    return orders_.back().result;
+  }
+
+  residence where() const {
+    const std::lock_guard lock(mutex_);
+    return fault_ ? residence{load_state::failed, nullptr, *fault_} : residence_;
+  }
+
+  expert_map experts() const {
+    const std::lock_guard lock(mutex_);
+    experts_asked_ = true;
+    return experts_;
   }
 
   std::optional<std::string> fault() const {
@@ -58,6 +82,7 @@ class job_board {
     if (fault_) return;
     fault_ = reason + "; nothing can run until Moraine has restarted";
     end_all(std::make_exception_ptr(device_lost(*fault_)));
+    if (on_fault_) on_fault_();
   }
 
   // The rest is for the engine's thread.
@@ -67,10 +92,10 @@ class job_board {
     end_all(std::make_exception_ptr(error("the engine has stopped")));
   }
 
-  /// Until a job is in the queue, or the engine is stopping.
+  /// Until there is a job in the queue or an order, or the engine is stopping.
   void wait(const std::stop_token& stop, std::optional<clock::time_point> until) {
     std::unique_lock lock(mutex_);
-    const auto has_work = [this] { return !waiting_.empty(); };
+    const auto has_work = [this] { return !waiting_.empty() || !orders_.empty(); };
     until ? submitted_.wait_until(lock, stop, *until, has_work) : submitted_.wait(lock, stop, has_work);
   }
 
@@ -104,6 +129,45 @@ class job_board {
     if (!fault_) status_ = now;
   }
 
+  void publish(expert_map now) {
+    const std::lock_guard lock(mutex_);
+    experts_ = std::move(now);
+    experts_asked_ = false;
+  }
+
+  /// Since the map was last published.
+  bool experts_asked() const { return experts_asked_; }
+
+  /// A load that has failed ends the jobs and the order that were waiting for it.
+  void publish(const residence& now) {
+    const std::lock_guard lock(mutex_);
+    residence_ = now;
+    if (now.state == load_state::ready) {
+      trouble_.reset();
+      return;
+    }
+    experts_ = {};
+    status_.prefixes_in_vram = status_.prefixes_in_ram = {};
+    if (now.state != load_state::failed) return;
+    const load_failed failure(now.failure);
+    trouble_ = failure.what();
+    end_jobs(std::make_exception_ptr(failure));
+    if (next_is(load_state::ready)) end_order(std::make_exception_ptr(failure));
+  }
+
+  bool has_order(load_state goal) const {
+    const std::lock_guard lock(mutex_);
+    return next_is(goal);
+  }
+
+  /// Ends the next order if it asks for this state, and says whether it did.
+  bool reached(load_state goal) {
+    const std::lock_guard lock(mutex_);
+    if (!next_is(goal)) return false;
+    end_order(nullptr);
+    return true;
+  }
+
   void note_trouble(const std::string& reason) {
     const std::lock_guard lock(mutex_);
     trouble_ = reason;
@@ -130,6 +194,21 @@ class job_board {
   }
 
  private:
+  struct open_order {
+    load_state goal;
+    std::promise<void> done;
+    std::shared_future<void> result = done.get_future();
+
+    explicit open_order(load_state wanted) : goal(wanted) {}
+  };
+
+  bool next_is(load_state goal) const { return !orders_.empty() && orders_.front().goal == goal; }
+
+  void end_order(const std::exception_ptr& failure) {
+    failure ? orders_.front().done.set_exception(failure) : orders_.front().done.set_value();
+    orders_.pop_front();
+  }
+
   void drop_cancelled() {
     ended_ += std::erase_if(waiting_, [](const auto& queued) {
       if (!queued->cancelled()) return false;
@@ -139,6 +218,11 @@ class job_board {
   }
 
   void end_all(const std::exception_ptr& failure) {
+    end_jobs(failure);
+    while (!orders_.empty()) end_order(failure);
+  }
+
+  void end_jobs(const std::exception_ptr& failure) {
     ended_ += taken_.size() + waiting_.size();
     status_.waiting = 0;
     std::ranges::fill(status_.slots, slot_status{});
@@ -150,9 +234,14 @@ class job_board {
   std::condition_variable_any submitted_;
   std::deque<std::unique_ptr<job>> waiting_;
   std::vector<std::shared_ptr<job>> taken_;
+  std::deque<open_order> orders_;
   engine_status status_;
+  residence residence_;
+  expert_map experts_;
+  mutable std::atomic<bool> experts_asked_ = false;
   std::uint64_t ended_ = 0;
   std::optional<std::string> fault_, trouble_;
+  std::function<void()> on_fault_;
   watchdog watchdog_;
 };
 

@@ -12,7 +12,7 @@ namespace moraine::detail {
 class roster {
  public:
   roster(job_board& board, slot_set& slots, int sequences, seconds grace)
-      : board_(board), slots_(slots), grace_(grace) {
+      : board_(board), slots_(slots), grace_(grace), status_(board.status()) {
     status_.slots.resize(sequences);
     publish(true);
   }
@@ -163,7 +163,7 @@ class roster {
   slot_set& slots_;
   seconds grace_;
   std::list<task> tasks_;
-  engine_status status_;
+  engine_status status_;  ///< Its counters go on from those of an earlier load.
 };
 
 }  // namespace moraine::detail

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "moraine/core/base.hpp"
+#include "moraine/engine/status.hpp"
 #include "moraine/memory/block_pool.hpp"
 #include "moraine/memory/traffic.hpp"
 #include "moraine/model/probe.hpp"
@@ -88,6 +89,7 @@ class runner {
 
   /// The experts that have been picked, the worthiest first, numbered as in `wishes::expert_ranking`.
   virtual std::vector<int> expert_ranking() const { return {}; }
+  virtual expert_map experts() const { return {}; }
   virtual expert_traffic traffic() const { return {}; }
   /// What went other than planned while loading, in words, such as RAM that could not be pinned.
   virtual std::vector<std::string> warnings() const { return {}; }
@@ -98,6 +100,9 @@ void check_model(const gguf::model& file);
 
 /// Describes this machine as far as `wanted` needs it. Throws `unsupported` for a GPU that cannot be used.
 machine survey_machine(const wishes& wanted);
+
+/// Ends the CUDA contexts that surveying and loading for `wanted` have made. Nothing may be left that uses them.
+void release_gpus(const wishes& wanted);
 
 /// Reads the weights. `file` must outlive the runner. `progress` (may be empty) gets the share done, up to 1.
 std::unique_ptr<runner> load_runner(const gguf::model& file, const plan& chosen,

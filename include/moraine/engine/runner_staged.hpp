@@ -123,6 +123,23 @@ class staged_runner final : public runner {
     return {experts.begin(), experts.end()};
   }
 
+  /// Between steps no miss service has the tiers.
+  expert_map experts() const override {
+    if (c_.experts == 0) return {};
+    expert_map map{c_.main_layers(), c_.experts};
+    map.tiers.reserve(at(map.layers, map.per_layer));
+    for (std::size_t s = 0; s < stages_.size(); ++s) {
+      expert_tiers& tiers = *stages_[s]->tiers();
+      const bool has_vram = plan_.stages[s].gpu.has_value();
+      for (int expert = 0, all = stages_[s]->config().main_layers() * c_.experts; expert < all; ++expert) {
+        map.tiers.push_back(has_vram && tiers.vram().holds(expert) ? expert_tier::vram
+                            : tiers.ram().holds(expert)            ? expert_tier::ram
+                                                                   : expert_tier::disk);
+      }
+    }
+    return map;
+  }
+
   expert_traffic traffic() const override {
     expert_traffic sum;
     for (const auto& each : stages_) {

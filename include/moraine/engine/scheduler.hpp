@@ -1,4 +1,4 @@
-// The engine's thread: it owns the runner and feeds it the queued jobs.
+// The engine's thread: it owns the runner, feeds it the queued jobs, and unloads and loads it.
 #pragma once
 
 #include <chrono>
@@ -20,7 +20,7 @@ namespace moraine::detail {
 
 struct loaded_model {
   plan chosen;
-  std::unique_ptr<runner> model;
+  std::unique_ptr<runner> model;  ///< Null to start unloaded.
 };
 
 /// As in `engine_options`.
@@ -31,6 +31,14 @@ struct scheduler_options {
   std::optional<std::filesystem::path> prefix_folder{};
   std::uint64_t prefix_disk_bytes = 0;
   pacing_limits pacing{};
+  std::optional<std::chrono::milliseconds> idle_unload{};
+  std::function<void(const residence&)> on_residence{};
+  std::function<void()> on_fault{};
+
+  /// Loads a model that was unloaded, given what its caches had learned. It may throw once it is told to stop.
+  std::function<loaded_model(std::span<const int> ranking, const std::stop_token&)> reload{};
+  /// Frees what a runner, or a load that failed, leaves behind.
+  std::function<void()> release{};
 };
 
 /// How many of a prompt's `remaining` tokens go in its next span. A span reads the experts once whatever its length,
@@ -61,11 +69,23 @@ class scheduler {
 
   /// Never waits for a step.
   engine_status status() const { return board_.status(); }
+  residence where() const { return board_.where(); }
+  expert_map experts() const { return board_.experts(); }
+
+  /// `goal` is `ready` or `unloaded`.
+  std::shared_future<void> order(load_state goal) { return board_.order(goal); }
 
  private:
   using clock = std::chrono::steady_clock;
 
+  void live(const std::stop_token& stop);
   void serve(const std::stop_token& stop);
+  void adopt(loaded_model loaded);
+  void reload(const std::stop_token& stop);
+  void save();
+  void unload();
+  void free_memory();
+  void announce(const residence& now);
   void report_ranking();
 
   scheduler_options options_;
@@ -73,9 +93,11 @@ class scheduler {
   job_board board_;
 
   // Used by the engine's thread alone.
+  std::shared_ptr<const plan> plan_;  ///< Of the present load, as are the next two.
   std::unique_ptr<runner> model_;
   std::unique_ptr<batcher> batcher_;
   std::optional<clock::time_point> unreported_since_;  ///< When the runner first ran after the last `on_ranking`.
+  std::vector<int> learned_;                           ///< The last runner's ranking of experts.
 
   std::jthread thread_;  ///< Last, so that it is joined first.
 };

@@ -1,10 +1,14 @@
-// What an engine is doing, and what it has done since it was loaded.
+// What an engine is doing, where its model is, and what it has done since it was made.
 #pragma once
 
 #include <cstdint>
+#include <memory>
+#include <string>
 #include <vector>
 
 namespace moraine {
+
+struct plan;
 
 struct slot_status {
   bool busy = false;
@@ -37,6 +41,25 @@ struct engine_status {
   std::uint64_t windows = 0, window_rows = 0;  ///< The steps of answers, and their tokens with all drafts.
   /// Parts of `answer_seconds`. Where the CPU and the link work on a layer's misses together, the slower one counts.
   double draft_seconds = 0, sampling_seconds = 0, cpu_expert_seconds = 0, link_seconds = 0, disk_seconds = 0;
+};
+
+/// A model that is being unloaded is `ready` until its memory is free.
+enum class load_state { ready, loading, unloaded, failed };
+
+struct residence {
+  load_state state = load_state::ready;
+  std::shared_ptr<const moraine::plan> plan{};  ///< The one in use. Null unless the model is `ready`.
+  std::string failure{};                        ///< Why it has `failed`: the last load's error, or the fault.
+};
+
+/// The fastest memory that has an expert.
+enum class expert_tier : char { vram = 'v', ram = 'r', disk = 'd' };
+
+/// Of the routed experts, without the draft head's. Empty for a dense model, and for one that is not loaded.
+struct expert_map {
+  int layers = 0;
+  int per_layer = 0;
+  std::vector<expert_tier> tiers{};  ///< (layers, per_layer)
 };
 
 }  // namespace moraine

@@ -23,6 +23,7 @@ class watchdog {
     const std::lock_guard lock(mutex_);
     running_ = true;
     ticks_ = 0;
+    if (std::exchange(asleep_, false)) started_.notify_one();
   }
 
   /// Stops the clock. False if it is too late, and then `on_stall` has returned.
@@ -37,10 +38,11 @@ class watchdog {
   static constexpr int ticks_in_limit = 10;
 
   void watch(const std::stop_token& quit) {
-    std::condition_variable_any pause;
     std::unique_lock lock(mutex_);
     while (!running_ || ticks_++ < ticks_in_limit) {
-      if (pause.wait_for(lock, quit, tick_, [&] { return quit.stop_requested(); })) return;
+      asleep_ = !running_;
+      if (!started_.wait(lock, quit, [&] { return !asleep_; })) return;
+      if (started_.wait_for(lock, quit, tick_, [&] { return quit.stop_requested(); })) return;
     }
     stalled_ = true;
     on_stall_();
@@ -49,7 +51,9 @@ class watchdog {
   std::chrono::milliseconds tick_;
   std::function<void()> on_stall_;
   std::mutex mutex_;
+  std::condition_variable_any started_;
   bool running_ = false;
+  bool asleep_ = false;  ///< A tick found no work, so there is none until the next `start`.
   bool stalled_ = false;
   int ticks_ = 0;
   std::jthread thread_;  ///< Last, so that it is joined first.

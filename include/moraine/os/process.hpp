@@ -15,6 +15,9 @@ std::filesystem::path own_program();
 /// Runs `program` in place of this process, with no destructor run. `arguments` begin with its name.
 [[noreturn]] void replace_process(const std::filesystem::path& program, std::vector<std::string> arguments);
 
+/// Gives the system the heap's free pages, which the allocator would keep for later.
+void trim_heap();
+
 /// Where the user's programs keep what they can make again. Empty for a user with no home.
 std::optional<std::filesystem::path> user_cache_folder();
 

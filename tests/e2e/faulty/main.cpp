@@ -1,5 +1,6 @@
 // The `moraine` program with a runner that fails on cue, so that recovery is tested without a GPU.
-// With `--script FOLDER` after its other flags, it writes the answers that it finds there instead.
+// With `--script FOLDER` after its other flags, it writes the answers that it finds there instead, and no load
+// ends while there is a file `hold`.
 #include <algorithm>
 #include <thread>
 
@@ -56,6 +57,7 @@ class scripted_runner final : public detail::runner {
   int open() override { return real_->open(); }
   void close(int sequence) override { real_->close(sequence); }
   detail::sequence_memory* memory() override { return real_->memory(); }
+  expert_map experts() const override { return real_->experts(); }
 
   bool step(std::span<const detail::segment> segments, const detail::step_hooks& hooks) override {
     return script_.step(*real_, segments, hooks);
@@ -74,6 +76,7 @@ int main(int argc, char** argv) {
   if (argc > 3 && std::string_view(argv[argc - 2]) == "--script") {
     const auto steer = [folder = argv[argc - 1]](std::unique_ptr<detail::runner>& model) {
       model = std::make_unique<scripted_runner>(std::move(model), folder);
+      while (std::filesystem::exists(std::filesystem::path(folder) / "hold")) std::this_thread::sleep_for(10ms);
     };
     return server::run_program(argc - 2, argv, {.on_runner = steer});
   }

@@ -11,6 +11,7 @@
 #include "moraine/engine/scheduler.hpp"
 #include "moraine/gguf/model.hpp"
 #include "moraine/model/draft_file.hpp"
+#include "moraine/os/process.hpp"
 
 namespace moraine::detail {
 namespace {
@@ -23,16 +24,16 @@ sampling_values sampling_defaults(const gguf::model& file) {
   }
 }
 
-loaded_model plan_and_load(gguf::model& file, const tokenizer& vocabulary, const engine_options& options) {
-  if (options.wishes.drafts && options.wishes.draft_head) add_draft_head(file, options.draft_head);
-  check_model(file);
-  plan chosen = make_plan(file, survey_machine(options.wishes), options.wishes);
-  if (chosen.vocabulary != vocabulary.size()) {
-    throw damaged_file(message(file.path().string(), ": the tokenizer has ", vocabulary.size(),
-                               " tokens, but the weights have ", chosen.vocabulary));
-  }
+plan plan_here(const gguf::model& file, const wishes& wanted) {
+  return make_plan(file, survey_machine(wanted), wanted);
+}
+
+loaded_model load_as(const gguf::model& file, plan chosen, const engine_options& options, const std::stop_token& stop) {
   if (options.on_plan) options.on_plan(chosen);
-  auto model = load_runner(file, chosen, options.on_progress);
+  auto model = load_runner(file, chosen, [&](double share) {
+    if (stop.stop_requested()) throw error("the engine has stopped");
+    if (options.on_progress) options.on_progress(share);
+  });
   if (options.on_runner) options.on_runner(model);
   if (options.on_warning) {
     for (const std::string& warning : model->warnings()) options.on_warning(warning);
@@ -47,20 +48,53 @@ namespace moraine {
 
 /// Built in this order: the quick checks come before the GPU is opened and the weights are read.
 struct engine::state {
+  engine_options options;
   gguf::model file;
   detail::tokenizer vocabulary;
   detail::sampling_values defaults;
   detail::prompter prompts;
   detail::scheduler scheduler;
 
-  explicit state(const engine_options& options)
-      : file(options.model),
+  explicit state(engine_options given)
+      : options(std::move(given)),
+        file(options.model),
         vocabulary(file.meta()),
         defaults(detail::sampling_defaults(file)),
         prompts(options, file.meta(), vocabulary),
-        scheduler([&] { return detail::plan_and_load(file, vocabulary, options); },
-                  {options.stall_limit, options.on_ranking, options.ranking_interval, options.prefix_folder,
-                   options.prefix_disk_bytes}) {}
+        scheduler([this] { return start(); }, {.stall_limit = options.stall_limit,
+                                               .on_ranking = options.on_ranking,
+                                               .ranking_interval = options.ranking_interval,
+                                               .prefix_folder = options.prefix_folder,
+                                               .prefix_disk_bytes = options.prefix_disk_bytes,
+                                               .idle_unload = options.idle_unload,
+                                               .on_residence = options.on_residence,
+                                               .on_fault = options.on_fault,
+                                               .reload = std::bind_front(&state::reload, this),
+                                               .release = [this] { release(); }}) {}
+
+  detail::loaded_model start() {
+    if (options.wishes.drafts && options.wishes.draft_head) detail::add_draft_head(file, options.draft_head);
+    detail::check_model(file);
+    moraine::plan chosen = detail::plan_here(file, options.wishes);
+    if (chosen.vocabulary != vocabulary.size()) {
+      throw damaged_file(detail::message(file.path().string(), ": the tokenizer has ", vocabulary.size(),
+                                         " tokens, but the weights have ", chosen.vocabulary));
+    }
+    options.wishes.context = chosen.context;  // Requests are accepted for it also while there is no plan.
+    if (!options.start_unloaded) return detail::load_as(file, std::move(chosen), options, {});
+    release();
+    return {std::move(chosen), nullptr};
+  }
+
+  detail::loaded_model reload(std::span<const int> ranking, const std::stop_token& stop) {
+    if (!ranking.empty()) options.wishes.expert_ranking.assign(ranking.begin(), ranking.end());
+    return detail::load_as(file, detail::plan_here(file, options.wishes), options, stop);
+  }
+
+  void release() const {
+    if (options.owns_gpus) detail::release_gpus(options.wishes);
+    detail::os::trim_heap();
+  }
 
   void check_prompt(const char* field, std::span<const token> tokens) const {
     const int context = scheduler.chosen().context;
@@ -122,6 +156,14 @@ std::string engine::detokenize(std::span<const token> tokens) const {
 answer_syntax engine::syntax() const { return state_->prompts.syntax(); }
 
 const plan& engine::plan() const { return state_->scheduler.chosen(); }
+
+std::shared_future<void> engine::unload() { return state_->scheduler.order(load_state::unloaded); }
+
+std::shared_future<void> engine::load() { return state_->scheduler.order(load_state::ready); }
+
+residence engine::residence() const { return state_->scheduler.where(); }
+
+expert_map engine::experts() const { return state_->scheduler.experts(); }
 
 engine_status engine::status() const { return state_->scheduler.status(); }
 

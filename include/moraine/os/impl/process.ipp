@@ -1,5 +1,6 @@
 #pragma once
 
+#include <malloc.h>
 #include <mntent.h>
 #include <unistd.h>
 
@@ -44,6 +45,8 @@ void replace_process(const std::filesystem::path& program, std::vector<std::stri
   const std::string cause = std::generic_category().message(errno);
   throw error(message(program.string(), ": cannot run: ", cause));
 }
+
+void trim_heap() { ::malloc_trim(0); }
 
 std::optional<std::filesystem::path> user_cache_folder() {
   if (const char* given = std::getenv("XDG_CACHE_HOME"); given && *given == '/') return given;
