@@ -1,3 +1,6 @@
+# A parent project without a build type would otherwise get kernels that are many times slower.
+add_compile_options($<$<CONFIG:>:-O3>)
+
 # moraine_library(NAME SOURCES files... LINKS targets...)
 # A static library. One without sources only passes its dependencies on.
 function(moraine_library name)
@@ -12,7 +15,7 @@ function(moraine_library name)
 endfunction()
 
 file(GLOB files_sources CONFIGURE_DEPENDS host/files*.cpp)
-moraine_library(moraine_files SOURCES ${files_sources} LINKS Boost::json hwloc::hwloc PkgConfig::uring)
+moraine_library(moraine_files SOURCES ${files_sources} LINKS Boost::json Threads::Threads hwloc::hwloc PkgConfig::uring)
 
 file(GLOB text_sources CONFIGURE_DEPENDS host/text*.cpp)
 moraine_library(moraine_text SOURCES ${text_sources} LINKS moraine_files PkgConfig::pcre2 PkgConfig::utf8proc)
@@ -33,11 +36,6 @@ moraine_library(moraine_cpu SOURCES ${cpu_sources} LINKS moraine_files)
 # Without CUDA this target is empty. With it, whatever links it sees MORAINE_WITH_CUDA.
 if(MORAINE_CUDA)
   file(GLOB cuda_sources CONFIGURE_DEPENDS cuda/*.cu)
-  set(format_list ${PROJECT_SOURCE_DIR}/include/moraine/format/list.hpp)
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${format_list})
-  file(READ ${format_list} format_list_text)
-  string(REGEX MATCHALL "format::[a-z0-9_]+" formats "${format_list_text}")
-  list(TRANSFORM formats REPLACE "format::" "")
   set(format_sources)
   foreach(format IN LISTS formats)
     string(REGEX REPLACE "^b?f(16|32)$" "floats" header ${format})
@@ -61,3 +59,11 @@ endif()
 
 file(GLOB engine_sources CONFIGURE_DEPENDS host/engine*.cpp)
 moraine_library(moraine_engine SOURCES ${engine_sources} LINKS moraine_cuda moraine_cpu moraine_text moraine_files)
+add_library(moraine::engine ALIAS moraine_engine)
+
+set(engine_parts moraine_files moraine_text moraine_cpu moraine_cuda moraine_engine)
+set(engine_parts ${engine_parts} PARENT_SCOPE)
+set_target_properties(${engine_parts} PROPERTIES POSITION_INDEPENDENT_CODE ON)
+if(NOT PROJECT_IS_TOP_LEVEL AND NOT MORAINE_INSTALL) # They are then built only if something links them.
+  set_target_properties(${engine_parts} PROPERTIES EXCLUDE_FROM_ALL ON)
+endif()

@@ -19,6 +19,7 @@ set(convert_links moraine_files)
 set(text_links moraine_text)
 set(format_links moraine_cpu moraine_cuda)
 set(ops_links moraine_cpu moraine_cuda)
+set(package_links moraine_files moraine_cuda)
 
 function(moraine_test_entry name program)
   list(TRANSFORM ARGN PREPEND --run_test=)
@@ -65,6 +66,10 @@ foreach(area IN LISTS areas)
     moraine_test_entry(${area}.external test_${area} @external !@gpu)
   endif()
 endforeach()
+
+# The public kernel headers take their instruction set from the flags. The examples try them without any.
+set_source_files_properties(package/linear_test.cpp PROPERTIES COMPILE_OPTIONS -march=native)
+target_include_directories(test_package PRIVATE ${PROJECT_SOURCE_DIR}/docs/examples/format)
 
 # These take all of the card's memory, and then leave it unusable for their process.
 moraine_test_entry(model.gpu_faults test_model alone/gpu/faults)

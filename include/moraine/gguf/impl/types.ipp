@@ -28,6 +28,20 @@ inline constexpr gguf_kind_info gguf_kinds[] = {
 
 constexpr const gguf_kind_info& info(gguf_kind kind) { return gguf_kinds[static_cast<int>(kind)]; }
 
+#ifndef MORAINE_LEFT_OUT_FORMATS  // A build that narrows the list defines it there.
+#define MORAINE_LEFT_OUT_FORMATS
+#endif
+
+/// Null unless the build option MORAINE_FORMATS took this type out of the list.
+inline const format_info* find_left_out_format(std::uint32_t id) {
+  static constexpr auto left_out = []<class... Format>(std::tuple<Format...>) {
+    return std::array<format_info, sizeof...(Format)>{
+        format_info{Format::id, Format::name, Format::weights_per_block, Format::block_bytes}...};
+  }(std::tuple<MORAINE_LEFT_OUT_FORMATS>{});
+  const auto found = std::ranges::find(left_out, format_id{id}, &format_info::id);
+  return found == left_out.end() ? nullptr : &*found;
+}
+
 /// Any standard type, or null. Those without kernels need only a size: a file may hold tensors that we never use.
 inline const format_info* find_gguf_type(std::uint32_t id) {
   static constexpr format_info without_kernels[] = {
@@ -36,6 +50,7 @@ inline const format_info* find_gguf_type(std::uint32_t id) {
       {format_id{28}, "F64", 1, 8},     {format_id{34}, "TQ1_0", 256, 54}, {format_id{35}, "TQ2_0", 256, 66},
       {format_id{40}, "NVFP4", 64, 36}, {format_id{41}, "Q1_0", 128, 18},  {format_id{43}, "F8_E4M3", 1, 1}};
   if (const format_info* format = find_format(id)) return format;
+  if (const format_info* format = find_left_out_format(id)) return format;
   const auto* other = std::ranges::find(without_kernels, format_id{id}, &format_info::id);
   return other == std::end(without_kernels) ? nullptr : other;
 }

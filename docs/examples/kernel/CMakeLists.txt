@@ -1,0 +1,16 @@
+cmake_minimum_required(VERSION 3.25)
+project(kernel LANGUAGES CXX)
+find_package(moraine 0.1 REQUIRED COMPONENTS headers)
+
+add_executable(on_cpu on_cpu.cpp)
+target_link_libraries(on_cpu PRIVATE moraine::headers)
+target_compile_options(on_cpu PRIVATE -march=native)
+
+include(CheckLanguage)
+check_language(CUDA)
+if(CMAKE_CUDA_COMPILER)
+  enable_language(CUDA)
+  add_executable(on_gpu on_gpu.cu)
+  target_link_libraries(on_gpu PRIVATE moraine::headers)
+  target_compile_options(on_gpu PRIVATE --extended-lambda)
+endif()

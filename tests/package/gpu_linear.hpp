@@ -1,0 +1,13 @@
+// cuda/linear.cuh for a test that nvcc does not compile.
+#pragma once
+
+#include "moraine/format/weight_matrix.hpp"
+
+namespace moraine::test {
+
+/// `gpu::linear` on the default stream. Defined for Q1_0 and F16.
+template <stored_format Format>
+void gpu_linear(const weight_matrix<Format>& weights, std::span<const float> in, std::span<std::byte> scratch,
+                std::span<float> out);
+
+}  // namespace moraine::test

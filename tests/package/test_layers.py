@@ -1,0 +1,97 @@
+"""The layering that docs/architecture.md describes, read from the sources' includes."""
+
+import re
+from functools import cache
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+LIBRARY = ROOT / "include/moraine"
+LAYERS = "core os format gguf convert text cpu cuda memory model plan engine".split()
+CUDA_LAYERS = "ptx warp block device".split()
+SERVER_ONLY = r"boost/(beast|asio)|spdlog/|CLI/|xgrammar/|curl/"
+# What may be included outside os/ besides the standard library, whose headers have no dot in their names.
+PORTABLE = rf"[^.]+$|{SERVER_ONLY}|(boost|cub|openssl)/|(cuda_\w+|immintrin|pcre2|utf8proc)\.h$"
+
+# Includes that break a rule today. One that is mended must leave its list.
+UPWARD = {("include/moraine/core/backend.hpp", "include/moraine/format/layout.hpp")}
+SYSTEM_CALLS = {("server/grammar.cpp", "sys/resource.h")}
+
+
+def sources(*folders):
+    suffixes = (".hpp", ".ipp", ".cpp", ".cuh", ".cu", ".in")
+    found = [path for folder in folders for path in (ROOT / folder).rglob("*") if path.suffix in suffixes]
+    assert found
+    return found
+
+
+def name(path):
+    return str(path.relative_to(ROOT))
+
+
+@cache
+def includes(source):
+    """Our own files as paths, and other projects' headers as names."""
+    own, foreign = [], []
+    for included in re.findall(r'(?m)^\s*#\s*include\s*["<]([^">@]+)[">]', source.read_text(encoding="utf-8")):
+        found = [path.resolve() for path in (source.parent / included, LIBRARY.parent / included) if path.is_file()]
+        if found:
+            own.append(found[0])
+        elif included.startswith("moraine/"):
+            raise FileNotFoundError(f"{name(source)} includes {included}")
+        else:
+            foreign.append(included)
+    return own, foreign
+
+
+def reached(source):
+    seen, waiting = set(), [source]
+    while waiting:
+        if (file := waiting.pop()) not in seen:
+            seen.add(file)
+            waiting += includes(file)[0]
+    return seen
+
+
+def upward_includes(root, layers):
+    def rank(path):
+        return layers.index(path.relative_to(root).parts[0])
+
+    files = {file for layer in layers for file in sources(root / layer)}
+    return {(name(a), name(b)) for a in files for b in includes(a)[0] if b in files and rank(b) > rank(a)}
+
+
+def test_the_order_is_the_manuals_and_has_every_folder():
+    rows = re.findall(r"(?m)^\| (`\w+/`[^|]*) \|", (ROOT / "docs/architecture.md").read_text(encoding="utf-8"))
+    assert re.findall(r"`(\w+)/`", " ".join(rows)) == LAYERS
+    assert sorted(path.name for path in LIBRARY.iterdir()) == sorted(LAYERS)
+
+
+def test_each_folder_includes_only_those_above_it():
+    assert upward_includes(LIBRARY, LAYERS) == UPWARD
+    assert upward_includes(LIBRARY / "cuda", CUDA_LAYERS) == set()
+
+
+def test_the_library_and_its_cuda_files_know_nothing_of_the_server():
+    for source in sources("include", "kernels"):
+        own, foreign = includes(source)
+        assert [name(file) for file in own if not file.is_relative_to(LIBRARY)] == [], name(source)
+        assert [header for header in foreign if re.match(SERVER_ONLY, header)] == [], name(source)
+
+
+def test_no_other_cuda_file_reaches_beast():
+    for source in (file for file in sources("server", "tests", "bench", "docs") if file.suffix in (".cu", ".cuh")):
+        headers = [header for file in reached(source) for header in includes(file)[1]]
+        assert [header for header in headers if re.match(SERVER_ONLY, header)] == [], name(source)
+
+
+def test_the_server_reaches_no_kernel():
+    for source in sources("server"):
+        kernels = [file for file in reached(source) if re.match(r"include/moraine/(cpu|cuda)/|kernels/", name(file))]
+        assert kernels == [], name(source)
+
+
+def test_only_os_makes_system_calls():
+    others = [file for file in sources("include", "kernels", "server") if not file.is_relative_to(LIBRARY / "os")]
+    found = {(name(file), header) for file in others for header in includes(file)[1] if not re.match(PORTABLE, header)}
+    assert found == SYSTEM_CALLS
+    assert [name(file) for file in others if re.search(r'"/(proc|sys|dev)/', file.read_text(encoding="utf-8"))] == []
