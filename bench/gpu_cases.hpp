@@ -4,6 +4,7 @@
 #include "kernel_case.hpp"
 #include "kernel_operands.hpp"
 #include "moraine/cuda/backend.hpp"
+#include "moraine/format/layout.hpp"
 
 namespace moraine::detail::bench {
 

@@ -11,6 +11,7 @@
 #include "moraine/core/arena.hpp"
 #include "moraine/core/backend.hpp"
 #include "moraine/format/decode.hpp"
+#include "moraine/format/layout.hpp"
 
 namespace moraine::detail::bench {
 

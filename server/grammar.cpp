@@ -1,12 +1,10 @@
 #include "grammar.hpp"
 
-#include <sys/resource.h>
 #include <xgrammar/xgrammar.h>
 
 #include <algorithm>
 #include <chrono>
 #include <condition_variable>
-#include <ctime>
 #include <list>
 #include <mutex>
 #include <thread>
@@ -15,6 +13,7 @@
 #include "grammar_answer.hpp"
 #include "grammar_utf8.hpp"
 #include "moraine/engine/engine.hpp"
+#include "moraine/os/process.hpp"
 
 namespace moraine::server {
 namespace {
@@ -26,12 +25,6 @@ using ebnf::grammar_too_large;
 constexpr int max_compilers = 2;
 constexpr auto mask_limit = 1s;
 constexpr std::size_t cache_bytes = 32 << 20;
-
-std::chrono::nanoseconds thread_time() {
-  timespec now{};
-  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
-  return std::chrono::seconds(now.tv_sec) + std::chrono::nanoseconds(now.tv_nsec);
-}
 
 /// Compiles on threads of its own, since XGrammar cannot be interrupted: a caller stops waiting at the limit, and the
 /// result is kept for its next try. The threads share ownership, so that none delays the server's end.
@@ -91,7 +84,7 @@ class grammar_store : public std::enable_shared_from_this<grammar_store> {
   }
 
   void compile(entry& work) {
-    setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + 5);  // This thread alone: running answers come first.
+    detail::os::lower_thread_priority();  // Running answers come first.
     auto compiled = try_compile(work.source);
     const std::size_t bytes = work.source.size() + (64 << 10) + (compiled ? compiled->MemorySizeBytes() : 0);
 
@@ -120,7 +113,7 @@ class grammar_constraint final : public constraint {
       : store_(std::move(store)), field_(std::move(field)), matcher_(grammar) {}
 
   void mask(std::span<std::uint32_t> allowed) override {
-    const auto start = thread_time();
+    const auto start = detail::os::thread_time();
     std::int64_t words = std::ssize(allowed);
     DLTensor bits{allowed.data(), {kDLCPU, 0}, 1, xgrammar::GetBitmaskDLType(), &words, nullptr, 0};
     try {
@@ -129,7 +122,7 @@ class grammar_constraint final : public constraint {
       throw bad_request(field_, "the answer cannot be continued under this schema");
     }
     store_->characters.restrict(character_, allowed);
-    if (thread_time() - start > mask_limit) {
+    if (detail::os::thread_time() - start > mask_limit) {
       throw bad_request(field_, "the schema is too ambiguous: checking one token took over a second");
     }
   }

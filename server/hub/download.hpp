@@ -4,7 +4,7 @@
 #include <openssl/evp.h>
 
 #include "client.hpp"
-#include "local_files.hpp"
+#include "moraine/os/file.hpp"
 
 namespace moraine::server::hub {
 
@@ -117,7 +117,7 @@ class download {
   }
 
   bool is_sound(const fs::path& copy) {
-    if (size_of(copy) != file_.size || ::access(copy.c_str(), R_OK) != 0) return false;
+    if (size_of(copy) != file_.size || !detail::os::is_readable(copy)) return false;
     digest sum(file_);
     add_to(sum, copy, file_.size);
     if (sum.finish() == file_.id) return true;
@@ -127,13 +127,13 @@ class download {
 
   /// Completes the partial file, and says whether it is the right one.
   bool gather() {
-    growing_file out(partial_);
+    detail::os::growing_file out(partial_);
     std::uint64_t done = file_size(partial_);
     digest sum(file_);
     add_to(sum, partial_, done);
     const std::string activity = (source_ ? "copying " : "downloading ") + file_.name;
     const auto take = [&](std::string_view bytes) {
-      out.append(bytes);
+      out.append(std::as_bytes(std::span(bytes)));
       sum.add(bytes);
       user_.progress(activity, done += bytes.size(), file_.size);
     };

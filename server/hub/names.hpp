@@ -1,4 +1,4 @@
-// The names of models and of their files, and sizes in words.
+// The names of models and of their files, and their sizes.
 #pragma once
 
 #include <algorithm>
@@ -37,6 +37,13 @@ inline bool is_plain(std::string_view text) { return text == plain_name(text); }
 
 inline bool is_hex(std::string_view text, std::size_t digits) {
   return text.size() == digits && text.find_first_not_of("0123456789abcdef") == text.npos;
+}
+
+/// Nothing if there is no regular file.
+inline std::optional<std::uint64_t> size_of(const fs::path& path) {
+  std::error_code absent;
+  const std::uint64_t size = file_size(path, absent);
+  return absent ? std::nullopt : std::optional(size);
 }
 
 /// In powers of 1,000, as the hub gives them.

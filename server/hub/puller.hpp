@@ -180,7 +180,7 @@ class puller {
 
   void lock() {
     create_directories(store_.root() / ".locks");
-    growing_file file(store_.root() / ".locks" / record_.folder.filename());
+    detail::os::growing_file file(store_.root() / ".locks" / record_.folder.filename());
     if (!file.try_lock()) user_.say("waiting for another pull of this model");
     while (!file.try_lock()) user_.pause(seconds(0.05));
     lock_.emplace(std::move(file));
@@ -281,7 +281,7 @@ class puller {
   std::vector<remote_file> model_, head_;
   std::optional<format_id> type_;  ///< To convert to.
   stored_model record_;
-  std::optional<growing_file> lock_;
+  std::optional<detail::os::growing_file> lock_;
   std::deque<download> model_downloads_, head_downloads_;
 };
 

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "client.hpp"
-#include "local_files.hpp"
+#include "moraine/os/file.hpp"
 #include "moraine/os/process.hpp"
 
 namespace moraine::server::hub {

@@ -1,15 +1,12 @@
 // A pull's side of the terminal: notes, the progress bar, its question and Ctrl-C. All goes to standard error.
 #pragma once
 
-#include <poll.h>
-#include <sys/ioctl.h>
-#include <unistd.h>
-
 #include <chrono>
 #include <iostream>
 #include <thread>
 
 #include "../console.hpp"
+#include "moraine/os/terminal.hpp"
 #include "names.hpp"
 
 namespace moraine::server::hub {
@@ -28,7 +25,7 @@ class terminal {
 
   void pause(seconds length) const {
     for (const auto end = clock::now() + length; check_interrupt(), clock::now() < end;) {
-      std::this_thread::sleep_for(std::chrono::milliseconds(tick_ms));
+      std::this_thread::sleep_for(tick);
     }
   }
 
@@ -62,14 +59,14 @@ class terminal {
     activity_.clear();
   }
 
-  bool can_ask() const { return ::isatty(STDIN_FILENO) && ::isatty(STDERR_FILENO); }
+  bool can_ask() const { return draws_ && detail::os::input_is_terminal(); }
 
   bool agrees(const std::string& question) {
     end_line();
     std::cerr << question + " [y/N] ";
     line_open_ = true;
     // Reading would carry on through Ctrl-C.
-    for (pollfd input{STDIN_FILENO, POLLIN, 0}; ::poll(&input, 1, tick_ms) <= 0;) check_interrupt();
+    while (!detail::os::await_input(tick)) check_interrupt();
     std::string line, word;
     line_open_ = !std::getline(std::cin, line);
     std::istringstream(lower(line)) >> word;
@@ -77,14 +74,12 @@ class terminal {
   }
 
  private:
-  static constexpr int tick_ms = 20;
+  static constexpr std::chrono::milliseconds tick{20};
 
   /// Under a line with the activity, as a file's name may fill the width.
   void draw(double share, const std::string& figures) {
     constexpr int cells = 30;
-    winsize size{};
-    ::ioctl(STDERR_FILENO, TIOCGWINSZ, &size);
-    const int columns = size.ws_col > 0 ? size.ws_col : 80;
+    const int columns = detail::os::terminal_columns().value_or(cells);
     if (!line_open_) say(activity_);
     const std::string line = std::format("[{:{}}]{}", std::string(cells * share, '#'), cells, figures);
     std::cerr << '\r' + line.substr(0, columns - 1) + "\x1b[K";  // A line that wrapped could not be redrawn.
@@ -96,7 +91,7 @@ class terminal {
   }
 
   interrupt_watch stop_{SIGINT, SIGTERM};
-  bool draws_ = ::isatty(STDERR_FILENO), line_open_ = false;
+  bool draws_ = detail::os::terminal_columns().has_value(), line_open_ = false;
   std::string activity_;
   clock::time_point started_, shown_;
   std::uint64_t done_before_ = 0;

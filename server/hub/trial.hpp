@@ -27,7 +27,8 @@ class hollow_files {
       remove_all(folder_);
       create_directory(folder_);
     }
-    growing_file(folder_ / (each.file().name + ".partial")).append(each.peek(real_bytes));
+    const std::string start = each.peek(real_bytes);
+    detail::os::growing_file(folder_ / (each.file().name + ".partial")).append(std::as_bytes(std::span(start)));
     sizes_.emplace_back(folder_ / each.file().name, each.file().size);
   }
 

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "moraine/format/decode.hpp"
+#include "moraine/format/layout.hpp"
 #include "support/block_vectors.hpp"
 
 namespace {

@@ -1,5 +1,6 @@
 // Dense products, and the mixture of experts from routing to the weighted sum.
 #include "ops/products.hpp"
+#include "moraine/format/layout.hpp"
 
 #include <numeric>
 #include <optional>
@@ -19,7 +20,7 @@ std::vector<placed_matrix> place(device& on, trial& owner, const format_info& fo
                                  const std::vector<std::byte>& bytes, int rows, int columns) {
   matrix_view view{owner.put(bytes), format.id, layout_id::rows, rows, columns};
   std::vector<placed_matrix> all{{" rows ", view}};
-  if (on.processor().dense_layout(view) == layout_id::tiles) {
+  if (on.processor().gpu() && layout::tiles::suits(view)) {
     view.data = owner.put(packed_in_tiles(format, bytes.data(), rows, columns));
     view.layout = layout_id::tiles;
     all.push_back({" tiles ", view});

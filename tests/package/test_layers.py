@@ -12,10 +12,6 @@ SERVER_ONLY = r"boost/(beast|asio)|spdlog/|CLI/|xgrammar/|curl/"
 # What may be included outside os/ besides the standard library, whose headers have no dot in their names.
 PORTABLE = rf"[^.]+$|{SERVER_ONLY}|(boost|cub|openssl)/|(cuda_\w+|immintrin|pcre2|utf8proc)\.h$"
 
-# Includes that break a rule today. One that is mended must leave its list.
-UPWARD = {("include/moraine/core/backend.hpp", "include/moraine/format/layout.hpp")}
-SYSTEM_CALLS = {("server/grammar.cpp", "sys/resource.h")}
-
 
 def sources(*folders):
     suffixes = (".hpp", ".ipp", ".cpp", ".cuh", ".cu", ".in")
@@ -67,7 +63,7 @@ def test_the_order_is_the_manuals_and_has_every_folder():
 
 
 def test_each_folder_includes_only_those_above_it():
-    assert upward_includes(LIBRARY, LAYERS) == UPWARD
+    assert upward_includes(LIBRARY, LAYERS) == set()
     assert upward_includes(LIBRARY / "cuda", CUDA_LAYERS) == set()
 
 
@@ -93,5 +89,5 @@ def test_the_server_reaches_no_kernel():
 def test_only_os_makes_system_calls():
     others = [file for file in sources("include", "kernels", "server") if not file.is_relative_to(LIBRARY / "os")]
     found = {(name(file), header) for file in others for header in includes(file)[1] if not re.match(PORTABLE, header)}
-    assert found == SYSTEM_CALLS
+    assert found == set()
     assert [name(file) for file in others if re.search(r'"/(proc|sys|dev)/', file.read_text(encoding="utf-8"))] == []

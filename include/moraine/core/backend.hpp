@@ -7,7 +7,6 @@
 
 #include "moraine/core/mailbox.hpp"
 #include "moraine/core/ops.hpp"
-#include "moraine/format/layout.hpp"
 
 namespace moraine::detail {
 
@@ -18,10 +17,6 @@ struct target {
   int multiprocessors = 0;
 
   constexpr bool gpu() const { return architecture != 0; }
-
-  constexpr layout_id dense_layout(const matrix_view& matrix) const {
-    return gpu() && layout::tiles::suits(matrix) ? layout_id::tiles : layout_id::rows;
-  }
 
   /// The form in which weights of this format read a pass of so many rows.
   constexpr input_form form(format_id format, int rows) const {

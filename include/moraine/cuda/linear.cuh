@@ -7,6 +7,7 @@
 #include "moraine/cuda/device/matvec_rows.cuh"
 #include "moraine/cuda/device/residual.cuh"
 #include "moraine/cuda/runtime.cuh"
+#include "moraine/format/layout.hpp"
 #include "moraine/format/weight_matrix.hpp"
 
 namespace moraine::detail::cuda {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "moraine/cuda/product.hpp"
+#include "moraine/format/layout.hpp"
 
 namespace moraine::detail::cuda {
 

@@ -43,9 +43,6 @@ constexpr launches launches_of(const op::expert_linear& op, target /*gpu*/) {
   return shape_of(product_of(op.work, op.weights, op.in));
 }
 
-/// The GPU has no such kernel.
-constexpr launches launches_of(const op::expert_swiglu& /*op*/, target /*gpu*/) { return launch_shape{0}; }
-
 // Row by row
 
 constexpr launches launches_of(const op::swiglu& op, target /*gpu*/) { return by_fours(op.out.rows, op.out.columns); }

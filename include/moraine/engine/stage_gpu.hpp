@@ -3,6 +3,7 @@
 
 #include "moraine/cuda/backend.hpp"
 #include "moraine/engine/stage.hpp"
+#include "moraine/format/layout.hpp"
 #include "moraine/memory/miss_service.hpp"
 
 namespace moraine::detail {

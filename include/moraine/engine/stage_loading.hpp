@@ -3,6 +3,7 @@
 
 #include "moraine/cpu/worker_pool.hpp"
 #include "moraine/format/decode.hpp"
+#include "moraine/format/layout.hpp"
 #include "moraine/model/weights.hpp"
 
 namespace moraine::detail {

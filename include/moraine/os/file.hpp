@@ -1,4 +1,4 @@
-// Files that are read at any offset, and files that appear only once they are whole.
+// Files that are read at any offset, that appear only once they are whole, or that outlive a failure.
 #pragma once
 
 #include <cstddef>
@@ -80,5 +80,25 @@ class output_file {
   descriptor descriptor_;
   std::uint64_t size_ = 0;
 };
+
+/// Created if need be, and written at its end. What has been appended stays, whatever becomes of the process.
+class growing_file {
+ public:
+  explicit growing_file(std::filesystem::path path);
+
+  void append(std::span<const std::byte> bytes);
+
+  /// Returns once the contents are on the disk.
+  void sync();
+
+  /// False while another process has the lock. It lasts as long as this object or its process.
+  bool try_lock();
+
+ private:
+  std::filesystem::path path_;
+  descriptor descriptor_;
+};
+
+bool is_readable(const std::filesystem::path& path);
 
 }  // namespace moraine::detail::os

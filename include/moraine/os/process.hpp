@@ -1,6 +1,7 @@
-// This process and its surroundings: its program, its folders and its view of the GPUs.
+// This process and its surroundings: its program, its threads, its folders and its view of the GPUs.
 #pragma once
 
+#include <chrono>
 #include <filesystem>
 #include <map>
 #include <optional>
@@ -17,6 +18,12 @@ std::filesystem::path own_program();
 
 /// Gives the system the heap's free pages, which the allocator would keep for later.
 void trim_heap();
+
+/// How long the calling thread has run on a CPU.
+std::chrono::nanoseconds thread_time();
+
+/// Lets the process's other threads go before the calling one.
+void lower_thread_priority();
 
 /// Where the user's programs keep what they can make again. Empty for a user with no home.
 std::optional<std::filesystem::path> user_cache_folder();

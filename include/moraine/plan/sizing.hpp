@@ -33,6 +33,9 @@ class sizing_backend {
     }
   }
 
+  /// Only the CPU is given this.
+  void run(const op::expert_swiglu& /*operation*/) {}
+
   void copy(void* /*to*/, const void* /*from*/, std::size_t /*bytes*/) {}
   void zero(void* /*to*/, std::size_t /*bytes*/) {}
   void wait() {}

@@ -5,6 +5,7 @@
 #include "moraine/cuda/device/matmul_floats.cuh"
 #include "moraine/cuda/launch.cuh"
 #include "moraine/cuda/product_table.cuh"
+#include "moraine/format/layout.hpp"
 
 namespace moraine::detail::cuda {
 

@@ -3,6 +3,7 @@
 
 #include "moraine/cuda/block/operands.cuh"
 #include "moraine/cuda/warp/piece.cuh"
+#include "moraine/format/layout.hpp"
 
 namespace moraine::detail::cuda {
 

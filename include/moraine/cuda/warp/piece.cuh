@@ -4,6 +4,7 @@
 #include "moraine/cuda/matvec_shapes.hpp"
 #include "moraine/cuda/ptx/memory.cuh"
 #include "moraine/cuda/warp/math.cuh"
+#include "moraine/format/layout.hpp"
 
 namespace moraine::detail::cuda {
 

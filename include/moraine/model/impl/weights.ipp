@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "moraine/format/layout.hpp"
 #include "moraine/format/list.hpp"
 #include "moraine/model/weights.hpp"
 
@@ -91,7 +92,7 @@ class weight_binder {
   matrix_view rows_of(const gguf::tensor& found, int first, int rows, row_part part = {}) {
     auto* address = memory_.take<std::byte>(found.bytes / found.shape[1] / part.count * rows);
     matrix_view view{address, found.format, layout_id::rows, rows, static_cast<int>(found.shape[0] / part.count)};
-    view.layout = processor_.dense_layout(view);
+    if (processor_.gpu() && layout::tiles::suits(view)) view.layout = layout_id::tiles;
     out_.loads.push_back({&found, address, view.layout, false, first, rows, part});
     return view;
   }

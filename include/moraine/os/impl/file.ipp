@@ -19,6 +19,15 @@ namespace {
   throw error(message(path.string(), ": cannot ", action, ": ", cause));
 }
 
+void write_all(const descriptor& to, const std::filesystem::path& path, std::span<const std::byte> bytes) {
+  while (!bytes.empty()) {
+    const ssize_t put = ::write(to.get(), bytes.data(), bytes.size());
+    if (put < 0 && errno == EINTR) continue;
+    if (put < 0) throw_errno(path, "write");
+    bytes = bytes.subspan(put);
+  }
+}
+
 }  // namespace
 
 descriptor::~descriptor() {
@@ -82,13 +91,8 @@ output_file::~output_file() {
 }
 
 void output_file::append(std::span<const std::byte> bytes) {
-  while (!bytes.empty()) {
-    const ssize_t put = ::write(descriptor_.get(), bytes.data(), bytes.size());
-    if (put < 0 && errno == EINTR) continue;
-    if (put < 0) throw_errno(path_, "write");
-    size_ += put;
-    bytes = bytes.subspan(put);
-  }
+  write_all(descriptor_, path_, bytes);
+  size_ += bytes.size();
 }
 
 void output_file::commit() {
@@ -100,5 +104,25 @@ void output_file::publish() {
   if (::rename(partial_.c_str(), path_.c_str()) != 0) throw_errno(path_, "write");
   partial_.clear();
 }
+
+growing_file::growing_file(std::filesystem::path path)
+    : path_(std::move(path)),
+      descriptor_(::open(path_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NOFOLLOW, 0666)) {
+  if (descriptor_.get() < 0) throw_errno(path_, "write");
+}
+
+void growing_file::append(std::span<const std::byte> bytes) { write_all(descriptor_, path_, bytes); }
+
+void growing_file::sync() {
+  if (::fsync(descriptor_.get()) != 0) throw_errno(path_, "write");
+}
+
+bool growing_file::try_lock() {
+  if (::flock(descriptor_.get(), LOCK_EX | LOCK_NB) == 0) return true;
+  if (errno != EWOULDBLOCK) throw_errno(path_, "write");
+  return false;
+}
+
+bool is_readable(const std::filesystem::path& path) { return ::access(path.c_str(), R_OK) == 0; }
 
 }  // namespace moraine::detail::os

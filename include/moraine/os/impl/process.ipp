@@ -2,6 +2,7 @@
 
 #include <malloc.h>
 #include <mntent.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <array>
@@ -9,6 +10,7 @@
 #include <cerrno>
 #include <cstdio>
 #include <cstdlib>
+#include <ctime>
 #include <memory>
 #include <string_view>
 #include <system_error>
@@ -47,6 +49,15 @@ void replace_process(const std::filesystem::path& program, std::vector<std::stri
 }
 
 void trim_heap() { ::malloc_trim(0); }
+
+std::chrono::nanoseconds thread_time() {
+  timespec now{};
+  ::clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+  return std::chrono::seconds(now.tv_sec) + std::chrono::nanoseconds(now.tv_nsec);
+}
+
+// On Linux, each thread has a nice value of its own.
+void lower_thread_priority() { ::setpriority(PRIO_PROCESS, 0, ::getpriority(PRIO_PROCESS, 0) + 5); }
 
 std::optional<std::filesystem::path> user_cache_folder() {
   if (const char* given = std::getenv("XDG_CACHE_HOME"); given && *given == '/') return given;
