@@ -3,6 +3,7 @@
 
 #include <random>
 
+#include "moraine/core/half.hpp"
 #include "ops/trial.hpp"
 
 namespace moraine::test {

@@ -1,6 +1,7 @@
 // Pages of keys and values on the host. Their layout is worked out here again, so that kernels are held to it.
 #pragma once
 
+#include "moraine/format/bytes.hpp"
 #include "ops/operands.hpp"
 
 namespace moraine::test {
