@@ -28,7 +28,8 @@ add_library(moraine_headers INTERFACE)
 add_library(moraine::headers ALIAS moraine_headers)
 target_include_directories(moraine_headers INTERFACE "$<BUILD_INTERFACE:${include_folders}>"
                            $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-target_compile_features(moraine_headers INTERFACE cxx_std_20 cuda_std_20)
+# CMake refuses a CUDA feature in a folder without that language, once any other folder has enabled it.
+target_compile_features(moraine_headers INTERFACE cxx_std_20 $<$<BOOL:$<CUDA_COMPILER_ID>>:cuda_std_20>)
 target_compile_options(moraine_headers INTERFACE $<$<COMPILE_LANG_AND_ID:CUDA,NVIDIA>:--expt-relaxed-constexpr>)
 
 if(with_engine)

@@ -38,4 +38,6 @@ if("stream" IN_LIST EXAMPLES)
   file(CONFIGURE OUTPUT empty.cpp CONTENT "")
   add_executable(stream_from_plugin ${PROJECT_BINARY_DIR}/empty.cpp)
   target_link_libraries(stream_from_plugin PRIVATE plugin)
+  # conda's linker looks for the plugin's own libraries only under its sysroot. Running the program checks them.
+  target_link_options(stream_from_plugin PRIVATE LINKER:--allow-shlib-undefined)
 endif()
