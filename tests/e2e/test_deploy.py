@@ -54,10 +54,8 @@ class Cluster:
 
 @contextlib.contextmanager
 def two_replicas(moraine, folder):
-    """Their names tell them apart. Their template leaves the system text out, which makes a long one quick."""
-    (template := folder / "template.jinja").write_text(
-        "{% for m in messages if m.role != 'system' %}{{ m.content }}{% endfor %}"
-    )
+    """Their names tell them apart. Their template cuts messages short, which makes a long one quick."""
+    (template := folder / "template.jinja").write_text("{% for m in messages %}{{ m.content[:60] }}{% endfor %}")
     flags = ["--context", 512, "--threads", 1, "--chat-template", template, "--api-key", KEY["x-api-key"]]
     with contextlib.ExitStack() as stack:
         for name in "ab":
@@ -169,7 +167,7 @@ def test_streams_pass_at_once_and_leaving_cancels(faulty, tmp_path):
         with proxy_for(scripted.server, scripted.server) as proxy:
             scripted.will_say(["a", 1.5, "b" + END])
             with proxy.connect() as connection:
-                connection.sendall(raw_post(COMPLETIONS, {"prompt": "Hello", "temperature": 0, "stream": True}))
+                connection.sendall(raw_post(COMPLETIONS, {"prompt": "Hi there", "temperature": 0, "stream": True}))
                 lines = connection.makefile("rb")
                 next(line for line in lines if b'"text":"a"' in line)
                 early = time.monotonic()

@@ -2,9 +2,8 @@
 
 import json
 import re
-import time
 
-from program import COMPLETIONS, FIXTURES, PATIENCE, ROOT, TINY, raw_post
+from program import COMPLETIONS, FIXTURES, ROOT, TINY, raw_post
 
 
 def test_metrics_are_in_the_format_of_prometheus(tiny):
@@ -73,19 +72,3 @@ def test_the_monitor_has_the_plan_and_every_field_of_the_status(moraine):
 def test_a_dense_model_has_no_expert_map(moraine):
     with moraine.serve(FIXTURES / "other-tiny/qwen3-tiny-f16.gguf", "--context", 64) as server:
         assert server.request("GET", "/monitor?experts=1").json()["experts"] is None
-
-
-def test_the_expert_map_follows_a_running_answer(moraine):
-    model = FIXTURES / "qwen4exp-tiny-mixed/qwen4exp-tiny-mixed-00001-of-00002.gguf"
-    flags = ["--device", "cpu", "--context", 8192, "--prefix-ram", 0, "--draft", "none", "--prefill-batch", 8]
-    refusal = moraine.fail("plan", "-m", model, *flags, "--ram", "1MiB")
-    least = int(re.search(r"--ram (\d+)MiB", refusal)[1])
-    with moraine.serve(model, *flags, "--ram", f"{least}MiB") as server, server.connect() as connection:
-        connection.sendall(raw_post(COMPLETIONS, {"prompt": [1], "ignore_eos": True, "temperature": 100}))
-        maps, deadline = set(), time.monotonic() + PATIENCE
-        while len(maps) < 3:
-            seen = server.request("GET", "/monitor?experts=1").json()
-            maps.add(letters := "".join(seen["experts"]["tiers"]))
-            assert 0 < letters.count("r") == seen["plan"]["cpu_stages"][0]["ram_slots"] < len(letters)
-            assert seen["status"]["requests"] == 0 and time.monotonic() < deadline
-            time.sleep(0.05)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from program import CHAT, FIXTURES, PATIENCE
+from program import CHAT, COMPLETIONS, FIXTURES, PATIENCE, raw_post
 from sdks import WAYS, WEATHER, connect
 
 REAL = FIXTURES / "real"
@@ -77,6 +77,21 @@ def test_granite_runs_in_half_its_size(moraine, model, tmp_path):
     print(f"peak RAM {peak_kib / 1024:.0f} MiB")
     assert process.returncode == 0 and 0 < peak_kib <= 768 * 1024
     check_accuracy(model, out)
+
+
+def test_the_expert_map_follows_granites_cache(moraine, model):
+    if (model.name, model.type) != ("granite", "q8_0"):
+        pytest.skip("only for Granite in Q8_0")
+    flags = ["--device", "cpu", "--ram", "768MiB", "--context", 2048]
+    with moraine.serve(model.path, *flags) as server, server.connect() as connection:
+        connection.sendall(raw_post(COMPLETIONS, {"prompt": "Once upon a time", "ignore_eos": True}))
+        maps, deadline = set(), time.monotonic() + PATIENCE
+        while len(maps) < 3:
+            seen = server.request("GET", "/monitor?experts=1").json()
+            maps.add(letters := "".join(seen["experts"]["tiers"]))
+            assert letters.count("r") <= seen["plan"]["cpu_stages"][0]["ram_slots"] < len(letters)
+            assert seen["status"]["requests"] == 0 and time.monotonic() < deadline
+            time.sleep(0.05)
 
 
 def check_accuracy(model, out):

@@ -85,7 +85,7 @@ def test_only_requests_keep_the_model_loaded(faulty, tmp_path):
     with serve_scripted(faulty, tmp_path, "--idle-unload", 1) as scripted, WebSocket(scripted.server) as socket:
         server = scripted.server
         scripted.will_say(["a", 1.3, "b" + END])
-        assert server.post(COMPLETIONS, prompt="Hello", temperature=0)["choices"][0]["text"] == "ab"
+        assert server.post(COMPLETIONS, prompt="Hello there", temperature=0)["choices"][0]["text"] == "ab"
         answered = time.monotonic()
         wait_until(lambda: all(server.request("GET", path) for path in WATCHING) and state(server) == "unloaded")
         assert time.monotonic() - answered > 0.7
@@ -119,7 +119,7 @@ def test_a_running_request_is_not_cut_off(faulty, tmp_path):
     with serve_scripted(faulty, tmp_path) as scripted, ThreadPoolExecutor() as pool:
         server = scripted.server
         scripted.will_say(["a", 2, "b" + END])
-        answer = pool.submit(server.post, COMPLETIONS, prompt="Hello", temperature=0)
+        answer = pool.submit(server.post, COMPLETIONS, prompt="Hello there", temperature=0)
         server.wait_for_running(1)
         for query in ("", "?wait=0", "?wait=0.1"):
             refusal = server.request("POST", "/unload" + query)

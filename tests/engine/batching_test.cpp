@@ -1,4 +1,6 @@
 // Several jobs at once. The scripted runner checks at each step that a sequence holds its own tokens.
+#include <set>
+
 #include "scripted_jobs.hpp"
 
 namespace moraine::test {
@@ -175,6 +177,17 @@ BOOST_AUTO_TEST_CASE(random_jobs_all_end_with_their_own_tokens) {
     BOOST_TEST(jobs->status().prefixes_in_ram.bytes <= chosen.ram.prefixes);
     jobs.reset();
   }
+}
+
+BOOST_AUTO_TEST_CASE(the_expert_map_follows_a_running_answer) {
+  ticket& answer = start({{1}}, 4000, [](ticket&) { std::this_thread::sleep_for(10ms); });
+  std::set<int> moments;
+  while (moments.size() < 3 && !answer.over()) {
+    moments.insert(jobs->experts().layers);
+    std::this_thread::sleep_for(10ms);
+  }
+  BOOST_TEST(!answer.over());
+  answer.cancelled = true;
 }
 
 BOOST_AUTO_TEST_SUITE_END()

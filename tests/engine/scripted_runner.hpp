@@ -60,8 +60,9 @@ class scripted_runner final : public detail::runner, detail::sequence_memory {
 
   detail::sequence_memory* memory() override { return this; }
 
-  /// Tells the moment at which it was asked.
+  /// These tell the moment at which they were asked.
   std::vector<int> expert_ranking() const override { return script_.steps; }
+  expert_map experts() const override { return {.layers = static_cast<int>(script_.steps.size())}; }
 
   bool step(std::span<const detail::segment> segments, const detail::step_hooks& hooks) override {
     int rows = 0;

@@ -9,8 +9,9 @@ LIBRARY = ROOT / "include/moraine"
 LAYERS = "core os format gguf convert text cpu cuda memory model plan engine".split()
 CUDA_LAYERS = "ptx warp block device".split()
 SERVER_ONLY = r"boost/(beast|asio)|spdlog/|CLI/|xgrammar/|curl/"
+GENERATED = r"page_files\.inc$"
 # What may be included outside os/ besides the standard library, whose headers have no dot in their names.
-PORTABLE = rf"[^.]+$|{SERVER_ONLY}|(boost|cub|openssl)/|(cuda_\w+|immintrin|pcre2|utf8proc)\.h$"
+PORTABLE = rf"[^.]+$|{SERVER_ONLY}|(boost|cub|openssl)/|(cuda_\w+|immintrin|pcre2|utf8proc)\.h$|{GENERATED}"
 
 
 def sources(*folders):

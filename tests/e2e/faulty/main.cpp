@@ -58,6 +58,7 @@ class scripted_runner final : public detail::runner {
   void close(int sequence) override { real_->close(sequence); }
   detail::sequence_memory* memory() override { return real_->memory(); }
   expert_map experts() const override { return real_->experts(); }
+  detail::expert_traffic traffic() const override { return real_->traffic(); }
 
   bool step(std::span<const detail::segment> segments, const detail::step_hooks& hooks) override {
     return script_.step(*real_, segments, hooks);
