@@ -95,7 +95,7 @@ export class Monitor {
 
     this.#speeds = [...this.#speeds, answering].slice(-chart_samples);
     const peak = Math.max(...this.#speeds);
-    set_text(by_id("peak"), peak ? `Peak ${speed(peak)} tokens/s` : "No answers");
+    set_text(by_id("peak"), peak ? `Peak ${speed(peak)} tokens/s` : "None while this was open");
     const columns = Array.from({ length: chart_samples }, (_, at) => {
       const column = element("span");
       column.style.height = percent(this.#speeds[at - chart_samples + this.#speeds.length] ?? 0, peak);
