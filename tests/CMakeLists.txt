@@ -54,6 +54,10 @@ foreach(area IN LISTS areas)
   endif()
   add_executable(test_${area} ${own})
   target_link_libraries(test_${area} PRIVATE moraine_test_main ${${area}_links})
+  # Most of the time to compile or lint a test goes to its headers. So a folder is one unit, in which private names
+  # must differ, and GCC takes the sources for headers.
+  set_target_properties(test_${area} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  target_compile_options(test_${area} PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
   if(NOT area MATCHES "^(ops|format)$") # These compute their own references.
     moraine_light_build(test_${area})
   endif()
@@ -70,6 +74,14 @@ endforeach()
 # The public kernel headers take their instruction set from the flags. The examples try them without any.
 set_source_files_properties(package/linear_test.cpp PROPERTIES COMPILE_OPTIONS -march=native)
 target_include_directories(test_package PRIVATE ${PROJECT_SOURCE_DIR}/docs/examples/format)
+
+# package/ builds the examples as outside projects. This is never built: it gives the linter their commands.
+file(GLOB examples ${PROJECT_SOURCE_DIR}/docs/examples/*/*.cpp)
+if(MORAINE_CUDA)
+  list(APPEND examples ${PROJECT_SOURCE_DIR}/docs/examples/kernel/on_gpu.cu)
+endif()
+add_library(moraine_examples OBJECT EXCLUDE_FROM_ALL ${examples})
+target_link_libraries(moraine_examples PRIVATE moraine_engine)
 
 # These take all of the card's memory, and then leave it unusable for their process.
 moraine_test_entry(model.gpu_faults test_model alone/gpu/faults)

@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-FOLDERS = ("include", "kernels", "server", "tests", "bench", "tools")
+FOLDERS = ("include", "kernels", "server", "tests", "bench", "tools", "docs")
 CXX_SUFFIXES = (".hpp", ".ipp", ".cpp", ".cuh", ".cu")
 TYPE_CHECK_FLAGS = ("--noEmit", "--allowJs", "--checkJs", "--strict", "--skipLibCheck", "--target", "es2023")
 
@@ -46,8 +46,8 @@ def compiler_flags(entry: dict[str, str]) -> Command:
 
 def tidy_commands(build: Path) -> dict[str, Command]:
     entries = {Path(entry["file"]): entry for entry in json.loads((build / "compile_commands.json").read_text())}
-    # The generated sources instantiate the same templates, each for one format, so one of them stands for all.
-    generated = sorted(path for path in entries if path.is_relative_to(build))
+    # The generated kernels instantiate the same templates, each for one format, so one of them stands for all.
+    generated = sorted(path for path in entries if path.is_relative_to(build / "kernels"))
     compiler = next(shlex.split(entry["command"])[0] for path, entry in entries.items() if path.suffix == ".cpp")
     target, sysroot = (
         subprocess.check_output([compiler, question], text=True).strip()

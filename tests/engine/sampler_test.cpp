@@ -22,7 +22,7 @@ std::vector<float> random_logits(int size, float spread) {
   return logits;
 }
 
-std::vector<token> ranking(std::span<const float> logits) {
+std::vector<token> by_likelihood(std::span<const float> logits) {
   std::vector<token> ids(logits.size());
   std::iota(ids.begin(), ids.end(), 0);
   std::ranges::sort(ids, [&](token a, token b) { return std::pair(-logits[a], a) < std::pair(-logits[b], b); });
@@ -31,7 +31,7 @@ std::vector<token> ranking(std::span<const float> logits) {
 
 /// The definitions, applied to the sorted vocabulary.
 std::vector<double> reference_probabilities(std::span<const float> logits, const sampling_values& values) {
-  std::vector<token> ids = ranking(logits);
+  std::vector<token> ids = by_likelihood(logits);
   if (values.top_k > 0) ids.resize(std::min<std::size_t>(values.top_k, ids.size()));
   const auto weight = [&](token id) { return std::exp((double{logits[id]} - logits[ids[0]]) / values.temperature); };
   double total = 0;
@@ -65,7 +65,7 @@ BOOST_AUTO_TEST_CASE(selection_equals_a_full_sort) {
     std::vector<float> tied = shuffled;
     for (float& logit : tied) logit = std::round(logit);
     for (const auto* logits : {&shuffled, &ascending, &tied}) {
-      const std::vector<token> expected = ranking(*logits);
+      const std::vector<token> expected = by_likelihood(*logits);
       for (const int count : {1, 2, 20, 1000}) {
         std::vector<candidate> best;
         select_highest(*logits, count, best);

@@ -71,10 +71,11 @@ std::vector<float> widened(const std::vector<std::uint16_t>& bits, float (*widen
 }  // namespace
 
 void on_each_instruction_set(void (*check)(device&)) {
-  using enum cpu::instruction_set;
+  using enum detail::cpu::instruction_set;
   for (const auto set : {portable, avx2, avx_vnni, avx512_vnni}) {
-    if (!cpu::supported(set)) continue;
-    device_for<cpu::backend> processor(cpu::name_of(set), 3, set);  // Three threads divide nothing evenly.
+    if (!detail::cpu::supported(set)) continue;
+    device_for<detail::cpu::backend> processor(detail::cpu::name_of(set), 3,
+                                               set);  // Three threads divide nothing evenly.
     check(processor);
   }
 }
