@@ -1,5 +1,6 @@
 // A format that Moraine lacks. This one definition serves all of its kernels, on the CPU and on the GPU.
-#pragma once
+#ifndef EXAMPLE_Q1_0_HPP  // Not `#pragma once`: as an extra format of the engine, this file is copied.
+#define EXAMPLE_Q1_0_HPP
 
 #include <moraine/format/concepts.hpp>
 
@@ -27,3 +28,5 @@ struct q1_0 : block_traits<format_id{41}, 128, 18> {
 static_assert(block_format<q1_0>);
 
 }  // namespace moraine::format
+
+#endif
