@@ -106,7 +106,7 @@ class basic_stage : public stage {
   void set_pages(int sequence, int first, std::span<const std::int32_t> pages) override {
     activate();
     const auto start = at(sequence, shape_.lengths.table_stride()) + first;
-    std::ranges::copy(pages, model_->host.page_table + start);
+    cpu::backend::copy(model_->host.page_table + start, pages.data(), pages.size_bytes());
     backend_.copy(model_->sequences.page_table + start, model_->host.page_table + start, pages.size_bytes());
   }
 
