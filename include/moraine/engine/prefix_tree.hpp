@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <list>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "moraine/core/tensor.hpp"

@@ -4,6 +4,7 @@
 #include <initializer_list>
 
 #include "moraine/core/fused_ops.hpp"
+#include "moraine/core/half.hpp"
 #include "moraine/model/weights.hpp"
 
 namespace moraine::detail {

@@ -3,6 +3,7 @@
 
 #include "moraine/core/kv_codes.hpp"
 #include "moraine/cuda/warp/math.cuh"
+#include "moraine/format/bytes.hpp"
 
 namespace moraine::detail::cuda {
 
