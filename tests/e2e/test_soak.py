@@ -25,8 +25,8 @@ def words(rng, count):
 
 
 def make_body(rng, path):
-    """The clients share a few system texts, so that prefixes are found, saved and evicted."""
-    system, limit = words(random.Random(rng.randrange(12)), 30), rng.randint(1, 24)
+    """Half of the requests share a system text, which is found in the cache. Eleven rarer ones keep it evicting."""
+    system, limit = words(random.Random(max(rng.randrange(-12, 12), 0)), 30), rng.randint(1, 24)
     messages = [{"role": "user", "content": words(rng, rng.randint(1, 20))}]
     if path == MESSAGES:
         return {"system": system, "messages": messages, "max_tokens": limit}
@@ -156,7 +156,7 @@ def test_soak(moraine, pytestconfig, tmp_path, monkeypatch):
             footprints.append(footprint(server))
         print(dict(endings), footprints)
         assert server.request("GET", "/health").json() == {"status": "ok"}
-        assert server.metrics()['prompt_tokens_total{source="cache"}'] > 0
+        assert server.metrics()['prompt_tokens_total{source="cache"}'] > 1000
         assert not re.search("error|Sanitizer", server.output()), server.output()[-20_000:]
 
     assert min(endings[kind] for kind in (CHAT, MESSAGES, RESPONSES, "socket", "left")) >= 10
