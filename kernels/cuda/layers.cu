@@ -3,6 +3,7 @@
 #include "moraine/cuda/device/delta_chunks.cuh"
 #include "moraine/cuda/device/delta_window.cuh"
 #include "moraine/cuda/device/read_streams.cuh"
+#include "moraine/cuda/device/read_streams_batch.cuh"
 #include "moraine/cuda/device/residual.cuh"
 #include "moraine/cuda/launch_op.cuh"
 
@@ -20,8 +21,14 @@ void backend::run(const op::gated_norm& op) { launch_op<gated_norm_kernel>(op); 
 void backend::run(const op::delta_window& op) { launch_op<delta_window_kernel>(op); }
 
 void backend::run(const op::read_streams& op) {
-  launch_op<project_streams_kernel>(op, 0);
-  launch_op<gate_streams_kernel>(op, 1);
+  if (op.norm.rows <= max_window) {
+    launch_op<project_streams_kernel>(op, 0);
+    launch_op<gate_streams_kernel>(op, 1);
+    return;
+  }
+  launch_op<project_batch_kernel>(op, 0);
+  launch_op<narrow_batch_kernel>(op, 1);
+  launch_op<gate_batch_kernel>(op, 2);
 }
 
 void backend::run(const op::delta_scan& op) {

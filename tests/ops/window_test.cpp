@@ -1,4 +1,4 @@
-// What only windows have: fused operations, and runs that may be taken back.
+// Fused operations, and the runs of a window that may be taken back.
 #include "ops/operands.hpp"
 
 namespace moraine::test {
@@ -170,6 +170,11 @@ MORAINE_GPU_OP_TEST(read_streams) {
       try_read_streams(on, random, rows, 2560, 320, kind, output_forms[0]);
       try_read_streams(on, random, rows, 256, 32, kind, output_forms[rows % 4]);
     }
+  }
+  for (const auto kind : {pending::injected, pending::embedding, pending::nothing}) {
+    for (const int rows : {9, 70}) try_read_streams(on, random, rows, 2560, 320, kind, output_forms[0]);
+    for (const int rows : {16, 63, 65, 130, 2100})
+      try_read_streams(on, random, rows, 256, 32, kind, output_forms[rows % 4]);
   }
 }
 

@@ -1,5 +1,6 @@
-// Several operations of a window in one. A window on the GPU is bound by the length of its chain of kernels.
-// Only offloading backends have these, and each says which operands it takes.
+// Several operations in one. On the GPU a window is bound by the length of its chain of kernels, and a batch's
+// hyper-connections by the bytes that they move. Only offloading backends have these, and each says which operands it
+// takes.
 #pragma once
 
 #include "moraine/core/backend.hpp"
@@ -7,7 +8,7 @@
 namespace moraine::detail::op {
 
 /// With X the output of `norm`: gates = inject . X, and `mix_streams` with gate = up . silu(down . X / streams).
-/// The inputs of both products are rounded to BF16, as in a prompt.
+/// The inputs of both products are rounded to BF16.
 struct read_streams {
   static constexpr int streams = 4, most_width = 2560, most_rank = 320;
 
@@ -19,9 +20,8 @@ struct read_streams {
 
   constexpr bool suits(target processor) const {
     const auto bf16 = [](const matrix_view& m) { return m.rows == 0 || m.format == format_id::bf16; };
-    return processor.architecture >= 80 && norm.rows <= max_window && norm.streams == streams &&
-           norm.width % 256 == 0 && norm.width <= most_width && down.rows <= most_rank && bf16(down) && bf16(inject) &&
-           bf16(up);
+    return processor.architecture >= 80 && norm.streams == streams && norm.width % 256 == 0 &&
+           norm.width <= most_width && down.rows <= most_rank && bf16(down) && bf16(inject) && bf16(up);
   }
 };
 

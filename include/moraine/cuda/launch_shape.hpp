@@ -26,11 +26,13 @@ struct launch_shape {
 
 /// The launches of one operation, in order.
 struct launches {
-  std::array<launch_shape, 2> shapes;
+  std::array<launch_shape, 3> shapes;
   int count;
 
-  constexpr launches(launch_shape only) : shapes{only, {}}, count(1) {}
+  constexpr launches(launch_shape only) : shapes{only}, count(1) {}
   constexpr launches(launch_shape first, launch_shape second) : shapes{first, second}, count(2) {}
+  constexpr launches(launch_shape first, launch_shape second, launch_shape third)
+      : shapes{first, second, third}, count(3) {}
 
   constexpr const launch_shape* begin() const { return shapes.data(); }
   constexpr const launch_shape* end() const { return shapes.data() + count; }

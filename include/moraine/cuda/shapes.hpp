@@ -60,7 +60,7 @@ constexpr launches launches_of(const op::ngram_gate& op, target /*gpu*/) {
   return by_vectors(at(op.rows, op.streams), op.width);
 }
 
-/// The first kernel has a block for each 16 rows of `down`, and one for `inject`, in each half of each stream.
+/// A window's first kernel has a block for each 16 rows of `down`, and one for `inject`, in each half of each stream.
 /// The second has one for each 32 columns of the result.
 struct read_streams_shape {
   static constexpr int slices = 2 * op::read_streams::streams, mix_threads = 512;
@@ -70,12 +70,31 @@ struct read_streams_shape {
   /// What a slice leaves of a row: its sums for `down` and for `inject`, of its squares, and the gate of its delta.
   MORAINE_INLINE static constexpr int record_floats(int rank) { return rank + 16; }
   static constexpr int squares_place = 8, gate_place = 9;
+  MORAINE_INLINE static constexpr std::int64_t all_record_floats(const op::read_streams& op) {
+    return at(op.norm.rows, slices) * record_floats(op.down.rows);
+  }
 
   MORAINE_INLINE static constexpr int line_bytes(int rank) { return 2 * rank + 16; }
 };
 
-constexpr launches launches_of(const op::read_streams& op, target /*gpu*/) {
+struct streams_batch_shape {
+  static constexpr int threads = 256, rows = 64;
+  /// Of `down`, of `inject` and of the batch. Padding keeps shared memory free of conflicts.
+  static constexpr int lines = op::read_streams::most_rank + op::read_streams::streams + rows + 2;
+  static constexpr int line_units = op::read_streams::most_rank / 8 + 4;  ///< Of 16 bytes, in a row of `up`.
+
+  static constexpr launches of(const op::read_streams& op, target gpu) {
+    const int all = op.norm.rows, groups = op.norm.width / group_size;
+    const int shares = std::clamp(2 * gpu.multiprocessors / groups, 1, ceil_div(all, threads / warp_size * 16));
+    return {{read_streams_shape::slices, ceil_div(all, rows), threads, 2 * 64 * lines},
+            by_fours(all, op.down.rows + 4),
+            {groups, shares, threads, read_streams_shape::mix_rows * line_units * 16}};
+  }
+};
+
+constexpr launches launches_of(const op::read_streams& op, target gpu) {
   using shape = read_streams_shape;
+  if (op.norm.rows > max_window) return streams_batch_shape::of(op, gpu);
   const int rank = op.down.rows, threads = op.norm.width / 8;
   return {
       {rank / 16 + 1, shape::slices, threads, threads / warp_size * op.norm.rows * shape::token_stride},
@@ -83,8 +102,8 @@ constexpr launches launches_of(const op::read_streams& op, target /*gpu*/) {
 }
 
 constexpr std::size_t workspace_bytes(const op::read_streams& op, target /*gpu*/) {
-  using shape = read_streams_shape;
-  return at(op.norm.rows, shape::slices) * shape::record_floats(op.down.rows) * sizeof(float);
+  const int narrow_floats = op.norm.rows > max_window ? op::read_streams::streams + op.down.rows / 2 : 0;
+  return (read_streams_shape::all_record_floats(op) + at(op.norm.rows, narrow_floats)) * sizeof(float);
 }
 
 /// Only rows that start a run do anything.
@@ -102,8 +121,8 @@ struct delta_chunk_shape {
   static constexpr int tokens = 32;
   /// What the first kernel leaves for a chunk of a head: two (tokens, tokens) matrices and two vectors.
   static constexpr int record_floats = 2 * tokens * tokens + 2 * tokens;
-  static constexpr int head_stride = delta_size + 8, matrix_stride = tokens + 8;
-  static constexpr int stage_floats = 2 * tokens * (head_stride + matrix_stride + 1);
+  static constexpr int head_floats = tokens * (delta_size + 10), matrix_stride = tokens + 8;
+  static constexpr int stage_floats = 2 * (head_floats + tokens * (matrix_stride + 1));
   static constexpr int warps = 4, warp_columns = 16;
   static constexpr int shared_bytes = 2 * stage_floats * 4;
 

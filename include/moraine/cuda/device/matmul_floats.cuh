@@ -105,7 +105,7 @@ __global__ void __launch_bounds__(matmul_shape::threads) matmul_floats(product p
           };
           const float2 upper = two(rows, results.row(m, 0)), lower = two(rows, results.row(m, 2));
           ptx::mma_tf32(sums, {upper.x, upper.y, lower.x, lower.y},
-                        two(tokens, results.first_token(strip) + n * 8 + lane_id() / 4));
+                        ptx::to_tf32(two(tokens, results.first_token(strip) + n * 8 + lane_id() / 4)));
         } else {
           MORAINE_UNROLL
           for (int i = 0; i < 8; ++i) {

@@ -4,22 +4,10 @@
 
 #include "moraine/cuda/ptx/memory.cuh"
 #include "moraine/cuda/ptx/mma.cuh"
-#include "moraine/cuda/shapes.hpp"
 #include "moraine/cuda/warp/store.cuh"
+#include "moraine/cuda/warp/streams.cuh"
 
 namespace moraine::detail::cuda {
-
-/// Four values of one stream, before and after the block's output is added.
-struct stream_update {
-  quad before{}, delta{};
-
-  __device__ __forceinline__ void load(const op::add_norm& op, int row, int stream, int column) {
-    if (!op.replace) before = quad::load(op.residual + at(row * op.streams + stream, op.width) + column);
-    if (op.delta) delta = quad::load(op.delta + at(row, op.width) + column);
-  }
-
-  __device__ __forceinline__ quad after(float gate) const { return before + delta * gate; }
-};
 
 /// A warp takes 128 columns. It writes nothing but the workspace, since other blocks still read the residual.
 static __global__ void __launch_bounds__(op::read_streams::most_width / 8) project_streams_kernel(op::read_streams op) {
@@ -93,39 +81,6 @@ static __global__ void __launch_bounds__(op::read_streams::most_width / 8) proje
     records[(item / 16 * shape::slices + blockIdx.y) * shape::record_floats(rank) + blockIdx.x * 16 + item % 16] = sum;
   }
 }
-
-/// What the first kernel left of one row.
-struct stream_records {
-  const float* first;
-  int rank, stride;
-
-  __device__ __forceinline__ stream_records(const op::read_streams& op, int row)
-      : first(reinterpret_cast<const float*>(op.workspace)),
-        rank(op.down.rows),
-        stride(read_streams_shape::record_floats(rank)) {
-    first += row * read_streams_shape::slices * stride;
-  }
-
-  __device__ __forceinline__ const float* of(int stream, int half) const {
-    return first + (2 * stream + half) * stride;
-  }
-  __device__ __forceinline__ float gate(int stream) const {
-    return of(stream, 0)[rank + read_streams_shape::gate_place];
-  }
-
-  __device__ __forceinline__ float inverse_rms(const op::add_norm& norm, int stream) const {
-    const int place = rank + read_streams_shape::squares_place;
-    return rsqrtf(__fdividef(of(stream, 0)[place] + of(stream, 1)[place], norm.width) + norm.epsilon);
-  }
-
-  __device__ __forceinline__ quad product(const op::add_norm& norm, int index) const {
-    quad sum{};
-    MORAINE_UNROLL
-    for (int s = 0; s < op::read_streams::streams; ++s)
-      sum = sum + (quad::load(of(s, 0) + index) + quad::load(of(s, 1) + index)) * inverse_rms(norm, s);
-    return sum;
-  }
-};
 
 /// Its rows of `up` wait in shared memory, which leaves the registers to the kernels before and after it.
 static __global__ void __launch_bounds__(read_streams_shape::mix_threads, 2) gate_streams_kernel(op::read_streams op) {

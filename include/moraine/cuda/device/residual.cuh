@@ -7,17 +7,6 @@
 
 namespace moraine::detail::cuda {
 
-/// The four values of a thread in a `by_fours` launch.
-struct own_quad {
-  std::int64_t index;
-  int row, column;
-
-  __device__ __forceinline__ explicit own_quad(int columns)
-      : index(4 * thread_in_grid()),
-        row(static_cast<unsigned>(thread_in_grid()) / (columns / 4)),
-        column(index - at(row, columns)) {}
-};
-
 static __global__ void convert_kernel(op::convert op) {
   ptx::await_earlier();
   const own_quad own(op.out.columns);

@@ -2,7 +2,7 @@
 // (g, 2t), (g, 2t + 1), (g + 8, 2t) and (g + 8, 2t + 1). Turing lacks the wider shapes, and takes several steps.
 #pragma once
 
-#include <cstdint>
+#include "moraine/core/half.hpp"
 
 namespace moraine::detail::cuda::ptx {
 
@@ -52,6 +52,16 @@ inline constexpr bool has_ampere_floats = true;
 inline constexpr bool has_ampere_floats = false;
 #endif
 
+__device__ __forceinline__ std::uint32_t two_bf16(float low, float high) {
+  std::uint32_t both = 0;
+  if constexpr (has_ampere_floats) {
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(both) : "f"(high), "f"(low));
+  } else {
+    both = to_bf16(low) | static_cast<std::uint32_t>(to_bf16(high)) << 16;
+  }
+  return both;
+}
+
 /// As `mma_f16`.
 __device__ __forceinline__ void mma_bf16(float (&c)[4], const std::uint32_t (&a)[4], std::uint32_t b0,
                                          std::uint32_t b1) {
@@ -70,14 +80,15 @@ __device__ __forceinline__ std::uint32_t to_tf32(float value) {
   return rounded;
 }
 
+__device__ __forceinline__ uint2 to_tf32(float2 two) { return {to_tf32(two.x), to_tf32(two.y)}; }
+
 /// Over 8 columns, rounded to TF32. `a` is held as a result is, so that products can be chained in registers, and
-/// `b` is columns 2t and 2t + 1 of token g.
-__device__ __forceinline__ void mma_tf32(float (&c)[4], const float (&a)[4], float2 b) {
+/// `b` is columns 2t and 2t + 1 of token g, from `to_tf32`.
+__device__ __forceinline__ void mma_tf32(float (&c)[4], const float (&a)[4], uint2 b) {
   if constexpr (has_ampere_floats) {
     asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
         : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
-        : "r"(to_tf32(a[0])), "r"(to_tf32(a[2])), "r"(to_tf32(a[1])), "r"(to_tf32(a[3])), "r"(to_tf32(b.x)),
-          "r"(to_tf32(b.y)));
+        : "r"(to_tf32(a[0])), "r"(to_tf32(a[2])), "r"(to_tf32(a[1])), "r"(to_tf32(a[3])), "r"(b.x), "r"(b.y));
   } else {
     __trap();
   }

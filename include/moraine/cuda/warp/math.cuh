@@ -70,6 +70,17 @@ struct alignas(16) quad {
   __device__ __forceinline__ quad operator*(float o) const { return {v[0] * o, v[1] * o, v[2] * o, v[3] * o}; }
 };
 
+/// The four values of a thread in a `by_fours` launch.
+struct own_quad {
+  std::int64_t index;
+  int row, column;
+
+  __device__ __forceinline__ explicit own_quad(int columns)
+      : index(4 * thread_in_grid()),
+        row(static_cast<unsigned>(thread_in_grid()) / (columns / 4)),
+        column(index - at(row, columns)) {}
+};
+
 __device__ __forceinline__ quad sigmoid(quad x) {
   return {sigmoid(x.v[0]), sigmoid(x.v[1]), sigmoid(x.v[2]), sigmoid(x.v[3])};
 }

@@ -1,12 +1,13 @@
 // Writes activations in every form that their readers need. This is how quantizing is fused into each producer.
 #pragma once
 
+#include "moraine/cuda/ptx/mma.cuh"
 #include "moraine/cuda/warp/math.cuh"
 
 namespace moraine::detail::cuda {
 
 __device__ __forceinline__ void store_bf16(void* to, quad x) {
-  const auto two = [&](int i) { return to_bf16(x.v[i]) | static_cast<std::uint32_t>(to_bf16(x.v[i + 1])) << 16; };
+  const auto two = [&](int i) { return ptx::two_bf16(x.v[i], x.v[i + 1]); };
   *static_cast<uint2*>(to) = {two(0), two(2)};
 }
 
