@@ -192,13 +192,22 @@ void backend::join(int first, int count) {
   for (int i = 0; i < count; ++i) follow(lanes_[current_], lanes_[first + i]);
 }
 
-void backend::begin_staged(int buffer, std::span<const transfer> transfers) {
-  cuda::check(cudaStreamWaitEvent(uploads_.stream.get(), staging_read_[buffer].get(), 0), "ordering streams");
+void backend::queue_uploads(std::span<const transfer> transfers) const {
   for (const auto& each : transfers) {
     cuda::check(cudaMemcpyAsync(each.to, each.from, each.bytes, cudaMemcpyHostToDevice, uploads_.stream.get()),
                 "uploading experts");
   }
-  follow(lanes_[current_], uploads_);
+}
+
+void backend::upload(std::span<const transfer> transfers) {
+  follow(uploads_, lanes_[current_]);
+  queue_uploads(transfers);
+}
+
+void backend::begin_staged(int buffer, std::span<const transfer> transfers) {
+  cuda::check(cudaStreamWaitEvent(uploads_.stream.get(), staging_read_[buffer].get(), 0), "ordering streams");
+  queue_uploads(transfers);
+  await_uploads();
 }
 
 void backend::end_staged(int buffer) {

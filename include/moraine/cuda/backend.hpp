@@ -88,6 +88,8 @@ class backend {
     end_staged(buffer);
   }
   void await_staged(int buffer);
+  void upload(std::span<const transfer> transfers);
+  void await_uploads() { follow(lanes_[current_], uploads_); }
 
   /// Records what `work` queues, without running it. It must not wait.
   graph capture(const std::function<void()>& work);
@@ -150,6 +152,7 @@ class backend {
   static void follow(const lane& later, const lane& earlier);
   int fork(int count);
   void join(int first, int count);
+  void queue_uploads(std::span<const transfer> transfers) const;
   void begin_staged(int buffer, std::span<const transfer> transfers);
   void end_staged(int buffer);
 

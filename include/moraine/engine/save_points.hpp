@@ -35,8 +35,8 @@ inline int at_boundary(std::span<const int> boundaries, int place, int reach) {
   return after != boundaries.begin() && place - after[-1] <= reach ? after[-1] : place;
 }
 
-/// The most useful first. Each one cuts a batch and copies a state, which takes as long as reading a few of `least`
-/// tokens, so a prompt shorter than that has none.
+/// The most useful first. Each one copies a state, so a prompt shorter than `least` tokens, which is soon read again,
+/// has none.
 inline std::vector<planned_save> plan_saves(const prompt_outline& prompt, int least) {
   constexpr std::size_t most_saves = 10;
   using enum save_reason;

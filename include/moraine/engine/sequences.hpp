@@ -180,9 +180,11 @@ class sequence_set {
 
     auto save = each.saves.begin();
     for (int done = 0; done < count;) {
-      const int rows = std::min(limits_.batch, (save == each.saves.end() ? count : save->after) - done);
+      const int filled = done % limits_.batch;
+      const int rows = std::min(limits_.batch - filled, (save == each.saves.end() ? count : save->after) - done);
       auto& batch = step.batches.emplace_back(pass_batch{{row, rows}, state.length + rows, true});
       batch.opens = state.length == 0 && c_.has_draft_head();
+      batch.joins = filled > 0;
       for (int i = 0; i < rows; ++i, ++row, ++done) {
         step.rows.push_back({state.length++, each.sequence, i, rows});
         state.window.advance(c_.ngrams, each.tokens[done], std::span(step.table_rows).subspan(at(row, heads), heads));

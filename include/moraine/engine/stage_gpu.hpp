@@ -50,6 +50,7 @@ class gpu_stage final : gpu_owner, public basic_stage<cuda::backend> {
       service_.emplace(
           miss_service::setting{model_->host.misses, c.experts, c.experts_used, link_rate, model_->landing}, *tiers_,
           setting.host);
+      if (!shape_.deterministic) model_->places.cpu = &share_.emplace(setting.host, model_->host.share, link_rate);
     }
     gpu.wait();
   }
@@ -264,6 +265,7 @@ class gpu_stage final : gpu_owner, public basic_stage<cuda::backend> {
 
   /// Borrowed slots are filled again in the background, so the answer's first token need not wait for them.
   void settle(const pass& work) {
+    if (work.rows > max_window) gpu.await_uploads();  // A span that failed may have left some.
     gpu.wait();
     if (service_) service_->abandon();
     advance_clock(work);
@@ -279,6 +281,7 @@ class gpu_stage final : gpu_owner, public basic_stage<cuda::backend> {
   arena lasting_, window_scratch_, host_;
   std::optional<arena> slots_;
   std::optional<miss_service> service_;
+  std::optional<cpu_share> share_;
   std::vector<cuda::graph> graphs_, draft_graphs_;
   cuda::graph replay_graph_;
 };

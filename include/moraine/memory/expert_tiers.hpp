@@ -100,9 +100,22 @@ class expert_tiers {
     return {nullptr, slot, true};
   }
 
+  /// The layer's worthiest experts that are in RAM and not in VRAM, at most `count` of them, in order of number.
+  std::vector<int> likely_misses(int layer, int count) const {
+    const int base = layer * experts_;
+    std::vector<int> found;
+    for (int e = 0; e < experts_; ++e) {
+      if (!in_vram(base + e) && ram_.holds(base + e)) found.push_back(e);
+    }
+    std::ranges::stable_sort(found, std::greater{}, [&](int e) { return worth_.of(base + e); });
+    found.resize(std::min<std::size_t>(found.size(), count));
+    std::ranges::sort(found);
+    return found;
+  }
+
   /// A turn of a span: finds each of the layer's experts that has pairs. `picks` are those of its last tokens.
-  std::span<const expert_origin> locate(int layer, std::span<const std::int32_t> counts,
-                                        std::span<const std::int32_t> picks) {
+  std::span<expert_origin> locate(int layer, std::span<const std::int32_t> counts,
+                                  std::span<const std::int32_t> picks) {
     begin_layer(layer, picks);
     for (int e = 0; e < experts_; ++e) {
       if (counts[e] > 0) worth_.use(layer * experts_ + e);

@@ -19,6 +19,25 @@ struct residual_rows {
   }
 };
 
+/// Rows of a batch that take the recurrent state on together.
+struct batch_run {
+  batch_view view;
+  int first = 0;
+  std::function<void(state_view)> save = [](state_view) {};  ///< Gets each part of the state as these rows leave it.
+
+  template <class Backend>
+  void finish(Backend& backend, const op::keep_history& shift, state_view other = {}) const {
+    backend.run(shift);
+    save(shift.history);
+    save(other);
+  }
+};
+
+/// A batch is cut into runs where its state is saved. Only the operations that carry state go run by run.
+struct cut_batch : batch_view {
+  std::vector<batch_run> runs{{*this}};
+};
+
 /// An `addend` goes to every stream, without a gate.
 enum class pending_is { embedding, block_output, addend, nothing };
 
@@ -92,7 +111,7 @@ inline op::keep_history index_history(const model_config& c, const layer_state& 
 /// Adds the n-gram term to a residual with nothing pending. `rows` is (batch.rows, n-gram width).
 template <class Backend>
 void add_ngrams(const workbench<Backend>& bench, const model_config& c, const ngram_weights& w,
-                const layer_state& state, const batch_view& batch, float* rows, float* residual) {
+                const layer_state& state, const cut_batch& batch, float* rows, float* residual) {
   const arena::frame frame(bench.scratch);
   const int channels = c.streams * c.width;
   const auto in = bench.input_for(batch.rows, {w.key, w.value});
@@ -102,9 +121,12 @@ void add_ngrams(const workbench<Backend>& bench, const model_config& c, const ng
   bench.concurrently([&] { key = bench.project(w.key, in); }, [&] { value = bench.project(w.value, in); });
   bench.backend.run(op::ngram_gate{residual, key, value, w.key_gain, w.query_gain, w.conv_gain, batch.rows, c.streams,
                                    c.width, c.epsilon, normed});
-  bench.backend.run(
-      op::ngram_conv{batch, normed, state.ngram_history, w.conv, channels, c.ngrams.taps, c.ngrams.order, residual});
-  bench.backend.run(ngram_history(c, state, batch, normed));
+  for (const batch_run& run : batch.runs) {
+    const std::int64_t start = at(run.first, channels);
+    bench.backend.run(op::ngram_conv{run.view, normed + start, state.ngram_history, w.conv, channels, c.ngrams.taps,
+                                     c.ngrams.order, residual + start});
+    run.finish(bench.backend, ngram_history(c, state, run.view, normed + start));
+  }
 }
 
 /// Takes the projections through the recurrence. Without `norm.gate` only the state is updated.
@@ -131,7 +153,7 @@ inline op::delta_prepare delta_inputs(const model_config& c, const delta_weights
 
 template <class Backend>
 void delta_net(const workbench<Backend>& bench, const model_config& c, const delta_weights& w, const layer_state& state,
-               const batch_view& batch, const activations& in, float* out) {
+               const cut_batch& batch, const activations& in, float* out) {
   const arena::frame frame(bench.scratch);
   window_trace own = state.trace_for(batch);
   float* gate = nullptr;
@@ -140,10 +162,19 @@ void delta_net(const workbench<Backend>& bench, const model_config& c, const del
                      [&] { own.alpha = project_traced(bench, w.alpha, in, own.alpha); },
                      [&] { own.beta = project_traced(bench, w.beta, in, own.beta); });
   const auto normed = bench.input_for(batch.rows, {w.output});
-  delta_recurrence(bench, delta_inputs(c, w, state, batch, own), state.delta,
-                   {nullptr, gate, w.gain, c.delta.size, c.delta_silu_gate, c.epsilon, normed});
-  bench.concurrently([&] { bench.project(w.output, normed, out); },
-                     [&] { bench.backend.run(delta_history(c, state, batch, own.delta)); });
+  const auto raw = [&](const batch_run& run) { return own.delta + at(run.first, c.delta.channels()); };
+  const auto finish = [&](const batch_run& run) {
+    run.finish(bench.backend, delta_history(c, state, run.view, raw(run)), state.delta);
+  };
+  for (const batch_run& run : batch.runs) {
+    const std::int64_t head = at(run.first, c.delta.value_heads);
+    delta_recurrence(bench, delta_inputs(c, w, state, run.view, {raw(run), own.alpha + head, own.beta + head}),
+                     state.delta,
+                     {nullptr, gate + head * c.delta.size, w.gain, c.delta.size, c.delta_silu_gate, c.epsilon,
+                      normed.slice(run.first, run.view.rows)});
+    if (&run != &batch.runs.back()) finish(run);
+  }
+  bench.concurrently([&] { bench.project(w.output, normed, out); }, [&] { finish(batch.runs.back()); });
 }
 
 template <class Backend>
@@ -160,14 +191,19 @@ void store_values(const workbench<Backend>& bench, const model_config& c, const 
                                       0, op::rotary{}, 1, nullptr, state.values});
 }
 
-/// Returns the rows' raw keys, which have yet to enter the history.
+/// Returns the raw keys of the last run, which have yet to enter the history.
 template <class Backend>
 const float* store_block_keys(const workbench<Backend>& bench, const model_config& c, const attention_weights& w,
-                              const layer_state& state, const batch_view& batch, const activations& in,
+                              const layer_state& state, const cut_batch& batch, const activations& in,
                               const op::rotary& turn) {
   const float* raw = project_traced(bench, w.index_key, in, state.trace_for(batch).index_keys);
-  bench.backend.run(op::prepare_heads{batch, raw, 1, c.index_size, c.index_size, w.index_key_gain, c.epsilon, turn, 1,
-                                      nullptr, state.block_keys, state.index_history});
+  for (const batch_run& run : batch.runs) {
+    bench.backend.run(op::prepare_heads{run.view, raw, 1, c.index_size, c.index_size, w.index_key_gain, c.epsilon, turn,
+                                        1, nullptr, state.block_keys, state.index_history});
+    if (&run == &batch.runs.back()) break;
+    run.finish(bench.backend, index_history(c, state, run.view, raw));
+    raw += at(run.view.rows, c.index_size);
+  }
   return raw;
 }
 
@@ -175,7 +211,7 @@ const float* store_block_keys(const workbench<Backend>& bench, const model_confi
 /// `always` selects even then.
 template <class Backend>
 std::int32_t* index_blocks(const workbench<Backend>& bench, const model_config& c, const attention_weights& w,
-                           const layer_state& state, const batch_view& batch, const activations& in,
+                           const layer_state& state, const cut_batch& batch, const activations& in,
                            const op::rotary& turn, bool always) {
   constexpr int scored_rows = 256;  // Bounds the scores, which grow with the context.
   const int shift = state.block_keys.token_shift, budget = c.index_tokens >> shift;
@@ -209,14 +245,14 @@ std::int32_t* index_blocks(const workbench<Backend>& bench, const model_config& 
           bench.backend.run(select);
         }
       },
-      [&] { bench.backend.run(index_history(c, state, batch, keys)); });
+      [&] { batch.runs.back().finish(bench.backend, index_history(c, state, batch.runs.back().view, keys)); });
   return blocks;
 }
 
 /// `see_blocks`, if not empty, gets the blocks that sparse attention chose, and their number a row.
 template <class Backend>
 void attention(const workbench<Backend>& bench, const model_config& c, const attention_weights& w,
-               const layer_state& state, const batch_view& batch, const activations& in, const op::rotary& turn,
+               const layer_state& state, const cut_batch& batch, const activations& in, const op::rotary& turn,
                float* out, const std::function<void(const std::int32_t*, int)>& see_blocks) {
   const arena::frame frame(bench.scratch);
   const int size = c.head_size, query_stride = c.gated_attention ? 2 * size : size;

@@ -7,6 +7,7 @@
 #include "moraine/core/arena.hpp"
 #include "moraine/core/mailbox.hpp"
 #include "moraine/memory/block_pool.hpp"
+#include "moraine/memory/cpu_share.hpp"
 #include "moraine/memory/page_pool.hpp"
 #include "moraine/model/config.hpp"
 
@@ -144,6 +145,11 @@ struct pass_limits {
   int wave_pairs() const { return 8 * batch; }
   /// Absent experts that one staging buffer holds.
   int staged_experts(const model_config& c) const { return std::min(std::clamp(batch / 128, 4, 24), c.experts); }
+  /// Absent experts that cross the link before the router has chosen. On an H100, whose mixers are the shortest beside
+  /// its link, 24 rows give it the time for one.
+  int early_experts(const model_config& c, int rows) const {
+    return std::min(std::min(rows, batch) / 24, c.experts / 3);
+  }
 };
 
 /// The most experts that one layer of a window can pick.
@@ -176,6 +182,7 @@ struct host_buffers {
   entry_sources entries;        ///< (span)
   float* embeddings = nullptr;  ///< (batch, width), for the draft head
   miss_channel misses;
+  share_buffers share;
 
   host_buffers(arena& memory, const model_config& c, sequence_limits sequences, pass_limits limits, bool offloads)
       : rows(memory.take<row_info>(std::max(limits.span, max_window))),
@@ -202,6 +209,7 @@ struct host_buffers {
                memory.take<group_scale>(count / group_size)},
               memory.take<float>(count * c.experts_used),
               memory.take<std::uint32_t>(1)};
+    share = {memory, limits.batch, c.width, c.expert_width, c.experts_used};
   }
 };
 

@@ -81,7 +81,7 @@ void store_draft_entries(const workbench<Backend>& bench, const model_config& c,
                      [&] { store_values(bench, c, w, state, batch, in); },
                      [&] {
                        if (!w.index_key) return;
-                       const float* keys = store_block_keys(bench, c, w, state, batch, in, turn);
+                       const float* keys = store_block_keys(bench, c, w, state, {batch}, in, turn);
                        bench.backend.run(index_history(c, state, batch, keys));
                      });
 }

@@ -12,6 +12,7 @@ struct expert_places {
   const std::byte** addresses = nullptr;  ///< In VRAM: a copy of `host_buffers::addresses`.
   bool offloaded = false;                 ///< Some experts are absent from the GPU.
   expert_tiers* tiers = nullptr;          ///< Null while sizing.
+  cpu_share* cpu = nullptr;               ///< Null if the CPU gets no experts of a span.
 };
 
 template <backend Backend>
@@ -19,13 +20,14 @@ class routed_experts {
  public:
   /// Takes the buffers for `rows` rows from the current frame.
   routed_experts(const workbench<Backend>& bench, const model_config& config, const model_weights& weights,
-                 const expert_places& places, const host_buffers& host, int layer, int rows)
+                 const expert_places& places, const host_buffers& host, pass_limits limits, int layer, int rows)
       : bench_(bench),
         c_(config),
         w_(weights.layers[layer]),
         layout_(weights.experts[layer]),
         places_(places),
         host_(host),
+        limits_(limits),
         layer_(layer),
         pairs_(rows * config.experts_used),
         chosen_(bench.template take<std::int32_t>(pairs_)),
@@ -39,6 +41,7 @@ class routed_experts {
     counts_ = bench.template take<std::int32_t>(c_.experts);
     sorted_places_ = bench.template take<std::int32_t>(pairs_);
     bench.backend.zero(counts_, c_.experts * sizeof(std::int32_t));
+    if (places.offloaded) send_early();
   }
 
   const activations& input() const { return in_; }
@@ -60,12 +63,12 @@ class routed_experts {
   }
 
   /// Completes `out` for all rows.
-  void finish(float* out, pass_limits limits) const {
+  void finish(float* out) const {
     const arena::frame frame(bench_.scratch);
     if (windowed()) {
       run_window(out);
     } else {
-      run_span(out, limits);
+      run_span(out);
     }
   }
 
@@ -147,35 +150,69 @@ class routed_experts {
     }
   }
 
+  /// Keeps the link busy while the mixer runs.
+  void send_early() {
+    if constexpr (offloading_backend<Backend>) {
+      const int count = limits_.early_experts(c_, in_.rows);
+      early_copies_ = bench_.template take<std::byte>(count, layout_.bytes);
+      if (!places_.tiers) return;
+      early_ = places_.tiers->likely_misses(layer_, count);
+      std::vector<transfer> uploads;
+      for (int i = 0; i < std::ssize(early_); ++i) {
+        append_upload(uploads,
+                      {early_copies_ + i * layout_.bytes, places_.tiers->ram().find(layer_ * c_.experts + early_[i]),
+                       static_cast<std::size_t>(layout_.bytes)});
+      }
+      bench_.backend.upload(uploads);
+    }
+  }
+
+  /// Waits for the router. The pairs that no wave has are the CPU's, and have the last places.
+  std::vector<wave> plan_span(const wave_room& room) const {
+    const int telling = std::min(in_.rows, telling_rows) * c_.experts_used;
+    const bool shared = places_.cpu && places_.cpu->suits(layout_, in_.rows);
+    bench_.copy(host_.picks, chosen_ + pairs_ - telling, telling);
+    bench_.copy(host_.counts, counts_, c_.experts);
+    if (shared) {
+      bench_.copy(host_.share.rows.codes, in_.codes, at(in_.rows, c_.width));
+      bench_.copy(host_.share.rows.scales, in_.scales, at(in_.rows, c_.width / group_size));
+      bench_.copy(host_.share.chosen, chosen_, pairs_);
+      bench_.copy(host_.share.places, sorted_places_, pairs_);
+    }
+    bench_.backend.wait();
+
+    const std::span counts(host_.counts, c_.experts), starts(host_.starts, c_.experts);
+    const auto origins = places_.tiers->locate(layer_, counts, std::span(host_.picks, telling));
+    for (int i = 0; i < std::ssize(early_); ++i) origins[early_[i]].ready = early_copies_ + i * layout_.bytes;
+    if (shared) places_.cpu->take(counts, origins);
+    std::exclusive_scan(counts.begin(), counts.end(), starts.begin(), 0);
+    if (shared) places_.cpu->place(starts.back() + counts.back(), starts);
+    return plan_waves(room, counts, origins, host_.tiles);
+  }
+
   /// Runs each routed expert once for the whole span, while the next ones are on their way.
-  void run_span(float* out, pass_limits limits) const {
-    wave_room room{bench_.backend.processor(), std::min(pairs_, limits.wave_pairs()), limits.staged_experts(c_),
+  void run_span(float* out) const {
+    wave_room room{bench_.backend.processor(), std::min(pairs_, limits_.wave_pairs()), limits_.staged_experts(c_),
                    static_cast<std::size_t>(layout_.bytes)};
     if (places_.offloaded)
       room.staging = bench_.template take<std::byte>(at(staging_buffers, room.staged), layout_.bytes);
-    const int tile_limit = most_tiles(c_, in_.rows, limits);
+    const int tile_limit = most_tiles(c_, in_.rows, limits_);
     auto* starts = bench_.template take<std::int32_t>(c_.experts);
     auto* tiles = bench_.template take<op::expert_tile>(tile_limit);
     float* results = bench_.take(room.pairs, c_.width);
 
-    const int telling = std::min(in_.rows, telling_rows) * c_.experts_used;
-    bench_.copy(host_.picks, chosen_ + pairs_ - telling, telling);
-    bench_.copy(host_.counts, counts_, c_.experts);
-    bench_.backend.wait();
     std::vector<wave> waves;
     if constexpr (dry_backend<Backend>) {
       // The worst routing: a full wave in the most tiles.
       waves = {{.last = room.pairs, .tiles = tile_limit, .chunk = room.processor.expert_chunk(1)}};
     } else {
-      const std::span counts(host_.counts, c_.experts);
-      std::exclusive_scan(counts.begin(), counts.end(), host_.starts, 0);
       room.transit = places_.tiers->transit();
-      waves =
-          plan_waves(room, counts, places_.tiers->locate(layer_, counts, std::span(host_.picks, telling)), host_.tiles);
+      waves = plan_span(room);
     }
     bench_.copy(starts, host_.starts, c_.experts);
     bench_.copy(tiles, host_.tiles, waves.back().first_tile + waves.back().tiles);
     bench_.backend.run(op::sort_pairs{chosen_, starts, pairs_, c_.experts_used, sorted_places_, row_of_});
+    if constexpr (offloading_backend<Backend>) bench_.backend.await_uploads();
 
     for (const auto& each : waves) {
       const auto multiply = [&] {
@@ -195,6 +232,9 @@ class routed_experts {
       }
       combine(out, results, each.first, each.last);
     }
+    if (const int first = waves.back().last; places_.cpu && !dry_backend<Backend> && first < pairs_) {
+      combine(out, places_.cpu->compute(layout_, in_.rows, c_.experts_used, first, host_.starts), first, pairs_);
+    }
   }
 
   const workbench<Backend>& bench_;
@@ -203,11 +243,14 @@ class routed_experts {
   const expert_layout& layout_;
   const expert_places& places_;
   const host_buffers& host_;
+  pass_limits limits_;
   int layer_, pairs_;
   std::int32_t *chosen_, *row_of_;
   float *weights_, *shared_gate_;
   std::int32_t *counts_ = nullptr, *sorted_places_ = nullptr;
   activations in_;
+  std::vector<int> early_;             ///< Experts that were sent before the router chose,
+  std::byte* early_copies_ = nullptr;  ///< and where to.
 };
 
 }  // namespace moraine::detail

@@ -58,6 +58,7 @@ struct pass_batch {
   bool one_run;
   std::vector<state_copy> saves{};  ///< Made after the batch, layer by layer.
   bool opens = false;               ///< Its first row is at position 0, and completes no entry of the draft head.
+  bool joins = false;               ///< Only a save parts it from the one before, so the two are computed together.
 };
 
 /// Which KV pages a pass meets.
@@ -138,10 +139,10 @@ class forward_pass {
     const arena::frame frame(bench_.scratch);
     std::optional<routed_experts<Backend>> experts;
     if (c_.experts > 0) {
-      experts.emplace(bench_, c_, model_.weights, model_.places, model_.host, layer, work_.rows);
+      experts.emplace(bench_, c_, model_.weights, model_.places, model_.host, model_.shape.limits, layer, work_.rows);
     }
     run_batches(layer, experts);
-    if (experts) experts->finish(residual_.pending, model_.shape.limits);
+    if (experts) experts->finish(residual_.pending);
     if (experts && probing(layer)) {
       work_.probe->experts(c_.first_layer + layer, 0, work_.rows,
                            bench_.download(experts->chosen(), at(work_.rows, c_.experts_used)));
@@ -154,14 +155,17 @@ class forward_pass {
     const arena::frame frame(bench_.scratch);
     const auto& w = model_.weights.layers[layer];
     const layer_state state = state_for(layer);
-    for (const auto& batch : work_.batches) {
+    for (auto next = work_.batches.begin(); next != work_.batches.end();) {
       const arena::frame batch_frame(bench_.scratch);
-      const auto [first, rows] = batch.rows;
+      const auto head =
+          std::exchange(next, std::find_if_not(next + 1, work_.batches.end(), std::mem_fn(&pass_batch::joins)));
+      const cut_batch batch = joined(layer, {head, next});
+      const int first = head->rows.first, rows = batch.rows;
       const auto residual = residual_.slice(c_, first, rows);
-      run_mixer(layer, state, batch, residual);
+      run_mixer(layer, state, batch, {first, rows});
       const auto in = experts ? experts->input().slice(first, rows) : bench_.input_for(rows, {w.mlp.gate, w.mlp.up});
       read_residual(bench_, c_, w.ffn_read, residual, pending_is::block_output, in);
-      show(probed::ffn_in, layer, batch.rows.first, in);
+      show(probed::ffn_in, layer, first, in);
       if (experts) {
         experts->add_batch(first, rows, residual.pending);
       } else {
@@ -172,40 +176,51 @@ class forward_pass {
     write_home(state.values, model_.sequences.layers[layer].values);
   }
 
-  void run_mixer(int layer, const layer_state& state, const pass_batch& batch, const residual_rows& residual) const {
+  batch_view view_of(const pass_batch& batch) const {
+    return {info_ + batch.rows.first, batch.rows.count, batch.position_limit, batch.one_run};
+  }
+
+  cut_batch joined(int layer, std::span<const pass_batch> parts) const {
+    cut_batch whole{{view_of(parts[0]).info, 0, parts.back().position_limit, parts[0].one_run}, {}};
+    for (const pass_batch& each : parts) {
+      whole.runs.push_back({view_of(each), whole.rows, [&, layer](state_view part) { save_state(layer, each, part); }});
+      whole.rows += each.rows.count;
+    }
+    return whole;
+  }
+
+  void run_mixer(int layer, const layer_state& state, const cut_batch& batch, row_range place) const {
     const arena::frame frame(bench_.scratch);
     const auto& w = model_.weights.layers[layer];
-    const batch_view view{info_ + batch.rows.first, batch.rows.count, batch.position_limit, batch.one_run};
+    const auto residual = residual_.slice(c_, place.first, place.count);
     auto pending = pending_is::block_output;
     if (layer == 0) {
       const bool embeds = c_.first_layer == 0;
       pending = embeds ? pending_is::embedding : pending_is::nothing;
-      upload(work_.load_inputs, batch.rows, embeds ? residual.pending : residual.streams, model_.host.inputs,
+      upload(work_.load_inputs, place, embeds ? residual.pending : residual.streams, model_.host.inputs,
              c_.input_width());
     }
     if (c_.layers[layer].ngrams) {
       const arena::frame ngram_frame(bench_.scratch);
-      float* rows = bench_.take(view.rows, c_.ngrams.width());
-      upload(work_.load_ngrams, batch.rows, rows, model_.host.ngrams, c_.ngrams.width());
+      float* rows = bench_.take(batch.rows, c_.ngrams.width());
+      upload(work_.load_ngrams, place, rows, model_.host.ngrams, c_.ngrams.width());
       bench_.backend.run(write_back(c_, residual, std::exchange(pending, pending_is::nothing)));
-      add_ngrams(bench_, c_, w.ngrams, state, view, rows, residual.streams);
+      add_ngrams(bench_, c_, w.ngrams, state, batch, rows, residual.streams);
     }
 
     const auto& d = w.delta;
     const auto& a = w.attention;
-    const auto in = d.qkv ? bench_.input_for(view.rows, {d.qkv, d.gate, d.alpha, d.beta})
-                          : bench_.input_for(view.rows, {a.query, a.key, a.value, a.index_query, a.index_key});
+    const auto in = d.qkv ? bench_.input_for(batch.rows, {d.qkv, d.gate, d.alpha, d.beta})
+                          : bench_.input_for(batch.rows, {a.query, a.key, a.value, a.index_query, a.index_key});
     read_residual(bench_, c_, w.mixer_read, residual, pending, in);
-    show(probed::mixer_in, layer, batch.rows.first, in);
+    show(probed::mixer_in, layer, place.first, in);
     if (d.qkv) {
-      delta_net(bench_, c_, d, state, view, in, residual.pending);
+      delta_net(bench_, c_, d, state, batch, in, residual.pending);
     } else {
       const op::rotary turn = rotary_of(c_, model_.weights);
-      attention(bench_, c_, a, state, view, in, turn, residual.pending, block_viewer(layer, batch.rows));
+      attention(bench_, c_, a, state, batch, in, turn, residual.pending, block_viewer(layer, place));
     }
-    show(probed::mixer_out, layer, batch.rows.first, {view.rows, c_.width, residual.pending});
-
-    for (const auto& save : batch.saves) save_state(layer, save);
+    show(probed::mixer_out, layer, place.first, {batch.rows, c_.width, residual.pending});
   }
 
   /// Every pass does this, so the head is never behind, whether or not it drafts.
@@ -215,7 +230,7 @@ class forward_pass {
     const layer_state state = state_for(layer);
     for (const auto& batch : work_.batches) {
       inform_draft_head(state, batch);
-      for (const auto& save : batch.saves) save_state(layer, save);
+      for (const state_view part : state.recurrent()) save_state(layer, batch, part);
     }
     write_home(state.keys, model_.sequences.layers[layer].keys);
     write_home(state.values, model_.sequences.layers[layer].values);
@@ -224,7 +239,7 @@ class forward_pass {
   void inform_draft_head(const layer_state& state, const pass_batch& batch) const {
     const arena::frame frame(bench_.scratch);
     const int all = c_.streams * c_.width;
-    const batch_view view{info_ + batch.rows.first, batch.rows.count, batch.position_limit, batch.one_run};
+    const batch_view view = view_of(batch);
     float *left = residual_.streams + at(batch.rows.first, all), *trace = state.trace_for(view).left;
     if (c_.stream_rank == 0) {  // Such heads read the model's last norm.
       const activations normed{view.rows, all, trace ? trace : bench_.take(view.rows, all)};
@@ -246,9 +261,14 @@ class forward_pass {
     bench_.backend.run(op::keep_history{view, left, state.last_left, all, 1});
   }
 
-  void save_state(int layer, const state_copy& save) const {
+  void save_state(int layer, const pass_batch& after, state_view part) const {
+    if (part.size == 0 || after.saves.empty()) return;
     std::uint64_t offset = work_.state_offset + model_.sequences.bytes(layer).state;
-    for (const auto& part : model_.sequences.layers[layer].recurrent()) {
+    for (const state_view earlier : model_.sequences.layers[layer].recurrent()) {
+      if (earlier.data == part.data && earlier.size > 0) break;
+      offset += earlier.size * sizeof(float);
+    }
+    for (const state_copy& save : after.saves) {
       if (save.to_ram.blocks.empty()) {
         bench_.copy(part.of(save.to), part.of(save.from), part.size);
         continue;
@@ -256,7 +276,6 @@ class forward_pass {
       const auto* from = reinterpret_cast<const std::byte*>(part.of(save.from));
       save.to_ram.for_range(offset, part.size * sizeof(float),
                             [&](std::byte* to, auto done, auto count) { bench_.backend.copy(to, from + done, count); });
-      offset += part.size * sizeof(float);
     }
   }
 

@@ -24,13 +24,14 @@ void draft_pass(Backend& backend, arena& scratch, const bound_model& model, int 
   layer_state state = model.sequences.layers.back();
   state.index_history = model.drafts.index_history;
   state.final_before = info + rows;
-  attention(bench, c, w.attention, state, {info, rows, position_limit}, enter_draft_head(bench, c, weights, r),
+  attention(bench, c, w.attention, state, {{info, rows, position_limit}}, enter_draft_head(bench, c, weights, r),
             rotary_of(c, weights), r.pending, {});
   if (c.experts > 0) {
-    const routed_experts<Backend> experts(bench, c, weights, model.places, model.host, c.main_layers(), rows);
+    const routed_experts<Backend> experts(bench, c, weights, model.places, model.host, model.shape.limits,
+                                          c.main_layers(), rows);
     read_residual(bench, c, w.ffn_read, r, pending_is::block_output, experts.input());
     experts.add_batch(0, rows, r.pending);
-    experts.finish(r.pending, model.shape.limits);
+    experts.finish(r.pending);
   } else {
     const auto in = bench.input_for(rows, {w.mlp.gate, w.mlp.up});
     read_residual(bench, c, w.ffn_read, r, pending_is::block_output, in);

@@ -29,6 +29,12 @@ struct wave_room {
   std::byte* transit = nullptr;  ///< The same in RAM, for experts that come from disk and get no slot.
 };
 
+/// `next` goes where the last one ends. Neighbours in RAM become one transfer.
+inline void append_upload(std::vector<transfer>& uploads, transfer next) {
+  if (uploads.empty() || uploads.back().from + uploads.back().bytes != next.from) return uploads.push_back(next);
+  uploads.back().bytes += next.bytes;
+}
+
 /// Writes the tiles, which count pairs from the start of their wave. Each expert is read and uploaded at most once.
 inline std::vector<wave> plan_waves(const wave_room& room, std::span<const std::int32_t> counts,
                                     std::span<const expert_origin> origins, op::expert_tile* tiles) {
@@ -57,11 +63,7 @@ inline std::vector<wave> plan_waves(const wave_room& room, std::span<const std::
     std::byte* in_ram = origin.in_ram ? origin.in_ram : room.transit + place;
     if (origin.on_disk) open.reads.push_back({expert, in_ram});
     if (!room.processor.gpu()) return in_ram;
-    if (!open.uploads.empty() && open.uploads.back().from + open.uploads.back().bytes == in_ram) {
-      open.uploads.back().bytes += room.bytes;
-    } else {
-      open.uploads.push_back({room.staging + place, in_ram, room.bytes});
-    }
+    append_upload(open.uploads, {room.staging + place, in_ram, room.bytes});
     return room.staging + place;
   };
 

@@ -51,6 +51,8 @@ class sizing_backend {
   }
 
   void await_staged(int /*buffer*/) {}
+  void upload(std::span<const transfer> /*transfers*/) {}
+  void await_uploads() {}
 
   int launches() const { return launches_; }
 

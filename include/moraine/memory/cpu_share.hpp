@@ -1,0 +1,102 @@
+// The absent experts of a short span that the CPU computes, while the link brings the others to the GPU.
+#pragma once
+
+#include "moraine/core/arena.hpp"
+#include "moraine/cpu/backend.hpp"
+#include "moraine/memory/expert_tiers.hpp"
+
+namespace moraine::detail {
+
+/// In mapped memory.
+struct share_buffers {
+  activations rows{};                                 ///< The longest span that the CPU helps with, as codes.
+  std::int32_t *chosen = nullptr, *places = nullptr;  ///< (rows, experts used), as `op::route` leaves them
+  activations hidden{};                               ///< (most pairs, expert width), as codes
+  float* results = nullptr;                           ///< (most pairs, width)
+
+  share_buffers() = default;
+
+  /// In longer spans, few experts have so few pairs that the CPU is done with one sooner than the link.
+  share_buffers(arena& memory, int batch, int width, int expert_width, int used) {
+    const auto codes = [&](int count, int columns) {
+      const std::int64_t all = at(count, columns);
+      return activations{
+          count, columns, nullptr, nullptr, memory.take<std::int8_t>(all), memory.take<group_scale>(all / group_size)};
+    };
+    rows = codes(std::min(batch, 4096), width);
+    chosen = memory.take<std::int32_t>(at(rows.rows, used));
+    places = memory.take<std::int32_t>(at(rows.rows, used));
+    hidden = codes(std::min(rows.rows * used, 1024), expert_width);
+    results = memory.take<float>(at(hidden.rows, width));
+  }
+};
+
+class cpu_share {
+ public:
+  /// `link_rate` is in bytes a second.
+  cpu_share(cpu::backend& processor, const share_buffers& buffers, double link_rate)
+      : cpu_(processor), buffers_(buffers), link_rate_(link_rate), row_of_(buffers.hidden.rows) {}
+
+  bool suits(const expert_layout& layer, int rows) const {
+    return rows <= buffers_.rows.rows && !is_float(layer.gate.format) && !is_float(layer.up.format) &&
+           !is_float(layer.down.format);
+  }
+
+  /// Takes the experts with the fewest pairs, until CPU and link would finish together, and never the last one.
+  /// Their counts become zero. It takes none while the host has the disk to see to.
+  void take(std::span<std::int32_t> counts, std::span<const expert_origin> origins) {
+    experts_.clear();
+    tiles_.clear();
+    work_ = 0;
+    if (std::ranges::any_of(origins, &expert_origin::on_disk)) return;
+    for (int e = 0; e < std::ssize(counts); ++e) {
+      if (counts[e] > 0 && !origins[e].ready) experts_.push_back(e);
+    }
+    std::ranges::stable_sort(experts_, {}, [&](int e) { return counts[e]; });
+    int pairs = 0;
+    for (const int e : experts_) {
+      const double work = work_ + 1 + further_pair * (counts[e] - 1);
+      const auto on_link = static_cast<double>(experts_.size() - tiles_.size() - 1);
+      if (work * slowness_ > on_link || pairs + counts[e] > buffers_.hidden.rows) break;
+      tiles_.push_back({origins[e].in_ram, pairs, counts[e]});
+      pairs += std::exchange(counts[e], 0);
+      work_ = work;
+    }
+    experts_.resize(tiles_.size());
+  }
+
+  /// Gives the experts that it took the places from `first` on.
+  void place(int first, std::span<std::int32_t> starts) const {
+    for (std::size_t i = 0; i < experts_.size(); ++i) starts[experts_[i]] = first + tiles_[i].first;
+  }
+
+  /// Returns their results, in order of place. `first` and `starts` are as for `place`.
+  const float* compute(const expert_layout& layer, int rows, int used, int first, const std::int32_t* starts) {
+    const auto began = std::chrono::steady_clock::now();
+    for (int pair = 0; pair < rows * used; ++pair) {
+      const int place = starts[buffers_.chosen[pair]] + buffers_.places[pair];
+      if (place >= first) row_of_[place - first] = pair / used;
+    }
+    op::tile_list work{tiles_.data(), static_cast<int>(tiles_.size()), tiles_.back().count, row_of_.data()};
+    cpu_.run(op::expert_swiglu{work, layer.gate, layer.up, buffers_.rows, buffers_.hidden});
+    work.row_of = nullptr;
+    cpu_.run(op::expert_linear{work, layer.down, buffers_.hidden, buffers_.results, layer.down.rows});
+    const double sample = seconds_since(began) * link_rate_ / (work_ * static_cast<double>(layer.bytes));
+    slowness_ += (std::min(sample, 2 * slowness_) - slowness_) / 4;
+    return buffers_.results;
+  }
+
+ private:
+  static constexpr double further_pair = 0.25;  ///< Of an expert's first, which pays for unpacking it.
+
+  cpu::backend& cpu_;
+  share_buffers buffers_;
+  double link_rate_;
+  double slowness_ = 1;  ///< The CPU's time for an expert with one pair, over the link's.
+  double work_ = 0;      ///< Of what it took, in such experts.
+  std::vector<int> experts_;
+  std::vector<op::expert_tile> tiles_;
+  std::vector<std::int32_t> row_of_;
+};
+
+}  // namespace moraine::detail
