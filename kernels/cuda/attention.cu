@@ -33,6 +33,8 @@ void backend::run(const op::attend& op) {
       case 256: cuda::launch<attend_kernel<256, Keys, Values>>(shapes[0], kernels(), op, shape, partial); break;
       default: throw unsupported(message("no GPU kernel has attention heads of ", op.keys.size));
     }
+    if (shape.splits == 1)
+      return cuda::launch<gate_attention_kernel<is_quantized(Values)>>(shapes[1], kernels(), op, partial);
     cuda::launch<merge_attention_kernel<is_quantized(Values)>>(shapes[1], kernels(), op, shape.splits, partial);
   });
 }

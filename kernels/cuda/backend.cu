@@ -56,9 +56,9 @@ std::shared_ptr<CUevent_st> make_event() {
   return {event, cudaEventDestroy};
 }
 
-std::shared_ptr<CUstream_st> make_stream() {
+std::shared_ptr<CUstream_st> make_stream(int priority = 0) {
   cudaStream_t stream = nullptr;
-  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "making a stream");
+  check(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, priority), "making a stream");
   return {stream, cudaStreamDestroy};
 }
 
@@ -104,7 +104,7 @@ void release(int device) {
 }
 
 backend::backend(int device) : device_(device), processor_(prepare(device)), uploads_{make_stream(), make_event()} {
-  for (auto& each : lanes_) each = {make_stream(), make_event()};
+  for (auto& each : lanes_) each = {make_stream(&each == lanes_.data() ? -1 : 0), make_event()};
   for (auto& each : staging_read_) each = make_event();
 }
 

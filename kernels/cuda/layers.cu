@@ -16,7 +16,6 @@ void backend::run(const op::mix_streams& op) { launch_op<mix_streams_kernel>(op)
 void backend::run(const op::keep_history& op) { launch_op<keep_history_kernel>(op); }
 void backend::run(const op::ngram_gate& op) { launch_op<ngram_gate_kernel>(op); }
 void backend::run(const op::ngram_conv& op) { launch_op<ngram_conv_kernel>(op); }
-void backend::run(const op::delta_prepare& op) { launch_op<delta_prepare_kernel>(op); }
 void backend::run(const op::gated_norm& op) { launch_op<gated_norm_kernel>(op); }
 void backend::run(const op::delta_window& op) { launch_op<delta_window_kernel>(op); }
 
@@ -29,6 +28,10 @@ void backend::run(const op::read_streams& op) {
   launch_op<project_batch_kernel>(op, 0);
   launch_op<narrow_batch_kernel>(op, 1);
   launch_op<gate_batch_kernel>(op, 2);
+}
+
+void backend::run(const op::delta_prepare& op) {
+  delta_run_shape::suits(op) ? launch_op<delta_prepare_run_kernel>(op) : launch_op<delta_prepare_kernel>(op);
 }
 
 void backend::run(const op::delta_scan& op) {

@@ -70,6 +70,7 @@ class backend {
   void drain() noexcept;
 
   /// The first branch stays on the current stream, and each other one gets its own. Branches may branch again.
+  /// Outside a graph, the main stream's blocks go first.
   template <class First, class... Others>
   void concurrently(First&& first, Others&&... others) {
     const stream_scope scope(*this);

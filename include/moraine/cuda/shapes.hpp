@@ -79,14 +79,16 @@ struct read_streams_shape {
 
 struct streams_batch_shape {
   static constexpr int threads = 256, rows = 64;
-  /// Of `down`, of `inject` and of the batch. Padding keeps shared memory free of conflicts.
-  static constexpr int lines = op::read_streams::most_rank + op::read_streams::streams + rows + 2;
+  /// A stage has 32 columns of `down`, of `inject` and of the batch, in BF16. Each thread also has four quads on their
+  /// way.
+  static constexpr int first_input = op::read_streams::most_rank + 8, lines = first_input + rows;
+  static constexpr int project_bytes = 2 * lines * 64 + 4 * threads * 16;
   static constexpr int line_units = op::read_streams::most_rank / 8 + 4;  ///< Of 16 bytes, in a row of `up`.
 
   static constexpr launches of(const op::read_streams& op, target gpu) {
     const int all = op.norm.rows, groups = op.norm.width / group_size;
     const int shares = std::clamp(2 * gpu.multiprocessors / groups, 1, ceil_div(all, threads / warp_size * 16));
-    return {{read_streams_shape::slices, ceil_div(all, rows), threads, 2 * 64 * lines},
+    return {{read_streams_shape::slices, ceil_div(all, rows), threads, project_bytes},
             by_fours(all, op.down.rows + 4),
             {groups, shares, threads, read_streams_shape::mix_rows * line_units * 16}};
   }
@@ -135,7 +137,21 @@ static_assert(delta_chunk_shape::shared_bytes <= shared_limit(86));
 
 inline constexpr int delta_step_columns = 8;  ///< Of the state, for each warp of the recurrent kernel.
 
+/// A warp takes one head of several rows, so that it reads each input once.
+struct delta_run_shape {
+  static constexpr int rows = 8, taps = 4;
+
+  static constexpr bool suits(const op::delta_prepare& op) {
+    return op.batch.one_run && op.batch.rows > max_window && op.taps == taps;
+  }
+};
+
 constexpr launches launches_of(const op::delta_prepare& op, target /*gpu*/) {
+  if (delta_run_shape::suits(op)) {
+    auto shape = by_warps(op.shape.channels() / delta_size);
+    shape.y = ceil_div(op.batch.rows, delta_run_shape::rows);
+    return shape;
+  }
   auto shape = by_warps(op.batch.rows, std::min(op.batch.rows, 8));
   shape.y = op.shape.channels() / delta_size;
   return shape;
@@ -221,6 +237,7 @@ constexpr launches launches_of(const op::attend& op, target gpu) {
   const attend_shape shape(op, gpu);
   auto first = by_warps(at(shape.tiles, op.keys.heads) * shape.splits, attend_shape::warps);
   first.shared_bytes = attend_shape::warps * attend_shape::queries * op.keys.size * 2;
+  if (shape.splits == 1) return {first, by_fours(op.batch.rows, op.out.columns)};
   return {first, by_warps(at(op.batch.rows, op.out.columns / group_size), 8)};
 }
 

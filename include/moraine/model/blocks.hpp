@@ -129,26 +129,35 @@ void add_ngrams(const workbench<Backend>& bench, const model_config& c, const ng
   }
 }
 
-/// Takes the projections through the recurrence. Without `norm.gate` only the state is updated.
-template <class Backend>
-void delta_recurrence(const workbench<Backend>& bench, op::delta_prepare prepare, state_view state,
-                      op::gated_norm norm) {
-  if (bench.run_fused(op::delta_window{prepare, state, norm})) return;
-  const arena::frame frame(bench.scratch);
-  const auto& [batch, shape] = std::tie(prepare.batch, prepare.shape);
-  prepare.out = bench.take(batch.rows, shape.channels());
-  prepare.gates = bench.template take<op::delta_gate>(batch.rows, shape.value_heads);
-  float* mixed = bench.take(batch.rows, shape.value_heads * shape.size);
-  bench.backend.run(prepare);
-  bench.run_with_workspace(op::delta_scan{batch, shape, prepare.out, prepare.gates, state, mixed});
-  norm.in = mixed;
-  if (norm.gate) bench.backend.run(norm);
-}
-
 inline op::delta_prepare delta_inputs(const model_config& c, const delta_weights& w, const layer_state& state,
                                       const batch_view& batch, const window_trace& projected) {
   return {batch,          c.delta,      projected.delta, state.delta_history, w.conv,  c.delta_taps, projected.alpha,
           projected.beta, w.decay_rate, w.alpha_bias,    c.epsilon,           nullptr, nullptr};
+}
+
+/// Takes the projections through the recurrence and into the history. The result lasts as long as the current frame.
+template <class Backend>
+float* delta_runs(const workbench<Backend>& bench, const model_config& c, const delta_weights& w,
+                  const layer_state& state, const cut_batch& batch, const window_trace& projected) {
+  const int channels = c.delta.channels(), heads = c.delta.value_heads;
+  float *prepared = bench.take(batch.rows, channels), *out = bench.take(batch.rows, heads * c.delta.size);
+  auto* gates = bench.template take<op::delta_gate>(batch.rows, heads);
+  op::delta_scan scan{batch, c.delta, prepared, gates, state.delta, out};
+  scan.workspace = bench.template take<std::byte>(bench.backend.workspace_bytes(scan));
+  for (const batch_run& run : batch.runs) {
+    const std::int64_t head = at(run.first, heads);
+    auto prepare =
+        delta_inputs(c, w, state, run.view,
+                     {projected.delta + at(run.first, channels), projected.alpha + head, projected.beta + head});
+    prepare.out = prepared;
+    prepare.gates = gates;
+    bench.backend.run(prepare);
+    scan.batch = run.view;
+    scan.out = out + head * c.delta.size;
+    bench.backend.run(scan);
+    run.finish(bench.backend, delta_history(c, state, run.view, prepare.in), state.delta);
+  }
+  return out;
 }
 
 template <class Backend>
@@ -156,25 +165,28 @@ void delta_net(const workbench<Backend>& bench, const model_config& c, const del
                const cut_batch& batch, const activations& in, float* out) {
   const arena::frame frame(bench.scratch);
   window_trace own = state.trace_for(batch);
-  float* gate = nullptr;
+  float* gate = bench.take(batch.rows, w.gate.matrix.rows);
+  op::gated_norm norm{
+      nullptr, gate, w.gain, c.delta.size, c.delta_silu_gate, c.epsilon, bench.input_for(batch.rows, {w.output})};
+  const auto window = [&] { return op::delta_window{delta_inputs(c, w, state, batch, own), state.delta, norm}; };
+  const bool fused = batch.runs.size() == 1 && window().suits(bench.backend.processor());
   bench.concurrently([&] { own.delta = project_traced(bench, w.qkv, in, own.delta); },
-                     [&] { gate = bench.project(w.gate, in); },
+                     [&] {
+                       if (fused) bench.project(w.gate, in, gate);
+                     },
                      [&] { own.alpha = project_traced(bench, w.alpha, in, own.alpha); },
                      [&] { own.beta = project_traced(bench, w.beta, in, own.beta); });
-  const auto normed = bench.input_for(batch.rows, {w.output});
-  const auto raw = [&](const batch_run& run) { return own.delta + at(run.first, c.delta.channels()); };
-  const auto finish = [&](const batch_run& run) {
-    run.finish(bench.backend, delta_history(c, state, run.view, raw(run)), state.delta);
-  };
-  for (const batch_run& run : batch.runs) {
-    const std::int64_t head = at(run.first, c.delta.value_heads);
-    delta_recurrence(bench, delta_inputs(c, w, state, run.view, {raw(run), own.alpha + head, own.beta + head}),
-                     state.delta,
-                     {nullptr, gate + head * c.delta.size, w.gain, c.delta.size, c.delta_silu_gate, c.epsilon,
-                      normed.slice(run.first, run.view.rows)});
-    if (&run != &batch.runs.back()) finish(run);
+  if (fused) {
+    bench.run_fused(window());
+    return bench.concurrently(
+        [&] { bench.project(w.output, norm.out, out); },
+        [&] { batch.runs[0].finish(bench.backend, delta_history(c, state, batch, own.delta), state.delta); });
   }
-  bench.concurrently([&] { bench.project(w.output, normed, out); }, [&] { finish(batch.runs.back()); });
+  // The recurrence leaves most of a GPU idle.
+  bench.concurrently([&] { norm.in = delta_runs(bench, c, w, state, batch, own); },
+                     [&] { bench.project(w.gate, in, gate); });
+  bench.backend.run(norm);
+  bench.project(w.output, norm.out, out);
 }
 
 template <class Backend>

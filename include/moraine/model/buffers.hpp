@@ -144,11 +144,11 @@ struct pass_limits {
   /// The pairs whose results are held at once.
   int wave_pairs() const { return 8 * batch; }
   /// Absent experts that one staging buffer holds.
-  int staged_experts(const model_config& c) const { return std::min(std::clamp(batch / 128, 4, 24), c.experts); }
-  /// Absent experts that cross the link before the router has chosen. On an H100, whose mixers are the shortest beside
-  /// its link, 24 rows give it the time for one.
+  int staged_experts(const model_config& c) const { return std::min(std::clamp(batch / 64, 4, 32), c.experts); }
+  /// Absent experts that cross the link before the router has chosen: about as many as an H100's mixer leaves time for.
+  /// Other cards' mixers take longer.
   int early_experts(const model_config& c, int rows) const {
-    return std::min(std::min(rows, batch) / 24, c.experts / 3);
+    return std::min(std::min(batch / 16, 16) + std::min(rows, batch) / 24, c.experts / 3);
   }
 };
 

@@ -34,38 +34,41 @@ class routed_experts {
         row_of_(bench.template take<std::int32_t>(pairs_)),
         weights_(bench.take(pairs_)),
         shared_gate_(w_.shared_gate ? bench.take(rows) : nullptr) {
-    auto readers = bench.formats_of({w_.router, w_.shared_gate, w_.mlp.gate, w_.mlp.up});
+    auto readers = windowed(rows) ? dense_readers() : std::vector<format_id>{};
     readers.insert(readers.end(), {layout_.gate.format, layout_.up.format});
     in_ = bench.input_for(rows, c_.width, readers, rows);
-    if (windowed()) return;
+    if (windowed(rows)) return;
     counts_ = bench.template take<std::int32_t>(c_.experts);
     sorted_places_ = bench.template take<std::int32_t>(pairs_);
     bench.backend.zero(counts_, c_.experts * sizeof(std::int32_t));
     if (places.offloaded) send_early();
   }
 
-  const activations& input() const { return in_; }
+  /// Where the input of some rows goes. The forms that no routed expert reads last as long as the current frame.
+  activations input(int first, int rows) const {
+    return bench_.with_forms(in_.slice(first, rows), dense_readers(), in_.rows);
+  }
+
   const std::int32_t* chosen() const { return chosen_; }
   float* weights() const { return weights_; }
 
   /// Does what can be done for some rows once their input is there. `out` is the first of those rows.
-  void add_batch(int first, int rows, float* out) const {
-    if (windowed()) return;
+  void add_batch(int first, const activations& in, float* out) const {
+    if (windowed(in_.rows)) return;
     const arena::frame frame(bench_.scratch);
-    const auto in = in_.slice(first, rows);
     const auto pair = at(first, c_.experts_used);
     bench_.concurrently(
         [&] { shared_expert(in, first, out); },
         [&] {
-          bench_.backend.run(op::route{bench_.project(w_.router, in), rows, c_.experts, c_.experts_used, chosen_ + pair,
-                                       weights_ + pair, counts_, sorted_places_ + pair});
+          bench_.backend.run(op::route{bench_.project(w_.router, in), in.rows, c_.experts, c_.experts_used,
+                                       chosen_ + pair, weights_ + pair, counts_, sorted_places_ + pair});
         });
   }
 
   /// Completes `out` for all rows.
   void finish(float* out) const {
     const arena::frame frame(bench_.scratch);
-    if (windowed()) {
+    if (windowed(in_.rows)) {
       run_window(out);
     } else {
       run_span(out);
@@ -74,7 +77,11 @@ class routed_experts {
 
  private:
   /// A window on the GPU never waits for the host, unless experts are missing.
-  bool windowed() const { return bench_.backend.processor().gpu() && in_.rows <= max_window; }
+  bool windowed(int rows) const { return bench_.backend.processor().gpu() && rows <= max_window; }
+
+  std::vector<format_id> dense_readers() const {
+    return bench_.formats_of({w_.router, w_.shared_gate, w_.mlp.gate, w_.mlp.up});
+  }
 
   void shared_expert(const activations& in, int first, float* out) const {
     if (!w_.mlp.gate) return;

@@ -163,11 +163,11 @@ class forward_pass {
       const int first = head->rows.first, rows = batch.rows;
       const auto residual = residual_.slice(c_, first, rows);
       run_mixer(layer, state, batch, {first, rows});
-      const auto in = experts ? experts->input().slice(first, rows) : bench_.input_for(rows, {w.mlp.gate, w.mlp.up});
+      const auto in = experts ? experts->input(first, rows) : bench_.input_for(rows, {w.mlp.gate, w.mlp.up});
       read_residual(bench_, c_, w.ffn_read, residual, pending_is::block_output, in);
       show(probed::ffn_in, layer, first, in);
       if (experts) {
-        experts->add_batch(first, rows, residual.pending);
+        experts->add_batch(first, in, residual.pending);
       } else {
         mlp(bench_, w.mlp, in, residual.pending);
       }

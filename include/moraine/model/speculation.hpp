@@ -29,8 +29,9 @@ void draft_pass(Backend& backend, arena& scratch, const bound_model& model, int 
   if (c.experts > 0) {
     const routed_experts<Backend> experts(bench, c, weights, model.places, model.host, model.shape.limits,
                                           c.main_layers(), rows);
-    read_residual(bench, c, w.ffn_read, r, pending_is::block_output, experts.input());
-    experts.add_batch(0, rows, r.pending);
+    const auto in = experts.input(0, rows);
+    read_residual(bench, c, w.ffn_read, r, pending_is::block_output, in);
+    experts.add_batch(0, in, r.pending);
     experts.finish(r.pending);
   } else {
     const auto in = bench.input_for(rows, {w.mlp.gate, w.mlp.up});
@@ -60,9 +61,12 @@ void replay_pass(Backend& backend, arena& scratch, const bound_model& model, int
     const layer_state& state = model.sequences.layers[layer];
     const window_trace& trace = state.trace;
     if (trace.delta) {
-      const auto inputs = delta_inputs(c, model.weights.layers[layer].delta, state, batch, trace);
-      delta_recurrence(bench, inputs, state.delta, {});
-      backend.run(delta_history(c, state, batch, trace.delta));
+      const delta_weights& w = model.weights.layers[layer].delta;
+      if (bench.run_fused(op::delta_window{delta_inputs(c, w, state, batch, trace), state.delta, {}})) {
+        backend.run(delta_history(c, state, batch, trace.delta));
+      } else {
+        delta_runs(bench, c, w, state, {batch}, trace);
+      }
     }
     if (trace.ngrams) backend.run(ngram_history(c, state, batch, trace.ngrams));
     if (trace.index_keys) backend.run(index_history(c, state, batch, trace.index_keys));

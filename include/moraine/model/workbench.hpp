@@ -23,20 +23,23 @@ struct workbench {
     return scratch.take<T>(rows * columns);
   }
 
-  /// Room for the input of weights in these formats. `pass_rows` decides their kernels; see `target::form`.
-  activations input_for(int rows, int columns, std::span<const format_id> readers, int pass_rows) const {
+  /// Adds room for the forms that weights in these formats read. `pass_rows` decides their kernels; see `target::form`.
+  activations with_forms(activations in, std::span<const format_id> readers, int pass_rows) const {
     const auto wanted = [&](input_form form) {
       return std::ranges::any_of(readers,
                                  [&](format_id id) { return backend.processor().form(id, pass_rows) == form; });
     };
-    activations in{rows, columns};
-    if (wanted(input_form::values)) in.values = take(rows, columns);
-    if (wanted(input_form::bf16)) in.bf16 = take<std::uint16_t>(rows, columns);
-    if (wanted(input_form::codes)) {
-      in.codes = take<std::int8_t>(rows, columns);
-      in.scales = take<group_scale>(rows, columns / group_size);
+    if (!in.values && wanted(input_form::values)) in.values = take(in.rows, in.columns);
+    if (!in.bf16 && wanted(input_form::bf16)) in.bf16 = take<std::uint16_t>(in.rows, in.columns);
+    if (!in.codes && wanted(input_form::codes)) {
+      in.codes = take<std::int8_t>(in.rows, in.columns);
+      in.scales = take<group_scale>(in.rows, in.columns / group_size);
     }
     return in;
+  }
+
+  activations input_for(int rows, int columns, std::span<const format_id> readers, int pass_rows) const {
+    return with_forms({rows, columns}, readers, pass_rows);
   }
 
   static std::vector<format_id> formats_of(std::initializer_list<projection> readers) {

@@ -195,8 +195,28 @@ __global__ void __launch_bounds__(attend_shape::warps* warp_size)
   }
 }
 
-/// A warp merges the splits of one group of 32 outputs, gates it and stores it. To undo H it also reads the
-/// other group of the same 64.
+/// Four sums of one split. The first step in undoing H pairs their group of 32 with the other one of the same 64.
+template <bool Quantized>
+__device__ __forceinline__ quad split_sums(const float* vector, int column) {
+  const quad own = quad::load(vector + column);
+  if constexpr (Quantized) return quad::load(vector + (column ^ group_size)) + own * (column & group_size ? -1.F : 1.F);
+  return own;
+}
+
+/// For batches that have one split.
+template <bool Quantized>
+__global__ void gate_attention_kernel(op::attend op, partial_results partial) {
+  ptx::await_earlier();
+  const own_quad own(op.keys.size);
+  if (own.row >= op.batch.rows * op.heads) return;
+  quad sum = split_sums<Quantized>(partial.vectors + at(own.row, op.keys.size), own.column) *
+             __fdividef(1, partial.totals[own.row].y);
+  if constexpr (Quantized) sum = group_hadamard(sum) * hadamard_gain;
+  if (op.gate) sum = sum * sigmoid(quad::load(op.gate + at(own.row, op.gate_stride) + own.column));
+  store_activations(op.out, own.index, sum);
+}
+
+/// A warp merges the splits of one group of 32 outputs, gates it and stores it.
 template <bool Quantized>
 __global__ void merge_attention_kernel(op::attend op, int splits, partial_results partial) {
   ptx::await_earlier();
@@ -217,10 +237,7 @@ __global__ void merge_attention_kernel(op::attend op, int splits, partial_result
       own[i] = {no_score, 0};
       if (s >= splits) continue;
       own[i] = totals[s];
-      const float* vector = partial.vectors + (at(query, splits) + s) * op.keys.size;
-      parts[i] = quad::load(vector + column);
-      if constexpr (Quantized)
-        parts[i] = quad::load(vector + (column ^ group_size)) + parts[i] * (column & group_size ? -1.F : 1.F);
+      parts[i] = split_sums<Quantized>(partial.vectors + (at(query, splits) + s) * op.keys.size, column);
     }
     const float earlier = top;
     MORAINE_UNROLL

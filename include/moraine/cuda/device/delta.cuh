@@ -7,12 +7,17 @@
 
 namespace moraine::detail::cuda {
 
-/// This lane's four channels of one head, counted over q, k and v.
-__device__ __forceinline__ quad prepared_head(const op::delta_prepare& op, int row, row_info info, int head) {
-  const quad x = silu(convolve(op.in, op.history, op.weights, op.shape.channels(), op.taps, 1, row, info,
-                               head * delta_size + 4 * lane_id()));
+__device__ __forceinline__ quad activated_head(const op::delta_prepare& op, int head, quad convolved) {
+  const quad x = silu(convolved);
   if (head >= 2 * op.shape.key_heads) return x;
   return x * (rsqrtf(lane_sum((x * x).sum()) + op.epsilon) * (head < op.shape.key_heads ? rsqrtf(delta_size) : 1));
+}
+
+/// This lane's four channels of one head, counted over q, k and v.
+__device__ __forceinline__ quad prepared_head(const op::delta_prepare& op, int row, row_info info, int head) {
+  return activated_head(op, head,
+                        convolve(op.in, op.history, op.weights, op.shape.channels(), op.taps, 1, row, info,
+                                 head * delta_size + 4 * lane_id()));
 }
 
 __device__ __forceinline__ op::delta_gate prepared_gate(const op::delta_prepare& op, int row, int value_head) {
@@ -38,6 +43,34 @@ static __global__ void delta_prepare_kernel(op::delta_prepare op) {
   prepared_head(op, row, op.batch.info[row], head)
       .store(op.out + at(row, op.shape.channels()) + head * delta_size + 4 * lane_id());
   if (value_head >= 0 && lane_id() == 0)
+    op.gates[at(row, op.shape.value_heads) + value_head] = prepared_gate(op, row, value_head);
+}
+
+static __global__ void delta_prepare_run_kernel(op::delta_prepare op) {
+  ptx::await_earlier();
+  constexpr int rows = delta_run_shape::rows, taps = delta_run_shape::taps;
+  const int head = warp_in_grid(), channel = head * delta_size + 4 * lane_id(), channels = op.shape.channels();
+  if (channel >= channels) return;
+  const int first = blockIdx.y * rows, count = min(rows, op.batch.rows - first);
+  const row_info info = op.batch.info[first];
+  quad inputs[taps - 1 + rows], weights[4];
+  MORAINE_UNROLL
+  for (int i = 0; i < taps - 1 + rows; ++i) {
+    const int back = max(taps - 1 - i, 1 - count);
+    inputs[i] = quad::load(earlier_row(op.in, op.history, taps - 1, channels, first, info, back) + channel);
+  }
+  MORAINE_UNROLL
+  for (int i = 0; i < 4; ++i) weights[i] = quad::load(op.weights + at(channel + i, taps));
+  MORAINE_UNROLL
+  for (int row = 0; row < rows; ++row) {
+    quad sum{};
+    MORAINE_UNROLL
+    for (int i = 0; i < 4 * taps; ++i) sum.v[i % 4] += weights[i % 4].v[i / 4] * inputs[row + i / 4].v[i % 4];
+    sum = activated_head(op, head, sum);
+    if (row < count) sum.store(op.out + at(first + row, channels) + channel);
+  }
+  if (const int value_head = head - 2 * op.shape.key_heads, row = first + lane_id();
+      value_head >= 0 && lane_id() < count)
     op.gates[at(row, op.shape.value_heads) + value_head] = prepared_gate(op, row, value_head);
 }
 

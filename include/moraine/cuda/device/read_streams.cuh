@@ -9,6 +9,18 @@
 
 namespace moraine::detail::cuda {
 
+/// Four values of one stream, before and after the block's output is added.
+struct stream_update {
+  quad before{}, delta{};
+
+  __device__ __forceinline__ void load(const op::add_norm& op, int row, int stream, int column) {
+    if (!op.replace) before = quad::load(op.residual + at(row * op.streams + stream, op.width) + column);
+    if (op.delta) delta = quad::load(op.delta + at(row, op.width) + column);
+  }
+
+  __device__ __forceinline__ quad after(float gate) const { return before + delta * gate; }
+};
+
 /// A warp takes 128 columns. It writes nothing but the workspace, since other blocks still read the residual.
 static __global__ void __launch_bounds__(op::read_streams::most_width / 8) project_streams_kernel(op::read_streams op) {
   using shape = read_streams_shape;

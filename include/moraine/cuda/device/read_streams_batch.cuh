@@ -23,28 +23,51 @@ struct narrow_rows {
 /// A warp has 32 of the rows and a quarter of `down`.
 static __global__ void __launch_bounds__(streams_batch_shape::threads, 2) project_batch_kernel(op::read_streams op) {
   using shape = streams_batch_shape;
-  constexpr int most_rank = op::read_streams::most_rank, tiles = most_rank / 32, first_input = most_rank + op.streams;
-  auto* stages = ptx::dynamic_shared<uint4[4][shape::lines]>();  // (stage, 8 columns, line)
+  constexpr int most_rank = op::read_streams::most_rank, tiles = most_rank / 32, first_input = shape::first_input;
+  auto* stages = ptx::dynamic_shared<uint4[shape::lines][4]>();
+  quad* arriving = reinterpret_cast<quad*>(stages + 2) + threadIdx.x;
+  // Shuffling a line's pieces keeps shared memory free of conflicts. Its copy is one request only if they stay
+  // together.
+  const auto piece = [&](int done, int line, int index) { return &stages[done / 32 % 2][line][index ^ line / 2 % 4]; };
   const op::add_norm& norm = op.norm;
   const int stream = blockIdx.x / 2, columns = norm.width / 2, start = blockIdx.x % 2 * columns;
   const int first_row = blockIdx.y * shape::rows, rank = op.down.rows, lane = lane_id();
 
   const auto start_weights = [&](int done) {
     const int line = threadIdx.x / 4, column = stream * norm.width + start + done + threadIdx.x % 4 * 8;
-    uint4* to = stages[done / 32 % 2][threadIdx.x % 4] + line;
+    uint4* to = piece(done, line, threadIdx.x % 4);
     MORAINE_UNROLL
     for (int i = 0; i < most_rank; i += shape::threads / 4) {
-      if (line + i < rank) ptx::start_copy(to + i, op.down.data + 2 * ((line + i) * op.down.columns + column));
+      if (line + i < rank) ptx::start_copy(to + 4 * i, op.down.data + 2 * ((line + i) * op.down.columns + column));
     }
-    if (line < op.inject.rows) ptx::start_copy(to + most_rank, op.inject.data + 2 * (line * op.down.columns + column));
+    if (line < op.inject.rows)
+      ptx::start_copy(to + 4 * most_rank, op.inject.data + 2 * (line * op.down.columns + column));
     ptx::close_copy_group();
   };
-  start_weights(0);
   ptx::await_earlier();
 
   // Eight threads update each of two rows.
   const int own_line = threadIdx.x / 8, own_column = threadIdx.x % 8 * 4;
   const auto own_row = [&](int i) { return first_row + own_line + 32 * i; };
+  const auto residual = [&](int i) {
+    return norm.residual + at(own_row(i) * op.streams + stream, norm.width) + start + own_column;
+  };
+  const auto start_inputs = [&](int done) {
+    MORAINE_UNROLL
+    for (int i = 0; i < 2; ++i) {
+      if (own_row(i) >= norm.rows || done == columns) break;
+      if (!norm.replace) ptx::start_copy(arriving + 2 * i * shape::threads, residual(i) + done);
+      if (norm.delta) {
+        ptx::start_copy(arriving + (2 * i + 1) * shape::threads,
+                        norm.delta + at(own_row(i), norm.width) + start + own_column + done);
+      }
+    }
+    ptx::close_copy_group();
+  };
+  MORAINE_UNROLL
+  for (int i = 0; i < 4; ++i) arriving[i * shape::threads] = {};
+  start_inputs(0);
+  start_weights(0);
   float gates[2], squares[2] = {};
   MORAINE_UNROLL
   for (int i = 0; i < 2; ++i) {
@@ -56,35 +79,29 @@ static __global__ void __launch_bounds__(streams_batch_shape::threads, 2) projec
   float sums[2][tiles][4] = {}, injected[4] = {};
   MORAINE_NO_UNROLL
   for (int done = 0; done < columns; done += 32) {
-    auto& stage = stages[done / 32 % 2];
-    const int column = start + done + own_column;
     // Memory is faster with long stretches of a row.
     if (const int row = first_row + threadIdx.x / 4; done % 128 == 0 && done + 128 < columns && row < norm.rows) {
       const int ahead = start + done + 128 + threadIdx.x % 4 * 32;
       if (!norm.replace) ptx::prefetch_to_l2(norm.residual + at(row * op.streams + stream, norm.width) + ahead);
       if (norm.delta) ptx::prefetch_to_l2(norm.delta + at(row, norm.width) + ahead);
     }
-    stream_update updates[2];
+    const quad gain = quad::load(norm.gain + stream * norm.width + start + done + own_column);
+    ptx::await_copies<1>();
     MORAINE_UNROLL
     for (int i = 0; i < 2; ++i) {
-      if (own_row(i) < norm.rows) updates[i].load(norm, own_row(i), stream, column);
-    }
-    const quad gain = quad::load(norm.gain + stream * norm.width + column);
-    MORAINE_UNROLL
-    for (int i = 0; i < 2; ++i) {
-      const quad x = updates[i].after(gates[i]);
-      if (own_row(i) < norm.rows && (norm.delta || norm.replace))
-        x.store(norm.residual + at(own_row(i) * op.streams + stream, norm.width) + column);
+      const quad x = arriving[2 * i * shape::threads] + arriving[(2 * i + 1) * shape::threads] * gates[i];
+      if (own_row(i) < norm.rows && (norm.delta || norm.replace)) x.store(residual(i) + done);
       squares[i] += (x * x).sum();
-      store_bf16(reinterpret_cast<uint2*>(&stage[own_column / 8][first_input + own_line + 32 * i]) + lane % 2,
+      store_bf16(reinterpret_cast<uint2*>(piece(done, first_input + own_line + 32 * i, own_column / 8)) + lane % 2,
                  x * gain);
     }
-    ptx::await_copies<0>();
+    start_inputs(done + 32);
+    ptx::await_copies<1>();
     __syncthreads();
     if (done + 32 < columns) start_weights(done + 32);
 
-    const auto load = [&](std::uint32_t (&to)[4], int plane, int line) {
-      ptx::load_fragments(to, reinterpret_cast<const std::byte*>(&stage[plane][line]));
+    const auto load = [&](std::uint32_t (&to)[4], int index, int line) {
+      ptx::load_fragments(to, reinterpret_cast<const std::byte*>(piece(done, line, index)));
     };
     std::uint32_t a[2][2][4], b[4];  // (16 rows, 16 columns)
     MORAINE_UNROLL
@@ -92,7 +109,8 @@ static __global__ void __launch_bounds__(streams_batch_shape::threads, 2) projec
       load(a[i / 2][i % 2], i % 2 * 2 + lane / 16, first_input + first_token + i / 2 * 16 + lane % 16);
     MORAINE_UNROLL
     for (int n = 0; n < tiles; ++n) {
-      load(b, lane / 8, (quarter * tiles + n) * 8 + lane % 8);
+      ptx::load_fragments(
+          b, reinterpret_cast<const std::byte*>(piece(done, quarter * tiles * 8 + lane % 8, lane / 8) + 32 * n));
       MORAINE_UNROLL
       for (int i = 0; i < 4; ++i) ptx::mma_bf16(sums[i % 2][n], a[i % 2][i / 2], b[i / 2 * 2], b[i / 2 * 2 + 1]);
     }

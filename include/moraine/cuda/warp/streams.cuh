@@ -6,18 +6,6 @@
 
 namespace moraine::detail::cuda {
 
-/// Four values of one stream, before and after the block's output is added.
-struct stream_update {
-  quad before{}, delta{};
-
-  __device__ __forceinline__ void load(const op::add_norm& op, int row, int stream, int column) {
-    if (!op.replace) before = quad::load(op.residual + at(row * op.streams + stream, op.width) + column);
-    if (op.delta) delta = quad::load(op.delta + at(row, op.width) + column);
-  }
-
-  __device__ __forceinline__ quad after(float gate) const { return before + delta * gate; }
-};
-
 /// What the first kernel left of one row.
 struct stream_records {
   const float* first;
