@@ -62,7 +62,7 @@ struct post_misses {
 struct fetch_experts {
   const expert_order* orders;
   int pairs;
-  std::int64_t bytes;  // Of one expert: a multiple of 16.
+  std::int64_t first, end;  // The bytes to move of each: multiples of 16.
 };
 
 /// Waits for the pairs that the CPU took, and copies their results.

@@ -3,6 +3,7 @@
 
 #include "moraine/cuda/device/matmul_codes.cuh"
 #include "moraine/cuda/device/matmul_floats.cuh"
+#include "moraine/cuda/device/matmul_rows.cuh"
 #include "moraine/cuda/device/matvec_floats.cuh"
 #include "moraine/cuda/device/matvec_rows.cuh"
 #include "moraine/cuda/device/residual.cuh"
@@ -57,7 +58,7 @@ void launch_dense(const product& p, const Epilogue& finish, cudaStream_t stream)
     if (p.windowed()) {
       return launch_alone(matvec_rows<Format, Epilogue>, matvec_launch(p), stream, p, matvec_rows_shape(p), finish);
     }
-    const auto narrow = matmul_codes<Format, layout::rows, 32, Epilogue>;
+    const auto narrow = matmul_rows<Format, Epilogue>;
     const auto wide = matmul_codes<Format, layout::rows, 128, Epilogue>;
     launch_alone(few ? narrow : wide, matmul_launch(p), stream, p, finish);
   } else {

@@ -20,7 +20,25 @@ struct matmul_shape {
 
 static_assert(matmul_shape::float_bytes(128) <= shared_limit(75) && matmul_shape::bf16_bytes(128) <= shared_limit(86));
 
+/// A thread has a row, and the block holds one piece of each.
+struct matmul_rows_shape {
+  static constexpr int threads = 128, tokens = 32;
+
+  static constexpr bool suits(const product& p) {
+    return !is_float(p.weights.format) && p.weights.layout == layout_id::rows && p.work.chunk == tokens;
+  }
+
+  /// A copy starts at a multiple of 16 bytes. An odd number of those spreads the rows over the banks.
+  MORAINE_INLINE static constexpr int row_stride(int piece_bytes) { return ((piece_bytes + 30) / 16 | 1) * 16; }
+
+  static constexpr launch_shape launch(const product& p) {
+    const auto piece_bytes = static_cast<int>(at(p.row_bytes, piece_width(p.block_weights)) / p.in.columns);
+    return {ceil_div(p.weights.rows, threads), p.work.count, threads, threads * row_stride(piece_bytes)};
+  }
+};
+
 constexpr launch_shape matmul_launch(const product& p) {
+  if (matmul_rows_shape::suits(p)) return matmul_rows_shape::launch(p);
   const auto& m = p.weights;
   const int chunk = p.work.chunk;
   using shape = matmul_shape;

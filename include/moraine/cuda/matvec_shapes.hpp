@@ -51,10 +51,8 @@ struct matvec_rows_shape {
   int pieces, height = 128, tokens, token_bytes, weight_bytes = 0;
   int inverse_height = 0;  ///< Times 2^20, rounded up: it divides the numbers of pieces exactly.
 
-  MORAINE_INLINE static constexpr int width(int block_weights) { return block_weights == 256 ? 256 : 128; }
-
   constexpr explicit matvec_rows_shape(const product& p)
-      : pieces(ceil_div(p.in.columns, width(p.block_weights))),
+      : pieces(ceil_div(p.in.columns, piece_width(p.block_weights))),
         tokens(std::clamp(most_columns / p.in.columns, 1, std::min(p.in.rows, product::matvec_chunk))),
         token_bytes(ceil_div(p.in.columns, 256) * shared_piece_bytes) {
     while (height > 1 && (height * p.in.columns > 256 * most_threads || height * p.row_bytes > most_weight_bytes ||

@@ -5,6 +5,9 @@
 
 namespace moraine::detail::cuda {
 
+/// The weights of a row that a thread takes at a time in the file's layout.
+MORAINE_INLINE constexpr int piece_width(int block_weights) { return block_weights == 256 ? 256 : 128; }
+
 /// A matrix times some tokens. Without `work.tiles`, tile y is tokens [y * chunk, (y + 1) * chunk) of `in`.
 struct product {
   /// Up to here a chunk is bound by memory, and beyond it runs on tensor cores.

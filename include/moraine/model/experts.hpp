@@ -91,8 +91,9 @@ class routed_experts {
                         });
   }
 
-  /// Fills the rows of `results` that the tiles name, out of `pairs`.
-  void products(const op::tile_list& work, int pairs, float* results) const {
+  /// Fills the rows of `results` that the tiles name, out of `pairs`. `fetch_down` is done beside gate and up.
+  void products(const op::tile_list& work, int pairs, float* results,
+                const std::function<void()>& fetch_down = {}) const {
     const arena::frame frame(bench_.scratch);
     auto& backend = bench_.backend;
     const int width = c_.expert_width;
@@ -111,8 +112,11 @@ class routed_experts {
     float* both = bench_.take(pairs, 2 * width);
     auto first = layout_.gate;
     if (layout_.gate_up_adjoin()) first.rows = 2 * width;
-    backend.run(op::expert_linear{work, first, in_, both, 2 * width});
-    if (!layout_.gate_up_adjoin()) backend.run(op::expert_linear{work, layout_.up, in_, both + width, 2 * width});
+    const auto gate_up = [&] {
+      backend.run(op::expert_linear{work, first, in_, both, 2 * width});
+      if (!layout_.gate_up_adjoin()) backend.run(op::expert_linear{work, layout_.up, in_, both + width, 2 * width});
+    };
+    fetch_down ? bench_.concurrently(fetch_down, gate_up) : gate_up();
     if (bench_.run_fused(op::expert_down{sorted, layout_.down, both, pairs, results})) return;
     const auto hidden = take_hidden();
     backend.run(op::swiglu{both, both + width, 2 * width, hidden});
@@ -150,8 +154,12 @@ class routed_experts {
                                          places_.addresses, orders, fetched});
       bench_.concurrently(
           [&] {
-            bench_.backend.run(op::fetch_experts{orders, pairs_, layout_.bytes});
-            products({fetched, pairs_, 1, row_of_}, pairs_, results);
+            const auto fetch = [&](std::int64_t first, std::int64_t end) {
+              bench_.backend.run(op::fetch_experts{orders, pairs_, first, end});
+            };
+            fetch(0, layout_.down.offset);
+            products({fetched, pairs_, 1, row_of_}, pairs_, results,
+                     [&] { fetch(layout_.down.offset, layout_.bytes); });
           },
           [&] { bench_.backend.run(op::collect_results{host_.misses, layer_, pairs_, c_.width, orders, results}); });
     }

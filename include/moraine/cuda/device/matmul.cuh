@@ -3,6 +3,7 @@
 
 #include "moraine/cuda/device/matmul_codes.cuh"
 #include "moraine/cuda/device/matmul_floats.cuh"
+#include "moraine/cuda/device/matmul_rows.cuh"
 #include "moraine/cuda/launch.cuh"
 #include "moraine/cuda/product_table.cuh"
 #include "moraine/format/layout.hpp"
@@ -16,7 +17,11 @@ void launch_chunk(const product& p, const Epilogue& finish, queue to) {
     if (p.weights.layout == layout_id::tiles) {
       return launch<matmul_codes<Format, layout::tiles, Chunk, Epilogue>>(shape, to, p, finish);
     }
-    launch<matmul_codes<Format, layout::rows, Chunk, Epilogue>>(shape, to, p, finish);
+    if constexpr (Chunk == matmul_rows_shape::tokens) {
+      launch<matmul_rows<Format, Epilogue>>(shape, to, p, finish);
+    } else {
+      launch<matmul_codes<Format, layout::rows, Chunk, Epilogue>>(shape, to, p, finish);
+    }
   } else {
     if constexpr (Format::id == format_id::bf16) {
       if (p.in.bf16) return launch<matmul_bf16<Chunk, Epilogue>>(shape, to, p, finish);

@@ -2,41 +2,33 @@
 #pragma once
 
 #include "moraine/cuda/block/accumulator.cuh"
-#include "moraine/cuda/ptx/mma.cuh"
+#include "moraine/cuda/warp/code_product.cuh"
 
 namespace moraine::detail::cuda {
 
 /// The scales of one step, by group, then by row or token.
 template <block_format Format>
 struct step_scales {
+  using math = code_product<Format>;
   static constexpr int groups = matmul_shape::code_step / group_size, stride = matmul_shape::scale_stride;
-  static constexpr int parts = Format::halves_differ ? 2 : 1, terms = Format::has_offset ? 2 * parts : parts;
-  alignas(8) float of_rows[terms][groups][stride];                // Scales, then offsets.
-  alignas(8) float of_tokens[1 + terms - parts][groups][stride];  // The scale, then scaled sums of codes.
+  alignas(8) float of_rows[math::row_terms][groups][stride];
+  alignas(8) float of_tokens[math::token_terms][groups][stride];
 
   __device__ __forceinline__ void set_row(int g, int row, const code_group& weights) {
     MORAINE_UNROLL
-    for (int i = 0; i < terms; ++i) of_rows[i][g][row] = i < parts ? weights.scale[i] : weights.offset[i - parts];
+    for (int i = 0; i < math::row_terms; ++i) of_rows[i][g][row] = math::term_of(weights, i);
   }
 
   __device__ __forceinline__ void set_token(int g, int index, group_scale in) {
-    of_tokens[0][g][index] = in.scale;
     MORAINE_UNROLL
-    for (int i = 0; i < terms - parts; ++i) {
-      of_tokens[1 + i][g][index] = in.scale * (parts == 2 ? in.sums[i] : in.sums[0] + in.sums[1]);
-    }
+    for (int i = 0; i < math::token_terms; ++i) of_tokens[i][g][index] = math::term_of(in, i);
   }
 };
-
-/// An integer sum that starts from these bits is, read as a float, 1.5 * 2^23 plus the sum. One FMA then both converts
-/// and scales it, exactly, because a scale leaves two bits of its mantissa free.
-inline constexpr int integer_origin = 0x4b400000;
-inline constexpr float float_origin = 12582912;
 
 template <block_format Format, int Chunk>
 __device__ __forceinline__ void add_group(accumulator<Chunk>& results, const std::byte* rows, const std::byte* tokens,
                                           const step_scales<Format>& scales, int g, int count) {
-  constexpr int parts = step_scales<Format>::parts, terms = step_scales<Format>::terms;
+  constexpr int terms = code_product<Format>::row_terms;
   std::uint32_t a[2][4];
   float of_row[terms][2][2];  // (term, 16 rows, which 8 of them)
   MORAINE_UNROLL
@@ -55,24 +47,10 @@ __device__ __forceinline__ void add_group(accumulator<Chunk>& results, const std
       const int n = tile / 2, m = tile % 2;
       const auto of_token = [&](int term, int i) {
         const auto two = *reinterpret_cast<const float2*>(&scales.of_tokens[term][g][results.token(strip, n, 0)]);
-        return i % 2 == 0 ? two.x : two.y;
+        return i == 0 ? two.x : two.y;
       };
-      MORAINE_UNROLL
-      for (int part = 0; part < parts; ++part) {
-        int c[4] = {integer_origin, integer_origin, integer_origin, integer_origin};
-        if constexpr (parts == 2) {
-          ptx::mma_int8(c, a[m][2 * part], a[m][2 * part + 1], b[2 * n + part]);
-        } else {
-          ptx::mma_int8(c, a[m], b[2 * n], b[2 * n + 1]);
-        }
-        MORAINE_UNROLL
-        for (int i = 0; i < 4; ++i) {
-          float& sum = results.sums[strip][n][m][i];
-          const float scale = of_row[part][m][i / 2];
-          sum = fmaf(fmaf(__int_as_float(c[i]), scale, -float_origin * scale), of_token(0, i), sum);
-          if constexpr (Format::has_offset) sum = fmaf(of_row[parts + part][m][i / 2], of_token(1 + part, i), sum);
-        }
-      }
+      code_product<Format>::add(
+          results.sums[strip][n][m], a[m], b + 2 * n, [&](int term, int i) { return of_row[term][m][i]; }, of_token);
     }
   }
 }

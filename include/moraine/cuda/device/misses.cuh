@@ -77,21 +77,22 @@ static __global__ void fetch_experts_kernel(op::fetch_experts op) {
     exchanges[pair] = op.orders[pair].kind == order_kind::exchange;
   }
   __syncthreads();
-  const std::int64_t count = op.bytes / 16, threads = at(gridDim.x, blockDim.x);
+  const std::int64_t end = op.end / 16, threads = at(gridDim.x, blockDim.x);
   for (int pair = 0; pair < op.pairs; ++pair) {
-    for (std::int64_t first = thread_in_grid(); sources[pair] && first < count; first += depth * threads) {
+    for (std::int64_t first = op.first / 16 + thread_in_grid(); sources[pair] && first < end;
+         first += depth * threads) {
       uint4 arriving[depth], leaving[depth];
       MORAINE_UNROLL
       for (int i = 0; i < depth; ++i) {
         const std::int64_t index = first + i * threads;
-        if (index >= count) break;
+        if (index >= end) break;
         arriving[i] = sources[pair][index];
         if (exchanges[pair]) leaving[i] = slots[pair][index];
       }
       MORAINE_UNROLL
       for (int i = 0; i < depth; ++i) {
         const std::int64_t index = first + i * threads;
-        if (index >= count) break;
+        if (index >= end) break;
         slots[pair][index] = arriving[i];
         if (exchanges[pair]) sources[pair][index] = leaving[i];
       }

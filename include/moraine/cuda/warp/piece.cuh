@@ -71,7 +71,7 @@ struct held_piece {
 /// A piece at any offset into shared memory. Up to 7 bytes after it are read too.
 template <block_format Format>
 struct shared_piece {
-  static constexpr int width = matvec_rows_shape::width(Format::weights_per_block);
+  static constexpr int width = piece_width(Format::weights_per_block);
   static constexpr int bytes = row_bytes<Format>(width), groups = width / group_size;
   const std::uint32_t* words;
   unsigned shift;
