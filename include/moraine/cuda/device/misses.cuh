@@ -98,6 +98,7 @@ static __global__ void fetch_experts_kernel(op::fetch_experts op) {
       }
     }
   }
+  __threadfence();  // The next kernel starts once all threads have ended, and asks for these weights before it waits.
 }
 
 static __global__ void collect_results_kernel(op::collect_results op) {
