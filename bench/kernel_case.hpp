@@ -14,7 +14,7 @@ namespace moraine::detail::bench {
 
 /// One run of the kernels under test.
 struct turn_cost {
-  double bytes;           ///< That must come from memory: weights or state. Activations do not count.
+  double bytes;           ///< That must come from memory: weights or state, or where there are none, activations.
   double operations = 0;  ///< Given only where there are enough tokens for arithmetic to be the limit.
 };
 

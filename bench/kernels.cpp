@@ -7,7 +7,8 @@
 
 #include "cpu_cases.hpp"
 #ifdef MORAINE_WITH_CUDA
-#include "gpu_cases.hpp"
+#include "gpu_layers.hpp"
+#include "gpu_products.hpp"
 #endif
 
 int main(int count, char** arguments) try {
@@ -15,7 +16,10 @@ int main(int count, char** arguments) try {
   benchmark::Initialize(&count, arguments);
   if (benchmark::ReportUnrecognizedArguments(count, arguments)) return 2;
 #ifdef MORAINE_WITH_CUDA
-  if (cuda::device_count() > 0) bench::add_gpu_cases();
+  if (cuda::device_count() > 0) {
+    bench::add_gpu_products();
+    bench::add_gpu_layers();
+  }
 #endif
   bench::add_cpu_cases();
   const bool any = benchmark::RunSpecifiedBenchmarks() > 0;
