@@ -212,9 +212,10 @@ void check_extreme_routing(int device, bool spread) {
   std::iota(text.tokens.begin(), text.tokens.end(), 0);
   with_session(model, {}, [&](session& s) { text.logits = s.logits_of(text.tokens, {1}); });
 
-  for (const share slots : {all, some, none}) {
-    const setting how{
-        .device = device, .vram = slots, .ram = slots, .batch = batch, .checks = {.separate_buffers = true}};
+  for (const auto& [vram, ram] : {std::pair{all, all}, {some, some}, {none, none}, {none, all}}) {
+    const bool shares = vram != ram;  // The CPU takes some of a span's experts, and others are sent early.
+    if (shares && device == cpu_device) continue;
+    const setting how{.device = device, .vram = vram, .ram = ram, .batch = batch, .checks = {.separate_buffers = true}};
     with_session(model, how, [&](session& s) {
       for (const int length : {1, batch - 1, batch, batch + 1}) {
         s.scenario = message("a step of ", length);
@@ -229,6 +230,8 @@ void check_extreme_routing(int device, bool spread) {
         BOOST_TEST(std::ssize(routed) == (spread ? length * used : used), s.where()
                                                                               << ": " << routed.size() << " experts");
       }
+      // How many it takes follows its measured speed, but the window alone cannot leave it more than it picks.
+      if (shares && spread) BOOST_TEST(s.engine().traffic().left_to_cpu > std::uint64_t{used}, s.where());
     });
   }
 }

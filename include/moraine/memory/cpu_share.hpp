@@ -43,12 +43,12 @@ class cpu_share {
   }
 
   /// Takes the experts with the fewest pairs, until CPU and link would finish together, and never the last one.
-  /// Their counts become zero. It takes none while the host has the disk to see to.
-  void take(std::span<std::int32_t> counts, std::span<const expert_origin> origins) {
+  /// Returns how many; their counts become zero. It takes none while the host has the disk to see to.
+  std::size_t take(std::span<std::int32_t> counts, std::span<const expert_origin> origins) {
     experts_.clear();
     tiles_.clear();
     work_ = 0;
-    if (std::ranges::any_of(origins, &expert_origin::on_disk)) return;
+    if (std::ranges::any_of(origins, &expert_origin::on_disk)) return 0;
     for (int e = 0; e < std::ssize(counts); ++e) {
       if (counts[e] > 0 && !origins[e].ready) experts_.push_back(e);
     }
@@ -63,6 +63,7 @@ class cpu_share {
       work_ = work;
     }
     experts_.resize(tiles_.size());
+    return experts_.size();
   }
 
   /// Gives the experts that it took the places from `first` on.

@@ -34,10 +34,11 @@ class routed_experts {
         row_of_(bench.template take<std::int32_t>(pairs_)),
         weights_(bench.take(pairs_)),
         shared_gate_(w_.shared_gate ? bench.take(rows) : nullptr) {
-    auto readers = windowed(rows) ? dense_readers() : std::vector<format_id>{};
-    readers.insert(readers.end(), {layout_.gate.format, layout_.up.format});
-    in_ = bench.input_for(rows, c_.width, readers, rows);
-    if (windowed(rows)) return;
+    in_ = routed_in_ = bench.input_for(rows, c_.width, std::array{layout_.gate.format, layout_.up.format}, rows);
+    if (windowed(rows)) {
+      in_ = input(0, rows);
+      return;
+    }
     counts_ = bench.template take<std::int32_t>(c_.experts);
     sorted_places_ = bench.template take<std::int32_t>(pairs_);
     bench.backend.zero(counts_, c_.experts * sizeof(std::int32_t));
@@ -150,7 +151,7 @@ class routed_experts {
       if (!places_.offloaded) return;
       auto* orders = bench_.template take<expert_order>(pairs_);
       auto* fetched = bench_.template take<op::expert_tile>(pairs_);
-      bench_.backend.run(op::post_misses{host_.misses, layer_, c_.experts, pairs_, chosen_, hits, in_,
+      bench_.backend.run(op::post_misses{host_.misses, layer_, c_.experts, pairs_, chosen_, hits, routed_in_,
                                          places_.addresses, orders, fetched});
       bench_.concurrently(
           [&] {
@@ -199,7 +200,7 @@ class routed_experts {
     const std::span counts(host_.counts, c_.experts), starts(host_.starts, c_.experts);
     const auto origins = places_.tiers->locate(layer_, counts, std::span(host_.picks, telling));
     for (int i = 0; i < std::ssize(early_); ++i) origins[early_[i]].ready = early_copies_ + i * layout_.bytes;
-    if (shared) places_.cpu->take(counts, origins);
+    if (shared) places_.tiers->traffic().left_to_cpu += places_.cpu->take(counts, origins);
     std::exclusive_scan(counts.begin(), counts.end(), starts.begin(), 0);
     if (shared) places_.cpu->place(starts.back() + counts.back(), starts);
     return plan_waves(room, counts, origins, host_.tiles);
@@ -263,7 +264,7 @@ class routed_experts {
   std::int32_t *chosen_, *row_of_;
   float *weights_, *shared_gate_;
   std::int32_t *counts_ = nullptr, *sorted_places_ = nullptr;
-  activations in_;
+  activations in_, routed_in_;         ///< In a window, the first also has the forms that only dense weights read.
   std::vector<int> early_;             ///< Experts that were sent before the router chose,
   std::byte* early_copies_ = nullptr;  ///< and where to.
 };
