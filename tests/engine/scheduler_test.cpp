@@ -101,6 +101,7 @@ BOOST_AUTO_TEST_CASE(a_prompt_goes_in_spans_and_an_answer_token_by_token) {
   const whole_answer answer = ask(counting(0, 19), 3);
   BOOST_TEST(answer.tokens == counting(19, 3));
   BOOST_TEST(script.steps == (sizes{8, 8, 3, 1, 1}));
+  BOOST_TEST(script.announced == counting(8, 11));  // Each span names the next, for the disk.
   BOOST_TEST(answer.totals.prompt_tokens == 19);
   BOOST_TEST(answer.totals.answer_tokens == 3);
   BOOST_TEST((answer.totals.reason == finish_reason::length));

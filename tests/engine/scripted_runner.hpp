@@ -25,6 +25,7 @@ struct script {
 
   std::vector<int> steps;   ///< The tokens in each.
   std::vector<int> widths;  ///< The sequences in each.
+  std::vector<token> announced;
   int opened = 0;
   int closed = 0;
 
@@ -76,6 +77,7 @@ class scripted_runner final : public detail::runner, detail::sequence_memory {
       pool_.grow(each.sequence, end);
       check_memory(each.sequence);
       rows += count;
+      script_.announced.insert(script_.announced.end(), each.upcoming.begin(), each.upcoming.end());
     }
     require(rows <= (segments.size() > 1 ? detail::max_window : plan_.span), "too many tokens");
     script_.steps.push_back(rows);

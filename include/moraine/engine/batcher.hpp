@@ -229,6 +229,8 @@ class batcher {
       begins.push_back(begin);
       segments.push_back({*own.place->sequence, std::span(seen).subspan(begin),
                           own.place->length() - std::clamp(own.next_row(), begin, end), saves, !drafts.empty()});
+      if (end < own.prompt)
+        segments.back().upcoming = own.work->tokens().subspan(end, std::min(count, own.prompt - end));
       slots_.pass_time(count);
     }
     hooks.logits = [&](int index, int row, std::span<const float> logits) {

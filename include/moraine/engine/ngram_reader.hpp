@@ -21,6 +21,14 @@ class ngram_reader {
     }
   }
 
+  void prefetch(ngram_window window, std::span<const token> tokens, const std::stop_token& stop) const {
+    std::vector<std::uint64_t> rows(c_.heads());
+    for (auto next = tokens.begin(); next != tokens.end() && !stop.stop_requested(); ++next) {
+      window.advance(c_, *next, rows);
+      prefetch(rows);
+    }
+  }
+
   /// Any number of threads may do this at once.
   void read(std::span<const std::uint64_t> rows, float* out) const {
     for (const std::uint64_t row : rows) {

@@ -38,6 +38,7 @@ struct segment {
   /// Its tokens after the first are guesses, and `step_hooks::kept` decides how many stay. The sequence must not be
   /// empty, and the step must have no save point and at most `drafting().window` rows.
   bool tentative = false;
+  std::span<const token> upcoming{};  ///< What the next step will likely append: only a hint for the disk.
 };
 
 struct step_hooks {

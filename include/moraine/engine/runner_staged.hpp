@@ -54,7 +54,7 @@ class staged_runner final : public runner {
 
   bool step(std::span<const segment> segments, const step_hooks& hooks) override {
     const step_layout layout = sequences_.advance(segments);
-    const std::jthread prefetching = prefetch_ngrams(layout);
+    const std::jthread prefetching = prefetch_ngrams(layout, segments.front());
     if (sequences_.pages().take_freed()) forget_pages();
     std::uint64_t state_offset = 0;
     for (const auto& each : stages_) {
@@ -247,11 +247,20 @@ class staged_runner final : public runner {
     });
   }
 
-  std::jthread prefetch_ngrams(const step_layout& layout) {
+  /// After a span's own rows come the next span's, unless RAM is so short that the system would drop them again.
+  std::jthread prefetch_ngrams(const step_layout& layout, const segment& first) {
     if (!ngrams_) return {};
     if (std::ssize(layout.rows) <= max_window) return ngrams_->prefetch(layout.table_rows), std::jthread{};
     ngrams_->forget();
-    return std::jthread([this, &layout](const std::stop_token& stop) { ngrams_->prefetch(layout.table_rows, stop); });
+    const bool roomy = std::ranges::all_of(plan_.stages, [](const stage_plan& each) {
+      return std::max(each.expert_slots, each.ram_slots) == each.experts;
+    });
+    return std::jthread(
+        [this, &layout, window = sequences_.window_of(first.sequence),
+         upcoming = first.upcoming.first(roomy ? first.upcoming.size() : 0)](const std::stop_token& stop) {
+          ngrams_->prefetch(layout.table_rows, stop);
+          ngrams_->prefetch(window, upcoming, stop);
+        });
   }
 
   void load_ngrams(const step_layout& layout, row_range rows, float* out) {
