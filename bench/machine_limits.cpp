@@ -1,10 +1,14 @@
 // machine_limits [FILE]: prints the ceilings that speeds are quoted with, as one JSON object. Rates are in GB/s.
-// With FILE it also times direct reads from that file's disk. What the machine lacks is left out.
+// With FILE it also times direct reads from that file's disk, in order and of random pages. What the machine lacks is
+// left out.
 #include <unistd.h>
 
+#include <atomic>
 #include <iomanip>
 #include <iostream>
+#include <random>
 #include <sstream>
+#include <thread>
 
 #include "ceilings.hpp"
 #include "moraine/core/error.hpp"
@@ -33,6 +37,28 @@ double disk_read_rate(const os::file& file) {
   return done / seconds;
 }
 
+/// Pages a second, from all over the file, with 64 on their way. That is how the n-gram table is read.
+double random_read_rate(const os::file& file) {
+  constexpr std::int64_t page = 4096;
+  const os::descriptor direct = file.open_direct();
+  std::atomic<std::uint64_t> done = 0;
+  const double seconds = bench::seconds_of([&] {
+    std::array<std::jthread, 64> readers;
+    for (std::jthread& each : readers) {
+      each = std::jthread([&](const std::stop_token& stop) {
+        alignas(page) std::array<std::byte, page> buffer{};
+        std::mt19937_64 random(std::random_device{}());
+        while (!stop.stop_requested() &&
+               ::pread(direct.get(), buffer.data(), page, random() % (file.size() / page) * page) == page)
+          ++done;
+      });
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(500));
+    for (std::jthread& each : readers) each.request_stop();
+  });
+  return static_cast<double>(done) / seconds;
+}
+
 }  // namespace
 
 int main(int count, char** arguments) try {
@@ -41,7 +67,11 @@ int main(int count, char** arguments) try {
   std::ostringstream json;
   json << std::fixed << std::setprecision(2) << "{\"cores\": " << cores;
   const auto add = [&](const char* name, double rate) { json << ", \"" << name << "_gb_s\": " << rate / 1e9; };
-  if (count == 2) add("disk", disk_read_rate(os::file(arguments[1])));
+  if (count == 2) {
+    const os::file file(arguments[1]);
+    add("disk", disk_read_rate(file));
+    json << ", \"disk_random_reads_s\": " << random_read_rate(file);
+  }
 
   std::optional<cpu::worker_pool> workers(cores);
   const os::pages pool = bench::touched_pool(*workers);

@@ -38,6 +38,7 @@ CEILINGS = {
     "ram_gb_s": "RAM",
     "ram_six_threads_gb_s": "RAM, 6 threads",
     "disk_gb_s": "Disk",
+    "disk_random_reads_s": "Disk, random pages a second",
 }
 
 Json = dict[str, Any]
