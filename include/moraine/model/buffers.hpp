@@ -148,7 +148,7 @@ struct pass_limits {
   /// Absent experts that cross the link before the router has chosen: about as many as an H100's mixer leaves time for.
   /// Other cards' mixers take longer.
   int early_experts(const model_config& c, int rows) const {
-    return std::min(std::min(batch / 16, 16) + std::min(rows, batch) / 24, c.experts / 3);
+    return std::min(std::min(batch / 16, 4) + std::min(rows, batch) / 24, c.experts / 3);
   }
 };
 

@@ -59,6 +59,7 @@ template <block_format Format, layout_for<Format> Layout, int Chunk, class Epilo
 __global__ void __launch_bounds__(matmul_shape::threads, 2) matmul_codes(product p, Epilogue finish) {
   using shape = matmul_shape;
   constexpr int step_groups = step_scales<Format>::groups, pass_rows = shape::threads / step_groups;
+  constexpr bool whole_steps = Layout::id == layout_id::tiles || Format::weights_per_block >= shape::code_step;
   __shared__ step_scales<Format> scales;
   __shared__ int input_rows[Chunk];
   static_assert(
@@ -108,8 +109,14 @@ __global__ void __launch_bounds__(matmul_shape::threads, 2) matmul_codes(product
     }
     ptx::await_copies<0>();
     __syncthreads();
-    MORAINE_NO_UNROLL
-    for (int g = 0; g < min(step_groups, groups - first); ++g) add_group(results, rows, tokens, scales, g, tile.count);
+    const int count = whole_steps ? step_groups : min(step_groups, groups - first);
+    if (Chunk == 128 && count == step_groups) {  // Unrolled, one group's loads overlap another's products.
+      MORAINE_UNROLL
+      for (int g = 0; g < step_groups; ++g) add_group(results, rows, tokens, scales, g, tile.count);
+    } else {
+      MORAINE_NO_UNROLL
+      for (int g = 0; g < count; ++g) add_group(results, rows, tokens, scales, g, tile.count);
+    }
   }
   results.hand_to(finish, tile, p.weights.rows);
 }

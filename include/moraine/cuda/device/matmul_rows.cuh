@@ -73,7 +73,7 @@ __device__ __forceinline__ void fetch_pieces(std::byte* to, const std::byte* row
 }
 
 template <block_format Format, class Epilogue>
-__global__ void __launch_bounds__(matmul_rows_shape::threads, 5) matmul_rows(product p, Epilogue finish) {
+__global__ void __launch_bounds__(matmul_rows_shape::threads, 4) matmul_rows(product p, Epilogue finish) {
   using shape = matmul_rows_shape;
   using math = code_product<Format>;
   constexpr int width = piece_width(Format::weights_per_block), step_groups = width / group_size;

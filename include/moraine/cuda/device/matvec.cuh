@@ -17,7 +17,9 @@ void launch_matvec(const product& p, const Epilogue& finish, queue to) {
     if (p.work.chunk == 1) return launch<matvec_floats<Format, 1, Epilogue>>(shape, to, p, lanes, finish);
     launch<matvec_floats<Format, product::matvec_chunk, Epilogue>>(shape, to, p, lanes, finish);
   } else if (p.weights.layout == layout_id::tiles) {
-    launch<matvec_tiles<Format, Epilogue>>(shape, to, p, matvec_tiles_shape(p), finish);
+    const matvec_tiles_shape cut(p);
+    if (cut.tokens == 1) return launch<matvec_tiles<Format, 1, Epilogue>>(shape, to, p, cut, finish);
+    launch<matvec_tiles<Format, max_window, Epilogue>>(shape, to, p, cut, finish);
   } else {
     launch<matvec_rows<Format, Epilogue>>(shape, to, p, matvec_rows_shape(p), finish);
   }

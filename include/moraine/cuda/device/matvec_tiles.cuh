@@ -8,9 +8,9 @@
 namespace moraine::detail::cuda {
 
 /// A thread asks for its whole piece before anything else. Blocks that share weights are neighbours in the grid, so
-/// that the later finds them in the cache.
-template <block_format Format, class Epilogue>
-__global__ void __launch_bounds__(256, Format::block_bytes * 256 / Format::weights_per_block > 210 ? 2 : 3)
+/// that the later finds them in the cache. A single token leaves the registers for one more block.
+template <block_format Format, int Tokens, class Epilogue>
+__global__ void __launch_bounds__(256, (held_piece<Format>::bytes > 210 ? 2 : 3) + (Tokens == 1 ? 1 : 0))
     matvec_tiles(product p, matvec_tiles_shape shape, Epilogue finish) {
   using tiles = layout::tiles;
   using piece_type = held_piece<Format>;
@@ -26,7 +26,7 @@ __global__ void __launch_bounds__(256, Format::block_bytes * 256 / Format::weigh
   const int row = threadIdx.x % tiles::height, place = threadIdx.x / tiles::height;
   const int slot = place % shape.slots, band = min(first_band + place / shape.slots, bands - 1);
   const std::uint32_t* book = nullptr;
-  float sums[max_window] = {};
+  float sums[Tokens] = {};
   MORAINE_NO_UNROLL
   for (int first = 0; first < pieces; first += shape.slots) {
     const int round = min(shape.slots, pieces - first);
@@ -50,7 +50,7 @@ __global__ void __launch_bounds__(256, Format::block_bytes * 256 / Format::weigh
     if (first + shape.slots < pieces) __syncthreads();
   }
   MORAINE_UNROLL
-  for (int c = 0; c < max_window; ++c) {
+  for (int c = 0; c < Tokens; ++c) {
     if (c < tokens) partial[c * blockDim.x + threadIdx.x] = sums[c];
   }
   __syncthreads();
