@@ -91,7 +91,7 @@ struct workbench {
 
   /// What the branches take lasts as long as the current frame.
   template <class... Branch>
-  void concurrently(Branch... branches) const {
+  void concurrently(const Branch&... branches) const {
     const arena::hold hold(scratch);
     backend.concurrently(branches...);
   }
