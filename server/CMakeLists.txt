@@ -13,6 +13,10 @@ target_include_directories(moraine_server INTERFACE .)
 target_link_libraries(moraine_server PUBLIC moraine_engine Boost::json PRIVATE CLI11::CLI11 spdlog::spdlog xgrammar
                       moraine_hub)
 moraine_light_build(moraine_server)
+# Most of the time to compile or lint these goes to their headers. They form one unit, in which private names must differ.
+set_target_properties(moraine_server PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+set_source_files_properties(http_server.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+target_compile_options(moraine_server PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
 set_source_files_properties(command_line.cpp PROPERTIES COMPILE_DEFINITIONS MORAINE_VERSION="${PROJECT_VERSION}")
 add_subdirectory(web)
 

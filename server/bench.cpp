@@ -29,7 +29,7 @@ std::string made_up_text(int words, unsigned seed) {
   return text + "\n\nA history of the bicycle\n\nThe first vehicles with two wheels";
 }
 
-summary answer(engine& model, const std::string& text, int prompt_tokens, int answer_tokens) {
+summary run_case(engine& model, const std::string& text, int prompt_tokens, int answer_tokens) {
   std::vector<token> tokens = model.tokenize(text, {.parse_special = false});
   if (tokens.size() > static_cast<std::size_t>(prompt_tokens))
     tokens.erase(tokens.begin(), tokens.end() - prompt_tokens);
@@ -117,9 +117,9 @@ void bench(const model_settings& settings, const bench_options& options) {
   const int prompt = options.prompt.value_or(std::min(4096, model.plan().context - options.answer));
 
   // Wakes the processors, and lets the expert cache and the choice of drafts settle.
-  answer(model, made_up_text(prompt, 1), std::min(prompt, 64), std::min(options.answer, 64));
+  run_case(model, made_up_text(prompt, 1), std::min(prompt, 64), std::min(options.answer, 64));
   gain gained{model.status(), {}};
-  const summary totals = answer(model, options.text ? own_text : made_up_text(prompt, 2), prompt, options.answer);
+  const summary totals = run_case(model, options.text ? own_text : made_up_text(prompt, 2), prompt, options.answer);
   gained.after = model.status();
 
   const auto count = [&](std::uint64_t engine_status::* counter) {
