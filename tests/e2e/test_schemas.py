@@ -5,6 +5,7 @@ The tiny model's weights are random, so it takes any path that the grammar leave
 
 import json
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from jsonschema import Draft202012Validator, FormatChecker
@@ -195,3 +196,14 @@ def test_only_a_strict_schema_is_refused(servers, part, cause):
         error = refusal.json()["error"]
         assert refusal.status == 400 and error["param"].startswith(field) and cause in error["message"]
         servers["xml"].post(CHAT, **body(**wrap(schema, strict=False), max_tokens=20))
+
+
+def test_others_are_answered_while_a_schema_compiles(servers):
+    server, answered = servers["json"], 0
+    schema = {"type": "object", "properties": {f"field_{i}": {"type": "boolean"} for i in range(500)}}
+    with ThreadPoolExecutor() as pool:
+        slow = pool.submit(server.post, CHAT, **body(**as_format(schema), max_tokens=1))
+        while answered < 10 and not slow.done():
+            answered += len(server.post(CHAT, **body(max_tokens=1))["choices"])
+        assert answered == 10 and not slow.done()
+        assert slow.result()["usage"]["completion_tokens"] == 1
