@@ -126,7 +126,9 @@ def test_tokenizer_cases(server, model):
 def test_prompts(server, model):
     for chat in model.reference["chats"]:
         assert server.post("/tokenize", content=chat["prompt"])["tokens"] == chat["tokens"]
-        assert server.renders_as(chat["tokens"], messages=chat["messages"], tools=chat.get("tools"))
+        today = re.sub(r"(?<=Today's Date: )[^.]+", time.strftime("%B %d, %Y"), chat["prompt"])
+        tokens = server.post("/tokenize", content=today)["tokens"]
+        assert server.renders_as(tokens, messages=chat["messages"], tools=chat.get("tools"))
 
 
 def test_answers(server, model):
