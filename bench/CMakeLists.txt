@@ -15,6 +15,17 @@ if(MORAINE_CUDA)
   target_compile_definitions(moraine_ceilings INTERFACE MORAINE_WITH_CUDA)
   target_link_libraries(machine_limits PRIVATE moraine_ceilings)
   target_link_libraries(bench_kernels PRIVATE moraine_ceilings)
+
+  # CUPTI comes with a full CUDA toolkit, or from requirements-tests.txt.
+  find_package(Python3 REQUIRED COMPONENTS Interpreter)
+  set(wheel ${Python3_SITELIB}/nvidia/cu13)
+  find_path(cupti_headers cupti.h HINTS ${CUDAToolkit_INCLUDE_DIRS} ${wheel}/include)
+  find_library(cupti_library libcupti.so.13 HINTS ${CUDAToolkit_LIBRARY_DIR} ${wheel}/lib)
+  if(cupti_headers AND cupti_library)
+    add_library(timeline_recorder MODULE timeline_recorder.cpp)
+    target_include_directories(timeline_recorder SYSTEM PRIVATE ${cupti_headers} ${CUDAToolkit_INCLUDE_DIRS})
+    target_link_libraries(timeline_recorder PRIVATE Boost::headers ${cupti_library})
+  endif()
 endif()
 
 set(positive "[1-9]\\.[0-9]+e")
