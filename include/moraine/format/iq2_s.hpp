@@ -1,6 +1,6 @@
 #pragma once
 
-#include "moraine/format/detail/codebooks.hpp"
+#include "moraine/format/detail/iq2_runs.hpp"
 #include "moraine/format/detail/shared_fields.hpp"
 
 namespace moraine::format {
@@ -9,7 +9,7 @@ namespace moraine::format {
 struct iq2_s : block_traits<format_id::iq2_s, 256, 82> {
   static constexpr const char* name = "IQ2_S";
   static constexpr bool halves_differ = true;
-  using codebook = detail::iq2_s_book;
+  using codebook = detail::iq2_runs<detail::iq2_s_book, 8>;
 
   template <byte_source Block>
   MORAINE_INLINE static code_group unpack(const Block& block, int g, const std::uint32_t* book) {
@@ -18,11 +18,7 @@ struct iq2_s : block_traits<format_id::iq2_s, 256, 82> {
     const auto low = field<2, 4>(block, g), signs = field<34, 4>(block, g), high = field<66, 1>(block, g);
     const auto high_bytes = byte_bits((high & 15) * 0x41 | (high & 0xf0) * 0x41000, 0, 2);
     MORAINE_UNROLL
-    for (int i = 0; i < 4; ++i) {
-      const auto magnitudes = entry_of_8(book, joined_bytes(low, high_bytes, i));
-      out.codes[2 * i] = negated(magnitudes[0], nibble_masks(signs, 2 * i));
-      out.codes[2 * i + 1] = negated(magnitudes[1], nibble_masks(signs, 2 * i + 1));
-    }
+    for (int i = 0; i < 4; ++i) codebook::set(out, i, book, joined_bytes(low, high_bytes, i), byte_of(signs, i));
     return out;
   }
 };

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "moraine/format/detail/codebooks.hpp"
+#include "moraine/format/detail/iq2_runs.hpp"
 #include "moraine/format/detail/shared_fields.hpp"
 
 namespace moraine::format {
@@ -9,7 +9,7 @@ namespace moraine::format {
 struct iq2_xs : block_traits<format_id::iq2_xs, 256, 74> {
   static constexpr const char* name = "IQ2_XS";
   static constexpr bool halves_differ = true;
-  using codebook = detail::iq2_xs_book;
+  using codebook = detail::iq2_runs<detail::iq2_xs_book, 7>;
 
   template <byte_source Block>
   MORAINE_INLINE static code_group unpack(const Block& block, int g, const std::uint32_t* book) {
@@ -18,7 +18,7 @@ struct iq2_xs : block_traits<format_id::iq2_xs, 256, 74> {
     MORAINE_UNROLL
     for (int i = 0; i < 4; ++i) {
       const auto run = field<2, 2>(block, 4 * g + i);
-      set_signed_run(out, i, entry_of_8(book, bits(run, 0, 9)), run >> 9);
+      codebook::set(out, i, book, bits(run, 0, 9), run >> 9);
     }
     return out;
   }

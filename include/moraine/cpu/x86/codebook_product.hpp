@@ -19,15 +19,16 @@ inline constexpr int low_weights[4] = {5, 4, 1, 0};
 /// A codebook with 16 bits to an entry: for each magnitude, its place among `levels`.
 template <codebook_format Format>
 struct compact_book {
+  using magnitudes = codebook_block<Format>::magnitudes;
   static constexpr int length = codebook_block<Format>::run_length, bits = 16 / length;
-  static constexpr int size = sizeof Format::codebook::table / length;
+  static constexpr int size = sizeof magnitudes::table / length;
 
   std::uint16_t entries[size + 1]{};  ///< One spare, as a load may take two.
   std::uint8_t levels[2][16]{};       ///< By nibble. With 2 bits to a place, for its lower and its upper one.
   int largest = 0;
 
   consteval compact_book() {
-    const auto magnitude = [](int i) { return Format::codebook::table.word[i / 4] >> (i % 4 * 8) & 255; };
+    const auto magnitude = [](int i) { return magnitudes::table.word[i / 4] >> (i % 4 * 8) & 255; };
     int places[256]{}, count = 0;
     for (int i = 0; i < size * length; ++i) places[magnitude(i)] = 1;
     for (int level = 0; level < 256; ++level) {

@@ -69,6 +69,7 @@ struct codebook_block;
 
 template <>
 struct codebook_block<format::iq2_xxs> : completed_signs {
+  using magnitudes = iq2_xxs_book;
   static constexpr int run_length = 8;
   const std::byte* block;
   quad_values scales;
@@ -85,6 +86,7 @@ struct codebook_block<format::iq2_xxs> : completed_signs {
 
 template <>
 struct codebook_block<format::iq2_xs> : completed_signs {
+  using magnitudes = iq2_xs_book;
   static constexpr int run_length = 8;
   quad_values scales;
   std::uint16_t indices[32];
@@ -103,6 +105,7 @@ struct codebook_block<format::iq2_xs> : completed_signs {
 
 template <>
 struct codebook_block<format::iq2_s> {
+  using magnitudes = iq2_s_book;
   static constexpr int run_length = 8;
   const std::byte* block;
   quad_values scales;
@@ -121,6 +124,7 @@ struct codebook_block<format::iq2_s> {
 
 template <>
 struct codebook_block<format::iq3_xxs> : completed_signs {
+  using magnitudes = iq3_xxs_book;
   static constexpr int run_length = 4;
   const std::byte* block;
   quad_values scales;
@@ -137,6 +141,7 @@ struct codebook_block<format::iq3_xxs> : completed_signs {
 
 template <>
 struct codebook_block<format::iq3_s> {
+  using magnitudes = iq3_s_book;
   static constexpr int run_length = 4;
   const std::byte* block;
   quad_values scales;
@@ -173,7 +178,7 @@ struct unpacker<Isa, Format> : codebook_block<Format> {
 
  private:
   MORAINE_INLINE __m128i magnitudes(int g, int half) const {
-    const std::uint32_t* book = host_codebook<Format>();
+    const std::uint32_t* book = codebook_block<Format>::magnitudes::table.word;
     if constexpr (codebook_block<Format>::run_length == 8) {
       return _mm_set_epi64x(read<std::int64_t>(book + 2 * this->index(g, 2 * half + 1)),
                             read<std::int64_t>(book + 2 * this->index(g, 2 * half)));

@@ -52,13 +52,24 @@ MORAINE_INLINE constexpr packed_bytes<16> pack_levels(const int (&levels)[16]) {
   return packed;
 }
 
-/// Byte b of `nibbles` names the levels of weights b and b + 16.
+/// Byte b of `nibbles` names the levels of weights b and b + 16. `levels` is a constant.
 MORAINE_INLINE void set_levels(code_group& out, const packed_bytes<16>& nibbles, const packed_bytes<16>& levels) {
   MORAINE_UNROLL
   for (int i = 0; i < 4; ++i) {
 #ifdef __CUDA_ARCH__
-    // Each half of the levels is looked up, and garbled where it is not the one wanted.
-    const std::uint32_t upper = nibbles[i] ^ 0x88888888, which = 0x32103210 | ((nibbles[i] >> 1) & 0x44444444);
+    // Each half of the levels is looked up. Where it is not the one wanted, it yields the sign of some level.
+    const std::uint32_t upper = nibbles[i] ^ 0x88888888, signs = 128 * each_byte;
+    if ((levels[0] & levels[1] & ~levels[2] & ~levels[3] & signs) == signs) {
+      // A nibble's top bit tells the sign, so the lookups can go without, and the unwanted one then adds nothing.
+      const auto four = [&](int shift) {
+        return pick_bytes(levels[0] & ~signs, levels[1] & ~signs, nibbles[i] >> shift) +
+               pick_bytes(levels[2], levels[3], upper >> shift);
+      };
+      out.codes[i] = pick_bytes(four(0), four(16), 0x6420) | (upper << 4 & signs);
+      out.codes[i + 4] = pick_bytes(four(0), four(16), 0x7531) | (upper & signs);
+      continue;
+    }
+    const std::uint32_t which = 0x32103210 | ((nibbles[i] >> 1) & 0x44444444);
     const auto four = [&](int shift) {
       return pick_bytes(pick_bytes(levels[0], levels[1], nibbles[i] >> shift),
                         pick_bytes(levels[2], levels[3], upper >> shift), which >> shift);
