@@ -7,14 +7,16 @@
 namespace moraine::detail::bench {
 
 /// Appends a window's tiles, and returns the number of distinct experts. In the real model that averages 16.9 for two
-/// rows and 27.7 for four; here it is 17, and by turns 28 and 27.
+/// rows and 27.7 for four; here it is 17, and by turns 28 and 27. A full window is of unrelated streams, and has 73.
 inline int route(gpu_rig& rig, std::vector<op::expert_tile>& tiles, int rows, int turn) {
   const std::array repeats{0, 3, 4 + turn % 2, 5};
   std::vector<const std::byte*> seen;
   for (int row = 0; row < rows; ++row) {
     std::ranges::shuffle(seen, rig.random);
     for (int slot = 0; slot < experts_used; ++slot) {
-      const std::byte* expert = slot < repeats.at(row) ? seen[slot] : seen.emplace_back(rig.cold.next());
+      const std::byte* expert = slot < (rows == max_window ? std::min(row, 1) : repeats.at(row))
+                                    ? seen[slot]
+                                    : seen.emplace_back(rig.cold.next());
       tiles.push_back({expert, row * experts_used + slot, 1});
     }
   }
@@ -30,7 +32,7 @@ inline void time_dense(benchmark::State& state, const matrix& weights, int token
            [&](int /*turn*/) { rig.gpu.run(op::linear{weights.at(rig.cold.next()), in, rig.out}); });
 }
 
-/// The routed experts of a window of up to 4 rows: their gate and up, their down, or both in that order.
+/// The routed experts of a window: their gate and up, their down, or both in that order.
 inline void time_window(benchmark::State& state, const std::vector<matrix>& parts, int rows) {
   gpu_rig& rig = gpu_rig::get();
   const arena::frame frame(rig.buffers);
@@ -98,7 +100,7 @@ inline void add_gpu_dense(const matrix& weights, std::initializer_list<int> pass
 }
 
 inline void add_gpu_window(const std::string& name, const std::vector<matrix>& parts) {
-  for (const int rows : {1, 4}) {
+  for (const int rows : {1, 2, 4, max_window}) {
     add_case(message("gpu/window/", name, '/', pass_name(rows)), [=](auto& state) { time_window(state, parts, rows); });
   }
 }

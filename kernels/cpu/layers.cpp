@@ -40,6 +40,18 @@ void backend::run(const op::convert& op) {
   });
 }
 
+void backend::run(const op::find_peaks& op) {
+  constexpr float infinity = std::numeric_limits<float>::infinity();
+  const int runs = logit_view::runs(op.columns);
+  for_each_item(pool_, at(op.rows, runs), logit_view::run, [&](std::int64_t item) {
+    const int first = item % runs * logit_view::run;
+    const std::span run(op.logits + item / runs * op.columns + first, std::min(logit_view::run, op.columns - first));
+    float peak = -infinity;
+    for (const float logit : run) peak = std::max(peak, std::isfinite(logit) ? logit : infinity);
+    op.peaks[item] = peak;
+  });
+}
+
 void backend::run(const op::add_norm& op) {
   const int width = op.width;
   for_each_item(pool_, at(op.rows, op.streams), at(width, 2), [&](std::int64_t index) {

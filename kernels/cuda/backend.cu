@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "moraine/cuda/launch.cuh"
+#include "moraine/cuda/ptx/order.cuh"
 
 namespace moraine::detail::cuda {
 namespace {
@@ -16,6 +17,16 @@ constexpr std::chrono::seconds deadline(120);
 /// Nothing tells what a process's context takes. The card's used memory is an upper bound, and so is this: an H100,
 /// whose 132 multiprocessors make its context larger than any GeForce's, needs 530 MiB.
 constexpr std::uint64_t largest_context = 530 * mib;
+
+/// Copies in a graph go up to this size through a kernel, since each change of engine costs microseconds.
+constexpr std::size_t short_copy_bytes = 512 << 10;
+
+/// Later kernels may read these words before they wait, so it admits none until they are out.
+__global__ void copy_kernel(std::uint32_t* to, const std::uint32_t* from, int count) {
+  ptx::await_earlier<false>();
+  if (const int i = blockIdx.x * blockDim.x + threadIdx.x; i < count) to[i] = __ldcv(from + i);
+  __threadfence();
+}
 
 int attribute(cudaDeviceAttr which, int device) {
   int value = 0;
@@ -141,6 +152,12 @@ std::shared_ptr<std::byte> backend::map(std::span<std::byte> memory) {
 }
 
 void backend::copy(void* to, const void* from, std::size_t bytes) {
+  const auto skew = (reinterpret_cast<std::uintptr_t>(to) | reinterpret_cast<std::uintptr_t>(from) | bytes) % 4;
+  if (capturing_ && bytes <= short_copy_bytes && skew == 0) {
+    const auto words = static_cast<int>(bytes / 4);
+    return cuda::launch<copy_kernel>({ceil_div(words, 256)}, kernels(), static_cast<std::uint32_t*>(to),
+                                     static_cast<const std::uint32_t*>(from), words);
+  }
   if (bytes > 0) cuda::check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream()), "copying");
 }
 

@@ -1,7 +1,8 @@
-// Launches the kernels of the residual and of Gated DeltaNet.
+// Launches the kernels of the residual, of Gated DeltaNet and of the logits.
 #include "moraine/cuda/device/delta.cuh"
 #include "moraine/cuda/device/delta_chunks.cuh"
 #include "moraine/cuda/device/delta_window.cuh"
+#include "moraine/cuda/device/peaks.cuh"
 #include "moraine/cuda/device/read_streams.cuh"
 #include "moraine/cuda/device/read_streams_batch.cuh"
 #include "moraine/cuda/device/residual.cuh"
@@ -10,6 +11,7 @@
 namespace moraine::detail::cuda {
 
 void backend::run(const op::convert& op) { launch_op<convert_kernel>(op); }
+void backend::run(const op::find_peaks& op) { launch_op<find_peaks_kernel>(op); }
 void backend::run(const op::swiglu& op) { launch_op<swiglu_kernel>(op); }
 void backend::run(const op::add_norm& op) { launch_op<add_norm_kernel>(op); }
 void backend::run(const op::mix_streams& op) { launch_op<mix_streams_kernel>(op); }

@@ -6,26 +6,34 @@
 namespace moraine::detail::cuda {
 namespace {
 
-void multiply(const product& p, const store_results& finish, queue to) {
+void multiply(const product& p, const mirror_results& finish, queue to) {
   static const auto table = std::apply(
       []<class... Format>(Format...) {
-        return std::array{std::pair{&launch_matvec<Format, store_results>, &launch_matmul<Format, store_results>}...};
+        return std::array{std::pair{&launch_matvec<Format, mirror_results>, &launch_matmul<Format, store_results>}...};
       },
       formats{});
   const auto [matvec, matmul] = table[&info_of(p.weights.format) - format_table.data()];
-  (p.windowed() ? matvec : matmul)(p, finish, to);
+  p.windowed() ? matvec(p, finish, to) : matmul(p, finish, to);
 }
+
+mirror_results results_of(const op::linear& op) { return {{op.out, op.weights.rows, op.bias, op.scale}, op.mirror}; }
 
 }  // namespace
 
-void backend::run(const op::linear& op) {
-  multiply(product_of(op), {op.out, op.weights.rows, op.bias, op.scale}, kernels());
+void backend::run(const op::linear& op) { multiply(product_of(op, processor_), results_of(op), kernels()); }
+
+void backend::run(const op::linear_pair& op) {
+  if (!kernels().overlaps) return concurrently([&] { run(op.first); }, [&] { run(op.second); });
+  run(op.first);
+  product second = product_of(op.second, processor_);
+  second.independent = true;
+  multiply(second, results_of(op.second), kernels());
 }
 
 void backend::run(const op::expert_linear& op) {
-  multiply(product_of(op.work, op.weights, op.in), {op.out, op.out_stride}, kernels());
+  multiply(product_of(op.work, op.weights, op.in), {{op.out, op.out_stride}}, kernels());
 }
 
-void backend::run(const op::expert_down& op) { multiply(product_of(op), {op.out, op.weights.rows}, kernels()); }
+void backend::run(const op::expert_down& op) { multiply(product_of(op), {{op.out, op.weights.rows}}, kernels()); }
 
 }  // namespace moraine::detail::cuda

@@ -22,6 +22,16 @@ std::vector<float> random_logits(int size, float spread) {
   return logits;
 }
 
+std::vector<float> peaks_of(std::span<const float> logits) {
+  constexpr float infinity = std::numeric_limits<float>::infinity();
+  std::vector<float> peaks(logit_view::runs(static_cast<int>(logits.size())), -infinity);
+  for (std::size_t i = 0; i < logits.size(); ++i) {
+    float& peak = peaks[i / logit_view::run];
+    peak = std::isfinite(logits[i]) ? std::max(peak, logits[i]) : infinity;
+  }
+  return peaks;
+}
+
 std::vector<token> by_likelihood(std::span<const float> logits) {
   std::vector<token> ids(logits.size());
   std::iota(ids.begin(), ids.end(), 0);
@@ -66,11 +76,13 @@ BOOST_AUTO_TEST_CASE(selection_equals_a_full_sort) {
     for (float& logit : tied) logit = std::round(logit);
     for (const auto* logits : {&shuffled, &ascending, &tied}) {
       const std::vector<token> expected = by_likelihood(*logits);
-      for (const int count : {1, 2, 20, 1000}) {
-        std::vector<candidate> best;
-        select_highest(*logits, count, best);
-        BOOST_TEST(std::ranges::equal(best, std::span(expected).first(std::min(count, size)), {}, &candidate::id),
-                   count << " of " << size);
+      for (const int count : {1, 2, 20, 970, 1000}) {
+        for (const auto& peaks : {std::vector<float>{}, peaks_of(*logits)}) {
+          std::vector<candidate> best;
+          select_highest({*logits, peaks}, count, best);
+          BOOST_TEST(std::ranges::equal(best, std::span(expected).first(std::min(count, size)), {}, &candidate::id),
+                     count << " of " << size << " with " << peaks.size() << " peaks");
+        }
       }
     }
   }
@@ -135,6 +147,13 @@ BOOST_AUTO_TEST_CASE(logprobs_are_those_of_the_softmax) {
   BOOST_TEST(scores.likeliest[1].id == 2);
   BOOST_TEST(std::abs(scores.likeliest[1].logprob - std::log(0.3F)) < 1e-4F);
   BOOST_TEST(score_tokens(logits, 0, 0).likeliest.empty());
+}
+
+BOOST_AUTO_TEST_CASE(peaks_hide_no_logit_that_is_not_finite) {
+  std::vector<float> logits = random_logits(5000, 1);
+  logits[4321] = -std::numeric_limits<float>::infinity();
+  std::vector<candidate> best;
+  for (const int count : {1, 5}) BOOST_CHECK_THROW(select_highest({logits, peaks_of(logits)}, count, best), error);
 }
 
 BOOST_AUTO_TEST_CASE(a_logit_that_is_not_finite_is_an_error) {

@@ -77,7 +77,7 @@ class ticket_job final : public detail::job {
     failure ? own_.ended.set_exception(failure) : own_.ended.set_value();
   }
 
-  void accept(std::span<const float> logits) override {
+  void accept(detail::logit_view logits) override {
     const auto likeliest = static_cast<token>(std::ranges::max_element(logits) - logits.begin());
     if (likeliest != (own_.text.tokens.back() + 1) % scripted_vocabulary) throw std::logic_error("another's logits");
     if (++own_.drawn < own_.wanted) own_.text.tokens.push_back(likeliest);

@@ -24,7 +24,7 @@ class recital final : public job {
   void start(int cached) override { result_.cached = cached; }
   void end(std::exception_ptr failure) override { failure ? done_.set_exception(failure) : done_.set_value(result_); }
 
-  void accept(std::span<const float> logits) override {
+  void accept(logit_view logits) override {
     result_.logits.insert(result_.logits.end(), logits.begin(), logits.end());
     length_ = std::min(length_ + 1, text_.size());
   }

@@ -271,6 +271,25 @@ MORAINE_OP_TEST(convert) {
   }
 }
 
+MORAINE_OP_TEST(find_peaks) {
+  constexpr float infinity = std::numeric_limits<float>::infinity();
+  dice random;
+  for (const auto& [rows, columns] : {std::pair{1, 1}, {3, 255}, {2, 256}, {5, 257}, {3, 49155}, {2, 248320}}) {
+    auto logits = random.normal(at(rows, columns), 1, -5);
+    const int runs = logit_view::runs(columns);
+    std::vector<float> expected(at(rows, runs), -infinity);
+    for (int i = 0; i < rows * columns; ++i) {
+      float& peak = expected[i / columns * runs + i % columns / logit_view::run];
+      if (i % 1500 == 1499) logits[i] = std::array{std::nanf(""), infinity, -infinity}[i / 1500 % 3];
+      peak = i % 1500 == 1499 ? infinity : std::max(peak, logits[i]);
+    }
+    trial test(on, message("find_peaks ", rows, 'x', columns));
+    auto* peaks = test.poisoned<float>(expected.size());
+    test.run(op::find_peaks{test.put(logits), rows, columns, peaks});
+    test.require(test.get(peaks) == expected, "has other peaks");
+  }
+}
+
 MORAINE_OP_TEST(the_quantizer_rounds_ties_to_even_and_zeroes_tiny_groups) {
   constexpr int groups = 10;
   std::vector<float> in, expected;

@@ -45,8 +45,10 @@ void try_linear(device& on, dice& random, format_id id, int rows, int width, con
       trial test(on, message("linear ", weights.format.name, layout_name, rows, 'x', view.columns, " tokens ", tokens,
                              bias.empty() ? "" : " bias", " scale ", scale));
       auto* out = test.poisoned<float>(expected.size());
-      test.run(op::linear{view, in.on(test, on.processor().form(id, tokens)), out, test.put(bias), scale});
+      auto* mirror = on.gpu() && tokens <= max_window ? test.poisoned<float>(expected.size()) : nullptr;
+      test.run(op::linear{view, in.on(test, on.processor().form(id, tokens)), out, test.put(bias), scale, mirror});
       test.expect("out", out, expected, rows);
+      if (mirror) test.require(test.get(mirror) == test.get(out), "the mirror differs");
     }
   }
 }
@@ -335,6 +337,7 @@ MORAINE_OP_TEST(linear_in_every_format) {
     try_linear(on, random, format.id, 3, 576, {1, 4, 10, 260});
     try_linear(on, random, format.id, 264, 32, {1, 8, 63, 129});
     if (on.gpu()) try_linear(on, random, format.id, 520, 2560, {1, 3, 8, 20, 100});
+    if (on.gpu()) try_linear(on, random, format.id, 40, 12544, {1, 2, 8});  // More pieces than a block takes at once.
     // The longest row whose activations the CPU reorders, and the next.
     for (const int columns : {16384, 16640}) {
       if (!on.gpu()) try_linear(on, random, format.id, 3, columns, {1, 6});
@@ -377,6 +380,35 @@ MORAINE_OP_TEST(linear_at_real_sizes) {
   try_linear(on, random, bf16, 320, 10240, {1025});
 }
 
+MORAINE_GPU_OP_TEST(a_pair_of_products_keeps_its_place_in_a_graph) {
+  constexpr int width = 2560, many = 20480, few = 64;  // The second product ends long before the first.
+  dice random;
+  trial test(on, "linear_pair");
+  const auto tiled = [&](format_id id, int rows) {
+    const random_matrix weights(random, id, rows, width);
+    return place(on, test, weights.format, weights.bytes(), rows, width).back().view;
+  };
+  const matrix_view large = tiled(format_id::q6_k, many), small = tiled(format_id::iq3_s, few);
+  for (const int tokens : {1, 2, max_window}) {
+    const float* values = test.put(random.spiky(tokens, width));
+    const auto results = [&](bool together) {
+      const activations in = test.output(tokens, width, {.codes = true});
+      const activations copy = test.output(tokens, many, {.values = true});
+      const op::linear first{large, in, test.poisoned<float>(at(tokens, many))};
+      const op::linear second{small, in, test.poisoned<float>(at(tokens, few))};
+      const op::convert before{values, in}, after{first.out, copy};
+      if (together) {
+        on.run_together({before, op::linear_pair{first, second}, after});
+      } else {
+        for (const any_op& each : std::vector<any_op>{before, first, second, after}) test.run(each);
+      }
+      return std::pair{test.get(copy.values), test.get(second.out)};
+    };
+    const auto expected = results(false);
+    for (int round = 0; round < 10; ++round) BOOST_TEST((results(true) == expected), tokens << " tokens");
+  }
+}
+
 MORAINE_OP_TEST(experts_in_every_format) {
   dice random;
   for (const auto& format : format_table) {
@@ -389,6 +421,11 @@ MORAINE_OP_TEST(experts_in_every_format) {
         problem.try_swiglu(std::span(output_forms).first(chunk == 1 ? output_forms.size() : 1));
       }
     }
+    if (!on.gpu()) continue;
+    expert_problem rounds(on, random, format.id, format.id, 416, 736, 1,
+                          std::vector(80, 1));  // The last ones are short.
+    rounds.try_linear();
+    rounds.try_down(random);
   }
 }
 
@@ -419,6 +456,10 @@ MORAINE_OP_TEST(experts_at_real_sizes) {
       expert_problem problem(on, random, format, format, 2560, 640, chunk, tiles);
       problem.try_linear();
       problem.try_down(random);
+      for (const int pairs : {10, 40}) {  // A block then takes fewer rounds.
+        if (on.gpu() && chunk == 1)
+          expert_problem(on, random, format, format, 2560, 640, chunk, std::vector(pairs, 1)).try_down(random);
+      }
     }
     expert_problem(on, random, iq3_s, iq3_s, 32, 256, chunk, std::vector(700, std::min(chunk, 10))).try_linear();
   }

@@ -39,6 +39,19 @@ class device_for final : public device {
     std::visit([this](const auto& each) { this->start(each); }, operation);
   }
 
+  void run_together(const std::vector<any_op>& operations) override {
+    const auto all = [&] {
+      for (const any_op& each : operations) run(each);
+    };
+    if constexpr (offloading_backend<Backend>) {
+      const auto graph = backend_.capture(all);
+      backend_.launch(graph);
+      backend_.wait();
+    } else {
+      all();
+    }
+  }
+
  private:
   template <class Op>
   void start(const Op& operation) {

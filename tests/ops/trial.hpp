@@ -15,11 +15,11 @@ namespace moraine::test {
 
 using namespace detail;
 
-using any_op =
-    std::variant<op::linear, op::swiglu, op::convert, op::add_norm, op::mix_streams, op::keep_history, op::ngram_gate,
-                 op::ngram_conv, op::delta_prepare, op::delta_scan, op::gated_norm, op::prepare_heads,
-                 op::select_blocks, op::cache_blocks, op::attend, op::route, op::sort_pairs, op::expert_linear,
-                 op::expert_swiglu, op::combine, op::read_streams, op::delta_window, op::expert_down>;
+using any_op = std::variant<op::linear, op::swiglu, op::convert, op::add_norm, op::mix_streams, op::keep_history,
+                            op::ngram_gate, op::ngram_conv, op::delta_prepare, op::delta_scan, op::gated_norm,
+                            op::prepare_heads, op::select_blocks, op::cache_blocks, op::attend, op::route,
+                            op::sort_pairs, op::expert_linear, op::expert_swiglu, op::combine, op::read_streams,
+                            op::delta_window, op::expert_down, op::find_peaks, op::linear_pair>;
 
 /// A backend without its type, so that each test is compiled once.
 class device {
@@ -32,6 +32,8 @@ class device {
   virtual void copy(void* to, const void* from, std::size_t bytes) = 0;
   virtual std::size_t workspace_bytes(const any_op& operation) = 0;
   virtual void run(const any_op& operation) = 0;
+  /// On a GPU as one graph, where their kernels may overlap.
+  virtual void run_together(const std::vector<any_op>& operations) = 0;
 
   bool gpu() const { return processor().gpu(); }
 };

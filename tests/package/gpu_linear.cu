@@ -15,7 +15,7 @@ consteval bool launches_like_the_engine() {
     for (const int tokens : {1, 2, 3, 4, 5, 8, 9, 64, 65, 1000}) {
       const matrix_view weights{nullptr, Format::id, layout_id::rows, 70, columns};
       const product own = dense_product<Format>(weights, {tokens, columns});
-      const product engine = product_of(detail::op::linear{weights, {tokens, columns}, nullptr});
+      const product engine = product_of(detail::op::linear{weights, {tokens, columns}, nullptr}, {86});
       if (own.work.chunk != engine.work.chunk || own.work.count != engine.work.count ||
           own.row_bytes != engine.row_bytes || own.block_weights != engine.block_weights) {
         return false;

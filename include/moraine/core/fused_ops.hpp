@@ -25,6 +25,14 @@ struct read_streams {
   }
 };
 
+/// Two products of which neither touches what the other writes. Where kernels can overlap they share a stream, since
+/// the next kernel can start early only beside those of its own.
+struct linear_pair {
+  linear first, second;
+
+  constexpr bool suits(target processor) const { return processor.gpu() && first.in.rows <= max_window; }
+};
+
 /// `delta_prepare`, `delta_scan` and `gated_norm`, with nothing stored in between. Without `norm.gate` only the state
 /// is updated. In a graph, no earlier operation may write the state or the batch's description.
 struct delta_window {

@@ -2,6 +2,7 @@
 // Pointers are into the backend's memory. N(x) = x / sqrt(mean(x^2) + epsilon), s(x) is the sigmoid, silu(x) = x s(x).
 #pragma once
 
+#include "moraine/core/logit_view.hpp"
 #include "moraine/core/tensor.hpp"
 
 namespace moraine::detail::op {
@@ -15,6 +16,7 @@ struct linear {
   float* out;                   // (in.rows, weights.rows)
   const float* bias = nullptr;  // (weights.rows)
   float scale = 1;
+  float* mirror = nullptr;  // Only for a window on a GPU: gets the same as `out`, and may be mapped RAM.
 };
 
 /// out = silu(gate_scale * gate) * up
@@ -30,6 +32,13 @@ struct swiglu {
 struct convert {
   const float* in;  // (out.rows, out.columns)
   activations out;
+};
+
+/// Summarizes logits as `logit_view::peaks`.
+struct find_peaks {
+  const float* logits;  // (rows, columns)
+  int rows, columns;
+  float* peaks;  // (rows, runs)
 };
 
 // The residual

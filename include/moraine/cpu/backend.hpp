@@ -49,6 +49,7 @@ class backend {
   void run(const op::linear& op);
   void run(const op::swiglu& op);
   void run(const op::convert& op);
+  void run(const op::find_peaks& op);
   void run(const op::add_norm& op);
   void run(const op::mix_streams& op);
   void run(const op::keep_history& op);

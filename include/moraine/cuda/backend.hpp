@@ -92,15 +92,17 @@ class backend {
   void upload(std::span<const transfer> transfers);
   void await_uploads() { follow(lanes_[current_], uploads_); }
 
-  /// Records what `work` queues, without running it. It must not wait.
+  /// Records what `work` queues, without running it. It must not wait, and RAM that it copies must be mapped.
   graph capture(const std::function<void()>& work);
   void launch(const graph& recorded);
 
   void run(const op::linear& op);
+  void run(const op::linear_pair& op);
   void run(const op::expert_linear& op);
   void run(const op::expert_down& op);
   void run(const op::swiglu& op);
   void run(const op::convert& op);
+  void run(const op::find_peaks& op);
   void run(const op::add_norm& op);
   void run(const op::mix_streams& op);
   void run(const op::read_streams& op);

@@ -19,12 +19,20 @@ constexpr product product_of(const matrix_view& m, std::int64_t offset, const op
   return {m, format.weights_per_block, static_cast<int>(format.row_bytes(m.columns)), offset, work, in};
 }
 
-constexpr product product_of(const op::linear& op) {
+constexpr product product_of(const op::linear& op, target gpu) {
   const int rows = op.in.rows;
   const bool window = rows <= max_window && !(op.weights.format == format_id::bf16 && op.in.bf16);
   int chunk = window ? (rows == 1 ? 1 : product::matvec_chunk) : rows <= 64 ? 32 : 128;
   if (window && !is_float(op.weights.format)) chunk = matvec_rows_shape(product_of(op.weights, 0, {}, op.in)).tokens;
-  return product_of(op.weights, 0, {nullptr, ceil_div(rows, chunk), chunk, nullptr}, op.in);
+  product p = product_of(op.weights, 0, {nullptr, ceil_div(rows, chunk), chunk, nullptr}, op.in);
+  for_each_format([&]<class Format>(Format) {
+    if constexpr (block_format<Format>) {
+      if (Format::id != op.weights.format) return;
+      p.terms = terms_of<Format>;
+      p.shared_room = shared_limit(gpu.architecture) - codebook_bytes<Format>();
+    }
+  });
+  return p;
 }
 
 constexpr product product_of(const op::tile_list& work, const op::expert_matrix& m, const activations& in) {
@@ -37,7 +45,10 @@ constexpr product product_of(const op::expert_down& op) {
   return p;
 }
 
-constexpr launches launches_of(const op::linear& op, target /*gpu*/) { return shape_of(product_of(op)); }
+constexpr launches launches_of(const op::linear& op, target gpu) { return shape_of(product_of(op, gpu)); }
+constexpr launches launches_of(const op::linear_pair& op, target gpu) {
+  return {shape_of(product_of(op.first, gpu)), shape_of(product_of(op.second, gpu))};
+}
 constexpr launches launches_of(const op::expert_down& op, target /*gpu*/) { return shape_of(product_of(op)); }
 constexpr launches launches_of(const op::expert_linear& op, target /*gpu*/) {
   return shape_of(product_of(op.work, op.weights, op.in));
@@ -49,6 +60,9 @@ constexpr launches launches_of(const op::swiglu& op, target /*gpu*/) { return by
 constexpr launches launches_of(const op::convert& op, target /*gpu*/) { return by_fours(op.out.rows, op.out.columns); }
 constexpr launches launches_of(const op::mix_streams& op, target /*gpu*/) {
   return by_fours(op.out.rows, op.out.columns);
+}
+constexpr launches launches_of(const op::find_peaks& op, target /*gpu*/) {
+  return by_warps(at(op.rows, logit_view::runs(op.columns)));
 }
 constexpr launches launches_of(const op::ngram_conv& op, target /*gpu*/) {
   return by_fours(op.batch.rows, op.channels);
@@ -254,7 +268,7 @@ constexpr launches launches_of(const op::sort_pairs& op, target /*gpu*/) {
 }
 
 constexpr launches launches_of(const op::combine& op, target /*gpu*/) {
-  return launch_shape{op.rows, op.rows <= max_window ? ceil_div(op.width, 512) : 1, 128};
+  return launch_shape{op.rows, op.rows <= max_window || !op.places ? ceil_div(op.width, 512) : 1, 128};
 }
 
 constexpr launches launches_of(const op::post_misses& /*op*/, target /*gpu*/) {

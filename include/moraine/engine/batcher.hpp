@@ -233,7 +233,7 @@ class batcher {
         segments.back().upcoming = own.work->tokens().subspan(end, std::min(count, own.prompt - end));
       slots_.pass_time(count);
     }
-    hooks.logits = [&](int index, int row, std::span<const float> logits) {
+    hooks.logits = [&](int index, int row, logit_view logits) {
       task& own = parts[index].of;
       const int position = begins[index] + row;
       // The job draws each token itself, so a draft decides only whether the logits after it are of any use.

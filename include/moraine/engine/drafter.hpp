@@ -173,10 +173,9 @@ class drafter {
     for (const draft_round& each : answers) sequences.push_back(each.sequence), tokens.push_back(each.text.back());
     const int count = static_cast<int>(answers.size());
     int depth = 0;
-    const auto choose = [&](std::span<const float> logits, std::span<token> guesses) {
-      const std::size_t vocabulary = logits.size() / count;
+    const auto choose = [&](logit_view logits, std::span<token> guesses) {
       for (int i = 0; i < count; ++i) {
-        select_highest(logits.subspan(i * vocabulary, vocabulary), 2, highest_);
+        select_highest(logits.row(i, count), 2, highest_);
         const float lead = highest_.front().score - highest_.back().score;
         guesses[i] = highest_.front().id;
         answers[i].from_head.push_back({guesses[i], &lead_chances_[lead < 0.5F   ? 0

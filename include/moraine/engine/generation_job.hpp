@@ -32,15 +32,15 @@ class generation_job final : public job {
   bool cancelled() const override { return events_->abandoned(); }
   void start(int cached) override;
   void progress(int read) override;
-  void accept(std::span<const float> logits) override;
+  void accept(logit_view logits) override;
   void end(std::exception_ptr failure) override;
 
  private:
   using clock = std::chrono::steady_clock;
 
-  token choose(std::span<const float> logits);
-  token choose_constrained(std::span<const float> logits);
-  delta draw(std::span<const float> logits);
+  token choose(logit_view logits);
+  token choose_constrained(logit_view logits);
+  delta draw(logit_view logits);
   std::optional<finish_reason> spell(delta& next);
 
   std::vector<token> tokens_;  ///< The prompt, then the answer but for its last token.

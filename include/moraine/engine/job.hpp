@@ -4,7 +4,7 @@
 #include <exception>
 #include <span>
 
-#include "moraine/core/base.hpp"
+#include "moraine/core/logit_view.hpp"
 
 namespace moraine::detail {
 
@@ -34,7 +34,7 @@ class job {
   /// About so many tokens of the prompt have been read, the cached ones included.
   virtual void progress(int /*read*/) {}
 
-  virtual void accept(std::span<const float> logits) = 0;
+  virtual void accept(logit_view logits) = 0;
 
   /// The last call, on any thread. `failure` is null unless something went wrong.
   virtual void end(std::exception_ptr failure) = 0;

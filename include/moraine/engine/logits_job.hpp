@@ -22,7 +22,7 @@ class logits_job final : public job {
 
   std::span<const token> tokens() const override { return tokens_; }
   std::size_t first_row() const override { return first_row_; }
-  void accept(std::span<const float> logits) override { row_(logits); }
+  void accept(logit_view logits) override { row_(logits); }
   void end(std::exception_ptr failure) override { failure ? done_.set_exception(failure) : done_.set_value(); }
 
  private:

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "moraine/core/base.hpp"
+#include "moraine/core/logit_view.hpp"
 #include "moraine/engine/status.hpp"
 #include "moraine/memory/block_pool.hpp"
 #include "moraine/memory/traffic.hpp"
@@ -43,7 +43,7 @@ struct segment {
 
 struct step_hooks {
   /// Receives the logits that follow `tokens[index]` of `segments[segment]`, in order. Valid during the call only.
-  std::function<void(int segment, int index, std::span<const float> logits)> logits{};
+  std::function<void(int segment, int index, logit_view logits)> logits{};
   /// Polled between layers of a long step. True abandons the step.
   std::function<bool()> cancelled{};
   /// Sees the values inside each layer. For checks: it makes a step much slower.
@@ -60,7 +60,7 @@ struct draft_support {
 };
 
 /// Gets the draft head's logits, a row for each sequence. It writes a guess for each, and returns whether to go on.
-using draft_chooser = std::function<bool(std::span<const float> logits, std::span<token> guesses)>;
+using draft_chooser = std::function<bool(logit_view logits, std::span<token> guesses)>;
 
 /// One thread at a time may use a runner. It allocates no model memory after loading.
 class runner {

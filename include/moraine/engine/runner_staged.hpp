@@ -104,7 +104,7 @@ class staged_runner final : public runner {
     for (int step = 0; step < most; ++step) {
       const float* logits =
           last.draft(std::span(entries).first(rows), step, {std::cref(embed), std::cref(read_ngrams)});
-      if (!choose(std::span(logits, at(rows, c_.vocabulary)), std::span(guesses).first(rows))) break;
+      if (!choose(logit_view(logits, rows, c_.vocabulary), std::span(guesses).first(rows))) break;
       for (row_info& each : entries) ++each.position;
     }
   }
@@ -225,7 +225,7 @@ class staged_runner final : public runner {
                      [&](int row) { load_embedding(layout.tokens[rows.first + row], out + at(row, c_.width)); });
       };
       work.take_outputs = [this, segments, &hooks](row_range rows, const float* logits) {
-        hand_out(rows, logits, segments, hooks);
+        hand_out(rows, {logits, rows.count, c_.vocabulary}, segments, hooks);
       };
       return work;
     }
@@ -271,13 +271,13 @@ class staged_runner final : public runner {
     });
   }
 
-  void hand_out(row_range rows, const float* logits, std::span<const segment> segments, const step_hooks& hooks) const {
+  void hand_out(row_range rows, logit_view logits, std::span<const segment> segments, const step_hooks& hooks) const {
     int start = 0;
     for (int s = 0; s < std::ssize(segments) && hooks.logits; ++s) {
       const int end = start + static_cast<int>(segments[s].tokens.size());
       for (int row = std::max(rows.first, end - segments[s].logit_rows); row < std::min(end, rows.first + rows.count);
            ++row) {
-        hooks.logits(s, row - start, std::span(logits + at(row - rows.first, c_.vocabulary), c_.vocabulary));
+        hooks.logits(s, row - start, logits.row(row - rows.first, rows.count));
       }
       start = end;
     }

@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "moraine/core/logit_view.hpp"
 #include "moraine/engine/sampling.hpp"
 
 namespace moraine::gguf {
@@ -37,8 +38,9 @@ struct candidate {
 };
 
 /// Fills `best` with the `count` (at least 1) highest logits, descending; of equal ones, the lowest id first.
-/// One pass over the row. Throws `error` if any logit is not finite.
-void select_highest(std::span<const float> logits, int count, std::vector<candidate>& best);
+/// One pass over the row, or over the few runs that its peaks leave in question. Throws `error` if any logit is not
+/// finite.
+void select_highest(logit_view logits, int count, std::vector<candidate>& best);
 
 struct token_scores {
   float chosen;
@@ -46,7 +48,7 @@ struct token_scores {
 };
 
 /// The log-probabilities of `chosen` and of the `count` likeliest tokens.
-token_scores score_tokens(std::span<const float> logits, token chosen, int count);
+token_scores score_tokens(logit_view logits, token chosen, int count);
 
 /// Draws the tokens of one answer.
 class sampler {
@@ -55,12 +57,12 @@ class sampler {
 
   /// Draws a token and counts it as part of the answer. Throws `error` if any logit is not finite.
   /// `allowed` is empty or a `constraint`'s mask. Throws `bad_request` if that allows nothing.
-  token next(std::span<const float> logits, std::span<const std::uint32_t> allowed = {});
+  token next(logit_view logits, std::span<const std::uint32_t> allowed = {});
 
  private:
   void penalize();
   void exclude(std::span<const std::uint32_t> allowed);
-  token draw(std::span<const float> logits);
+  token draw(logit_view logits);
   void drop_unlikely();
 
   sampling_values values_;

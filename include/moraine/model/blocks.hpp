@@ -170,12 +170,15 @@ void delta_net(const workbench<Backend>& bench, const model_config& c, const del
       nullptr, gate, w.gain, c.delta.size, c.delta_silu_gate, c.epsilon, bench.input_for(batch.rows, {w.output})};
   const auto window = [&] { return op::delta_window{delta_inputs(c, w, state, batch, own), state.delta, norm}; };
   const bool fused = batch.runs.size() == 1 && window().suits(bench.backend.processor());
-  bench.concurrently([&] { own.delta = project_traced(bench, w.qkv, in, own.delta); },
-                     [&] {
-                       if (fused) bench.project(w.gate, in, gate);
-                     },
-                     [&] { own.alpha = project_traced(bench, w.alpha, in, own.alpha); },
-                     [&] { own.beta = project_traced(bench, w.beta, in, own.beta); });
+  if (!own.delta) own.delta = bench.take(batch.rows, w.qkv.matrix.rows);
+  const op::linear qkv{w.qkv.matrix, in, own.delta, w.qkv.bias};
+  bench.concurrently(
+      [&] {
+        if (!fused) return bench.backend.run(qkv);
+        bench.run_fused(op::linear_pair{{w.gate.matrix, in, gate, w.gate.bias}, qkv});
+      },
+      [&] { own.alpha = project_traced(bench, w.alpha, in, own.alpha); },
+      [&] { own.beta = project_traced(bench, w.beta, in, own.beta); });
   if (fused) {
     bench.run_fused(window());
     return bench.concurrently(
@@ -300,6 +303,18 @@ void attention(const workbench<Backend>& bench, const model_config& c, const att
   }
   bench.run_with_workspace(attend);
   bench.project(w.output, mixed, out);
+}
+
+/// Leaves the logits and then their peaks in `host`. A window's cross the link while the rest are computed.
+template <class Backend>
+void project_logits(const workbench<Backend>& bench, const model_config& c, const projection& w, const activations& in,
+                    float* host) {
+  const std::int64_t count = at(in.rows, c.vocabulary);
+  float* logits = bench.take(in.rows, c.output_width());
+  const bool mirrored = bench.backend.processor().gpu() && in.rows <= max_window;
+  bench.backend.run(op::linear{w.matrix, in, logits, w.bias, c.logit_scale, mirrored ? host : nullptr});
+  bench.backend.run(op::find_peaks{logits, in.rows, c.vocabulary, (mirrored ? host : logits) + count});
+  if (!mirrored) bench.copy(host, logits, at(in.rows, c.output_width()));
 }
 
 template <class Backend>

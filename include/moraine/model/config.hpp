@@ -79,7 +79,7 @@ struct model_config {
 
   /// Floats of a row that enters, and of one that leaves.
   int input_width() const { return first_layer == 0 ? width : streams * width; }
-  int output_width() const { return has_head ? vocabulary : streams * width; }
+  int output_width() const { return has_head ? logit_view::stored(vocabulary) : streams * width; }
 
   /// The draft head goes with the last of the main layers.
   model_config slice(int first, int count) const {

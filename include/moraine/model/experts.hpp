@@ -139,8 +139,9 @@ class routed_experts {
           bench_.backend.run(op::route{bench_.project(w_.router, in_), in_.rows, c_.experts, c_.experts_used, chosen_,
                                        weights_, nullptr, nullptr, places_.addresses + at(layer_, c_.experts), hits,
                                        row_of_});
-          bench_.concurrently([&] { products({hits, pairs_, 1, row_of_}, pairs_, results); },
-                              [&] { run_misses(hits, results); });
+          const auto run_hits = [&] { products({hits, pairs_, 1, row_of_}, pairs_, results); };
+          // Even an empty branch would leave an edge in the graph, which delays `combine`.
+          places_.offloaded ? bench_.concurrently(run_hits, [&] { run_misses(hits, results); }) : run_hits();
         },
         [&] { shared_expert(in_, 0, out); });
     combine(out, results, 0, pairs_);
@@ -148,7 +149,6 @@ class routed_experts {
 
   void run_misses(const op::expert_tile* hits, float* results) const {
     if constexpr (offloading_backend<Backend>) {
-      if (!places_.offloaded) return;
       auto* orders = bench_.template take<expert_order>(pairs_);
       auto* fetched = bench_.template take<op::expert_tile>(pairs_);
       bench_.backend.run(op::post_misses{host_.misses, layer_, c_.experts, pairs_, chosen_, hits, routed_in_,

@@ -304,17 +304,15 @@ class forward_pass {
     const arena::frame frame(bench_.scratch);
     const auto& w = model_.weights;
     const auto residual = residual_.slice(c_, range.first, range.count);
-    float* out = residual.streams;
     if (c_.has_head) {
       const auto in = bench_.input_for(range.count, {w.output});
       read_residual(bench_, c_, w.output_read, residual,
                     c_.has_draft_head() ? pending_is::nothing : pending_is::block_output, in);
-      out = bench_.take(range.count, c_.vocabulary);
-      bench_.project(w.output, in, out, c_.logit_scale);
+      project_logits(bench_, c_, w.output, in, model_.host.outputs);
     } else {
       bench_.backend.run(write_back(c_, residual, pending_is::block_output));
+      bench_.copy(model_.host.outputs, residual.streams, at(range.count, c_.output_width()));
     }
-    bench_.copy(model_.host.outputs, out, at(range.count, c_.output_width()));
     if (!work_.take_outputs) return;
     bench_.backend.wait();
     work_.take_outputs(range, model_.host.outputs);

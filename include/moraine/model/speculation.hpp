@@ -43,9 +43,7 @@ void draft_pass(Backend& backend, arena& scratch, const bound_model& model, int 
   read_residual(bench, c, weights.draft.output_read, r, pending_is::block_output, in);
   if (c.stream_rank == 0)
     backend.run(plain_norm(c, r.streams, weights.draft.output_read.gain, {rows, c.width, r.streams}));
-  float* logits = bench.take(rows, c.vocabulary);
-  bench.project(weights.output, in, logits, c.logit_scale);
-  bench.copy(model.host.outputs, logits, at(rows, c.vocabulary));
+  project_logits(bench, c, weights.output, in, model.host.outputs);
 }
 
 /// Takes the last window's rows that `host.kept` names into their sequences' histories and recurrent states.

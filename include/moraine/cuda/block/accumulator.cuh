@@ -36,11 +36,12 @@ struct accumulator {
 
   template <class Epilogue>
   __device__ __forceinline__ void hand_to(const Epilogue& finish, const block_tile& tile, int rows) const {
+    const int first = blockIdx.x * matmul_shape::rows + row(0, 0);
     MORAINE_UNROLL
-    for (int i = 0; i < strips * 16; ++i) {
-      const int strip = i / 16, n = i / 8 % 2, m = i / 4 % 2;
-      const int r = blockIdx.x * matmul_shape::rows + row(m, i % 4), t = token(strip, n, i % 4);
-      if (r < rows && t < tile.count) finish(tile.first + t, r, sums[strip][n][m][i % 4]);
+    for (int i = 0; i < strips * 4; ++i) {
+      const int strip = i / 4, n = i / 2 % 2, t = token(strip, n, i % 2);
+      if (t >= tile.count) break;
+      finish_rows(finish, tile.first + t, first, rows, sums[strip][n], i % 2);
     }
   }
 };

@@ -34,20 +34,8 @@ struct block_tile {
   }
 };
 
-template <class Format>
-concept has_codebook = !std::is_void_v<typename Format::codebook>;
-
 template <class Book>
 __device__ const auto device_codebook = Book::table;
-
-template <class Format>
-constexpr int codebook_bytes() {
-  if constexpr (has_codebook<Format>) {
-    return sizeof(Format::codebook::table);
-  } else {
-    return 0;
-  }
-}
 
 /// Starts a copy of the format's codebook in shared memory, which is ready after `await_all_copies`.
 template <class Format>
@@ -72,6 +60,18 @@ __device__ __forceinline__ code_group load_group(const std::byte* matrix, int co
   return Format::unpack(Layout::template block<Format>(matrix, columns, row, group / groups), group % groups, book);
 }
 
+/// Hands on what a thread has of its first or second token, in the fragments of 32 rows from its own `first` on.
+template <class Epilogue>
+__device__ __forceinline__ void finish_rows(const Epilogue& finish, int token_index, int first, int rows,
+                                            const float (&sums)[2][4], int second) {
+  const auto hand = [&](int i) { finish(token_index, first + 8 * i, sums[i / 2][i % 2 * 2 + second]); };
+  if (first + 24 < rows) return hand(0), hand(1), hand(2), hand(3);  // These share their addressing.
+  MORAINE_UNROLL
+  for (int i = 0; i < 3; ++i) {
+    if (first + 8 * i < rows) hand(i);
+  }
+}
+
 /// An epilogue gets each result once, with its token (or pair) and its row of the matrix.
 struct store_results {
   float* out;
@@ -80,7 +80,22 @@ struct store_results {
   float scale = 1;
 
   __device__ __forceinline__ void operator()(int token_index, int row, float value) const {
-    out[at(token_index, stride) + row] = scale * (bias ? value + bias[row] : value);
+    (out + at(token_index, stride))[row] = finished(row, value);
+  }
+
+  __device__ __forceinline__ float finished(int row, float value) const {
+    return scale * (bias ? value + __ldg(bias + row) : value);
+  }
+};
+
+/// For a window. See `op::linear::mirror`.
+struct mirror_results : store_results {
+  float* mirror = nullptr;
+
+  __device__ __forceinline__ void operator()(int token_index, int row, float value) const {
+    const std::int64_t index = at(token_index, stride) + row;
+    out[index] = value = finished(row, value);
+    if (mirror) mirror[index] = value;
   }
 };
 

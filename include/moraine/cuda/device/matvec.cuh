@@ -4,6 +4,7 @@
 #include "moraine/cuda/device/matvec_floats.cuh"
 #include "moraine/cuda/device/matvec_rows.cuh"
 #include "moraine/cuda/device/matvec_tiles.cuh"
+#include "moraine/cuda/device/matvec_window.cuh"
 #include "moraine/cuda/launch.cuh"
 #include "moraine/cuda/product_table.cuh"
 
@@ -17,9 +18,8 @@ void launch_matvec(const product& p, const Epilogue& finish, queue to) {
     if (p.work.chunk == 1) return launch<matvec_floats<Format, 1, Epilogue>>(shape, to, p, lanes, finish);
     launch<matvec_floats<Format, product::matvec_chunk, Epilogue>>(shape, to, p, lanes, finish);
   } else if (p.weights.layout == layout_id::tiles) {
-    const matvec_tiles_shape cut(p);
-    if (cut.tokens == 1) return launch<matvec_tiles<Format, 1, Epilogue>>(shape, to, p, cut, finish);
-    launch<matvec_tiles<Format, max_window, Epilogue>>(shape, to, p, cut, finish);
+    if (p.in.rows > 1) return launch<matvec_window<Format, Epilogue>>(shape, to, p, finish);
+    launch<matvec_tiles<Format, Epilogue>>(shape, to, p, matvec_tiles_shape(p), finish);
   } else {
     launch<matvec_rows<Format, Epilogue>>(shape, to, p, matvec_rows_shape(p), finish);
   }

@@ -51,14 +51,16 @@ struct window_pairs {
   }
 };
 
-/// Returns how far into `to` the bytes begin.
-__device__ __forceinline__ int fetch_rows(std::byte* to, const std::byte* matrix, std::int64_t start, int bytes) {
+/// The bytes begin `offset + start % 16` into shared memory.
+__device__ __forceinline__ void fetch_rows(int offset, const std::byte* matrix, std::int64_t start, int bytes) {
   const int skew = start % 16, whole = (skew + bytes) & ~15;
   const std::byte* from = matrix + start - skew;
+  // CUDA 13.0 emits an illegal instruction if it sees that a part of this address is the same for all lanes.
+  std::byte* own = ptx::dynamic_shared<std::byte>() + __shfl_sync(all_lanes, offset + 16 * threadIdx.x, lane_id());
   MORAINE_NO_UNROLL
-  for (int i = 16 * threadIdx.x; i < whole; i += 16 * blockDim.x) ptx::start_weight_copy(to + i, from + i);
-  if (const int i = whole + threadIdx.x; i < skew + bytes) to[i] = from[i];
-  return skew;
+  for (int i = 16 * threadIdx.x; i < whole; i += 16 * blockDim.x, own += 16 * blockDim.x)
+    ptx::start_weight_copy(own, from + i);
+  if (const int i = whole + threadIdx.x; i < skew + bytes) ptx::dynamic_shared<std::byte>()[offset + i] = from[i];
 }
 
 /// The block computes and quantizes its pairs' inputs from their gate and up products.
@@ -81,8 +83,8 @@ template <block_format Format, class Epilogue>
 __global__ void __launch_bounds__(matvec_rows_shape::most_threads, resident_threads / matvec_rows_shape::most_threads)
     matvec_rows(product p, matvec_rows_shape shape, Epilogue finish) {
   std::byte* rows = ptx::dynamic_shared<std::byte>();
-  std::byte* inputs = rows + shape.weight_bytes;
-  auto* partial = reinterpret_cast<float*>(inputs + shape.tokens * shape.token_bytes);  // (tokens, pieces, height)
+  std::byte* inputs = rows + shape.buffers() * shape.weight_bytes;
+  auto* partials = reinterpret_cast<float*>(inputs + shape.tokens * shape.token_bytes);  // (buffers, tokens, items)
 
   // The kernel before `expert_down` admits it only once the tiles and the experts are there.
   const bool awaits_tiles = p.work.tiles && !p.gate_up;
@@ -92,9 +94,13 @@ __global__ void __launch_bounds__(matvec_rows_shape::most_threads, resident_thre
   __syncthreads();
   if (!own.weights) return ptx::await_earlier();
   const int count = own.count, groups = p.in.columns / group_size, items = shape.height * shape.pieces;
-  const int first_row = blockIdx.x * shape.height, height = min(shape.height, p.weights.rows - first_row);
-  // The weights come from farthest away, so they are asked for first.
-  const int skew = fetch_rows(rows, own.weights, at(first_row, p.row_bytes), height * p.row_bytes);
+  int first_row = blockIdx.x * shape.rounds * shape.height;
+  const int end = min(first_row + shape.rounds * shape.height, p.weights.rows);
+  const auto fetch = [&](int buffer, int first) {
+    fetch_rows(buffer * shape.weight_bytes, own.weights, at(first, p.row_bytes),
+               min(shape.height, end - first) * p.row_bytes);
+  };
+  fetch(0, first_row);  // The weights come from farthest away, so they are asked for first.
   const std::uint32_t* book = share_codebook<Format>();
   if (!awaits_tiles) ptx::await_earlier();
   if (p.gate_up) {
@@ -107,34 +113,39 @@ __global__ void __launch_bounds__(matvec_rows_shape::most_threads, resident_thre
   ptx::await_all_copies();
 
   MORAINE_NO_UNROLL
-  for (int item = threadIdx.x; item < items; item += blockDim.x) {
-    const int index = item * shape.inverse_height >> 20, row = item - index * shape.height;
-    if (row >= height) continue;
-    const shared_piece<Format> piece(rows, skew + row * p.row_bytes + index * shared_piece<Format>::bytes);
-    const int live = Format::weights_per_block == 256 ? piece.groups : groups - index * piece.groups;
-    float sums[product::matvec_chunk] = {};
-    const shared_groups in(inputs, index * piece.groups);
-    if (count == 1) {  // The usual case. Without branches, one group's lookups overlap another's arithmetic.
-      add_piece<Format, 1>(sums, piece, live, book, in, 1, 0);
-    } else {
-      add_piece<Format, 1>(sums, piece, live, book, in, count, shape.token_bytes);
-    }
-    MORAINE_UNROLL
-    for (int c = 0; c < product::matvec_chunk; ++c) {
-      if (c < count) partial[c * items + item] = sums[c];
-    }
-  }
-  __syncthreads();
-
-  MORAINE_NO_UNROLL
-  for (int c = warp_id(); c < count; c += blockDim.x / warp_size) {
-    const int pair = own.pairs[c];
+  for (int buffer = 0; first_row < end; first_row += shape.height, buffer ^= 1) {
+    const int height = min(shape.height, end - first_row);
+    const unsigned start = buffer * shape.weight_bytes + static_cast<unsigned>(first_row) * p.row_bytes % 16;
+    if (first_row + height < end) fetch(buffer ^ 1, first_row + height);
+    float* partial = partials + buffer * shape.tokens * items;
     MORAINE_NO_UNROLL
-    for (int row = lane_id(); row < height; row += warp_size) {
+    for (int item = threadIdx.x; item < items; item += blockDim.x) {
+      const int index = item >> shape.height_bits, row = item - index * shape.height;
+      if (row >= height) continue;
+      const shared_piece<Format> piece(rows, start + row * p.row_bytes + index * shared_piece<Format>::bytes);
+      const int live = Format::weights_per_block == 256 ? piece.groups : groups - index * piece.groups;
+      float sums[product::matvec_chunk] = {};
+      const shared_groups in(inputs, index * piece.groups);
+      if (count == 1) {  // The usual case. Without branches, one group's lookups overlap another's arithmetic.
+        add_piece<Format>(sums, piece, live, book, in, 1, 0);
+      } else {
+        add_piece<Format>(sums, piece, live, book, in, count, shape.token_bytes);
+      }
+      MORAINE_UNROLL
+      for (int c = 0; c < product::matvec_chunk; ++c) {
+        if (c < count) partial[c * items + item] = sums[c];
+      }
+    }
+    ptx::await_all_copies();
+
+    MORAINE_NO_UNROLL
+    for (int item = threadIdx.x; item < count * shape.height; item += blockDim.x) {
+      const int c = item >> shape.height_bits, row = item - c * shape.height;
+      if (row >= height) continue;
       float sum = 0;
       MORAINE_UNROLL_4
       for (int index = 0; index < shape.pieces; ++index) sum += partial[c * items + index * shape.height + row];
-      finish(pair, first_row + row, sum);
+      finish(own.pairs[c], first_row + row, sum);
     }
   }
 }

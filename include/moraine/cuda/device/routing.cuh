@@ -83,6 +83,37 @@ static __global__ void sort_pairs_kernel(op::sort_pairs op) {
   if (pair < op.pairs) op.row_of[op.places[pair] += op.starts[op.chosen[pair]]] = pair / op.used;
 }
 
+/// Without `places`, no load depends on another.
+static __global__ void combine_in_order_kernel(op::combine op) {
+  using from = op::combine::from;
+  constexpr int together = 10;
+  ptx::await_earlier();
+  const int row = blockIdx.x, column = 4 * (blockIdx.y * blockDim.x + threadIdx.x);
+  if (column >= op.width) return;
+  float* out = op.out + at(row, op.width) + column;
+  const float gate = op.start == from::gated_out ? op.gate[row] : 0;
+  quad sum = op.start == from::zero ? quad{} : quad::load(out);
+  const auto gated = [&] { return op.start == from::gated_out ? sum * sigmoid(gate) : sum; };
+  const int begin = max(row * op.used, op.first), end = min((row + 1) * op.used, op.last);
+  if (begin >= end) sum = gated();
+  for (int first = begin; first < end; first += together) {
+    quad results[together];
+    float weights[together];
+    MORAINE_UNROLL
+    for (int i = 0; i < together; ++i) {
+      const int pair = min(first + i, end - 1);
+      results[i] = quad::load(op.results + at(pair - op.first, op.width) + column);
+      weights[i] = op.weights[pair];
+    }
+    if (first == begin) sum = gated();  // After the loads have started.
+    MORAINE_UNROLL
+    for (int i = 0; i < 4 * together; ++i) {
+      if (first + i / 4 < end) sum.v[i % 4] = fmaf(weights[i / 4], results[i / 4].v[i % 4], sum.v[i % 4]);
+    }
+  }
+  sum.store(out);
+}
+
 static __global__ void combine_kernel(op::combine op) {
   ptx::await_earlier();
   constexpr int together = 10;  // Loads in flight: all of a Flash-Next row.
@@ -90,7 +121,7 @@ static __global__ void combine_kernel(op::combine op) {
   __shared__ float weights[op::max_experts_used];
   const int row = blockIdx.x;
   if (warp_id() == 0) {
-    const int pair = row * op.used + min(lane_id(), op.used - 1), place = op.places ? op.places[pair] : pair;
+    const int pair = row * op.used + min(lane_id(), op.used - 1), place = op.places[pair];
     const bool here = lane_id() < op.used && place >= op.first && place < op.last;
     int rank = 0;
     for (int other = 0; other < op.used; ++other)

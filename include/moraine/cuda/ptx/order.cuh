@@ -15,4 +15,17 @@ __device__ __forceinline__ void await_earlier() {
 #endif
 }
 
+/// In place of `await_earlier`. A kernel starts only once the one just before has waited for all others. So if it is
+/// `independent` of that one it need not wait, but must call `keep_order` before it ends.
+__device__ __forceinline__ void await_inputs([[maybe_unused]] bool independent) {
+#if __CUDA_ARCH__ >= 900
+  if (!independent) await_earlier<false>();
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+__device__ __forceinline__ void keep_order(bool independent) {
+  if (independent && blockIdx.x == gridDim.x - 1) await_earlier<false>();
+}
+
 }  // namespace moraine::detail::cuda::ptx

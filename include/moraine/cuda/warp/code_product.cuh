@@ -1,6 +1,7 @@
 // One group of 32 quantized weights, for 16 rows and 8 tokens, on int8 tensor cores.
 #pragma once
 
+#include "moraine/cuda/product.hpp"
 #include "moraine/cuda/ptx/mma.cuh"
 #include "moraine/format/concepts.hpp"
 
@@ -10,7 +11,7 @@ namespace moraine::detail::cuda {
 template <block_format Format>
 struct code_product {
   static constexpr int parts = Format::halves_differ ? 2 : 1;
-  static constexpr int row_terms = Format::has_offset ? 2 * parts : parts, token_terms = 1 + row_terms - parts;
+  static constexpr int row_terms = terms_of<Format>, token_terms = 1 + row_terms - parts;
 
   __device__ __forceinline__ static float term_of(const code_group& weights, int term) {
     return term < parts ? weights.scale[term] : weights.offset[term - parts];

@@ -106,9 +106,8 @@ struct piece_block {
   }
 };
 
-/// Adds the products of a piece's first `live` groups with `tokens` tokens, which lie `token_bytes` apart. After the
-/// first they go `Together`, and a short last turn repeats a token.
-template <block_format Format, int Together, class Piece, int Most>
+/// Adds the products of a piece's first `live` groups with `tokens` tokens, which lie `token_bytes` apart.
+template <block_format Format, class Piece, int Most>
 __device__ __forceinline__ void add_piece(float (&sums)[Most], const Piece& piece, int live, const std::uint32_t* book,
                                           shared_groups in, int tokens, int token_bytes) {
   constexpr int block_groups = Format::weights_per_block / group_size;
@@ -119,9 +118,8 @@ __device__ __forceinline__ void add_piece(float (&sums)[Most], const Piece& piec
         Format::unpack(piece_block<Piece>{piece, g / block_groups * Format::block_bytes}, g % block_groups, book);
     MORAINE_UNROLL
     for (int c = 0; c < Most; ++c) {
-      const bool begins_turn = c == 0 || (c - 1) % Together == 0;
-      if (c > 0 && begins_turn && c >= tokens) break;
-      const int offset = (begins_turn ? c : min(c, tokens - 1)) * token_bytes;
+      if (c > 0 && c >= tokens) break;
+      const int offset = c * token_bytes;
       const auto* scales = reinterpret_cast<group_scale*>(reinterpret_cast<std::byte*>(in.scales) + offset);
       sums[c] += group_dot<Format>(weights, in.codes + offset + g * group_size, scales[g]);
     }

@@ -86,7 +86,7 @@ void generation_job::progress(int read) {
   events_->set_progress({total, totals_.cached_tokens, std::min(read, total), false});
 }
 
-void generation_job::accept(std::span<const float> logits) {
+void generation_job::accept(logit_view logits) {
   const std::chrono::duration<double> elapsed = clock::now() - started_;
   if (totals_.answer_tokens == 0) {
     totals_.prompt_time = elapsed;
@@ -110,7 +110,7 @@ void generation_job::end(std::exception_ptr failure) {
   events_->close(std::move(failure));
 }
 
-token generation_job::choose(std::span<const float> logits) {
+token generation_job::choose(logit_view logits) {
   closes_ |=
       reasoning_budget_ && parser_.phase() == output_phase::reasoning && totals_.reasoning_tokens >= *reasoning_budget_;
   if (closes_ && !closing_.empty()) {
@@ -121,7 +121,7 @@ token generation_job::choose(std::span<const float> logits) {
   return constraint_ ? choose_constrained(logits) : sampler_.next(logits);
 }
 
-token generation_job::choose_constrained(std::span<const float> logits) {
+token generation_job::choose_constrained(logit_view logits) {
   const auto bit = [](token id) { return std::uint32_t{1} << id % 32; };
   if (parser_.phase() == output_phase::reasoning) {
     // Reasoning is free, but to end there would evade the constraint.
@@ -137,7 +137,7 @@ token generation_job::choose_constrained(std::span<const float> logits) {
   return drawn;
 }
 
-delta generation_job::draw(std::span<const float> logits) {
+delta generation_job::draw(logit_view logits) {
   delta next{.id = choose(logits)};
   ++totals_.answer_tokens;
   if (logprobs_) {

@@ -80,22 +80,26 @@ sampling_values recommended_sampling(const gguf::metadata& meta) {
   return (names_a_filter ? sampling_values{.top_k = 0, .top_p = 1, .min_p = 0} : sampling_values{}).with(given);
 }
 
-void select_highest(std::span<const float> logits, int count, std::vector<candidate>& best) {
+void select_highest(logit_view logits, int count, std::vector<candidate>& best) {
   constexpr std::size_t block = 64;
+  static_assert(logit_view::run % block == 0);
   const auto keep = std::min(static_cast<std::size_t>(count), logits.size());
   const auto keep_best = [&] {
     std::ranges::nth_element(best, best.begin() + keep - 1, ranks_higher);
     best.resize(keep);
   };
 
-  // `bar` is a logit that `keep` earlier tokens have reached. It rises quickly, and then most blocks lie under it.
+  // `bar` is a logit that `keep` earlier tokens have reached, or lies under `keep` peaks. Most blocks stay below it.
   float bar = -std::numeric_limits<float>::infinity();
+  if (keep <= logits.peaks.size()) {
+    std::vector<float> highest(keep);
+    std::ranges::partial_sort_copy(logits.peaks, highest, std::greater{});
+    bar = std::nextafter(highest.back(), bar);
+  }
   best.clear();
   for (std::size_t first = 0; first < logits.size(); first += block) {
+    if (!logits.peaks.empty() && logits.peaks[first / logit_view::run] <= bar) continue;
     const std::size_t end = std::min(first + block, logits.size());
-    // A GPU's logits are not in the cache. On an EPYC this takes a scan of 1 MB from 66 to 49 microseconds.
-    for (std::size_t ahead = first + 512; ahead < std::min(end + 512, logits.size()); ahead += 16)
-      __builtin_prefetch(&logits[ahead]);
     if (end - first == block && none_above<block>(&logits[first], bar)) continue;
     for (std::size_t i = first; i < end; ++i) {
       if (!std::isfinite(logits[i])) {
@@ -113,7 +117,7 @@ void select_highest(std::span<const float> logits, int count, std::vector<candid
   std::ranges::sort(best, ranks_higher);
 }
 
-token_scores score_tokens(std::span<const float> logits, token chosen, int count) {
+token_scores score_tokens(logit_view logits, token chosen, int count) {
   std::vector<candidate> best;
   select_highest(logits, std::max(count, 1), best);
   const float peak = best.front().score;
@@ -137,7 +141,7 @@ sampler::sampler(const sampling_values& values, std::uint64_t seed, std::span<co
   }
 }
 
-token sampler::next(std::span<const float> logits, std::span<const std::uint32_t> allowed) {
+token sampler::next(logit_view logits, std::span<const std::uint32_t> allowed) {
   if (!penalizes_ && allowed.empty()) return draw(logits);
   adjusted_.assign(logits.begin(), logits.end());
   penalize();
@@ -166,7 +170,7 @@ void sampler::penalize() {
   }
 }
 
-token sampler::draw(std::span<const float> logits) {
+token sampler::draw(logit_view logits) {
   const bool greedy = values_.temperature == 0;
   const bool has_top_k = values_.top_k > 0 && static_cast<std::size_t>(values_.top_k) < logits.size();
   select_highest(logits, has_top_k && !greedy ? values_.top_k : 1, candidates_);
