@@ -12,7 +12,7 @@ template <auto Kernel, class... Args>
   requires std::same_as<decltype(Kernel), void (*)(Args...)>
 void launch(const launch_shape& shape, queue to, Args... args) {
   if (!enlisted<Kernel> || shape.x == 0 || shape.y == 0) return;
-  std::array<void*, sizeof...(Args)> arguments{&args...};
+  std::array<void*, sizeof...(Args)> arguments{static_cast<void*>(&args)...};
   start_kernel(reinterpret_cast<const void*>(Kernel), shape, to, arguments.data());
 }
 
