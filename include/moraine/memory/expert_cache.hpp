@@ -6,6 +6,7 @@
 #include <limits>
 #include <map>
 #include <numeric>
+#include <set>
 #include <span>
 #include <utility>
 #include <vector>
@@ -64,11 +65,12 @@ class expert_cache {
         experts_(experts),
         slots_(slots.begin(), slots.end()),
         occupants_(slots.size(), -1),
+        listed_at_(slots.size(), empty),
         slot_of_(layers.size() * experts, -1),
         addresses_(addresses),
         worth_(worth) {
     std::fill_n(addresses, slot_of_.size(), nullptr);
-    for (int s = 0; s < std::ssize(slots); ++s) classes_[layers[s % layers.size()].bytes].push_back(s);
+    for (int s = 0; s < std::ssize(slots); ++s) class_of(s).emplace(empty, s);
   }
 
   bool has_room_for_all() const { return slots_.size() == slot_of_.size(); }
@@ -78,16 +80,22 @@ class expert_cache {
 
   /// Gives an absent expert an empty slot, or else that of the least worthy below `ceiling`.
   arrival admit(int expert, double ceiling = std::numeric_limits<double>::infinity()) {
-    int victim = -1;
-    for (const int s : classes_[size_of(expert)]) {
+    const auto& slots = classes_[size_of(expert)];
+    for (auto next = slots.begin(); next != slots.end();) {
+      const auto [listed, s] = *next;
       const int occupant = occupants_[s];
       if (occupant < 0) return occupy(s, expert);
-      if (worth_.of(occupant) < ceiling && !worth_.in_use(occupant)) {
-        victim = s;
-        ceiling = worth_.of(occupant);
+      if (listed >= ceiling) break;
+      if (listed < worth_.of(occupant)) {
+        relist(s);
+        next = slots.lower_bound({listed, s});
+      } else if (worth_.in_use(occupant)) {
+        ++next;
+      } else {
+        return occupy(s, expert);
       }
     }
-    return victim < 0 ? arrival{expert} : occupy(victim, expert);
+    return {expert};
   }
 
   /// Gives the slot of one expert to another of its size, or with -1 to none.
@@ -109,8 +117,11 @@ class expert_cache {
   std::vector<arrival> fill(Available available) {
     std::vector<arrival> arrivals;
     for (const auto& [size, slots] : classes_) {
-      if (std::ranges::none_of(slots, [&](int s) { return occupants_[s] < 0; })) continue;
-      std::vector<int> absent;
+      std::vector<int> vacant, absent;
+      for (const auto& [listed, s] : slots) {
+        if (occupants_[s] < 0) vacant.push_back(s);
+      }
+      if (vacant.empty()) continue;
       for (int turn = 0; turn < std::ssize(slot_of_); ++turn) {
         const int expert = turn % std::ssize(layers_) * experts_ + turn / std::ssize(layers_);
         if (size_of(expert) != size || holds(expert) || !available(expert)) continue;
@@ -123,8 +134,8 @@ class expert_cache {
       std::ranges::stable_sort(absent, std::greater{}, [&](int expert) { return worth_.of(expert); });
       // From the far end, so that the best are the last to be lent.
       auto next = absent.begin();
-      for (auto s = slots.rbegin(); s != slots.rend() && next != absent.end(); ++s) {
-        if (occupants_[*s] < 0) arrivals.push_back(occupy(*s, *next++));
+      for (auto s = vacant.rbegin(); s != vacant.rend() && next != absent.end(); ++s) {
+        arrivals.push_back(occupy(*s, *next++));
       }
     }
     std::ranges::sort(arrivals, {}, &arrival::expert);
@@ -132,7 +143,20 @@ class expert_cache {
   }
 
  private:
+  /// Slots of one size, by the worth that their experts had when listed. Worth only rises, so a pick leaves the list
+  /// as it is, and `admit` corrects the entries that it meets.
+  using slot_class = std::set<std::pair<double, int>>;
+  static constexpr double empty = -std::numeric_limits<double>::infinity();
+
   std::int64_t size_of(int expert) const { return layers_[expert / experts_].bytes; }
+  slot_class& class_of(int s) { return classes_[layers_[s % layers_.size()].bytes]; }
+
+  void relist(int s) {
+    auto& slots = class_of(s);
+    auto entry = slots.extract({listed_at_[s], s});
+    entry.value().first = listed_at_[s] = occupants_[s] < 0 ? empty : worth_.of(occupants_[s]);
+    slots.insert(std::move(entry));
+  }
 
   arrival occupy(int s, int expert) {
     const int evicted = std::exchange(occupants_[s], expert);
@@ -144,14 +168,17 @@ class expert_cache {
       slot_of_[expert] = s;
       addresses_[expert] = slots_[s];
     }
+    relist(s);
     return {expert, slots_[s], evicted};
   }
 
   std::span<const expert_layout> layers_;
   int experts_;
   std::vector<std::byte*> slots_;
-  std::vector<int> occupants_, slot_of_;
-  std::map<std::int64_t, std::vector<int>> classes_;  ///< Slots by size.
+  std::vector<int> occupants_;
+  std::vector<double> listed_at_;
+  std::vector<int> slot_of_;
+  std::map<std::int64_t, slot_class> classes_;  ///< By size.
   const std::byte** addresses_;
   const expert_worth& worth_;
 };
