@@ -140,8 +140,9 @@ class routed_experts {
                                        weights_, nullptr, nullptr, places_.addresses + at(layer_, c_.experts), hits,
                                        row_of_});
           const auto run_hits = [&] { products({hits, pairs_, 1, row_of_}, pairs_, results); };
-          // Even an empty branch would leave an edge in the graph, which delays `combine`.
-          places_.offloaded ? bench_.concurrently(run_hits, [&] { run_misses(hits, results); }) : run_hits();
+          // The misses take longest, and the first branch starts soonest. Even an empty branch would leave an edge in
+          // the graph, which delays `combine`.
+          places_.offloaded ? bench_.concurrently([&] { run_misses(hits, results); }, run_hits) : run_hits();
         },
         [&] { shared_expert(in_, 0, out); });
     combine(out, results, 0, pairs_);
