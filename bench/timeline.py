@@ -4,7 +4,8 @@
     timeline.py 32768:1 4096:256 64:128x8 -- build/moraine serve -m TWIN --parallel 8 --port {port}
 
 Kernels overlap, so each moment is charged to the running kernel that ends first: the others mostly wait for it.
-Without one it goes to "copy" or "idle". Recording slows decode a little. The records stay in timeline.tsv.
+Without one it goes to "copy" or "idle". Recording slows decode by up to a third, mostly as "idle". The records stay in
+timeline.tsv.
 """
 
 import argparse
