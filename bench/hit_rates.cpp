@@ -5,7 +5,7 @@
 #include <set>
 
 #include "moraine/convert/npy.hpp"
-#include "moraine/engine/runner.hpp"
+#include "moraine/engine/runner/runner.hpp"
 #include "moraine/memory/expert_cache.hpp"
 #include "moraine/model/config.hpp"
 

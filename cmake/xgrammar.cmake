@@ -11,7 +11,7 @@ block()
     if(NOT archive)
       set(archive ${xgrammar_root}.tar.gz)
       find_package(Python3 REQUIRED COMPONENTS Interpreter)
-      execute_process(COMMAND ${Python3_EXECUTABLE} ${PROJECT_SOURCE_DIR}/tools/fetch_source.py xgrammar ${archive}
+      execute_process(COMMAND ${Python3_EXECUTABLE} ${PROJECT_SOURCE_DIR}/cmake/fetch_source.py xgrammar ${archive}
                       RESULT_VARIABLE failed)
       if(failed)
         message(FATAL_ERROR "Could not fetch ${xgrammar_name}.tar.gz with pip's settings. Try again, or name a copy "

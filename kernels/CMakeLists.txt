@@ -14,10 +14,11 @@ function(moraine_library name)
   endif()
 endfunction()
 
-file(GLOB files_sources CONFIGURE_DEPENDS host/files*.cpp)
-moraine_library(moraine_files SOURCES ${files_sources} LINKS Boost::json Threads::Threads hwloc::hwloc PkgConfig::uring)
+# A source in host/ is named for the library's folder that it compiles.
+moraine_library(moraine_files SOURCES host/os.cpp host/gguf.cpp host/convert.cpp
+                LINKS Boost::json Threads::Threads hwloc::hwloc PkgConfig::uring)
 
-file(GLOB text_sources CONFIGURE_DEPENDS host/text*.cpp)
+file(GLOB text_sources CONFIGURE_DEPENDS host/text*.cpp host/chat*.cpp)
 moraine_library(moraine_text SOURCES ${text_sources} LINKS moraine_files PkgConfig::pcre2 PkgConfig::utf8proc)
 
 # A source's name gives its instruction set. Start-up calls only into those that the CPU has.
@@ -60,7 +61,7 @@ else()
   moraine_library(moraine_cuda)
 endif()
 
-file(GLOB engine_sources CONFIGURE_DEPENDS host/engine*.cpp)
+file(GLOB engine_sources CONFIGURE_DEPENDS host/model*.cpp host/plan*.cpp host/engine*.cpp)
 moraine_library(moraine_engine SOURCES ${engine_sources} LINKS moraine_cuda moraine_cpu moraine_text moraine_files)
 add_library(moraine::engine ALIAS moraine_engine)
 

@@ -2,22 +2,23 @@
 find_package(CURL REQUIRED)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 add_library(moraine_hub STATIC hub/commands.cpp)
+target_include_directories(moraine_hub PRIVATE .)
 target_link_libraries(moraine_hub PRIVATE moraine_engine Boost::json CURL::libcurl OpenSSL::Crypto)
 moraine_light_build(moraine_hub)
 
 # All but `main` is a library, so that tests share the sources that are slow to compile.
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
+list(FILTER sources EXCLUDE REGEX "^(main\\.cpp$|hub/)")
 add_library(moraine_server STATIC ${sources})
-target_include_directories(moraine_server INTERFACE .)
+target_include_directories(moraine_server PUBLIC .)
 target_link_libraries(moraine_server PUBLIC moraine_engine Boost::json PRIVATE CLI11::CLI11 spdlog::spdlog xgrammar
                       moraine_hub)
 moraine_light_build(moraine_server)
 # Most of the time to compile or lint these goes to their headers. They form one unit, in which private names must differ.
 set_target_properties(moraine_server PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-set_source_files_properties(http_server.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(http/server.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_compile_options(moraine_server PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
-set_source_files_properties(command_line.cpp PROPERTIES COMPILE_DEFINITIONS MORAINE_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(moraine_server PRIVATE MORAINE_VERSION="${PROJECT_VERSION}")
 add_subdirectory(web)
 
 function(moraine_program name source)

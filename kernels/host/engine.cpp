@@ -1,5 +1,4 @@
-// Compiles the engine's scheduling and public interface.
+// Compiles the engine's public interface.
 #include "moraine/engine/impl/engine.ipp"
-
 #include "moraine/engine/impl/expert_profile.ipp"
 #include "moraine/engine/impl/generation.ipp"

@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "client.hpp"
+#include "hub/client.hpp"
 
 namespace moraine::server::hub {
 

@@ -6,9 +6,9 @@
 #include <ranges>
 #include <vector>
 
-#include "../values.hpp"
-#include "http.hpp"
-#include "moraine/convert/impl/json.ipp"
+#include "hub/http.hpp"
+#include "moraine/convert/detail/json.hpp"
+#include "options/values.hpp"
 
 namespace moraine::server::hub {
 

@@ -1,10 +1,10 @@
 // Compiles this folder once.
-#include "commands.hpp"
+#include "hub/commands.hpp"
 
 #include <iostream>
 
-#include "overview.hpp"
-#include "puller.hpp"
+#include "hub/overview.hpp"
+#include "hub/puller.hpp"
 
 namespace moraine::server::hub {
 

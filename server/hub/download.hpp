@@ -3,7 +3,7 @@
 
 #include <openssl/evp.h>
 
-#include "client.hpp"
+#include "hub/client.hpp"
 #include "moraine/os/file.hpp"
 
 namespace moraine::server::hub {

@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "catalogue.hpp"
+#include "hub/catalogue.hpp"
 #include "moraine/core/base.hpp"
 
 namespace moraine::server::hub {

@@ -10,7 +10,7 @@
 #include <functional>
 #include <memory>
 
-#include "terminal.hpp"
+#include "hub/terminal.hpp"
 
 namespace moraine::server::hub {
 

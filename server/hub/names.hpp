@@ -8,7 +8,7 @@
 #include <string>
 #include <string_view>
 
-#include "catalogue.hpp"
+#include "hub/catalogue.hpp"
 #include "moraine/core/error.hpp"
 #include "moraine/core/quote.hpp"
 

@@ -3,11 +3,11 @@
 
 #include <cmath>
 
-#include "commands.hpp"
-#include "fit.hpp"
-#include "moraine/engine/runner.hpp"
+#include "hub/commands.hpp"
+#include "hub/fit.hpp"
+#include "hub/store.hpp"
+#include "moraine/engine/runner/runner.hpp"
 #include "moraine/text/utf8.hpp"
-#include "store.hpp"
 
 namespace moraine::server::hub {
 

@@ -4,11 +4,11 @@
 #include <numeric>
 #include <set>
 
-#include "choices.hpp"
-#include "commands.hpp"
-#include "moraine/convert/impl/config.ipp"
-#include "store.hpp"
-#include "trial.hpp"
+#include "hub/choices.hpp"
+#include "hub/commands.hpp"
+#include "hub/store.hpp"
+#include "hub/trial.hpp"
+#include "moraine/convert/detail/config.hpp"
 
 namespace moraine::server::hub {
 

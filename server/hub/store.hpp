@@ -4,7 +4,7 @@
 #include <boost/json/serialize.hpp>
 #include <vector>
 
-#include "client.hpp"
+#include "hub/client.hpp"
 #include "moraine/os/file.hpp"
 #include "moraine/os/process.hpp"
 

@@ -5,9 +5,9 @@
 #include <iostream>
 #include <thread>
 
-#include "../console.hpp"
+#include "hub/names.hpp"
 #include "moraine/os/terminal.hpp"
-#include "names.hpp"
+#include "options/console.hpp"
 
 namespace moraine::server::hub {
 

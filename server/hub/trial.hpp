@@ -4,9 +4,9 @@
 #include <cstring>
 #include <deque>
 
-#include "download.hpp"
+#include "hub/download.hpp"
 #include "moraine/convert/convert.hpp"
-#include "moraine/engine/runner.hpp"
+#include "moraine/engine/runner/runner.hpp"
 #include "moraine/gguf/model.hpp"
 
 namespace moraine::server::hub {

@@ -1,4 +1,4 @@
-# Writes the page's files as the table that ../page.cpp includes.
+# Writes the page's files as the table that ../api/page.cpp includes.
 set(type.html text/html)
 set(type.css text/css)
 set(type.js text/javascript)
@@ -15,4 +15,4 @@ foreach(name IN LISTS files)
   string(APPEND table "{\"${path}\", \"${type${extension}}; charset=utf-8\", \"${bytes}\"sv},\n")
 endforeach()
 file(GENERATE OUTPUT page_files.inc CONTENT "${table}")
-set_property(SOURCE ../page.cpp TARGET_DIRECTORY moraine_server PROPERTY INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})
+set_property(SOURCE ../api/page.cpp TARGET_DIRECTORY moraine_server PROPERTY INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})

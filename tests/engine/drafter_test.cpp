@@ -1,5 +1,5 @@
 // The choice of drafts, on a simulated machine with a simulated clock.
-#include "moraine/engine/drafter.hpp"
+#include "moraine/engine/decode/drafter.hpp"
 
 #include <boost/test/unit_test.hpp>
 #include <random>

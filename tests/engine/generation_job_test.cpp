@@ -1,5 +1,5 @@
 // From logits to events, without a scheduler.
-#include "moraine/engine/generation_job.hpp"
+#include "moraine/engine/schedule/generation_job.hpp"
 
 #include <algorithm>
 

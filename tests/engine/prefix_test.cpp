@@ -1,7 +1,7 @@
 // What the prefix cache keeps. The scripted runner checks at each step that a sequence holds its own tokens.
 #include <set>
 
-#include "moraine/engine/slots.hpp"
+#include "moraine/engine/prefix/slots.hpp"
 #include "scripted_jobs.hpp"
 #include "support/mutate.hpp"
 

@@ -3,7 +3,7 @@
 #include <boost/json/parse.hpp>
 
 #include "moraine/engine/engine.hpp"
-#include "moraine/engine/prompter.hpp"
+#include "moraine/engine/schedule/prompter.hpp"
 #include "moraine/gguf/model.hpp"
 #include "support/fixtures.hpp"
 #include "text/random_text.hpp"

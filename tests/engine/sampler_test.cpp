@@ -1,4 +1,4 @@
-#include "moraine/engine/sampler.hpp"
+#include "moraine/engine/decode/sampler.hpp"
 
 #include <algorithm>
 #include <cmath>

@@ -1,12 +1,12 @@
-#include "moraine/engine/scheduler.hpp"
+#include "moraine/engine/schedule/scheduler.hpp"
 
 #include <algorithm>
 #include <numeric>
 #include <semaphore>
 
 #include "moraine/engine/errors.hpp"
-#include "moraine/engine/generation_job.hpp"
-#include "moraine/engine/logits_job.hpp"
+#include "moraine/engine/schedule/generation_job.hpp"
+#include "moraine/engine/schedule/logits_job.hpp"
 #include "moraine/gguf/model.hpp"
 #include "scripted_runner.hpp"
 #include "support/fixtures.hpp"

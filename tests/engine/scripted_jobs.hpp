@@ -5,7 +5,7 @@
 #include <random>
 #include <semaphore>
 
-#include "moraine/engine/scheduler.hpp"
+#include "moraine/engine/schedule/scheduler.hpp"
 #include "scripted_runner.hpp"
 #include "support/fixtures.hpp"
 

@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "moraine/core/mailbox.hpp"
-#include "moraine/engine/runner.hpp"
-#include "moraine/engine/sequence_memory.hpp"
+#include "moraine/engine/runner/runner.hpp"
+#include "moraine/engine/runner/sequence_memory.hpp"
 
 namespace moraine::test {
 

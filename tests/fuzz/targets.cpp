@@ -8,7 +8,7 @@
 #include <numeric>
 #include <string_view>
 
-#include "moraine/convert/impl/safetensors.ipp"
+#include "moraine/convert/detail/safetensors.hpp"
 #include "moraine/gguf/model.hpp"
 #include "moraine/text/chat_template.hpp"
 #include "moraine/text/tokenizer.hpp"

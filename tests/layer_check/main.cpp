@@ -6,7 +6,7 @@
 
 #include "layer_check/reference.hpp"
 #include "moraine/cpu/worker_pool.hpp"
-#include "moraine/engine/runner.hpp"
+#include "moraine/engine/runner/runner.hpp"
 
 namespace {
 

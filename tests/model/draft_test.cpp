@@ -1,8 +1,8 @@
 // Drafts must change nothing but the speed.
 #include "model/variants.hpp"
 #include "moraine/engine/engine.hpp"
-#include "moraine/engine/generation_job.hpp"
-#include "moraine/engine/scheduler.hpp"
+#include "moraine/engine/schedule/generation_job.hpp"
+#include "moraine/engine/schedule/scheduler.hpp"
 #include "moraine/format/decode.hpp"
 #include "moraine/model/config.hpp"
 

@@ -1,6 +1,6 @@
 // Cached and batched requests must give the logits of a cold run alone, which are the fixtures'.
 #include "model/session.hpp"
-#include "moraine/engine/scheduler.hpp"
+#include "moraine/engine/schedule/scheduler.hpp"
 
 namespace moraine::test {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "moraine/convert/npy.hpp"
 #include "moraine/core/mailbox.hpp"
-#include "moraine/engine/runner.hpp"
+#include "moraine/engine/runner/runner.hpp"
 #include "moraine/gguf/model.hpp"
 #include "moraine/model/draft_file.hpp"
 #include "support/fixtures.hpp"

@@ -43,7 +43,7 @@ def bare_environment():
 
 def make_repository(folder):
     """A git URL of the working tree, without its tests."""
-    for name in ("cmake", "docs", "include", "kernels", "server", "tools"):
+    for name in ("cmake", "docs", "include", "kernels", "server"):
         shutil.copytree(ROOT / name, folder / name)
     for name in ("CMakeLists.txt", "LICENSE", "README.md", "environment.yml", "environment-cuda.yml"):
         shutil.copy(ROOT / name, folder)

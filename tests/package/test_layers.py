@@ -4,10 +4,14 @@ import re
 from functools import cache
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).resolve().parents[2]
 LIBRARY = ROOT / "include/moraine"
-LAYERS = "core os format gguf convert text cpu cuda memory model plan engine".split()
+LAYERS = "core os format gguf convert text chat cpu cuda memory model plan engine".split()
 CUDA_LAYERS = "ptx warp block device".split()
+ENGINE_LAYERS = "runner prefix decode schedule impl".split()
+SERVER_LAYERS = "web options grammar api http strata hub cli".split()
 SERVER_ONLY = r"boost/(beast|asio)|spdlog/|CLI/|xgrammar/|curl/"
 GENERATED = r"page_files\.inc$"
 # What may be included outside os/ besides the standard library, whose headers have no dot in their names.
@@ -29,8 +33,9 @@ def name(path):
 def includes(source):
     """Our own files as paths, and other projects' headers as names."""
     own, foreign = [], []
+    roots = (source.parent, LIBRARY.parent, ROOT / "server")
     for included in re.findall(r'(?m)^\s*#\s*include\s*["<]([^">@]+)[">]', source.read_text(encoding="utf-8")):
-        found = [path.resolve() for path in (source.parent / included, LIBRARY.parent / included) if path.is_file()]
+        found = [path.resolve() for path in (root / included for root in roots) if path.is_file()]
         if found:
             own.append(found[0])
         elif included.startswith("moraine/"):
@@ -53,7 +58,7 @@ def upward_includes(root, layers):
     def rank(path):
         return layers.index(path.relative_to(root).parts[0])
 
-    files = {file for layer in layers for file in sources(root / layer)}
+    files = {file for file in sources(root) if file.relative_to(root).parts[0] in layers}
     return {(name(a), name(b)) for a in files for b in includes(a)[0] if b in files and rank(b) > rank(a)}
 
 
@@ -65,7 +70,20 @@ def test_the_order_is_the_manuals_and_has_every_folder():
 
 def test_each_folder_includes_only_those_above_it():
     assert upward_includes(LIBRARY, LAYERS) == set()
-    assert upward_includes(LIBRARY / "cuda", CUDA_LAYERS) == set()
+
+
+@pytest.mark.parametrize(
+    ("root", "layers"),
+    [(LIBRARY / "cuda", CUDA_LAYERS), (LIBRARY / "engine", ENGINE_LAYERS), (ROOT / "server", SERVER_LAYERS)],
+)
+def test_inner_folders_are_in_order_too(root, layers):
+    assert sorted(path.name for path in root.iterdir() if path.is_dir()) == sorted(layers)
+    assert upward_includes(root, layers) == set()
+
+
+@pytest.mark.parametrize(("folder", "most"), [(ROOT / "server", 4), (LIBRARY / "engine", 10)])
+def test_no_folder_becomes_a_heap(folder, most):
+    assert sum(path.is_file() for path in folder.iterdir()) <= most
 
 
 def test_the_library_and_its_cuda_files_know_nothing_of_the_server():

@@ -1,4 +1,4 @@
-#include "access.hpp"
+#include "options/access.hpp"
 
 #include <array>
 #include <boost/test/unit_test.hpp>

@@ -1,5 +1,5 @@
 // The time limit on compiling schemas, made short enough to meet.
-#include "grammar.hpp"
+#include "grammar/grammar.hpp"
 
 #include <boost/json/parse.hpp>
 #include <thread>

@@ -1,4 +1,4 @@
-#include "restart.hpp"
+#include "cli/restart.hpp"
 
 #include <boost/test/unit_test.hpp>
 

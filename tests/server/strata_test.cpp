@@ -2,11 +2,11 @@
 #include <boost/json/serialize.hpp>
 #include <random>
 
-#include "expert_caps.hpp"
-#include "loading.hpp"
+#include "api/loading.hpp"
 #include "model/hollow_model.hpp"
 #include "moraine/os/process.hpp"
-#include "strata_config.hpp"
+#include "strata/config.hpp"
+#include "strata/expert_caps.hpp"
 #include "support/fixtures.hpp"
 #include "support/mutate.hpp"
 

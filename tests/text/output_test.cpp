@@ -2,7 +2,7 @@
 #include <string>
 #include <vector>
 
-#include "moraine/text/output_parser.hpp"
+#include "moraine/chat/output_parser.hpp"
 #include "text/random_text.hpp"
 
 namespace {

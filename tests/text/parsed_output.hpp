@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "moraine/text/output_parser.hpp"
+#include "moraine/chat/output_parser.hpp"
 
 namespace moraine::test {
 

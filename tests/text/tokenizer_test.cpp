@@ -5,11 +5,11 @@
 #include <future>
 #include <sstream>
 
-#include "moraine/convert/impl/tokenizer.ipp"
+#include "moraine/convert/detail/tokenizer.hpp"
 #include "moraine/gguf/writer.hpp"
 #include "moraine/text/chat_template.hpp"
-#include "moraine/text/impl/nfc.ipp"
-#include "moraine/text/impl/pre_tokenizer.ipp"
+#include "moraine/text/tokenizer/nfc.hpp"
+#include "moraine/text/tokenizer/pre_tokenizer.hpp"
 #include "support/fixtures.hpp"
 #include "text/random_text.hpp"
 

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "moraine/chat/call_piece.hpp"
 #include "moraine/core/base.hpp"
-#include "moraine/text/call_piece.hpp"
 
 namespace moraine {
 

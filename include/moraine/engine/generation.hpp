@@ -10,8 +10,8 @@
 #include <variant>
 #include <vector>
 
+#include "moraine/chat/call_piece.hpp"
 #include "moraine/engine/sampling.hpp"
-#include "moraine/text/call_piece.hpp"
 
 namespace moraine {
 namespace detail {

@@ -1,8 +1,6 @@
 // What a caller asks of the engine.
 #pragma once
 
-#include <boost/json/array.hpp>
-#include <boost/json/object.hpp>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -11,26 +9,12 @@
 #include <variant>
 #include <vector>
 
+#include "moraine/chat/conversation.hpp"
 #include "moraine/core/base.hpp"
 #include "moraine/engine/constraint.hpp"
 #include "moraine/engine/sampling.hpp"
 
 namespace moraine {
-
-/// Each is mapped to the nearest that the model's template knows. `none` turns reasoning off.
-enum class reasoning_effort { none, minimal, low, medium, high, xhigh, max };
-
-/// A chat, for the model's template to render. None of its strings can become a control token.
-struct conversation {
-  /// Objects with a `role` (system, user, assistant or tool) and a string `content`, in any order. An assistant's may
-  /// have `reasoning_content`, and `tool_calls` of the form {id, function: {name, arguments}} with an object as
-  /// `arguments`. A tool's may have `tool_call_id`.
-  boost::json::array messages{};
-  boost::json::object variables{};  ///< Further template variables, such as `enable_thinking`.
-  boost::json::array tools{};       ///< Each {type: "function", function: {name, description, parameters}}.
-  std::optional<reasoning_effort> effort{};
-  bool continue_last = false;  ///< The answer carries on the last message, which is the assistant's.
-};
 
 struct request {
   static constexpr int max_logprobs = 20;

@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <thread>
 
-#include "command_line.hpp"
-#include "moraine/engine/runner.hpp"
+#include "cli/command_line.hpp"
+#include "moraine/engine/runner/runner.hpp"
 #include "script.hpp"
 
 namespace moraine {

@@ -11,7 +11,7 @@
 #include <thread>
 #include <vector>
 
-#include "moraine/engine/runner.hpp"
+#include "moraine/engine/runner/runner.hpp"
 
 namespace moraine {
 

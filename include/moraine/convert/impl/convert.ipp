@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "moraine/convert/convert.hpp"
-#include "moraine/convert/impl/recipes.ipp"
-#include "moraine/convert/impl/tokenizer.ipp"
+#include "moraine/convert/detail/recipes.hpp"
+#include "moraine/convert/detail/tokenizer.hpp"
 
 namespace moraine::detail {
 namespace convert {

@@ -5,10 +5,10 @@
 #include <variant>
 
 #include "moraine/engine/engine.hpp"
-#include "moraine/engine/generation_job.hpp"
-#include "moraine/engine/logits_job.hpp"
-#include "moraine/engine/prompter.hpp"
-#include "moraine/engine/scheduler.hpp"
+#include "moraine/engine/schedule/generation_job.hpp"
+#include "moraine/engine/schedule/logits_job.hpp"
+#include "moraine/engine/schedule/prompter.hpp"
+#include "moraine/engine/schedule/scheduler.hpp"
 #include "moraine/gguf/model.hpp"
 #include "moraine/model/draft_file.hpp"
 #include "moraine/os/process.hpp"

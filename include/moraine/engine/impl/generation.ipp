@@ -1,7 +1,7 @@
 #pragma once
 
-#include "moraine/engine/event_queue.hpp"
 #include "moraine/engine/generation.hpp"
+#include "moraine/engine/schedule/event_queue.hpp"
 
 namespace moraine {
 

@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "moraine/core/error.hpp"
-#include "moraine/gguf/impl/types.ipp"
+#include "moraine/gguf/detail/types.hpp"
 #include "moraine/gguf/metadata.hpp"
 
 namespace moraine::gguf {

@@ -5,7 +5,7 @@
 #include <iomanip>
 #include <numeric>
 
-#include "moraine/gguf/impl/header.ipp"
+#include "moraine/gguf/detail/header.hpp"
 #include "moraine/gguf/model.hpp"
 
 namespace moraine::gguf {

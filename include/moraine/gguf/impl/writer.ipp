@@ -4,7 +4,7 @@
 #include <stdexcept>
 
 #include "moraine/core/base.hpp"
-#include "moraine/gguf/impl/types.ipp"
+#include "moraine/gguf/detail/types.hpp"
 #include "moraine/gguf/writer.hpp"
 
 namespace moraine::detail {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "moraine/plan/impl/describe.ipp"
-#include "moraine/plan/impl/search.ipp"
+#include "moraine/plan/search.hpp"
 
 namespace moraine {
 namespace detail {

@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "moraine/text/chat_template.hpp"
-#include "moraine/text/impl/jinja/evaluator.ipp"
-#include "moraine/text/impl/jinja/parser.ipp"
+#include "moraine/text/jinja/evaluator.hpp"
+#include "moraine/text/jinja/parser.hpp"
 #include "moraine/text/tokenizer.hpp"
 
 namespace moraine::detail {

@@ -5,11 +5,11 @@
 
 #include "moraine/core/error.hpp"
 #include "moraine/core/quote.hpp"
-#include "moraine/text/impl/bpe.ipp"
-#include "moraine/text/impl/nfc.ipp"
-#include "moraine/text/impl/pre_tokenizer.ipp"
-#include "moraine/text/impl/vocabulary.ipp"
 #include "moraine/text/tokenizer.hpp"
+#include "moraine/text/tokenizer/bpe.hpp"
+#include "moraine/text/tokenizer/nfc.hpp"
+#include "moraine/text/tokenizer/pre_tokenizer.hpp"
+#include "moraine/text/tokenizer/vocabulary.hpp"
 
 namespace moraine::detail {
 

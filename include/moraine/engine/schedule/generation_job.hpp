@@ -1,0 +1,67 @@
+// One request on the engine's thread: logits in, events out.
+#pragma once
+
+#include <chrono>
+#include <memory>
+#include <vector>
+
+#include "moraine/chat/output_parser.hpp"
+#include "moraine/engine/decode/sampler.hpp"
+#include "moraine/engine/request.hpp"
+#include "moraine/engine/schedule/event_queue.hpp"
+#include "moraine/engine/schedule/job.hpp"
+#include "moraine/engine/schedule/prompter.hpp"
+#include "moraine/plan/plan.hpp"
+#include "moraine/text/tokenizer.hpp"
+
+namespace moraine::detail {
+
+class generation_job final : public job {
+ public:
+  /// Takes everything but the prompt from `wanted`. Throws `bad_request` for a value out of range.
+  generation_job(encoded_prompt prompt, const request& wanted, const sampling_values& defaults, tokenizer vocabulary,
+                 const plan& chosen);
+
+  /// Call it once.
+  generation reader() const { return generation(events_); }
+
+  std::span<const token> tokens() const override { return tokens_; }
+  std::size_t first_row() const override { return static_cast<std::size_t>(totals_.prompt_tokens) - 1; }
+  std::span<const int> boundaries() const override { return boundaries_; }
+  bool blocked() const override { return events_->crowded(); }
+  bool cancelled() const override { return events_->abandoned(); }
+  void start(int cached) override;
+  void progress(int read) override;
+  void accept(logit_view logits) override;
+  void end(std::exception_ptr failure) override;
+
+ private:
+  using clock = std::chrono::steady_clock;
+
+  token choose(logit_view logits);
+  token choose_constrained(logit_view logits);
+  delta draw(logit_view logits);
+  std::optional<finish_reason> spell(delta& next);
+
+  std::vector<token> tokens_;  ///< The prompt, then the answer but for its last token.
+  std::vector<int> boundaries_;
+  tokenizer vocabulary_;
+  sampler sampler_;
+  output_parser parser_;
+  int max_tokens_;
+  bool context_limits_;
+  bool ignore_eos_;
+  bool shows_call_marker_;
+  std::optional<int> logprobs_;
+  std::shared_ptr<constraint> constraint_;
+  std::vector<std::uint32_t> allowed_;
+  std::optional<token> reasoning_opener_;
+  std::optional<int> reasoning_budget_;
+  std::vector<token> closing_;  ///< What is still to be forced to close the reasoning, the next token last.
+  bool closes_ = false;
+  summary totals_;
+  clock::time_point started_;
+  std::shared_ptr<event_queue> events_ = std::make_shared<event_queue>();
+};
+
+}  // namespace moraine::detail

@@ -1,0 +1,2 @@
+// Compiles the checkpoint converter.
+#include "moraine/convert/impl/convert.ipp"

@@ -1,0 +1,2 @@
+// Compiles the sampler.
+#include "moraine/engine/decode/impl/sampler.ipp"

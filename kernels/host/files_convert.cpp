@@ -1,2 +1,0 @@
-// Compiles the checkpoint converter once.
-#include "moraine/convert/impl/convert.ipp"

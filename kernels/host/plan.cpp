@@ -1,0 +1,2 @@
+// Compiles the planner.
+#include "moraine/plan/impl/plan.ipp"

@@ -1,0 +1,2 @@
+// Compiles chat templates.
+#include "moraine/text/impl/chat_template.ipp"

@@ -1,2 +1,0 @@
-// Chat templates, compiled once.
-#include "moraine/text/impl/chat_template.ipp"

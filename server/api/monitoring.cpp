@@ -1,0 +1,218 @@
+#include "api/monitoring.hpp"
+
+#include <algorithm>
+#include <array>
+#include <boost/json/serialize.hpp>
+#include <cmath>
+#include <format>
+
+#include "api/plan_json.hpp"
+#include "moraine/engine/decode/sampler.hpp"
+#include "moraine/gguf/model.hpp"
+#include "moraine/text/utf8.hpp"
+#include "options/text_file.hpp"
+#include "options/version.hpp"
+
+namespace moraine::server {
+namespace {
+
+namespace json = boost::json;
+
+/// Prometheus's text format.
+class exposition {
+ public:
+  using series = std::initializer_list<std::pair<std::string_view, double>>;
+
+  void add(std::string_view name, std::string_view help, double value) {
+    declare(name, help);
+    text_ += std::format("moraine_{} {}\n", name, value);
+  }
+
+  void add(std::string_view name, std::string_view help, std::string_view label, series values) {
+    declare(name, help);
+    for (const auto& [each, value] : values)
+      text_ += std::format("moraine_{}{{{}=\"{}\"}} {}\n", name, label, each, value);
+  }
+
+  reply finish() { return {200, std::move(text_), {{"Content-Type", "text/plain; version=0.0.4; charset=utf-8"}}}; }
+
+ private:
+  void declare(std::string_view name, std::string_view help) {
+    text_ += std::format("# HELP moraine_{0} {1}\n# TYPE moraine_{0} {2}\n", name, help,
+                         name.ends_with("_total") ? "counter" : "gauge");
+  }
+
+  std::string text_;
+};
+
+double ratio(double part, double whole) { return whole > 0 ? part / whole : 0; }
+
+reply metrics(const engine& model, int connections, int restarts) {
+  const engine_status now = model.status();
+  exposition out;
+  out.add("healthy", "1 unless the engine has failed or its last request did.", !model.fault() && !model.trouble());
+  out.add("loaded", "1 while the model is in memory.", is_loaded(model));
+  out.add("restarts", "Recent restarts after faults.", restarts);
+  out.add("connections", "Open connections, WebSockets included.", connections);
+  out.add("context_tokens", "The most tokens of one prompt and its answer.", model.plan().context);
+  out.add("slots", "Requests that can run at once.", model.plan().sequences);
+  out.add("requests_running", "Requests that have a slot.", std::ranges::count_if(now.slots, &slot_status::busy));
+  out.add("requests_waiting", "Requests in the queue.", now.waiting);
+  out.add("requests_total", "Requests that have ended, in any way.", now.requests);
+  out.add("prompt_tokens_total", "Tokens of prompts, read or taken from the prefix cache.", "source",
+          {{"computed", now.read_tokens}, {"cache", now.cached_tokens}});
+  out.add("prompt_seconds_total", "Time spent reading prompts.", now.prompt_seconds);
+  out.add("prompt_tokens_per_second", "Computed tokens, on average since the start.",
+          ratio(now.read_tokens, now.prompt_seconds));
+  out.add("answer_tokens_total", "Generated tokens.", now.answer_tokens);
+  out.add("answer_seconds_total", "Time spent generating.", now.answer_seconds);
+  out.add("answer_tokens_per_second", "Of all slots together, on average since the start.",
+          ratio(now.answer_tokens, now.answer_seconds));
+  out.add("expert_picks_total", "Where the experts that answers picked were found.", "tier",
+          {{"vram", now.experts_in_vram}, {"ram", now.experts_in_ram}, {"disk", now.experts_on_disk}});
+  const auto &vram = now.prefixes_in_vram, &ram = now.prefixes_in_ram, &disk = now.prefixes_on_disk;
+  out.add("prefix_entries", "Saved prefixes.", "tier",
+          {{"vram", vram.entries}, {"ram", ram.entries}, {"disk", disk.entries}});
+  out.add("prefix_bytes", "What the saved prefixes take.", "tier",
+          {{"vram", vram.bytes}, {"ram", ram.bytes}, {"disk", disk.bytes}});
+  out.add("draft_tokens_total", "Tokens that were drafted.", now.drafted_tokens);
+  out.add("draft_tokens_accepted_total", "Drafted tokens that the model confirmed.", now.accepted_drafts);
+  return out.finish();
+}
+
+reply slots(const engine& model) {
+  json::array list;
+  for (const slot_status& slot : model.status().slots) {
+    list.emplace_back(json::object{{"id", list.size()},
+                                   {"n_ctx", model.plan().context},
+                                   {"is_processing", slot.busy},
+                                   {"n_prompt_tokens", slot.prompt_tokens},
+                                   {"n_prompt_tokens_cache", slot.cached_tokens},
+                                   {"n_prompt_tokens_processed", slot.read_tokens - slot.cached_tokens},
+                                   {"n_decoded", slot.answer_tokens}});
+  }
+  return {.body = json::serialize(list)};
+}
+
+json::object to_json(const prefix_store_status& store) { return {{"entries", store.entries}, {"bytes", store.bytes}}; }
+
+json::object to_json(const engine_status& now) {
+  json::array slots;
+  for (const slot_status& slot : now.slots) {
+    slots.emplace_back(json::object{{"busy", slot.busy},
+                                    {"prompt_tokens", slot.prompt_tokens},
+                                    {"cached_tokens", slot.cached_tokens},
+                                    {"read_tokens", slot.read_tokens},
+                                    {"answer_tokens", slot.answer_tokens}});
+  }
+  return {{"waiting", now.waiting},
+          {"slots", std::move(slots)},
+          {"prefixes_in_vram", to_json(now.prefixes_in_vram)},
+          {"prefixes_in_ram", to_json(now.prefixes_in_ram)},
+          {"prefixes_on_disk", to_json(now.prefixes_on_disk)},
+          {"requests", now.requests},
+          {"cached_tokens", now.cached_tokens},
+          {"read_tokens", now.read_tokens},
+          {"answer_tokens", now.answer_tokens},
+          {"prompt_seconds", now.prompt_seconds},
+          {"answer_seconds", now.answer_seconds},
+          {"drafted_tokens", now.drafted_tokens},
+          {"accepted_drafts", now.accepted_drafts},
+          {"experts_in_vram", now.experts_in_vram},
+          {"experts_in_ram", now.experts_in_ram},
+          {"experts_on_disk", now.experts_on_disk},
+          {"windows", now.windows},
+          {"window_rows", now.window_rows},
+          {"draft_seconds", now.draft_seconds},
+          {"sampling_seconds", now.sampling_seconds},
+          {"cpu_expert_seconds", now.cpu_expert_seconds},
+          {"link_seconds", now.link_seconds},
+          {"disk_seconds", now.disk_seconds}};
+}
+
+json::value to_json(const expert_map& map) {
+  if (map.tiers.empty()) return nullptr;
+  const std::string_view letters(reinterpret_cast<const char*>(map.tiers.data()), map.tiers.size());
+  json::array layers;
+  for (std::size_t start = 0; start < letters.size(); start += map.per_layer) {
+    layers.emplace_back(letters.substr(start, map.per_layer));
+  }
+  return json::object{{"layers", map.layers}, {"per_layer", map.per_layer}, {"tiers", std::move(layers)}};
+}
+
+/// `model` is null during the first load.
+reply overview(const engine* model, std::string_view id, bool with_experts) {
+  constexpr std::array state_names{"ready", "loading", "unloaded", "failed"};
+  const residence now = model ? model->residence() : residence{load_state::loading};
+  json::object all{{"state", state_names.at(static_cast<std::size_t>(now.state))},
+                   {"model", id},
+                   {"plan", nullptr},
+                   {"status", nullptr}};
+  if (now.plan) all["plan"] = plan_json(*now.plan);
+  if (model) all["status"] = to_json(model->status());
+  if (with_experts) all["experts"] = to_json(model ? model->experts() : expert_map{});
+  if (now.state == load_state::failed) all["error"] = detail::to_valid_utf8(now.failure);
+  return {.body = json::serialize(all), .headers = {{"Cache-Control", "no-store"}}};
+}
+
+/// Under llama.cpp's names.
+json::object default_sampling(const gguf::metadata& meta, const json::object& request_defaults) {
+  const detail::sampling_values model = detail::recommended_sampling(meta);
+  const auto tidy = [](float value) { return std::round(value * 1e6) / 1e6; };
+  json::object values{{"temperature", tidy(model.temperature)},
+                      {"top_k", model.top_k},
+                      {"top_p", tidy(model.top_p)},
+                      {"min_p", tidy(model.min_p)},
+                      {"repeat_penalty", tidy(model.repetition_penalty)},
+                      {"presence_penalty", tidy(model.presence_penalty)},
+                      {"frequency_penalty", tidy(model.frequency_penalty)},
+                      {"n_predict", -1}};
+  for (const auto& [name, value] : request_defaults)
+    values[name == "repetition_penalty" ? "repeat_penalty" : name] = value;
+  return values;
+}
+
+}  // namespace
+
+void monitor::describe(const engine& model, const engine_options& loaded) {
+  const gguf::model file(loaded.model);
+  const std::string source = loaded.chat_template ? read_text_file(*loaded.chat_template, "a chat template")
+                                                  : file.meta().get<std::string>("tokenizer.chat_template", {});
+  const json::object settings{{"n_ctx", model.plan().context},
+                              {"params", default_sampling(file.meta(), api_.options().request_defaults)}};
+  properties_ = json::object{{"default_generation_settings", settings},
+                             {"total_slots", model.plan().sequences},
+                             {"model_alias", api_.options().model_id},
+                             {"model_path", detail::to_valid_utf8(loaded.model.string())},
+                             {"chat_template", detail::to_valid_utf8(source)},
+                             {"modalities", json::object{{"vision", false}, {"audio", false}}},
+                             {"endpoint_slots", true},
+                             {"endpoint_metrics", true},
+                             {"build_info", "moraine " + std::string(version)}};
+}
+
+reply monitor::properties(const engine& model) const {
+  json::object now = properties_;
+  now["is_sleeping"] = !is_loaded(model);
+  return {.body = json::serialize(now)};
+}
+
+std::optional<reply> monitor::handle(std::string_view method, std::string_view target, int connections) const {
+  std::string_view path = path_in(target);
+  if (path.ends_with('/')) path.remove_suffix(1);
+  if (path != "/metrics" && path != "/props" && path != "/slots" && path != "/monitor") return std::nullopt;
+  if (method != "GET") return routes::wrong_method("GET", method, path);
+  const engine* model = api_.model();
+  if (path == "/monitor") return overview(model, api_.options().model_id, query_value(target, "experts") == "1");
+  if (!model) return routes::refuse(503, "the model is loading");
+  if (path == "/metrics") return metrics(*model, connections, api_.options().restarts);
+  return path == "/slots" ? slots(*model) : properties(*model);
+}
+
+reply monitor::bare_health() const {
+  const engine* model = api_.model();
+  if (!model || model->fault()) return routes::refuse(503, model ? "the engine has failed" : "the model is loading");
+  return {.body = model->trouble() ? R"({"status":"degraded"})" : R"({"status":"ok"})"};
+}
+
+}  // namespace moraine::server

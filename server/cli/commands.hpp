@@ -1,0 +1,47 @@
+// The program's commands. Each returns on success and throws otherwise.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <vector>
+
+#include "cli/restart.hpp"
+#include "moraine/core/tensor.hpp"
+#include "options/settings.hpp"
+
+namespace moraine::server {
+
+struct plan_options {
+  std::vector<int> architectures;  ///< Of the cards that `wishes::vram` describes. One serves for all.
+  bool json = false;
+};
+
+struct convert_options {
+  std::filesystem::path folder;
+  std::filesystem::path out;
+  format_id type = format_id::q8_0;
+};
+
+struct logits_options {
+  std::filesystem::path tokens;
+  std::filesystem::path out;
+  std::optional<int> last;
+};
+
+struct bench_options {
+  std::optional<int> prompt;  ///< Tokens. Default: 4,096, or what the context leaves.
+  int answer = 256;
+  std::optional<std::filesystem::path> text;  ///< Whose end is the prompt.
+  bool json = false;
+};
+
+/// Returns after SIGINT or SIGTERM. After a fault it replaces the process, or throws `device_lost`.
+void serve(const model_settings& settings, const serve_options& options, const invocation& self);
+
+void show_plan(const model_settings& settings, const plan_options& options);
+void bench(const model_settings& settings, const bench_options& options);
+void chat(const model_settings& settings);
+void convert(const convert_options& options);
+void write_logits(const engine_options& model, const logits_options& options);
+
+}  // namespace moraine::server

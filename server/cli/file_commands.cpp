@@ -1,0 +1,56 @@
+// `moraine convert` and `moraine logits`: from files to a file.
+#include <algorithm>
+#include <iostream>
+
+#include "cli/commands.hpp"
+#include "moraine/convert/convert.hpp"
+#include "moraine/convert/npy.hpp"
+#include "options/console.hpp"
+
+namespace moraine::server {
+namespace {
+
+std::vector<token> read_tokens(const std::filesystem::path& path) {
+  auto [shape, tokens] = detail::read_npy<token>(path);
+  if (tokens.empty() || shape.empty() || std::cmp_not_equal(shape.back(), tokens.size())) {
+    throw error(detail::message(path.string(), ": expected one list of tokens, with at least one in it"));
+  }
+  return std::move(tokens);
+}
+
+}  // namespace
+
+void convert(const convert_options& options) {
+  const interrupt_watch stop{SIGINT, SIGTERM};
+  const auto print = progress_printer(std::cout, "converting");
+  detail::convert_checkpoint(options.folder, options.out, options.type, [&](double share) {
+    if (stop.raised()) throw interrupted();  // Unwinding removes the unfinished file.
+    print(share);
+  });
+  std::cout << "wrote " << options.out.string() << '\n';
+}
+
+void write_logits(const engine_options& model, const logits_options& options) {
+  const std::vector<token> tokens = read_tokens(options.tokens);
+  const int rows = static_cast<int>(std::min<std::size_t>(options.last.value_or(tokens.size()), tokens.size()));
+  std::error_code absent;
+  if (equivalent(options.out, options.tokens, absent) || equivalent(options.out, model.model, absent)) {
+    throw error(detail::message("--out: ", options.out.string(), " is one of the inputs"));
+  }
+
+  // The plan gives the width of a row, so a path that cannot be written is found before the weights are read.
+  std::optional<detail::npy_writer<float>> out;
+  engine_options loading = reporting_to(std::cout, model);
+  loading.on_plan = [&, print = loading.on_plan](const plan& chosen) {
+    if (std::cmp_greater(tokens.size(), chosen.context)) {
+      throw prompt_too_long(options.tokens.string(), tokens.size(), chosen.context);
+    }
+    out.emplace(options.out, std::vector<std::int64_t>{rows, chosen.vocabulary});
+    print(chosen);
+  };
+  engine(loading).logits(tokens, rows, [&](std::span<const float> row) { out->append(row); });
+  out->commit();
+  std::cout << "wrote " << options.out.string() << '\n';
+}
+
+}  // namespace moraine::server

@@ -1,0 +1,147 @@
+// `moraine serve`: answers on the port while the model loads on another thread, and starts again after a fault.
+#include <spdlog/spdlog.h>
+
+#include <boost/scope/defer.hpp>
+#include <condition_variable>
+#include <cstdlib>
+#include <future>
+#include <iostream>
+
+#include "api/loading.hpp"
+#include "api/monitoring.hpp"
+#include "api/routes.hpp"
+#include "cli/commands.hpp"
+#include "cli/profiles.hpp"
+#include "http/server.hpp"
+#include "moraine/engine/runner/runner.hpp"
+#include "moraine/os/process.hpp"
+#include "moraine/text/utf8.hpp"
+#include "options/console.hpp"
+#include "strata/expert_caps.hpp"
+
+namespace moraine::server {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto fault_grace = 1s;  // For the errors to reach their clients, and for /health to show the cause.
+
+void check_exposure(const http_server& server, const serve_options& options) {
+  if (!options.access.keys.empty()) return;
+  if (!server.on_loopback()) {
+    if (!options.keyless) {
+      throw error("other machines can reach --host " + options.host +
+                  "; set a key with --api-key KEY (or --api-key-file, or MORAINE_API_KEY), or let everyone in with "
+                  "--no-api-key");
+    }
+    spdlog::warn("there is no API key: whoever can reach this address can use the model");
+  }
+  if (std::ranges::count(options.access.origins, "*") + std::ranges::count(options.access.hosts, "*") > 0) {
+    spdlog::warn("there is no API key, and * is allowed: any web page that you open can use the model");
+  }
+}
+
+void log_residence(const residence& now) {
+  switch (now.state) {
+    case load_state::loading: return spdlog::info("loading the model");
+    case load_state::ready: return spdlog::info("the model is loaded");
+    case load_state::unloaded: return spdlog::info("the model is unloaded, until a request needs it");
+    case load_state::failed: return spdlog::warn("{}", load_failed(now.failure).what());
+  }
+}
+
+engine_options options_for(const model_settings& settings, const serve_options& options) {
+  engine_options loading = reporting_to(std::cout, with_learning(settings, std::cout));
+  loading.on_no_chat = [](const std::string& reason) { spdlog::warn("{}", reason); };
+  loading.on_plan = [show = loading.on_plan, least = options.least_free_vram](const plan& chosen) {
+    require_free_vram(chosen, least);
+    show(chosen);
+  };
+  loading.on_residence = log_residence;
+  loading.idle_unload = options.idle_unload;
+  loading.owns_gpus = true;
+  if (settings.caps.any()) {
+    const gguf::model file = open_for_planning(loading);
+    const machine host = detail::survey_machine(loading.wishes);
+    loading.wishes = expert_capper(file, host, loading.wishes).apply(settings.caps, std::cout);
+  }
+  return loading;
+}
+
+/// Returns shortly after the engine has failed, or once the server has `ended`. Either sets off the `alarm`.
+void wait_for_fault(const std::stop_token& alarm, const std::future<void>& ended) {
+  std::mutex mutex;
+  std::unique_lock lock(mutex);
+  std::condition_variable_any().wait(lock, alarm, [] { return false; });
+  ended.wait_for(fault_grace);
+}
+
+/// Loads the model into `loaded` and serves it until a signal or a fault.
+http_server::ending load_and_serve(const model_settings& settings, const serve_options& options,
+                                   std::optional<engine>& loaded, routes& api, monitor& watched, http_server& server) {
+  std::stop_source alarm;
+  std::future<void> supervisor;
+  // These two are destroyed first, which ends the supervisor's wait also if `run` throws.
+  const boost::scope::defer_guard waking([&] { alarm.request_stop(); });
+  std::promise<void> ended;
+  supervisor = std::async(std::launch::async, [&, end = ended.get_future()] {
+    try {
+      engine_options loading = options_for(settings, options);
+      loading.on_fault = [alarm]() mutable { alarm.request_stop(); };
+      watched.describe(loaded.emplace(loading), loading);
+      api.attach(*loaded);
+    } catch (...) {
+      server.stop();
+      throw;
+    }
+    std::cout << "ready on " << server.url() << '\n' << std::flush;
+    wait_for_fault(alarm.get_token(), end);
+    server.stop();
+  });
+  const http_server::ending cause = server.run();
+  // Loading can take minutes and writes nothing, and a faulted GPU may never answer, so a signal waits for neither.
+  if (cause == http_server::ending::signal &&
+      (!api.attached() || loaded->fault() || loaded->residence().state == load_state::loading)) {
+    std::_Exit(EXIT_SUCCESS);
+  }
+  ended.set_value();
+  alarm.request_stop();
+  supervisor.get();
+  return cause;
+}
+
+[[noreturn]] void restart(const invocation& self, std::uint16_t port, const std::string& fault) {
+  const auto now = std::chrono::floor<std::chrono::seconds>(std::chrono::steady_clock::now().time_since_epoch());
+  const auto arguments = restart_arguments(self, port, now);
+  if (!arguments) {
+    throw device_lost(
+        detail::message("gave up after ", max_restarts, " restarts in ", restart_window.count(), " minutes: ", fault));
+  }
+  spdlog::warn("restarting: {}", fault);
+  try {
+    detail::os::replace_process(self.program, *arguments);
+  } catch (const error& failure) {
+    throw device_lost(detail::message(fault, "; ", failure.what()));
+  }
+}
+
+}  // namespace
+
+void serve(const model_settings& settings, const serve_options& options, const invocation& self) {
+  spdlog::set_pattern("%T %^%l%$: %v");
+  std::optional<engine> loaded;  // Outlives the connections. Its destructor saves what its caches hold.
+  routes api({.model_id = detail::to_valid_utf8(options.model_id.value_or(settings.engine.model.stem().string())),
+              .request_defaults = options.request_defaults,
+              .restarts = static_cast<int>(self.restarts.size())});
+  monitor watched(api);
+  std::optional<http_server> server(std::in_place, options, api, watched);
+  check_exposure(*server, options);
+  std::cout << "listening on " << server->url() << '\n' << std::flush;
+  if (load_and_serve(settings, options, loaded, api, watched, *server) == http_server::ending::signal) return;
+
+  const std::uint16_t port = server->port();
+  server.reset();  // The next program would inherit its sockets.
+  restart(self, port, loaded->fault().value());
+}
+
+}  // namespace moraine::server
