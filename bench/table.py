@@ -69,9 +69,14 @@ class Row:
     case: Case = Case(4096, 512)
 
 
+DESKTOP = ("--multiprocessors", "48", "--threads", "6", "--only-avx2")
+DRAFTS = ("--draft", "{twin}/mtp-twin-Q8_0.gguf")
+
 ROWS = {
+    "desktop": Row("Desktop", DESKTOP, 12),
+    "48-draft": Row("48 multiprocessors, resident, draft head", ("--multiprocessors", "48", *DRAFTS)),
     "resident": Row("Resident, no drafts", ("--draft", "none")),
-    "draft": Row("Resident, draft head", ("--draft", "{twin}/mtp-twin-Q8_0.gguf")),
+    "draft": Row("Resident, draft head", DRAFTS),
     "parallel": Row("Resident, 8 streams in all", ("--parallel", "8"), case=Case(64, 512, 8)),
     "12GiB": Row("12 GiB", vram_gib=12),
     "6GiB": Row("6 GiB", vram_gib=6),

@@ -97,7 +97,7 @@ void backend::run(const op::prepare_heads& op) {
     const int row = static_cast<int>(index);
     const row_info& info = op.batch.info[row];
     if ((info.position + 1) % tokens != 0) return;
-    const rotation turn(op.turn, info.position + 1 - tokens);
+    const rotation turn(op.turn, info.position + info.rope_shift + 1 - tokens);
     for (int head = 0; head < op.heads; ++head) {
       float values[op::max_head_size];
       std::fill_n(values, size, 0.F);

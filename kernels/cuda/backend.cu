@@ -2,9 +2,11 @@
 #include "moraine/cuda/backend.hpp"
 
 #include <cstring>
+#include <optional>
 #include <thread>
 #include <utility>
 
+#include "moraine/cuda/confinement.cuh"
 #include "moraine/cuda/launch.cuh"
 #include "moraine/cuda/ptx/order.cuh"
 
@@ -67,7 +69,16 @@ std::shared_ptr<CUevent_st> make_event() {
   return {event, cudaEventDestroy};
 }
 
-std::shared_ptr<CUstream_st> make_stream(int priority = 0) {
+/// Empty unless `wanted` leaves some of the processor unused. Otherwise the processor shrinks to it.
+std::optional<confinement> confine(int device, int wanted, target& processor) {
+  if (wanted == 0 || wanted >= processor.multiprocessors) return std::nullopt;
+  const confinement part(device, wanted);
+  processor.multiprocessors = part.multiprocessors();
+  return part;
+}
+
+std::shared_ptr<CUstream_st> make_stream(const std::optional<confinement>& part, int priority = 0) {
+  if (part) return part->make_stream(priority);
   cudaStream_t stream = nullptr;
   check(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, priority), "making a stream");
   return {stream, cudaStreamDestroy};
@@ -90,8 +101,9 @@ int device_count() {
   return cudaGetDeviceCount(&count) == cudaSuccess ? count : 0;
 }
 
-device_survey survey(int device) {
-  const target processor = prepare(device);
+device_survey survey(int device, int multiprocessors) {
+  target processor = prepare(device);
+  const auto part = confine(device, multiprocessors, processor);
   cudaDeviceProp properties{};
   check(cudaGetDeviceProperties(&properties, device), "describing itself");
   const std::uint64_t free = backend::free_bytes(), total = properties.totalGlobalMem;
@@ -114,8 +126,10 @@ void release(int device) {
   }
 }
 
-backend::backend(int device) : device_(device), processor_(prepare(device)), uploads_{make_stream(), make_event()} {
-  for (auto& each : lanes_) each = {make_stream(&each == lanes_.data() ? -1 : 0), make_event()};
+backend::backend(int device, int multiprocessors) : device_(device), processor_(prepare(device)) {
+  const auto part = confine(device, multiprocessors, processor_);
+  uploads_ = {make_stream(part), make_event()};
+  for (auto& each : lanes_) each = {make_stream(part, &each == lanes_.data() ? -1 : 0), make_event()};
   for (auto& each : staging_read_) each = make_event();
 }
 

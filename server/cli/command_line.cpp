@@ -98,6 +98,8 @@ CLI::App& add_model_command(CLI::App& program, const char* name, const char* hel
   command.add_flag("--deterministic", wanted.deterministic, "Give the same text on every run, at some cost in speed");
   add(command, "--threads", wanted.threads, threads_value, "CPU threads (default: from the cores available)");
   command.add_flag("--only-avx2", wanted.only_avx2, "Leave VNNI and AVX-512 unused, to compare with other CPUs");
+  add(command, "--multiprocessors", wanted.multiprocessors, count_value,
+      "Use only so many of each GPU's, to compare with smaller cards");
   add(command, "--chat-template", model.chat_template, file_value, "A Jinja template to use in place of the model's");
   add(command, "--expert-profile", settings.profile.given, file_or_none_value,
       "The experts to load first; none also keeps nothing (default: what the last run learned)");

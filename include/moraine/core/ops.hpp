@@ -151,7 +151,7 @@ struct gated_norm {
 
 // Attention
 
-/// Pair i turns by the F32 product position * frequencies[i], and is multiplied by `magnitude`.
+/// Pair i turns by the F32 product (position + rope_shift) * frequencies[i], and is multiplied by `magnitude`.
 struct rotary {
   const float* frequencies = nullptr;  // (pairs)
   int pairs = 0;

@@ -87,14 +87,16 @@ enum class kv_element { f16, int8, q4 };
 namespace detail {
 
 /// One token of a batch. A sequence's rows are adjacent, in order of position, and called its run.
-struct alignas(16) row_info {
-  int position;
+struct alignas(8) row_info {
+  int position;  ///< Its place in the cache.
   int sequence;
   int offset;  ///< Of this row in its run.
   /// Of its run. When a run is replayed to keep its first rows, this is their number, and the others yield nothing.
-  int length : 31;
-  bool tentative : 1 = false;  ///< The run leaves the sequence's histories and recurrent state as they were.
+  int length;
+  bool tentative = false;  ///< The run leaves the sequence's histories and recurrent state as they were.
+  int rope_shift = 0;      ///< Rope turns it as position + rope_shift.
 };
+static_assert(sizeof(row_info) == 24, "the host writes it for the GPU, whichever compiler built each");
 
 struct batch_view {
   const row_info* info = nullptr;  ///< (rows), in the backend's memory

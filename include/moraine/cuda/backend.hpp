@@ -28,8 +28,8 @@ struct device_survey {
 };
 
 /// Loads all kernels, then measures. Throws `unsupported` if the device does not exist or this build has no code for
-/// it.
-device_survey survey(int device);
+/// it. Unless 0, `multiprocessors` is the most to use.
+device_survey survey(int device, int multiprocessors = 0);
 
 /// Ends the process's context on the device. No backend or memory of it may be left. The next `survey` makes another.
 void release(int device);
@@ -39,7 +39,8 @@ using graph = std::shared_ptr<CUgraphExec_st>;
 /// Operations are queued. A fault surfaces as `device_lost` from a later call, at the latest from `wait`.
 class backend {
  public:
-  explicit backend(int device);
+  /// Unless 0, `multiprocessors` is the most to use.
+  explicit backend(int device, int multiprocessors = 0);
 
   /// VRAM on the device of the backend that this thread last made or activated.
   static std::shared_ptr<std::byte> allocate(std::uint64_t bytes);

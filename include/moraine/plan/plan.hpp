@@ -41,6 +41,10 @@ struct wishes {
   bool drafts = true;      ///< Guesses tokens ahead where that pays, by prompt lookup and with the file's draft head.
   bool draft_head = true;  ///< Otherwise only by prompt lookup.
   bool only_avx2 = false;  ///< The CPU kernels use no later instructions.
+  /// Uses only so many of each GPU's multiprocessors, to stand in for a smaller card. The driver rounds it up.
+  std::optional<int> multiprocessors{};
+  /// Otherwise a GPU rounds weights of up to 5 bits to 8-bit rows where many tokens share them, which is faster.
+  bool exact_weights = false;
 };
 
 struct gpu_info {
@@ -120,6 +124,7 @@ struct plan {
   int draft_window = 1;     ///< The most rows of a window that has drafts. 1: nothing is drafted.
   bool draft_head = false;  ///< Whether it is loaded, on the last stage.
   bool only_avx2 = false;
+  bool exact_weights = false;
 };
 
 /// A pure function of the file's header. Throws `unsupported`, `damaged_file`, or `does_not_fit` with the shortfall

@@ -44,6 +44,7 @@ class plan_search {
     }
     p.threads = wanted_.threads.value_or(host_.cores);
     p.only_avx2 = wanted_.only_avx2;
+    p.exact_weights = wanted_.exact_weights;
     p.vocabulary = c_.vocabulary;
     p.context = context_;
     p.sequences = wanted_.sequences;

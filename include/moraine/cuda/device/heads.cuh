@@ -39,7 +39,8 @@ static __global__ void __launch_bounds__(128) prepare_heads_kernel(op::prepare_h
   float2* turns = turns_of_warp[warp_id()];
   MORAINE_NO_UNROLL
   for (int pair = lane_id(); pair < op.turn.pairs; pair += warp_size)
-    sincosf(static_cast<float>(info.position + 1 - pooled) * op.turn.frequencies[pair], &turns[pair].y, &turns[pair].x);
+    sincosf(static_cast<float>(info.position + info.rope_shift + 1 - pooled) * op.turn.frequencies[pair],
+            &turns[pair].y, &turns[pair].x);
   ptx::await_earlier();
 
   float x[per_lane] = {}, squares = 0;

@@ -19,7 +19,7 @@ struct gpu_owner {
 class gpu_stage final : gpu_owner, public basic_stage<cuda::backend> {
  public:
   explicit gpu_stage(const stage_setting& setting)
-      : gpu_owner{cuda::backend(setting.own.gpu->device)},
+      : gpu_owner{cuda::backend(setting.own.gpu->device, setting.own.gpu->multiprocessors)},
         basic_stage(gpu, setting),
         workers_(setting.host.pool()),
         separately_(setting.separately(cuda::backend::allocate, false)),

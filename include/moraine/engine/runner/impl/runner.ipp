@@ -17,8 +17,8 @@ namespace {
 #ifdef MORAINE_WITH_CUDA
 bool has_gpu() { return cuda::device_count() > 0; }
 
-gpu_info survey_gpu(int device) {
-  const auto card = cuda::survey(device);
+gpu_info survey_gpu(int device, int multiprocessors) {
+  const auto card = cuda::survey(device, multiprocessors);
   return {device,          card.name,          card.processor.architecture, card.processor.multiprocessors,
           card.free_bytes, card.context_bytes, card.drives_display,         card.bytes_per_second};
 }
@@ -29,7 +29,7 @@ std::unique_ptr<stage> make_gpu_stage(const stage_setting& setting) { return std
 #else
 [[noreturn]] void refuse_gpu() { throw unsupported("this build has no CUDA backend, so --device must be cpu"); }
 bool has_gpu() { return false; }
-gpu_info survey_gpu(int /*device*/) { refuse_gpu(); }
+gpu_info survey_gpu(int /*device*/, int /*multiprocessors*/) { refuse_gpu(); }
 void release_gpu(int /*device*/) {}
 std::unique_ptr<stage> make_gpu_stage(const stage_setting& /*setting*/) { refuse_gpu(); }
 #endif
@@ -52,7 +52,8 @@ void check_model(const gguf::model& file) {
 
 machine survey_machine(const wishes& wanted) {
   machine found;
-  for (const int device : gpus_for(wanted)) found.gpus.push_back(survey_gpu(device));
+  for (const int device : gpus_for(wanted))
+    found.gpus.push_back(survey_gpu(device, wanted.multiprocessors.value_or(0)));
   found.free_ram_bytes = os::free_ram_bytes();
   found.cores = static_cast<int>(os::usable_cores().size());
   return found;
