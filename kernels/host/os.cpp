@@ -3,5 +3,6 @@
 #include "moraine/os/linux/memory.ipp"
 #include "moraine/os/linux/process.ipp"
 #include "moraine/os/linux/read_queue.ipp"
+#include "moraine/os/linux/signals.ipp"
 #include "moraine/os/linux/terminal.ipp"
 #include "moraine/os/linux/topology.ipp"

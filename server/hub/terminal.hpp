@@ -59,7 +59,7 @@ class terminal {
     activity_.clear();
   }
 
-  bool can_ask() const { return draws_ && detail::os::input_is_terminal(); }
+  bool can_ask() const { return draws_ && detail::os::is_terminal(detail::os::stream::input); }
 
   bool agrees(const std::string& question) {
     end_line();

@@ -24,7 +24,7 @@ def wait_for_start(server, number):
 
 
 def test_a_failed_read_ends_one_request(moraine, tmp_path):
-    model = shutil.copy(TINY, tmp_path)
+    model = shutil.copy2(TINY, tmp_path)
     with moraine.serve(model, "--context", 64) as server:
         expected = text_of(server)
         os.truncate(model, 0)
@@ -33,7 +33,7 @@ def test_a_failed_read_ends_one_request(moraine, tmp_path):
         assert failed.status == 500 and TINY.name in cause
         assert server.request("GET", "/health").json() == {"status": "degraded", "last_error": cause}
 
-        shutil.copyfile(TINY, model)
+        shutil.copy2(TINY, model)
         assert text_of(server) == expected
         assert server.request("GET", "/health").json() == {"status": "ok"}
 

@@ -1,8 +1,10 @@
 #include <liburing.h>
 #include <sched.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 
+#include <csignal>
 #include <cstdlib>
 #include <map>
 #include <random>
@@ -14,6 +16,7 @@
 #include "moraine/os/file.hpp"
 #include "moraine/os/memory.hpp"
 #include "moraine/os/read_queue.hpp"
+#include "moraine/os/signals.hpp"
 #include "moraine/os/topology.hpp"
 #include "support/fixtures.hpp"
 
@@ -53,6 +56,29 @@ class mock_topology {
 };
 
 std::span<const std::byte> bytes_of(std::string_view text) { return std::as_bytes(std::span(text)); }
+
+/// Lowers one of the process's limits until the end of the scope.
+class lowered_limit {
+ public:
+  lowered_limit(int resource, rlim_t most) : resource_(resource) {
+    getrlimit(resource, &before_);
+    const rlimit lower{most, before_.rlim_max};
+    setrlimit(resource, &lower);
+  }
+  ~lowered_limit() { setrlimit(resource_, &before_); }
+
+ private:
+  int resource_;
+  rlimit before_{};
+};
+
+void replace_file(const std::filesystem::path& path, std::string_view text, os::readers who = os::readers::anyone) {
+  os::output_file file(path, who);
+  file.append(bytes_of(text));
+  file.commit();
+}
+
+int mode_of(const std::filesystem::path& path) { return static_cast<int>(status(path).permissions()); }
 
 /// Random bytes that end part-way through a sector.
 struct random_file : scratch_folder {
@@ -149,6 +175,121 @@ BOOST_AUTO_TEST_CASE(output_replaces_the_old_file_only_on_commit) {
   BOOST_TEST(!exists(path() / "out.partial"));
 }
 
+BOOST_AUTO_TEST_CASE(a_file_that_was_written_to_is_not_read_on) {
+  const auto name = path() / "model";
+  write_file(name, "0123456789");
+  last_write_time(name, last_write_time(name) - std::chrono::hours(1));
+  const os::file file(name);
+  std::byte into[4];
+  create_hard_link(name, path() / "link");
+  rename(name, path() / "moved");
+  file.read_at(0, into);
+  BOOST_TEST(!file.is_outdated());
+
+  write_file(name, "9876543210");
+  file.read_at(0, into);
+  BOOST_TEST((file.is_outdated() && into[0] == std::byte{'0'}));
+  write_file(path() / "link", "abcdefghij");
+  check_refused<os::changed_file>([&] { file.read_at(0, into); }, {"model", "overwritten"});
+}
+
+BOOST_AUTO_TEST_CASE(the_start_of_a_file_stands_for_the_whole) {
+  write_file(path() / "start", "abc");
+  const os::file file(path() / "start", {{"start", 5 * gib}});
+  std::string text = "xxxx";
+  file.read_at(1, std::as_writable_bytes(std::span(text)));
+  BOOST_TEST((file.size() == 5 * gib && text == std::string("bc\0\0", 4)));
+  check_refused<damaged_file>([&] { file.read_at(5 * gib - 3, std::as_writable_bytes(std::span(text))); },
+                              {"truncated"});
+}
+
+BOOST_AUTO_TEST_CASE(no_path_or_link_leads_an_output_onto_an_input) {
+  for (const char* name : {"in/a", "in/b", "in/c.partial", "in/late"}) write_file(path() / name, "input");
+  create_symlink(path() / "in/a", path() / "symbolic");
+  create_hard_link(path() / "in/a", path() / "hard");
+  create_hard_link(path() / "in/a", path() / "linked.partial");
+  create_directory_symlink(path() / "in", path() / "folder");
+  {
+    const os::input_guard inputs;
+    os::file{path() / "in/a"};
+    os::file{path() / "in/c.partial"};
+    BOOST_TEST(os::read_whole(path() / "in/b", mib, "a test") == "input");
+    for (const char* name : {"in/a", "in/../in/b", "in/c", "symbolic", "hard", "linked", "folder/a"}) {
+      check_refused<error>([&] { replace_file(path() / name, "output"); }, {"one of the inputs"});
+    }
+    os::output_file early(path() / "in/late");
+    os::file{path() / "in/late"};
+    check_refused<error>([&] { early.commit(); }, {"one of the inputs"});
+  }
+  replace_file(path() / "linked", "output");
+  for (const auto& each : std::filesystem::directory_iterator(path() / "in")) BOOST_TEST(read_file(each) == "input");
+  replace_file(path() / "symbolic", "output");
+  BOOST_TEST(read_file(path() / "in/a") == "output");
+}
+
+BOOST_AUTO_TEST_CASE(one_at_a_time_has_a_folder) {
+  os::folder_lock second(path());
+  {
+    os::folder_lock first(path());
+    BOOST_TEST((first.try_lock() && !second.try_lock()));
+  }
+  BOOST_TEST(second.try_lock());
+}
+
+BOOST_AUTO_TEST_CASE(what_is_private_stays_so) {
+  const mode_t usual = umask(0);
+  os::create_private_folders(path() / "a/b/");
+  write_file(path() / "a/secret.partial", "readable");
+  write_file(path() / "bait", "old");
+  create_symlink(path() / "bait", path() / "a/secret");
+  replace_file(path() / "a/secret", "new", os::readers::owner);
+  BOOST_TEST((mode_of(path() / "a") == 0700 && mode_of(path() / "a/b") == 0700));
+  BOOST_TEST((mode_of(path() / "a/secret") == 0600 && read_file(path() / "bait") == "old"));
+  replace_file(path() / "a/secret", "newer");
+  replace_file(path() / "open", "");
+  BOOST_TEST((mode_of(path() / "a/secret") == 0600 && mode_of(path() / "open") == 0666));
+  umask(usual);
+  check_refused<os::file_error>([&] { os::create_private_folders(path() / "bait/c"); }, {"bait", "Not a directory"});
+}
+
+BOOST_AUTO_TEST_CASE(a_write_that_fails_at_any_point_leaves_the_old_file) {
+  os::survive_failed_writes();
+  write_file(path() / "out", "old");
+  const auto fails_with = [&](int resource, rlim_t most) {
+    try {
+      const lowered_limit limit(resource, most);
+      replace_file(path() / "out", "longer");
+    } catch (const os::file_error& failure) {
+      return failure.cause();
+    }
+    return std::error_code();
+  };
+  for (rlim_t bytes = 0; bytes < 6; ++bytes) BOOST_CHECK(fails_with(RLIMIT_FSIZE, bytes) == std::errc::file_too_large);
+  BOOST_CHECK(fails_with(RLIMIT_NOFILE, 0) == std::errc::too_many_files_open);
+  BOOST_TEST((read_file(path() / "out") == "old" && !exists(path() / "out.partial")));
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+
+BOOST_AUTO_TEST_SUITE(signals)
+
+BOOST_AUTO_TEST_CASE(a_watch_tells_ctrl_c_from_a_request_to_end) {
+  const auto before = std::signal(SIGHUP, SIG_DFL);
+  {
+    os::interrupt_watch watch;
+    for (int i = 0; i < 2; ++i) {
+      BOOST_TEST(!watch.raised());
+      std::raise(SIGINT);
+      BOOST_TEST((watch.raised() && !watch.must_end()));
+      watch.carry_on();
+    }
+    for (int i = 0; i < 2; ++i) std::raise(SIGHUP);
+    watch.carry_on();
+    BOOST_TEST((watch.raised() && watch.must_end()));
+  }
+  BOOST_CHECK(std::signal(SIGHUP, before) == SIG_DFL);
+}
+
 BOOST_AUTO_TEST_SUITE_END()
 
 BOOST_FIXTURE_TEST_SUITE(queued_reads, random_file)
@@ -168,12 +309,14 @@ BOOST_AUTO_TEST_CASE(any_range_arrives_at_any_address) {
 
 BOOST_AUTO_TEST_CASE(a_short_read_throws_and_the_queue_carries_on) {
   const os::file file(path() / "random");
+  const auto written = last_write_time(file.path());
   for (const std::uint64_t buffer_bytes : queue_buffers) {
     os::read_queue queue(buffer_bytes);
     for (const std::uint64_t size : {std::uint64_t{0}, mib, bytes.size() - 1}) {
       resize_file(file.path(), size);
       check_refused<damaged_file>([&] { check_batch(queue, file); }, {"random", "truncated"});
       write_file(file.path(), bytes);
+      last_write_time(file.path(), written);
       check_batch(queue, file);
     }
   }

@@ -4,10 +4,43 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <span>
+#include <string>
+#include <system_error>
 #include <utility>
 
+#include "moraine/core/error.hpp"
+
 namespace moraine::detail::os {
+
+/// The system refused to open, read or write. Unlike `damaged_file`, this says nothing about the file's contents.
+class file_error : public error {
+ public:
+  file_error(const std::string& text, std::error_code cause) : error(text), cause_(cause) {}
+
+  std::error_code cause() const noexcept { return cause_; }
+
+ private:
+  std::error_code cause_;
+};
+
+/// An open file has been written to, so what was read of it earlier no longer goes with the rest.
+class changed_file : public damaged_file {
+ public:
+  using damaged_file::damaged_file;
+};
+
+/// Tells one file from another, by whatever path or link it is reached, and one state of its contents from the next.
+struct file_stamp {
+  std::uint64_t device = 0, number = 0, size = 0;
+  std::int64_t written_ns = 0;
+
+  auto operator<=>(const file_stamp&) const = default;
+};
+
+/// The whole sizes of files of which only the start is here, by file name.
+using file_sizes = std::map<std::string, std::uint64_t>;
 
 /// Owns a file descriptor.
 class descriptor {
@@ -29,15 +62,28 @@ class descriptor {
 /// A regular file, open for reading. Any number of threads may use it at once. Errors name it.
 class file {
  public:
-  explicit file(std::filesystem::path path);
+  /// One that is in `unfinished` has that size, and reads as zeros beyond what is here.
+  explicit file(std::filesystem::path path, const file_sizes& unfinished = {});
 
   const std::filesystem::path& path() const { return path_; }
 
   /// In bytes, when it was opened.
   std::uint64_t size() const { return size_; }
 
-  /// Fills all of `into`. Throws `damaged_file` if the file ends first.
+  /// When it was opened.
+  const file_stamp& stamp() const { return stamp_; }
+
+  /// When anything about it last changed, as of its opening. No program can set this back, but a new name moves it too.
+  std::int64_t touched_ns() const { return touched_ns_; }
+
+  /// Fills all of `into`. Throws `damaged_file` if the file ends first, or as `check_unchanged` does.
   void read_at(std::uint64_t offset, std::span<std::byte> into) const;
+
+  /// Throws `changed_file` if it has been written to since it was opened. For after a read.
+  void check_unchanged() const;
+
+  /// Whether opening the path again would give other contents: the file was written to, or another has taken its name.
+  bool is_outdated() const;
 
   /// Has the system start to read a range into its cache, and does not wait.
   void prefetch(std::uint64_t offset, std::uint64_t size) const;
@@ -51,14 +97,39 @@ class file {
  private:
   std::filesystem::path path_;
   descriptor descriptor_;
+  file_stamp stamp_;
+  std::int64_t touched_ns_ = 0;
   std::uint64_t size_ = 0;
 };
 
+/// All of a small file, which may be a pipe. Throws `unsupported` beyond `most_bytes`, a whole number of MiB.
+/// `purpose` is for errors, as in "too large for a config".
+std::string read_whole(const std::filesystem::path& path, std::uint64_t most_bytes, const std::string& purpose);
+
+/// While one exists, every file that the process reads is an input, which no `output_file` will replace. A command that
+/// writes where its user says holds one from its start, and so need not know which files its parts read.
+class input_guard {
+ public:
+  input_guard();
+  input_guard(const input_guard&) = delete;
+  input_guard& operator=(const input_guard&) = delete;
+  ~input_guard();
+};
+
+/// Who may read a file.
+enum class readers {
+  anyone,  ///< As the umask, or the file that is replaced, allows. A symbolic link is written through.
+  owner,   ///< For what users have said. A symbolic link, which another user may have laid, is replaced.
+};
+
+/// Makes the folders that are missing, for their owner alone.
+void create_private_folders(const std::filesystem::path& path);
+
 /// Writes to NAME.partial, which `commit` renames to NAME. Until then an existing NAME is untouched.
-/// Destruction removes an uncommitted file; one left by a killed process is reused by the next attempt.
+/// Destruction removes an uncommitted file; the next attempt removes one that a killed process left.
 class output_file {
  public:
-  explicit output_file(std::filesystem::path path);
+  explicit output_file(std::filesystem::path path, readers who = readers::anyone);
   output_file(const output_file&) = delete;
   output_file& operator=(const output_file&) = delete;
   ~output_file();
@@ -96,6 +167,18 @@ class growing_file {
 
  private:
   std::filesystem::path path_;
+  descriptor descriptor_;
+};
+
+/// Lets processes take turns in a folder. The lock lasts as long as this object or its process.
+class folder_lock {
+ public:
+  explicit folder_lock(const std::filesystem::path& folder);
+
+  /// False while another has it. True where the file system has no locks.
+  bool try_lock();
+
+ private:
   descriptor descriptor_;
 };
 

@@ -16,6 +16,14 @@ std::filesystem::path own_program();
 /// Runs `program` in place of this process, with no destructor run. `arguments` begin with its name.
 [[noreturn]] void replace_process(const std::filesystem::path& program, std::vector<std::string> arguments);
 
+std::optional<std::string> environment_variable(const char* name);
+
+/// Call it before any other thread has started.
+void set_environment_variable(const char* name, const std::string& value);
+
+/// Lets the process open as many files and connections as the system allows it, and returns that number.
+int raise_descriptor_limit();
+
 /// Gives the system the heap's free pages, which the allocator would keep for later.
 void trim_heap();
 

@@ -5,12 +5,14 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cctype>
 #include <cerrno>
 #include <cstdio>
 #include <cstdlib>
 #include <ctime>
+#include <limits>
 #include <memory>
 #include <string_view>
 #include <system_error>
@@ -46,6 +48,22 @@ void replace_process(const std::filesystem::path& program, std::vector<std::stri
   ::execv(program.c_str(), pointers.data());
   const std::string cause = std::generic_category().message(errno);
   throw error(message(program.string(), ": cannot run: ", cause));
+}
+
+std::optional<std::string> environment_variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value ? std::optional<std::string>(value) : std::nullopt;
+}
+
+void set_environment_variable(const char* name, const std::string& value) {
+  ::setenv(name, value.c_str(), /*replace=*/1);
+}
+
+int raise_descriptor_limit() {
+  rlimit limit{};
+  ::getrlimit(RLIMIT_NOFILE, &limit);
+  if (const rlimit raised{limit.rlim_max, limit.rlim_max}; ::setrlimit(RLIMIT_NOFILE, &raised) == 0) limit = raised;
+  return static_cast<int>(std::min<rlim_t>(limit.rlim_cur, std::numeric_limits<int>::max()));
 }
 
 void trim_heap() { ::malloc_trim(0); }
