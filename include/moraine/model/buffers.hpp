@@ -66,25 +66,26 @@ struct sequence_buffers {
       view.data = home.take<std::byte>(view.page_bytes() * limits.pages());
       return view;
     };
-    for (const auto& kind : c.layers) {
+    for (const auto& own : c.layers) {
       const std::uint64_t before = memory.used(), host_before = host_memory.used();
-      const int shift = kind.block_shift;
+      const int shift = own.attention.block_shift;
       const bool cached = limits.cached_tokens > 0 && shift >= 0;
       auto& layer = layers.emplace_back();
-      if (kind.ngrams) layer.ngram_history = state(at(c.ngrams.history(), c.streams * c.width));
-      if (kind.recurrent) {
+      if (own.ngrams) layer.ngram_history = state(at(c.ngrams.history(), c.streams * c.width));
+      if (own.recurrent()) {
         layer.delta = state(at(c.delta.value_heads, c.delta.size * c.delta.size));
         layer.delta_history = state(at(c.delta_taps - 1, c.delta.channels()));
       } else {
-        layer.keys = pages(cached ? host_memory : memory, c.kv_heads, c.head_size, 0, limits.keys);
-        layer.values = pages(cached ? host_memory : memory, c.kv_heads, c.head_size, 0, limits.values);
+        const attention_config& a = own.attention;
+        layer.keys = pages(cached ? host_memory : memory, a.kv_heads, a.head_size, 0, limits.keys);
+        layer.values = pages(cached ? host_memory : memory, a.kv_heads, a.head_size, 0, limits.values);
       }
       if (shift >= 0) {
         layer.block_keys = pages(memory, 1, c.index_size, shift, kv_element::f16);
         layer.index_history = state(at((1 << shift) - 1, c.index_size));
       }
-      if (kind.drafts) layer.last_left = state(at(c.streams, c.width));
-      if (limits.draft_window > 1) layer.trace = take_trace(memory, c, kind);
+      if (own.drafts) layer.last_left = state(at(c.streams, c.width));
+      if (limits.draft_window > 1) layer.trace = take_trace(memory, c, own);
       if (cached) {
         const int lines = ceil_div(limits.cached_tokens, 1 << shift);
         layer.cache = {memory.take<std::byte>(lines * block_cache::line_bytes(layer.keys, layer.values, shift)),
@@ -104,13 +105,13 @@ struct sequence_buffers {
   }
 
  private:
-  static window_trace take_trace(arena& memory, const model_config& c, const layer_kind& kind) {
+  static window_trace take_trace(arena& memory, const model_config& c, const layer_config& own) {
     const auto rows = [&](bool needed, int size) {
       return needed ? memory.take<float>(at(max_window, size)) : nullptr;
     };
-    return {rows(kind.recurrent, c.delta.channels()),  rows(kind.recurrent, c.delta.value_heads),
-            rows(kind.recurrent, c.delta.value_heads), rows(kind.ngrams, c.streams * c.width),
-            rows(kind.block_shift >= 0, c.index_size), rows(kind.drafts, c.streams * c.width)};
+    return {rows(own.recurrent(), c.delta.channels()),  rows(own.recurrent(), c.delta.value_heads),
+            rows(own.recurrent(), c.delta.value_heads), rows(own.ngrams, c.streams * c.width),
+            rows(own.sparse(), c.index_size),           rows(own.drafts, c.streams * c.width)};
   }
 };
 

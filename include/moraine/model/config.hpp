@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -11,19 +12,43 @@
 
 namespace moraine::detail {
 
-struct layer_kind {
-  bool recurrent = false;  ///< Gated DeltaNet instead of attention.
-  int block_shift = -1;    ///< Sparse attention selects blocks of 2^this tokens. -1: dense.
-  bool ngrams = false;
-  bool drafts = false;  ///< The draft head, which is the last layer if it is loaded. The model's own pass skips it.
-};
-
 struct rope_config {
   int pairs = 0;
   bool adjacent = false;
   double base = 10000;
   double factor = 1;    ///< How far positions are stretched.
   int yarn_length = 0;  ///< The length before YaRN; 0 stretches all pairs alike.
+
+  bool operator==(const rope_config&) const = default;
+};
+
+struct attention_config {
+  int heads = 0, kv_heads = 0, head_size = 0;
+  float scale = 0;
+  bool gated = false;       ///< Each query head is followed by a gate for that head's output.
+  bool head_norms = false;  ///< Of queries and keys.
+  rope_config rope{};
+  int block_shift = -1;  ///< Sparse attention selects blocks of 2^this tokens. -1: dense.
+};
+
+/// What carries information from token to token.
+enum class mixer_kind { attention, delta_net };
+
+struct layer_config {
+  mixer_kind mixer = mixer_kind::attention;
+  attention_config attention;  ///< Empty for another mixer.
+  int dense_width = 0;         ///< Of the dense FFN, or of the shared expert; 0 for none.
+  bool gated_shared = false;
+  bool ngrams = false;
+  bool drafts = false;  ///< The draft head, which is the last layer if it is loaded. The model's own pass skips it.
+
+  bool recurrent() const { return mixer == mixer_kind::delta_net; }
+  bool sparse() const { return attention.block_shift >= 0; }
+};
+
+/// What some files call a layer's tensor, if not by the name that `bind_weights` knows. Both lack `blk.N.`.
+struct tensor_alias {
+  std::string_view usual, own;
 };
 
 struct ngram_config {
@@ -41,7 +66,8 @@ struct ngram_config {
 
 struct model_config {
   std::string architecture;
-  std::vector<layer_kind> layers;
+  std::span<const tensor_alias> aliases;
+  std::vector<layer_config> layers;
   int first_layer = 0;   ///< Of the file's layers. A stage has only some of them.
   bool has_head = true;  ///< Otherwise the residual goes on to the next stage.
   int draft_layers = 0;  ///< Blocks of the file that belong to a draft head.
@@ -53,12 +79,7 @@ struct model_config {
 
   int streams = 1;
   int stream_rank = 0;  ///< Of the hyper-connections; 0 for a plain residual.
-  const char* second_norm = "ffn_norm";
 
-  int heads = 0, kv_heads = 0, head_size = 0;
-  float attention_scale = 0;
-  bool gated_attention = false, head_norms = false;
-  rope_config rope;
   int index_heads = 0, index_size = 0, index_tokens = 0;
 
   op::delta_shape delta{};
@@ -66,8 +87,6 @@ struct model_config {
   bool delta_silu_gate = true;
 
   int experts = 0, experts_used = 0, expert_width = 0;
-  int dense_width = 0;  ///< Of the dense FFN, or of the shared expert; 0 for none.
-  bool gated_shared = false;
 
   ngram_config ngrams;
 
@@ -75,7 +94,7 @@ struct model_config {
   bool has_draft_head() const { return layers.back().drafts; }
   int main_layers() const { return layer_count() - (has_draft_head() ? 1 : 0); }
   int all_experts() const { return layer_count() * experts; }
-  bool has_ngrams() const { return std::ranges::any_of(layers, &layer_kind::ngrams); }
+  bool has_ngrams() const { return std::ranges::any_of(layers, &layer_config::ngrams); }
 
   /// Floats of a row that enters, and of one that leaves.
   int input_width() const { return first_layer == 0 ? width : streams * width; }

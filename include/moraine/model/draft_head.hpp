@@ -1,13 +1,10 @@
 // The blocks of a draft head. Its entry i pairs what the model leaves of token i with token i + 1, to guess the next.
 #pragma once
 
-#include "moraine/model/blocks.hpp"
+#include "moraine/model/blocks/attention.hpp"
+#include "moraine/model/blocks/residual.hpp"
 
 namespace moraine::detail {
-
-inline op::rotary rotary_of(const model_config& c, const model_weights& weights) {
-  return {weights.rope_frequencies, c.rope.pairs, c.rope.adjacent, rope_magnitude(c.rope)};
-}
 
 /// out = N(in) * gain, with one mean over each whole row.
 inline op::add_norm plain_norm(const model_config& c, float* in, const float* gain, const activations& out) {
@@ -76,12 +73,12 @@ void store_draft_entries(const workbench<Backend>& bench, const model_config& c,
 
   const auto in = enter_draft_head(bench, c, weights, entries);
   const auto& w = weights.layers.back().attention;
-  const op::rotary turn = rotary_of(c, weights);
-  bench.concurrently([&] { store_keys(bench, c, w, state, batch, in, turn); },
-                     [&] { store_values(bench, c, w, state, batch, in); },
+  const attention_config& a = c.layers.back().attention;
+  bench.concurrently([&] { store_keys(bench, c, a, w, state, batch, in); },
+                     [&] { store_values(bench, a, w, state, batch, in); },
                      [&] {
                        if (!w.index_key) return;
-                       const float* keys = store_block_keys(bench, c, w, state, {batch}, in, turn);
+                       const float* keys = store_block_keys(bench, c, w, state, {batch}, in);
                        bench.backend.run(index_history(c, state, batch, keys));
                      });
 }

@@ -3,7 +3,8 @@
 
 #include <numeric>
 
-#include "moraine/model/blocks.hpp"
+#include "moraine/model/blocks/ffn.hpp"
+#include "moraine/model/buffers.hpp"
 #include "moraine/model/waves.hpp"
 
 namespace moraine::detail {

@@ -14,7 +14,6 @@ void draft_pass(Backend& backend, arena& scratch, const bound_model& model, int 
   const workbench<Backend> bench{backend, scratch};
   const auto& c = model.shape.config;
   const auto& weights = model.weights;
-  const auto& w = weights.layers.back();
   auto* info = bench.template take<row_info>(2, rows);
   const residual_rows r{rows, model.drafts.left, bench.take(rows, c.width),
                         c.stream_rank > 0 ? bench.take(rows, c.streams) : nullptr};
@@ -24,20 +23,11 @@ void draft_pass(Backend& backend, arena& scratch, const bound_model& model, int 
   layer_state state = model.sequences.layers.back();
   state.index_history = model.drafts.index_history;
   state.final_before = info + rows;
-  attention(bench, c, w.attention, state, {{info, rows, position_limit}}, enter_draft_head(bench, c, weights, r),
-            rotary_of(c, weights), r.pending, {});
-  if (c.experts > 0) {
-    const routed_experts<Backend> experts(bench, c, weights, model.places, model.host, model.shape.limits,
-                                          c.main_layers(), rows);
-    const auto in = experts.input(0, rows);
-    read_residual(bench, c, w.ffn_read, r, pending_is::block_output, in);
-    experts.add_batch(0, in, r.pending);
-    experts.finish(r.pending);
-  } else {
-    const auto in = bench.input_for(rows, {w.mlp.gate, w.mlp.up});
-    read_residual(bench, c, w.ffn_read, r, pending_is::block_output, in);
-    mlp(bench, w.mlp, in, r.pending);
-  }
+  attention(bench, c, c.layers.back().attention, weights.layers.back().attention, state, {{info, rows, position_limit}},
+            enter_draft_head(bench, c, weights, r), r.pending, {});
+  const feed_forward<Backend> ffn(bench, model, c.main_layers(), rows);
+  ffn.add_batch(0, r);
+  ffn.finish(r);
 
   const auto in = bench.input_for(rows, {weights.output});
   read_residual(bench, c, weights.draft.output_read, r, pending_is::block_output, in);

@@ -27,6 +27,7 @@ struct read_weights {
 struct attention_weights {
   projection query, key, value, output, index_query, index_key;
   const float *query_gain = nullptr, *key_gain = nullptr, *index_query_gain = nullptr, *index_key_gain = nullptr;
+  op::rotary turn{};
 };
 
 struct delta_weights {
@@ -75,13 +76,18 @@ struct tensor_load {
   row_part part{};
 };
 
+struct rope_table {
+  rope_config config;
+  float* frequencies;  ///< (pairs)
+};
+
 struct model_weights {
   std::vector<layer_weights> layers;
   std::vector<expert_layout> experts;  ///< One for each layer, or none.
   read_weights output_read;
   projection output;
   draft_weights draft;
-  float* rope_frequencies = nullptr;
+  std::vector<rope_table> ropes;  ///< Layers that turn alike share one.
 
   std::vector<tensor_load> loads;
   // The host reads these itself.

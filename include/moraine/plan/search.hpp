@@ -14,7 +14,7 @@ class plan_search {
               int context, std::optional<int> batch)
       : file_(file), c_(config), host_(host), wanted_(wanted), context_(context), batch_(batch) {
     const int gpus = static_cast<int>(host.gpus.size());
-    const bool sparse = std::ranges::any_of(c_.layers, [](const layer_kind& each) { return each.block_shift >= 0; });
+    const bool sparse = std::ranges::any_of(c_.layers, &layer_config::sparse);
     std::vector<int> kv_caches{0};
     if (gpus > 0 && sparse && wanted.kv_resident) kv_caches = {std::min(*wanted.kv_resident, context)};
     if (gpus > 0 && sparse && !wanted.kv_resident && context > default_kv_cache) kv_caches.push_back(default_kv_cache);

@@ -15,7 +15,7 @@ class cpu_stage final : public basic_stage<cpu::backend> {
         lasting_(memory_.data(), lasting_bytes_, setting.separately(cpu::backend::allocate, false)),
         scratch_(memory_.data() + lasting_bytes_, scratch_bytes_, setting.separately(cpu::backend::allocate, true)) {
     bind(setting, lasting_, lasting_, setting.own.ram_slots);
-    load_dense(backend_, setting.file, shape_.config, model_->weights, {}, backend_.pool(), setting.progress);
+    load_dense(backend_, setting.file, model_->weights, {}, backend_.pool(), setting.progress);
     clear_draft_pages();
     if (!tiers_) return;
     if (!tiers_->ram().has_room_for_all()) tiers_->add_transit(cpu::backend::allocate(size_.transit_bytes()));

@@ -37,7 +37,7 @@ class gpu_stage final : gpu_owner, public basic_stage<cuda::backend> {
     const std::uint64_t staging_bytes = loading_room();
     const auto staging = cuda::backend::allocate_mapped(staging_bytes);
     const double link_rate = measure_link({staging.get(), staging_bytes});
-    load_dense(gpu, setting.file, shape_.config, model_->weights, {staging.get(), staging_bytes}, setting.host.pool(),
+    load_dense(gpu, setting.file, model_->weights, {staging.get(), staging_bytes}, setting.host.pool(),
                setting.progress);
     forget_pages();
     if (shape_.offloads) pin_ram(setting);

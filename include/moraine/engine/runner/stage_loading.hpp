@@ -56,8 +56,8 @@ inline void read_rows(const gguf::model& file, const gguf::tensor& tensor, layou
 
 /// Matrices go through `staging`, unless it is empty: then the backend's memory is the host's.
 template <backend Backend>
-void load_dense(Backend& backend, const gguf::model& file, const model_config& config, const model_weights& weights,
-                std::span<std::byte> staging, cpu::worker_pool& pool, load_progress& progress) {
+void load_dense(Backend& backend, const gguf::model& file, const model_weights& weights, std::span<std::byte> staging,
+                cpu::worker_pool& pool, load_progress& progress) {
   const auto put = [&](void* to, const auto& from) {
     backend.copy(to, from.data(), std::span(from).size_bytes());
     backend.wait();
@@ -81,7 +81,7 @@ void load_dense(Backend& backend, const gguf::model& file, const model_config& c
     progress(rows * row);
   }
   const auto divisors = weights.rope_divisors ? read_floats(file, *weights.rope_divisors) : std::vector<float>{};
-  put(weights.rope_frequencies, rope_frequencies(config.rope, divisors));
+  for (const auto& rope : weights.ropes) put(rope.frequencies, rope_frequencies(rope.config, divisors));
 }
 
 }  // namespace moraine::detail

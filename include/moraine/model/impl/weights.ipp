@@ -23,8 +23,9 @@ class weight_binder {
       out_.output = matrix(has("output.weight") ? "output" : "token_embd", c.width, c.vocabulary);
       if (!out_.draft.output_read.gain) out_.draft.output_read = out_.output_read;
     }
-    out_.rope_frequencies = memory_.take<float>(c.rope.pairs);
-    if (has("rope_freqs.weight")) out_.rope_divisors = &require("rope_freqs.weight", {c.rope.pairs});
+    for (int l = 0; l < c.layer_count(); ++l) {
+      if (!c.layers[l].recurrent()) out_.layers[l].attention.turn = rotary(c.layers[l].attention.rope);
+    }
     if (c.ngrams.order > 0) out_.ngram_table = ngram_table();
     if (c.first_layer == 0 && c.has_head) refuse_unused();
     return std::move(out_);
@@ -45,7 +46,14 @@ class weight_binder {
     if (config_.experts > 0) out_.experts.push_back(experts());
   }
 
-  bool has(const std::string& name) const { return file_.find(prefix_ + name) != nullptr; }
+  const gguf::tensor* find(const std::string& name) const {
+    for (const auto [usual, own] : config_.aliases) {
+      if (const auto* found = usual == name ? file_.find(prefix_ + std::string(own)) : nullptr) return found;
+    }
+    return file_.find(prefix_ + name);
+  }
+
+  bool has(const std::string& name) const { return find(name) != nullptr; }
 
   std::string about(const std::string& verdict, const std::string& name) const {
     return message(file_.path().string(), ": ", verdict, ": tensor ", name, " ");
@@ -59,8 +67,12 @@ class weight_binder {
   }
 
   const gguf::tensor& require(const std::string& name, extents shape) {
-    const auto* found = file_.find(prefix_ + name);
-    if (found == nullptr) throw damaged_file(about("damaged", prefix_ + name) + "is missing");
+    const auto* found = find(name);
+    if (found == nullptr) {
+      const auto alias = std::ranges::find(config_.aliases, name, &tensor_alias::usual);
+      const std::string own(alias == config_.aliases.end() ? name : alias->own);
+      throw damaged_file(about("damaged", prefix_ + own) + "is missing");
+    }
     shape.resize(4, 1);
     if (!std::ranges::equal(shape, found->shape)) {
       throw damaged_file(about("damaged", found->name) + "has the shape " + spell(found->shape) +
@@ -121,18 +133,25 @@ class weight_binder {
     return {floats(hyper + "_norm.weight", {all}), down, matrix(hyper + "_up", c.stream_rank, all), inject};
   }
 
-  attention_weights attention(bool sparse) {
+  op::rotary rotary(const rope_config& rope) {
+    auto table = std::ranges::find(out_.ropes, rope, &rope_table::config);
+    if (table == out_.ropes.end()) table = out_.ropes.insert(table, {rope, memory_.take<float>(rope.pairs)});
+    if (has("rope_freqs.weight")) out_.rope_divisors = &require("rope_freqs.weight", {rope.pairs});
+    return {table->frequencies, rope.pairs, rope.adjacent, rope_magnitude(rope)};
+  }
+
+  attention_weights attention(const attention_config& a) {
     const auto& c = config_;
     attention_weights w;
-    w.query = matrix("attn_q", c.width, c.heads * c.head_size * (c.gated_attention ? 2 : 1));
-    w.key = matrix("attn_k", c.width, c.kv_heads * c.head_size);
-    w.value = matrix("attn_v", c.width, c.kv_heads * c.head_size);
-    w.output = matrix("attn_output", c.heads * c.head_size, c.width);
-    if (c.head_norms) {
-      w.query_gain = floats("attn_q_norm.weight", {c.head_size});
-      w.key_gain = floats("attn_k_norm.weight", {c.head_size});
+    w.query = matrix("attn_q", c.width, a.heads * a.head_size * (a.gated ? 2 : 1));
+    w.key = matrix("attn_k", c.width, a.kv_heads * a.head_size);
+    w.value = matrix("attn_v", c.width, a.kv_heads * a.head_size);
+    w.output = matrix("attn_output", a.heads * a.head_size, c.width);
+    if (a.head_norms) {
+      w.query_gain = floats("attn_q_norm.weight", {a.head_size});
+      w.key_gain = floats("attn_k_norm.weight", {a.head_size});
     }
-    if (sparse) {
+    if (a.block_shift >= 0) {
       w.index_query = matrix("indexer.q_proj", c.width, c.index_heads * c.index_size);
       w.index_key = matrix("indexer.k_proj", c.width, c.index_size);
       w.index_query_gain = floats("indexer.q_norm.weight", {c.index_size});
@@ -167,23 +186,24 @@ class weight_binder {
             floats("ple_norm_conv.weight", {all}),    floats("ple_conv1d.weight", {c.ngrams.taps, all})};
   }
 
-  layer_weights layer(const layer_kind& kind) {
+  layer_weights layer(const layer_config& own) {
     const auto& c = config_;
     layer_weights w;
-    if (kind.ngrams) w.ngrams = ngrams();
+    if (own.ngrams) w.ngrams = ngrams();
     w.mixer_read = read("hc_attn", "attn_norm", true);
-    if (kind.recurrent) {
+    if (own.recurrent()) {
       w.delta = delta();
     } else {
-      w.attention = attention(kind.block_shift >= 0);
+      w.attention = attention(own.attention);
     }
-    w.ffn_read = read("hc_ffn", c.second_norm, true);
+    w.ffn_read = read("hc_ffn", "ffn_norm", true);
     if (c.experts > 0) w.router = matrix("ffn_gate_inp", c.width, c.experts);
-    if (c.gated_shared) w.shared_gate = matrix("ffn_gate_inp_shexp", c.width, 1);
-    if (c.dense_width > 0) {
+    if (own.gated_shared) w.shared_gate = matrix("ffn_gate_inp_shexp", c.width, 1);
+    if (own.dense_width > 0) {
       const std::string suffix = c.experts > 0 ? "_shexp" : "";
-      w.mlp = {matrix("ffn_gate" + suffix, c.width, c.dense_width), matrix("ffn_up" + suffix, c.width, c.dense_width),
-               matrix("ffn_down" + suffix, c.dense_width, c.width)};
+      w.mlp = {matrix("ffn_gate" + suffix, c.width, own.dense_width),
+               matrix("ffn_up" + suffix, c.width, own.dense_width),
+               matrix("ffn_down" + suffix, own.dense_width, c.width)};
     }
     return w;
   }

@@ -102,15 +102,19 @@ class planner {
   }
 
   void check_kernels() const {
-    const bool usual_heads = c_.head_size == 64 || c_.head_size == 128 || c_.head_size == 256;
-    const auto heads = std::format("attention heads of 64, 128 or 256, not {}", c_.head_size);
     const auto prefix = file_.path().string() + ": unsupported: ";
-    require(usual_heads || wanted_.kv == kv_format::f16, prefix + "quantized KV needs " + heads);
     const auto on_gpu = [&](bool holds, const std::string& what) {
       require(holds || host_.gpus.empty(), prefix + "the GPU kernels need " + what + "; use --device cpu");
     };
-    on_gpu(usual_heads, heads);
-    on_gpu(c_.heads / c_.kv_heads <= 16, "at most 16 query heads for each KV head");
+    for (const layer_config& layer : c_.layers) {
+      if (layer.recurrent()) continue;
+      const attention_config& a = layer.attention;
+      const bool usual_heads = a.head_size == 64 || a.head_size == 128 || a.head_size == 256;
+      const auto heads = std::format("attention heads of 64, 128 or 256, not {}", a.head_size);
+      require(usual_heads || wanted_.kv == kv_format::f16, prefix + "quantized KV needs " + heads);
+      on_gpu(usual_heads, heads);
+      on_gpu(a.heads / a.kv_heads <= 16, "at most 16 query heads for each KV head");
+    }
     on_gpu(c_.delta.size == 0 || c_.delta.size == cuda::delta_size,
            std::format("DeltaNet heads of 128, not {}", c_.delta.size));
   }

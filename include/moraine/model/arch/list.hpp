@@ -1,0 +1,16 @@
+// The architectures that Moraine runs.
+#pragma once
+
+#include "moraine/model/arch/granitemoe.hpp"
+#include "moraine/model/arch/llama.hpp"
+#include "moraine/model/arch/qwen3.hpp"
+#include "moraine/model/arch/qwen35.hpp"
+#include "moraine/model/arch/qwen35moe.hpp"
+#include "moraine/model/arch/qwen3moe.hpp"
+#include "moraine/model/arch/qwen4exp.hpp"
+
+namespace moraine::detail::arch {
+
+inline constexpr architecture all[] = {qwen4exp, qwen35moe, qwen35, qwen3moe, qwen3, granitemoe, llama};
+
+}  // namespace moraine::detail::arch

@@ -1,0 +1,42 @@
+// Some consecutive layers, laid out in one processor's memory.
+#pragma once
+
+#include "moraine/model/experts.hpp"
+
+namespace moraine::detail {
+
+/// What decides the memory of some consecutive layers on one processor.
+struct stage_shape {
+  model_config config;
+  target processor;
+  sequence_limits lengths;
+  pass_limits limits;
+  bool offloads = false;       ///< A GPU that lacks some experts.
+  bool deterministic = false;  ///< And computes them all itself.
+};
+
+/// Everything about a stage that has an address, in the order in which it is laid out.
+struct bound_model {
+  const stage_shape& shape;
+  model_weights weights;
+  std::uint64_t dense_bytes;
+  sequence_buffers sequences;
+  draft_buffers drafts;
+  expert_places places;
+  std::byte* landing = nullptr;  ///< For missed experts that get no cache slot and may not go to the CPU.
+  host_buffers host;
+
+  bound_model(const gguf::model& file, const stage_shape& of, arena& memory, arena& host_memory)
+      : shape(of),
+        weights(bind_weights(file, of.config, of.processor, memory)),
+        dense_bytes(memory.used()),
+        sequences(memory, host_memory, of.config, of.lengths),
+        drafts(memory, of.config, sequences, of.lengths.sequences),
+        places{memory.take<const std::byte*>(of.config.all_experts()), of.offloads},
+        host(host_memory, of.config, of.lengths, of.limits, of.offloads) {
+    if (of.offloads && of.deterministic)
+      landing = memory.take<std::byte>(window_experts(of.config) * largest_expert(weights.experts));
+  }
+};
+
+}  // namespace moraine::detail
