@@ -16,6 +16,7 @@ dependencies:
   - liburing=2.14
   - cli11=2.7.2
   - spdlog=1.17.0
+  - libedit=3.1
   - libcurl=8.23
   - openssl=3.6
   - python=3.12  # With pip, fetches the source of XGrammar.

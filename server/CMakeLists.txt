@@ -6,13 +6,16 @@ target_include_directories(moraine_hub PRIVATE .)
 target_link_libraries(moraine_hub PRIVATE moraine_engine Boost::json CURL::libcurl OpenSSL::Crypto)
 moraine_light_build(moraine_hub)
 
+find_package(Boost ${Boost_VERSION} CONFIG REQUIRED COMPONENTS url)
+pkg_check_modules(edit REQUIRED IMPORTED_TARGET libedit)
+
 # All but `main` is a library, so that tests share the sources that are slow to compile.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
 list(FILTER sources EXCLUDE REGEX "^(main\\.cpp$|hub/)")
 add_library(moraine_server STATIC ${sources})
 target_include_directories(moraine_server PUBLIC .)
 target_link_libraries(moraine_server PUBLIC moraine_engine Boost::json PRIVATE CLI11::CLI11 spdlog::spdlog xgrammar
-                      moraine_hub)
+                      moraine_hub Boost::url PkgConfig::edit)
 moraine_light_build(moraine_server)
 # Most of the time to compile or lint these goes to their headers. They form one unit, in which private names must differ.
 set_target_properties(moraine_server PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
