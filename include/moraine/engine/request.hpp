@@ -32,6 +32,16 @@ struct request {
   bool calls_tools = true;                ///< Otherwise the conversation's tools are shown, but a call is only text.
   std::optional<int> max_calls{};         ///< The answer ends with this many tool calls.
   std::shared_ptr<moraine::constraint> constraint{};  ///< Serves this request alone.
+
+  std::vector<token> stop_tokens{};   ///< Each ends the answer as the model's end tokens do, even with `ignore_eos`.
+  int min_tokens = 0;                 ///< Neither kind is drawn before the answer has this many tokens.
+  bool shows_control_tokens = false;  ///< The answer spells out tokens such as `<|im_start|>`.
+
+  /// With `logprobs`: before the answer comes a `delta` without text for each of the prompt's tokens but the first.
+  bool scores_prompt = false;
+
+  /// Prompts share cached prefixes only if this is the same. It may be a secret: no file holds it.
+  std::string cache_scope{};
 };
 
 }  // namespace moraine

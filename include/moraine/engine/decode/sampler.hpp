@@ -3,34 +3,19 @@
 
 #include <random>
 #include <span>
-#include <unordered_map>
 #include <vector>
 
 #include "moraine/core/logit_view.hpp"
-#include "moraine/engine/sampling.hpp"
+#include "moraine/engine/decode/sampler_penalties.hpp"
+#include "moraine/engine/decode/sampler_values.hpp"
 
-namespace moraine::gguf {
-class metadata;
+namespace moraine {
+struct request;
 }
 
 namespace moraine::detail {
 
-/// `sampling` with every gap filled. These values serve a model that names none; they are llama.cpp's.
-struct sampling_values {
-  float repetition_penalty = 1;
-  float presence_penalty = 0;
-  float frequency_penalty = 0;
-  float temperature = 0.8F;
-  int top_k = 40;
-  float top_p = 0.95F;
-  float min_p = 0.05F;
-
-  /// These values with the given ones in their place. Throws `bad_request` for one that is out of range.
-  sampling_values with(const sampling& given) const;
-};
-
-/// A model that recommends any filter gets only the filters it names. Throws `bad_request` for a value out of range.
-sampling_values recommended_sampling(const gguf::metadata& meta);
+class tokenizer;
 
 struct candidate {
   token id;
@@ -53,24 +38,34 @@ token_scores score_tokens(logit_view logits, token chosen, int count);
 /// Draws the tokens of one answer.
 class sampler {
  public:
-  sampler(const sampling_values& values, std::uint64_t seed, std::span<const token> prompt);
+  /// Only DRY needs `spell`.
+  sampler(const sampling_values& values, std::uint64_t seed, std::span<const token> prompt, token_speller spell = {});
+
+  /// Bans `tokens` until the answer has `length` tokens.
+  void hold_back(std::vector<token> tokens, int length) { penalties_.hold_back(std::move(tokens), length); }
 
   /// Draws a token and counts it as part of the answer. Throws `error` if any logit is not finite.
   /// `allowed` is empty or a `constraint`'s mask. Throws `bad_request` if that allows nothing.
   token next(logit_view logits, std::span<const std::uint32_t> allowed = {});
 
+  /// Counts a token that was not drawn here as part of the answer.
+  void note(token forced) { penalties_.note(forced); }
+
  private:
-  void penalize();
   void exclude(std::span<const std::uint32_t> allowed);
   token draw(logit_view logits);
-  void drop_unlikely();
+  void take_step(std::span<const sampling_step> remaining);
+  double uniform();
 
-  sampling_values values_;
-  bool penalizes_;
+  sampling_values values_;  ///< Its `steps` are only those that do something.
+  penalties penalties_;
   std::mt19937_64 random_;
-  std::unordered_map<token, int> occurrences_;  ///< In the answer: 0 for a token that only the prompt has.
-  std::vector<float> adjusted_;                 ///< (vocabulary)
+  std::vector<float> adjusted_;  ///< (vocabulary)
   std::vector<candidate> candidates_;
 };
+
+/// Throws `bad_request` for a value out of range, or a token outside the vocabulary.
+sampler make_sampler(const request& wanted, const sampling_values& defaults, std::uint64_t default_seed,
+                     std::span<const token> prompt, const tokenizer& vocabulary);
 
 }  // namespace moraine::detail

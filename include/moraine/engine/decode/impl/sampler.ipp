@@ -3,33 +3,18 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
-#include <numeric>
+#include <utility>
 
 #include "moraine/core/error.hpp"
+#include "moraine/engine/decode/impl/sampler_penalties.ipp"
+#include "moraine/engine/decode/impl/sampler_values.ipp"
 #include "moraine/engine/decode/sampler.hpp"
-#include "moraine/gguf/metadata.hpp"
+#include "moraine/engine/decode/sampler_filters.hpp"
+#include "moraine/engine/request.hpp"
+#include "moraine/text/tokenizer.hpp"
 
 namespace moraine::detail {
 namespace {
-
-template <class T>
-void replace_value(T& value, const std::optional<T>& given, const char* name, T least, T most) {
-  if (!given) return;
-  if (!(*given >= least && *given <= most)) {
-    throw bad_request(name, message("must be from ", least, " to ", most, ", not ", *given));
-  }
-  value = *given;
-}
-
-template <class T>
-std::optional<T> recommended(const gguf::metadata& meta, const std::string& name) {
-  const std::string key = "general.sampling." + name;
-  return meta.contains(key) ? std::optional(meta.get<T>(key)) : std::nullopt;
-}
-
-constexpr auto ranks_higher = [](const candidate& a, const candidate& b) {
-  return a.score > b.score || (a.score == b.score && a.id < b.id);
-};
 
 /// Whether all `Count` logits are finite and at most `bar`. Free of branches, so that it compiles to SIMD.
 template <std::size_t Count>
@@ -41,44 +26,12 @@ bool none_above(const float* logits, float bar) {
   return all != 0;
 }
 
-double total_score(std::span<const candidate> candidates) {
-  return std::transform_reduce(candidates.begin(), candidates.end(), 0.0, std::plus{},
-                               [](const candidate& each) { return double{each.score}; });
-}
-
-/// How many leading weights it takes for their sum to reach `mass`; at least one.
-std::size_t count_to_reach(std::span<const candidate> candidates, double mass) {
-  std::size_t count = 0;
-  do {
-    mass -= candidates[count++].score;
-  } while (mass > 0 && count < candidates.size());
-  return count;
+void check_token(const char* field, token id, const tokenizer& vocabulary) {
+  if (id >= 0 && id < vocabulary.size()) return;
+  throw bad_request(field, message("token ", id, " is outside the vocabulary of ", vocabulary.size()));
 }
 
 }  // namespace
-
-sampling_values sampling_values::with(const sampling& given) const {
-  sampling_values values = *this;
-  replace_value(values.repetition_penalty, given.repetition_penalty, "repetition_penalty", 0.01F, 100.F);
-  replace_value(values.presence_penalty, given.presence_penalty, "presence_penalty", -2.F, 2.F);
-  replace_value(values.frequency_penalty, given.frequency_penalty, "frequency_penalty", -2.F, 2.F);
-  replace_value(values.temperature, given.temperature, "temperature", 0.F, 100.F);
-  replace_value(values.top_k, given.top_k, "top_k", 0, std::numeric_limits<int>::max());
-  replace_value(values.top_p, given.top_p, "top_p", 0.F, 1.F);
-  replace_value(values.min_p, given.min_p, "min_p", 0.F, 1.F);
-  return values;
-}
-
-sampling_values recommended_sampling(const gguf::metadata& meta) {
-  sampling given{.repetition_penalty = recommended<float>(meta, "penalty_repeat"),
-                 .temperature = recommended<float>(meta, "temp"),
-                 .top_k = recommended<int>(meta, "top_k"),
-                 .top_p = recommended<float>(meta, "top_p"),
-                 .min_p = recommended<float>(meta, "min_p")};
-  if (given.top_k == -1) given.top_k = 0;  // Some checkpoints say "off" this way.
-  const bool names_a_filter = given.top_k || given.top_p || given.min_p;
-  return (names_a_filter ? sampling_values{.top_k = 0, .top_p = 1, .min_p = 0} : sampling_values{}).with(given);
-}
 
 void select_highest(logit_view logits, int count, std::vector<candidate>& best) {
   constexpr std::size_t block = 64;
@@ -132,22 +85,20 @@ token_scores score_tokens(logit_view logits, token chosen, int count) {
   return scores;
 }
 
-sampler::sampler(const sampling_values& values, std::uint64_t seed, std::span<const token> prompt)
-    : values_(values),
-      penalizes_(values.repetition_penalty != 1 || values.presence_penalty != 0 || values.frequency_penalty != 0),
-      random_(seed) {
-  if (values.repetition_penalty != 1) {
-    for (const token id : prompt) occurrences_.try_emplace(id, 0);
-  }
+sampler::sampler(const sampling_values& values, std::uint64_t seed, std::span<const token> prompt, token_speller spell)
+    : values_(values), penalties_(values, prompt, std::move(spell)), random_(seed) {
+  std::erase_if(values_.steps, [&](sampling_step step) { return !values.changes_anything(step); });
 }
 
 token sampler::next(logit_view logits, std::span<const std::uint32_t> allowed) {
-  if (!penalizes_ && allowed.empty()) return draw(logits);
-  adjusted_.assign(logits.begin(), logits.end());
-  penalize();
-  if (!allowed.empty()) exclude(allowed);
-  const token chosen = draw(adjusted_);
-  if (penalizes_) ++occurrences_[chosen];
+  if (penalties_.active() || !allowed.empty()) {
+    adjusted_.assign(logits.begin(), logits.end());
+    penalties_.apply(adjusted_);
+    if (!allowed.empty()) exclude(allowed);
+    logits = adjusted_;
+  }
+  const token chosen = draw(logits);
+  note(chosen);
   return chosen;
 }
 
@@ -162,17 +113,17 @@ void sampler::exclude(std::span<const std::uint32_t> allowed) {
   if (!any) throw bad_request("constraint", "allows no token of the model's vocabulary to come next");
 }
 
-void sampler::penalize() {
-  for (const auto& [id, count] : occurrences_) {
-    float& logit = adjusted_[id];
-    logit = logit > 0 ? logit / values_.repetition_penalty : logit * values_.repetition_penalty;
-    if (count > 0) logit -= values_.presence_penalty + values_.frequency_penalty * static_cast<float>(count);
-  }
-}
-
+/// A leading temperature is part of making the weights, and a leading top-k spares reading most of the row.
 token sampler::draw(logit_view logits) {
-  const bool greedy = values_.temperature == 0;
-  const bool has_top_k = values_.top_k > 0 && static_cast<std::size_t>(values_.top_k) < logits.size();
+  std::span<const sampling_step> steps = values_.steps;
+  const auto take_leading = [&](sampling_step step) {
+    const bool leads = !steps.empty() && steps.front() == step;
+    if (leads) steps = steps.subspan(1);
+    return leads;
+  };
+  const float temperature = take_leading(sampling_step::temperature) ? values_.temperature : 1;
+  const bool greedy = temperature == 0;
+  const bool has_top_k = take_leading(sampling_step::top_k) && std::cmp_less(values_.top_k, logits.size());
   select_highest(logits, has_top_k && !greedy ? values_.top_k : 1, candidates_);
   if (greedy) return candidates_.front().id;
 
@@ -181,25 +132,43 @@ token sampler::draw(logit_view logits) {
     candidates_.resize(logits.size());
     for (std::size_t i = 0; i < logits.size(); ++i) candidates_[i] = {static_cast<token>(i), logits[i]};
   }
-  for (candidate& each : candidates_) each.score = std::exp((each.score - peak) / values_.temperature);
-  drop_unlikely();
-
-  // In (0, 1]. The standard distributions differ between libraries, and a seed should not.
-  const double uniform = static_cast<double>((random_() >> 11) + 1) * 0x1p-53;
-  return candidates_[count_to_reach(candidates_, uniform * total_score(candidates_)) - 1].id;
+  if (values_.top_n_sigma > 0) drop_below(candidates_, peak - values_.top_n_sigma * deviation_of(logits));
+  for (candidate& each : candidates_) each.score = std::exp((each.score - peak) / temperature);
+  for (; !steps.empty(); steps = steps.subspan(1)) take_step(steps);
+  drop_below(candidates_, least_weight);
+  return candidates_[count_to_reach(candidates_, uniform() * total_score(candidates_)) - 1].id;
 }
 
-/// Applies top-p and min-p to weights of which the highest is 1.
-void sampler::drop_unlikely() {
-  // Weights under an equal share of what top-p discards add up to less than that, so they go without being sorted.
-  const double total = total_score(candidates_);
-  const double share = (1.0 - values_.top_p) * total / static_cast<double>(candidates_.size());
-  const double least = std::max<double>({share, values_.min_p, std::numeric_limits<float>::min()});
-  std::erase_if(candidates_, [least](const candidate& each) { return each.score < least; });
-  if (values_.top_p < 1) {
-    std::ranges::sort(candidates_, ranks_higher);
-    candidates_.resize(count_to_reach(candidates_, values_.top_p * total));
+void sampler::take_step(std::span<const sampling_step> remaining) {
+  switch (remaining.front()) {
+    case sampling_step::temperature: return sharpen(candidates_, values_.temperature);
+    case sampling_step::top_k: return keep_top_k(candidates_, values_.top_k);
+    case sampling_step::typical_p: return keep_typical(candidates_, values_.typical_p);
+    case sampling_step::top_p: {
+      const bool min_p_follows = remaining.size() > 1 && remaining[1] == sampling_step::min_p;
+      return keep_top_p(candidates_, values_.top_p, min_p_follows ? values_.min_p : 0);
+    }
+    case sampling_step::min_p: return drop_below(candidates_, values_.min_p);
+    case sampling_step::xtc:
+      if (uniform() <= values_.xtc_probability) drop_top_choices(candidates_, values_.xtc_threshold);
+      return;
   }
+}
+
+/// In (0, 1]. The standard distributions differ between libraries, and a seed should not.
+double sampler::uniform() { return static_cast<double>((random_() >> 11) + 1) * 0x1p-53; }
+
+sampler make_sampler(const request& wanted, const sampling_values& defaults, std::uint64_t default_seed,
+                     std::span<const token> prompt, const tokenizer& vocabulary) {
+  for (const token_bias& each : wanted.sampling.logit_bias) check_token("logit_bias", each.id, vocabulary);
+  for (const token id : wanted.stop_tokens) check_token("stop_tokens", id, vocabulary);
+  if (wanted.min_tokens < 0) throw bad_request("min_tokens", message("must be 0 or more, not ", wanted.min_tokens));
+  sampler made(defaults.with(wanted.sampling), wanted.sampling.seed.value_or(default_seed), prompt,
+               [vocabulary](token id) { return vocabulary.bytes(id); });
+  std::vector<token> endings = wanted.stop_tokens;
+  endings.insert(endings.end(), vocabulary.end_tokens().begin(), vocabulary.end_tokens().end());
+  made.hold_back(std::move(endings), wanted.min_tokens);
+  return made;
 }
 
 }  // namespace moraine::detail
