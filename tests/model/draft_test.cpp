@@ -383,7 +383,7 @@ BOOST_AUTO_TEST_CASE(a_head_is_found_named_or_refused) {
   const auto has_head = [](const std::filesystem::path& path, const std::optional<std::filesystem::path>& named) {
     gguf::model file(path);
     add_draft_head(file, named);
-    check_model(file);
+    moraine::check_model(file);
     return with_draft_head(read_config(file), file).has_value();
   };
   write_file(folder / "mtp-cut.gguf", read_file(tiny_draft_head()).substr(0, 100'000));

@@ -87,7 +87,7 @@ void check_chat(const gguf::metadata& meta, const boost::json::value& chat, cons
 
 void check_real_model(const std::string& name) {
   const auto folder = std::filesystem::path("models") / name;
-  const convert::json_file config(folder / "config.json", convert::json_file::required);
+  const json_document config = convert::read_json(folder / "config.json");
   gguf_values values;
   const auto size = boost::json::parse(read_file(folder / "config.json")).at("vocab_size").as_int64();
   convert::add_tokenizer_keys(values, folder, config.root(), config.root(), size);

@@ -37,7 +37,8 @@ std::string_view type_name(format_id format);
 class model {
  public:
   /// Finds all shards from any one of them. Throws `damaged_file` or `unsupported`, naming the file at fault.
-  explicit model(const std::filesystem::path& any_shard);
+  /// Of the shards in `unfinished`, only the header need be there.
+  explicit model(const std::filesystem::path& any_shard, const detail::os::file_sizes& unfinished = {});
 
   /// Takes those tensors of `other` whose names start with `prefix`, in place of its own such tensors, as if they lay
   /// in further shards. Pointers to tensors become invalid.
@@ -53,6 +54,12 @@ class model {
 
   /// The first shard.
   const std::filesystem::path& path() const { return shards_.front().path(); }
+
+  /// Those of a joined model come last.
+  std::span<const detail::os::file> shards() const { return shards_; }
+
+  /// Whether a shard has been written to or replaced since it was opened.
+  bool is_outdated() const;
 
   /// Fills `into` with the tensor's bytes from `offset` on.
   void read(const tensor& from, std::uint64_t offset, std::span<std::byte> into) const;

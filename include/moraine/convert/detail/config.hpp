@@ -5,7 +5,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "moraine/convert/detail/json.hpp"
+#include "moraine/convert/detail/text_files.hpp"
 #include "moraine/gguf/writer.hpp"
 
 namespace moraine::detail::convert {
@@ -18,8 +18,8 @@ inline std::int64_t read_extent(const json_field& field) { return field.integer(
 inline gguf_value encode_count(std::int64_t count) { return gguf_encode(static_cast<std::uint32_t>(count)); }
 
 /// The sizes of a model. Where a field is missing, the default is that of Hugging Face's `transformers`.
-struct model_config {
-  explicit model_config(const json_field& config) : architecture(config["model_type"].text()) {
+struct checkpoint_shape {
+  explicit checkpoint_shape(const json_field& config) : architecture(config["model_type"].text()) {
     if (architecture != "llama" && architecture != "granitemoe") {
       config["model_type"].refuse("only llama and granitemoe checkpoints can be converted");
     }
@@ -50,9 +50,9 @@ struct model_config {
 };
 
 /// The rotary embedding, as either `rope_parameters` or the older `rope_theta` and `rope_scaling` give it.
-class rope_config {
+class checkpoint_rope {
  public:
-  explicit rope_config(const json_field& config)
+  explicit checkpoint_rope(const json_field& config)
       : rope_(config["rope_scaling"] ? config["rope_scaling"] : config["rope_parameters"]),
         type_field_(rope_["rope_type"] ? rope_["rope_type"] : rope_["type"]),
         type_(type_field_.text_or("default")),
@@ -112,8 +112,8 @@ class rope_config {
   float base_;
 };
 
-inline void add_model_keys(gguf_values& values, const json_field& config, const model_config& model,
-                           const rope_config& rope) {
+inline void add_model_keys(gguf_values& values, const json_field& config, const checkpoint_shape& model,
+                           const checkpoint_rope& rope) {
   const std::string prefix = model.architecture + ".";
   const auto count = [&](const char* key, std::int64_t value) { values[prefix + key] = encode_count(value); };
   const auto number = [&](const char* key, float value) { values[prefix + key] = gguf_encode(value); };

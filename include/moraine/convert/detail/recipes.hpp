@@ -35,7 +35,7 @@ inline row_order half_of_each_expert(std::int64_t rows, int half) {
 class recipe_book {
  public:
   /// Matrices get `type`. Throws unless the checkpoint has exactly the tensors that `model` describes.
-  recipe_book(safetensors weights, const model_config& model, format_id type)
+  recipe_book(safetensors weights, const checkpoint_shape& model, format_id type)
       : weights_(std::move(weights)), model_(model), type_(type) {
     add("token_embd.weight", "model.embed_tokens.weight", {model.vocabulary, model.width}, type);
     for (std::int64_t layer = 0; layer < model.layers; ++layer) {
@@ -105,7 +105,7 @@ class recipe_book {
   }
 
   safetensors weights_;
-  const model_config& model_;
+  const checkpoint_shape& model_;
   format_id type_;
   std::vector<recipe> recipes_;
 };

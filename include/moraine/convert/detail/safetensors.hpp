@@ -7,7 +7,7 @@
 #include <memory>
 #include <set>
 
-#include "moraine/convert/detail/json.hpp"
+#include "moraine/convert/detail/text_files.hpp"
 #include "moraine/core/checked.hpp"
 #include "moraine/core/half.hpp"
 #include "moraine/core/tensor.hpp"
@@ -47,13 +47,14 @@ struct stored_tensor {
 /// Hands out each tensor once, so that none can be left out of the conversion unnoticed.
 class safetensors {
  public:
-  explicit safetensors(const std::filesystem::path& folder) : folder_(folder) {
+  explicit safetensors(const std::filesystem::path& folder, os::file_sizes unfinished = {})
+      : folder_(folder), unfinished_(std::move(unfinished)) {
     const auto whole = folder / "model.safetensors";
     const auto index_path = folder / "model.safetensors.index.json";
     if (is_present(whole)) {
       add_file(whole);
     } else if (is_present(index_path)) {
-      add_shards(json_file(index_path, json_file::required)["weight_map"]);
+      add_shards(read_json(index_path)["weight_map"]);
     } else {
       throw unsupported(message(folder.string(), ": has neither model.safetensors nor model.safetensors.index.json, ",
                                 "and weights in other forms are unsupported"));
@@ -107,14 +108,14 @@ class safetensors {
   /// A file is a 64-bit length, that many bytes of JSON, and the data.
   void add_file(const std::filesystem::path& path) {
     constexpr std::int64_t any = std::numeric_limits<std::int64_t>::max();
-    const auto file = std::make_shared<const os::file>(path);
+    const auto file = std::make_shared<const os::file>(path, unfinished_);
     std::uint64_t header_bytes = 0;
     file->read_at(0, std::as_writable_bytes(std::span(&header_bytes, 1)));
     if (header_bytes > file->size() - sizeof header_bytes) {
       throw damaged_file(message(path.string(), ": truncated, or not a safetensors file (a Git LFS pointer?): ",
                                  "its header claims ", header_bytes, " bytes, but the file has ", file->size()));
     }
-    const json_file json(*file, sizeof header_bytes, header_bytes);
+    const json_document json(path.string(), read_text(*file, sizeof header_bytes, header_bytes));
     const json_field header = json.root();
     const std::uint64_t data = sizeof header_bytes + header_bytes;
 
@@ -144,6 +145,7 @@ class safetensors {
   }
 
   std::filesystem::path folder_;
+  os::file_sizes unfinished_;
   std::map<std::string, stored_tensor> remaining_;
 };
 

@@ -176,7 +176,7 @@ inline void add_template_keys(gguf_values& values, const std::filesystem::path& 
   const std::string key = "tokenizer.chat_template";
   if (const auto path = folder / "chat_template.jinja"; is_present(path)) {
     const os::file file(path);
-    const std::string text = read_text(file, 0, file.size());
+    const std::string text(without_bom(read_text(file, 0, file.size())));
     std::string unix_lines;
     for (std::size_t i = 0; i < text.size(); ++i) {
       if (text.compare(i, 2, "\r\n") != 0) unix_lines += text[i];
@@ -197,8 +197,8 @@ inline void add_template_keys(gguf_values& values, const std::filesystem::path& 
 
 inline void add_tokenizer_keys(gguf_values& values, const std::filesystem::path& folder, const json_field& config,
                                const json_field& generation, std::int64_t vocabulary) {
-  const json_file tokenizer(folder / "tokenizer.json", json_file::required);
-  const json_file settings(folder / "tokenizer_config.json", json_file::required);
+  const json_document tokenizer = read_json(folder / "tokenizer.json");
+  const json_document settings = read_json(folder / "tokenizer_config.json");
   add_rule_keys(values, tokenizer.root());
   const token_table tokens(tokenizer.root(), vocabulary);
   values["tokenizer.ggml.tokens"] = gguf_encode(tokens.texts);

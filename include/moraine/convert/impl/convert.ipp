@@ -7,8 +7,7 @@
 #include "moraine/convert/detail/recipes.hpp"
 #include "moraine/convert/detail/tokenizer.hpp"
 
-namespace moraine::detail {
-namespace convert {
+namespace moraine::detail::convert {
 
 /// Weights in memory at once, unless one row has more.
 inline constexpr std::int64_t piece_weights = 1 << 18;
@@ -92,39 +91,62 @@ inline void add_general_keys(gguf_values& values, const std::filesystem::path& f
   values["general.quantization_version"] = gguf_encode(quantization_version);
 }
 
-}  // namespace convert
+/// All of the output that is known before a weight is read.
+struct conversion {
+  gguf_values values;
+  std::vector<float> rope_divisors;
+  std::vector<recipe> tensors;
+};
 
-void convert_checkpoint(const std::filesystem::path& folder, const std::filesystem::path& out, format_id type,
-                        const std::function<void(double)>& progress) {
-  using namespace convert;
+inline conversion prepare(const std::filesystem::path& folder, format_id type, const os::file_sizes& unfinished) {
   if (type != format_id::q8_0 && type != format_id::bf16) {
     throw unsupported(message("converting to ", gguf::type_name(type), " is unsupported; choose q8_0 or bf16"));
   }
   if (std::error_code ignored; !is_directory(folder, ignored)) {
     throw error(message(folder.string(), ": not a folder; name the one that holds the checkpoint's config.json"));
   }
-  const json_file config(folder / "config.json", json_file::required);
-  const json_file generation(folder / "generation_config.json", json_file::optional);
-  const model_config model(config.root());
-  const rope_config rope(config.root());
+  const json_document config = read_json(folder / "config.json");
+  const json_document generation = read_optional_json(folder / "generation_config.json");
+  const checkpoint_shape model(config.root());
+  const checkpoint_rope rope(config.root());
   // First, because matching the tensors proves the sizes that later steps allocate by.
-  const recipe_book book(safetensors(folder), model, type);
+  const recipe_book book(safetensors(folder, unfinished), model, type);
 
-  gguf_values values;
-  add_general_keys(values, folder, type);
-  add_model_keys(values, config.root(), model, rope);
-  add_sampling_keys(values, generation.root());
-  add_tokenizer_keys(values, folder, config.root(), generation.root(), model.vocabulary);
+  conversion out{{}, rope.frequency_divisors(model.head_size), {book.recipes().begin(), book.recipes().end()}};
+  add_general_keys(out.values, folder, type);
+  add_model_keys(out.values, config.root(), model, rope);
+  add_sampling_keys(out.values, generation.root());
+  add_tokenizer_keys(out.values, folder, config.root(), generation.root(), model.vocabulary);
+  return out;
+}
 
+}  // namespace moraine::detail::convert
+
+namespace moraine {
+
+void convert_checkpoint(const std::filesystem::path& folder, const std::filesystem::path& out, format_id type,
+                        const std::function<void(double)>& progress) {
+  using namespace detail;
+  const os::input_guard guard;
+  auto [values, divisors, tensors] = convert::prepare(folder, type, {});
   std::vector<gguf::tensor> directory;
-  const std::vector<float> divisors = rope.frequency_divisors(model.head_size);
   if (!divisors.empty()) directory.push_back({"rope_freqs.weight", {std::ssize(divisors), 1, 1, 1}, format_id::f32});
-  for (const recipe& tensor : book.recipes()) directory.push_back(tensor.target);
+  for (const auto& tensor : tensors) directory.push_back(tensor.target);
 
   gguf_writer file(out, std::move(values), directory);
   file.write(std::as_bytes(std::span(divisors)));
-  for (const recipe& tensor : book.recipes()) write_tensor(file, tensor, progress);
+  for (const auto& tensor : tensors) convert::write_tensor(file, tensor, progress);
   file.commit();
 }
 
-}  // namespace moraine::detail
+void check_checkpoint(const std::filesystem::path& folder, format_id type, const detail::os::file_sizes& unfinished) {
+  detail::convert::prepare(folder, type, unfinished);
+}
+
+void check_checkpoint_config(std::string_view json) {
+  const json_document config("config.json", json);
+  const detail::convert::checkpoint_shape shape(config.root());
+  const detail::convert::checkpoint_rope rope(config.root());
+}
+
+}  // namespace moraine

@@ -57,8 +57,8 @@ class shard_name {
 
 struct shard {
   /// Opens what should be shard `number` of `count`.
-  shard(const std::filesystem::path& path, int number, int count)
-      : file(path), header(detail::gguf_header_parser(file).parse()), set(header) {
+  shard(const std::filesystem::path& path, int number, int count, const detail::os::file_sizes& unfinished)
+      : file(path, unfinished), header(detail::gguf_header_parser(file).parse()), set(header) {
     if (set.number == number && set.count == count) return;
     throw damaged_file(message(path.string(), ": by its header it is shard ", set.number + 1, " of ", set.count,
                                ", so it is another file than its name says, or its name should end in ",
@@ -77,9 +77,9 @@ std::string_view type_name(format_id format) {
   return type ? type->name : "unknown";
 }
 
-model::model(const std::filesystem::path& any_shard) {
+model::model(const std::filesystem::path& any_shard, const detail::os::file_sizes& unfinished) {
   const shard_name name(any_shard);
-  shard named(any_shard, name.number(), name.count());
+  shard named(any_shard, name.number(), name.count(), unfinished);
   const std::uint64_t total = named.set.tensors;
 
   const auto add = [&](shard&& next) {
@@ -100,7 +100,7 @@ model::model(const std::filesystem::path& any_shard) {
       if (std::error_code ignored; !exists(path, ignored)) {
         throw damaged_file(message(path.string(), ": shard ", number + 1, " of ", name.count(), " is missing"));
       }
-      add(shard(path, number, name.count()));
+      add(shard(path, number, name.count(), unfinished));
     }
   };
   add_siblings(0, name.number());
@@ -136,6 +136,8 @@ void model::join(model other, std::string_view prefix) {
   std::ranges::move(other.shards_, std::back_inserter(shards_));
   sort_names();
 }
+
+bool model::is_outdated() const { return std::ranges::any_of(shards_, &detail::os::file::is_outdated); }
 
 const tensor* model::find(std::string_view name) const {
   const auto name_of = [&](std::size_t index) -> std::string_view { return tensors_[index].name; };

@@ -2,8 +2,8 @@
 
 #include <boost/algorithm/string/predicate.hpp>
 
-#include "moraine/model/draft_file.hpp"
-#include "moraine/model/impl/weights.ipp"
+#include "moraine/model/summary.hpp"
+#include "moraine/model/weights.hpp"
 
 namespace moraine::detail {
 namespace {
@@ -17,16 +17,15 @@ void join_draft_head(gguf::model& file, const model_config& config, const std::f
                               ", which would have the architecture ", config.architecture, " and the tensors ", block,
                               "nextn.*"));
   }
-  auto memory = arena::counting();
-  weight_binder(head, *whole, {}, memory).check_draft_head();
+  check_draft_weights(head, *whole);
   file.join(std::move(head), block);
 }
 
 /// The smallest first.
 std::vector<std::filesystem::path> heads_beside(const std::filesystem::path& model) {
   std::vector<std::pair<std::uintmax_t, std::filesystem::path>> found;
-  const auto folder = std::filesystem::absolute(model).parent_path();
-  for (const auto& place : {folder, folder / "MTP"}) {
+  const auto folder = std::filesystem::absolute(model).lexically_normal().parent_path();
+  for (const auto& place : {folder, folder / "MTP", folder.parent_path() / "MTP"}) {
     std::error_code ignored;
     for (const auto& each : std::filesystem::directory_iterator(place, ignored)) {
       const std::string name = each.path().filename();
@@ -35,23 +34,31 @@ std::vector<std::filesystem::path> heads_beside(const std::filesystem::path& mod
     }
   }
   std::ranges::sort(found);
+  found.erase(std::ranges::unique(found).begin(), found.end());
   const auto paths = std::views::values(found);
   return {paths.begin(), paths.end()};
 }
 
 }  // namespace
+}  // namespace moraine::detail
 
-void add_draft_head(gguf::model& file, const std::optional<std::filesystem::path>& named) {
+namespace moraine {
+
+std::vector<std::string> add_draft_head(gguf::model& file, const std::optional<std::filesystem::path>& named) {
+  using namespace detail;
   const model_config config = read_config(file);
-  if (named) return join_draft_head(file, config, *named);
-  if (with_draft_head(config, file)) return;
+  if (named) join_draft_head(file, config, *named);
+  if (with_draft_head(config, file)) return {};
+  std::vector<std::string> reasons;
   for (const auto& path : heads_beside(file.path())) {
     try {
-      return join_draft_head(file, config, path);
-    } catch (const std::runtime_error&) {
-      continue;  // It is another model's, or its download has not finished.
+      join_draft_head(file, config, path);
+      return {};
+    } catch (const error& reason) {  // It may be another model's, or its download may not have finished.
+      reasons.push_back(message("a draft head is not used: ", reason.what()));
     }
   }
+  return reasons;
 }
 
-}  // namespace moraine::detail
+}  // namespace moraine

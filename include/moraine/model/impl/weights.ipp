@@ -290,4 +290,9 @@ model_weights bind_weights(const gguf::model& file, const model_config& config, 
   return weight_binder(file, config, processor, memory).bind();
 }
 
+void check_draft_weights(const gguf::model& file, const model_config& config) {
+  auto memory = arena::counting();
+  weight_binder(file, config, {}, memory).check_draft_head();
+}
+
 }  // namespace moraine::detail
