@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <future>
+#include <ranges>
 #include <thread>
 
 #include "moraine/convert/npy.hpp"
@@ -18,9 +19,7 @@ engine_options tiny_model() {
 
 std::vector<token> tokens_of(generation answer) {
   std::vector<token> tokens;
-  while (const auto next = answer.next()) {
-    if (const auto* piece = std::get_if<delta>(&*next)) tokens.push_back(piece->id);
-  }
+  for (const delta& piece : answer) tokens.push_back(piece.id);
   return tokens;
 }
 
@@ -39,6 +38,33 @@ BOOST_AUTO_TEST_CASE(several_threads_get_the_reference_answer) {
   auto other = std::async(std::launch::async, ask);
   BOOST_TEST(ask() == expected);
   BOOST_TEST(other.get() == expected);
+}
+
+BOOST_AUTO_TEST_CASE(events_a_range_and_one_call_give_the_same_answer) {
+  static_assert(std::ranges::input_range<generation>);
+  engine model(tiny_model());
+  const request wanted{.prompt = "Hello", .sampling = {.temperature = 0}, .max_tokens = 20, .ignore_eos = true};
+  const completion whole = model.complete(wanted);
+  BOOST_TEST((!whole.content.empty() && whole.totals.answer_tokens == 20));
+
+  generation answer = model.generate(wanted);
+  std::string text = std::get<delta>(answer.next().value()).content;
+  test::check_refused<error>([&] { answer.totals(); }, {"end"});
+  for (const std::string& piece : answer | std::views::transform(&delta::content)) text += piece;
+  BOOST_TEST(text == whole.content);
+  BOOST_TEST((answer.totals().reason == finish_reason::length && answer.begin() == answer.end() && !answer.next()));
+  BOOST_TEST(model.complete({.prompt = "Hello", .max_tokens = 0}).content.empty());
+}
+
+BOOST_AUTO_TEST_CASE(an_engine_moves_while_it_answers) {
+  const request wanted{.prompt = "Hello", .sampling = {.temperature = 0}, .max_tokens = 40, .ignore_eos = true};
+  std::vector<engine> models;
+  generation running = models.emplace_back(tiny_model()).generate(wanted);
+  models.emplace_back(tiny_model());
+  models[1] = std::move(models[0]);
+  models.erase(models.begin());
+  BOOST_TEST(tokens_of(std::move(running)) == tokens_of(models[0].generate(wanted)));
+  BOOST_TEST(models[0].status().answer_tokens == 80U);
 }
 
 BOOST_AUTO_TEST_CASE(the_plan_is_reported_before_the_progress) {

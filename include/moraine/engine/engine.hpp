@@ -19,9 +19,6 @@
 #include "moraine/plan/plan.hpp"
 
 namespace moraine {
-namespace detail {
-class runner;
-}
 
 /// The callbacks may be empty, and may run on the engine's thread. Those about loading run for every load.
 struct engine_options {
@@ -42,9 +39,6 @@ struct engine_options {
 
   /// An engine that finishes no layer and no token in this time fails as if its GPU had.
   std::chrono::milliseconds stall_limit = std::chrono::minutes(10);
-
-  /// For tests of the engine itself: may put another runner in place of the loaded one.
-  std::function<void(std::unique_ptr<detail::runner>&)> on_runner{};
 
   /// Where prefixes go that RAM has no room for, and all of them at the end. A later engine finds them there.
   std::optional<std::filesystem::path> prefix_folder{};
@@ -74,21 +68,25 @@ struct tokenize_options {
 /// Computes on a thread of its own, up to `plan::sequences` requests at once. Any thread may call any member.
 ///
 ///     moraine::engine model({.model = "granite.gguf"});
-///     auto answer = model.generate({.prompt = "Once upon a time", .max_tokens = 50});
-///     while (auto event = answer.next()) {
-///       if (auto* piece = std::get_if<moraine::delta>(&*event)) std::cout << piece->content;
-///     }
+///     for (const auto& piece : model.generate({.prompt = "Once upon a time"})) std::cout << piece.content;
 class engine {
  public:
   /// Returns when the model is ready. Throws `damaged_file`, `unsupported` or `does_not_fit` before reading weights.
   explicit engine(const engine_options& options);
 
+  /// Open requests carry on. An engine that has been moved from can only be assigned to or destroyed.
+  engine(engine&&) noexcept = default;
+  engine& operator=(engine&&) noexcept = default;
+
   /// Requests that are still waiting or running fail. After a `fault` nothing is freed, since that could hang.
-  ~engine();
+  ~engine() = default;
 
   /// Checks and tokenizes the request on the caller's thread, then queues it.
   /// Throws `bad_request`, `queue_full`, or `device_lost` once the GPU has failed.
   generation generate(const request& wanted);
+
+  /// Waits for the whole answer. Throws what `generate` and its result would.
+  completion complete(const request& wanted);
 
   /// Reads `tokens` and hands `row` the logits that follow each of the `last` ones, in order, on the engine's thread.
   /// Returns after the last row.
@@ -97,12 +95,18 @@ class engine {
   /// The length of the prompt that `generate` would read, even if that exceeds the context.
   int count_tokens(const conversation& talk) const;
 
+  /// That prompt itself.
+  std::vector<token> tokenize(const conversation& talk) const;
+
   std::vector<token> tokenize(std::string_view text, tokenize_options options = {}) const;
 
   /// The bytes that the tokens spell, which need not be whole UTF-8 characters.
   std::string detokenize(std::span<const token> tokens) const;
 
   answer_syntax syntax() const;
+
+  /// What a request gets for the values that it leaves empty.
+  sampling default_sampling() const;
 
   /// The first plan. Those of later loads have its context, sequences and vocabulary, and fit the rest to the memory
   /// that is free then.
@@ -133,7 +137,11 @@ class engine {
 
  private:
   struct state;
-  std::unique_ptr<state> state_;
+  struct closer {
+    void operator()(state* done) const;
+  };
+
+  std::unique_ptr<state, closer> state_;
 };
 
 }  // namespace moraine

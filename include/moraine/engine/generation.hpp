@@ -2,7 +2,9 @@
 #pragma once
 
 #include <chrono>
+#include <cstddef>
 #include <functional>
+#include <iterator>
 #include <memory>
 #include <optional>
 #include <string>
@@ -11,12 +13,14 @@
 #include <vector>
 
 #include "moraine/chat/call_piece.hpp"
+#include "moraine/chat/message.hpp"
 #include "moraine/engine/sampling.hpp"
 
 namespace moraine {
 namespace detail {
 class event_queue;
-}
+class generation_job;
+}  // namespace detail
 
 /// One generated token, and the text that became certain with it. The text is valid UTF-8 and may be empty.
 struct delta {
@@ -61,16 +65,49 @@ struct prompt_progress {
 /// A `delta` for each token, then one `summary`.
 using event = std::variant<delta, summary>;
 
+/// A whole answer.
+struct completion {
+  std::string reasoning{};
+  std::string content{};
+  std::vector<tool_call> calls{};  ///< Without one that the answer's end cut short.
+  summary totals{};
+};
+
 /// The reading end of one answer, for one thread at a time. Destroying it cancels the request.
+/// It is an input range of the deltas that have not been read yet. `begin` and `++` wait and throw as `next` does.
 class generation {
  public:
-  explicit generation(std::shared_ptr<detail::event_queue> events) : events_(std::move(events)) {}
+  class iterator {
+   public:
+    using value_type = delta;
+    using difference_type = std::ptrdiff_t;
+
+    explicit iterator(generation& source) : source_(&source) { ++*this; }
+
+    const delta& operator*() const { return piece_; }
+    const delta* operator->() const { return &piece_; }
+    iterator& operator++();
+    void operator++(int) { ++*this; }
+    bool operator==(std::default_sentinel_t /*end*/) const { return source_ == nullptr; }
+
+   private:
+    generation* source_;  ///< Null after the last delta.
+    delta piece_;
+  };
+
   generation(generation&&) noexcept = default;
   generation& operator=(generation&& other) noexcept {
     events_.swap(other.events_);
+    totals_.swap(other.totals_);
     return *this;
   }
   ~generation();
+
+  iterator begin() { return iterator(*this); }
+  static std::default_sentinel_t end() { return {}; }
+
+  /// Throws `error` unless the answer has been read to its end.
+  const summary& totals() const;
 
   /// Waits for an event. Empty after the summary. If the request failed, throws the cause after the last good event.
   std::optional<event> next();
@@ -83,7 +120,12 @@ class generation {
   prompt_progress progress() const;
 
  private:
+  friend detail::generation_job;
+
+  explicit generation(std::shared_ptr<detail::event_queue> events) : events_(std::move(events)) {}
+
   std::shared_ptr<detail::event_queue> events_;
+  std::optional<summary> totals_;
 };
 
 }  // namespace moraine

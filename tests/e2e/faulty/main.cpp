@@ -75,14 +75,14 @@ class scripted_runner final : public detail::runner {
 int main(int argc, char** argv) {
   using namespace moraine;
   if (argc > 3 && std::string_view(argv[argc - 2]) == "--script") {
-    const auto steer = [folder = argv[argc - 1]](std::unique_ptr<detail::runner>& model) {
+    detail::on_runner = [folder = argv[argc - 1]](std::unique_ptr<detail::runner>& model) {
       model = std::make_unique<scripted_runner>(std::move(model), folder);
       while (std::filesystem::exists(std::filesystem::path(folder) / "hold")) std::this_thread::sleep_for(10ms);
     };
-    return server::run_program(argc - 2, argv, {.on_runner = steer});
+    return server::run_program(argc - 2, argv, {});
   }
-  const auto replace = [](std::unique_ptr<detail::runner>& model) {
+  detail::on_runner = [](std::unique_ptr<detail::runner>& model) {
     model = std::make_unique<faulty_runner>(std::move(model));
   };
-  return server::run_program(argc, argv, {.stall_limit = 3s, .on_runner = replace});
+  return server::run_program(argc, argv, {.stall_limit = 3s});
 }

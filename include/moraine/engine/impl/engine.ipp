@@ -1,6 +1,6 @@
 #pragma once
 
-#include <tuple>
+#include <boost/json/parse.hpp>
 #include <utility>
 #include <variant>
 
@@ -34,7 +34,7 @@ loaded_model load_as(const gguf::model& file, plan chosen, const engine_options&
     if (stop.stop_requested()) throw error("the engine has stopped");
     if (options.on_progress) options.on_progress(share);
   });
-  if (options.on_runner) options.on_runner(model);
+  if (on_runner) on_runner(model);
   if (options.on_warning) {
     for (const std::string& warning : model->warnings()) options.on_warning(warning);
   }
@@ -113,10 +113,10 @@ struct engine::state {
   }
 };
 
-engine::engine(const engine_options& options) : state_(std::make_unique<state>(options)) {}
+engine::engine(const engine_options& options) : state_(new state(options)) {}
 
-engine::~engine() {
-  if (fault()) std::ignore = state_.release();
+void engine::closer::operator()(state* done) const {
+  if (!done->scheduler.fault()) delete done;
 }
 
 generation engine::generate(const request& wanted) {
@@ -127,6 +127,24 @@ generation engine::generate(const request& wanted) {
   generation answer = work->reader();
   state_->scheduler.submit(std::move(work));
   return answer;
+}
+
+completion engine::complete(const request& wanted) {
+  completion whole;
+  call_piece call;
+  generation answer = generate(wanted);
+  for (const delta& piece : answer) {
+    whole.reasoning += piece.reasoning;
+    whole.content += piece.content;
+    for (const call_piece& part : piece.calls) {
+      if (!part.name.empty()) call = {.name = part.name};
+      call.arguments += part.arguments;
+      if (!part.complete) continue;
+      whole.calls.push_back({call.name, boost::json::parse(call.arguments, {}, {.max_depth = 128}).as_object()});
+    }
+  }
+  whole.totals = answer.totals();
+  return whole;
 }
 
 void engine::logits(std::span<const token> tokens, int last, const std::function<void(std::span<const float>)>& row) {
@@ -140,9 +158,9 @@ void engine::logits(std::span<const token> tokens, int last, const std::function
   done.get();
 }
 
-int engine::count_tokens(const conversation& talk) const {
-  return static_cast<int>(state_->prompts.encode(talk).tokens.size());
-}
+int engine::count_tokens(const conversation& talk) const { return static_cast<int>(tokenize(talk).size()); }
+
+std::vector<token> engine::tokenize(const conversation& talk) const { return state_->prompts.encode(talk).tokens; }
 
 std::vector<token> engine::tokenize(std::string_view text, tokenize_options options) const {
   return state_->vocabulary.encode(text, {.add_bos = options.add_bos, .parse_special = options.parse_special});
@@ -154,6 +172,8 @@ std::string engine::detokenize(std::span<const token> tokens) const {
 }
 
 answer_syntax engine::syntax() const { return state_->prompts.syntax(); }
+
+sampling engine::default_sampling() const { return state_->defaults.filled(); }
 
 const plan& engine::plan() const { return state_->scheduler.chosen(); }
 

@@ -109,4 +109,8 @@ void release_gpus(const wishes& wanted);
 std::unique_ptr<runner> load_runner(const gguf::model& file, const plan& chosen,
                                     const std::function<void(double)>& progress);
 
+/// For tests of the whole program, which set it before they start: may put another runner in place of each one that an
+/// engine loads.
+inline std::function<void(std::unique_ptr<runner>&)> on_runner;
+
 }  // namespace moraine::detail
