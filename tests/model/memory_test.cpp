@@ -242,6 +242,7 @@ void check_short_read(const tiny_model& original, const setting& how, double kep
   const auto source = fixture(original.folder.native());
   const std::string whole = read_file(source / original.file);
   write_file(folder / "shrinking.gguf", whole);
+  const auto written = last_write_time(folder / "shrinking.gguf");
   const sample text{"long", source / "long"};
   with_session({folder.path(), "shrinking.gguf", {}}, how, [&](session& s) {
     s.samples.push_back(text);
@@ -256,6 +257,7 @@ void check_short_read(const tiny_model& original, const setting& how, double kep
                                   {"shrinking.gguf", "truncated"});
       s.engine().close(doomed);
       write_file(folder / "shrinking.gguf", whole);
+      last_write_time(folder / "shrinking.gguf", written);
       read_some(s, {1, 20}, 42);
     }
     s.finish(bystander, " beside it");

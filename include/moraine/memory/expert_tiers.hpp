@@ -64,6 +64,14 @@ class expert_tiers {
   std::byte* transit() const { return transit_.get(); }
   expert_traffic& traffic() { return traffic_; }
 
+  double bytes_outside_vram() const {
+    return bytes_where([&](int expert) { return !in_vram(expert); });
+  }
+
+  double bytes_on_disk() const {
+    return bytes_where([&](int expert) { return !in_vram(expert) && !ram_.holds(expert); });
+  }
+
   /// Reads what RAM should start with: call it once VRAM's slots are given out. `loaded` gets each layer's bytes.
   void load_ram(cpu::worker_pool& pool, const std::function<void(std::uint64_t)>& loaded) {
     const auto arrivals = ram_.fill([&](int expert) { return ram_.has_room_for_all() || !in_vram(expert); });
@@ -163,6 +171,12 @@ class expert_tiers {
 
  private:
   bool in_vram(int expert) const { return vram_ && vram_->holds(expert); }
+
+  double bytes_where(const auto& counts) const {
+    std::uint64_t bytes = 0;
+    for (int expert = 0; expert < std::ssize(ram_addresses_); ++expert) bytes += counts(expert) ? size_of(expert) : 0;
+    return static_cast<double>(bytes);
+  }
 
   /// After a read that failed, or a step that ended before it.
   void forget_unread() {

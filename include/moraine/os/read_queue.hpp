@@ -20,6 +20,12 @@ class read_queue {
     std::span<std::byte> into;
   };
 
+  /// The most reads that are under way at once.
+  static constexpr unsigned depth = 256;
+
+  /// What it uses of its buffers, if those allow, for requests of up to this size.
+  static std::uint64_t full_depth_bytes(std::uint64_t request_bytes);
+
   /// With too few `buffer_bytes` for one direct read, such as 0, all reads are plain.
   explicit read_queue(std::uint64_t buffer_bytes);
   ~read_queue();

@@ -3,6 +3,7 @@
 
 #include <format>
 
+#include "moraine/memory/table_reader.hpp"
 #include "moraine/plan/placement.hpp"
 
 namespace moraine::detail {
@@ -108,7 +109,9 @@ class plan_search {
     }
     const std::uint64_t free_ram = host_.free_ram_bytes - std::min(host_.free_ram_bytes, system_ram);
     // Code and threads; the header and tokenizer; the CUDA driver, and the buffer that weights are loaded through.
-    const std::uint64_t program = 32 * mib + 400ULL * c_.vocabulary + (cards.empty() ? 0 : 192 * mib + loading_bytes);
+    std::uint64_t program = 32 * mib + 400ULL * c_.vocabulary + (cards.empty() ? 0 : 192 * mib + loading_bytes);
+    auto* cpu = with_cpu ? costs_for({}, false) : nullptr;
+    if (const auto* table = costs_.back().size.model().weights.ngram_table) program += table_reader::ram_bytes(*table);
     placer prices{c_,
                   lengths,
                   largest,
@@ -138,7 +141,6 @@ class plan_search {
         stages.pop_back();
       }
     };
-    auto* cpu = with_cpu ? costs_for({}, false) : nullptr;
     // Each size of window has a graph, whose VRAM may do more in the expert cache.
     for (const int window : {max_window, max_window / 2, 1}) {
       if (window > lengths.draft_window || (window == 1 && c_.has_draft_head())) continue;

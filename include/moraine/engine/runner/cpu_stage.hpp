@@ -22,6 +22,8 @@ class cpu_stage final : public basic_stage<cpu::backend> {
     tiers_->load_ram(backend_.pool(), std::ref(setting.progress));
   }
 
+  double upload_seconds() const override { return disk_seconds(); }
+
   bool run(const pass& work, std::span<const row_info> rows) override {
     describe_rows(*model_, work, rows);
     const bool done = forward_pass(backend_, scratch_, *model_, work).run();

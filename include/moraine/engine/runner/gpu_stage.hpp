@@ -36,7 +36,7 @@ class gpu_stage final : gpu_owner, public basic_stage<cuda::backend> {
         std::chrono::nanoseconds(setting.own.gpu->drives_display ? milliseconds(1500) : milliseconds(20000)).count();
     const std::uint64_t staging_bytes = loading_room();
     const auto staging = cuda::backend::allocate_mapped(staging_bytes);
-    const double link_rate = measure_link({staging.get(), staging_bytes});
+    link_rate_ = measure_link({staging.get(), staging_bytes});
     load_dense(gpu, setting.file, model_->weights, {staging.get(), staging_bytes}, setting.host.pool(),
                setting.progress);
     forget_pages();
@@ -48,9 +48,9 @@ class gpu_stage final : gpu_owner, public basic_stage<cuda::backend> {
     if (shape_.offloads) {
       const auto& c = shape_.config;
       service_.emplace(
-          miss_service::setting{model_->host.misses, c.experts, c.experts_used, link_rate, model_->landing}, *tiers_,
+          miss_service::setting{model_->host.misses, c.experts, c.experts_used, link_rate_, model_->landing}, *tiers_,
           setting.host);
-      if (!shape_.deterministic) model_->places.cpu = &share_.emplace(setting.host, model_->host.share, link_rate);
+      if (!shape_.deterministic) model_->places.cpu = &share_.emplace(setting.host, model_->host.share, link_rate_);
     }
     gpu.wait();
   }
@@ -59,6 +59,10 @@ class gpu_stage final : gpu_owner, public basic_stage<cuda::backend> {
   ~gpu_stage() override { gpu.drain(); }
 
   std::uint64_t unpinned_bytes() const override { return unpinned_bytes_; }
+
+  double upload_seconds() const override {
+    return tiers_ ? std::max(tiers_->bytes_outside_vram() / link_rate_, disk_seconds()) : 0;
+  }
 
   std::shared_ptr<std::byte> pin(std::span<std::byte> ram) override {
     activate();
@@ -277,6 +281,7 @@ class gpu_stage final : gpu_owner, public basic_stage<cuda::backend> {
   cpu::worker_pool& workers_;
   arena::allocator separately_, scratch_separately_;
   std::uint64_t window_bytes_, span_capacity_ = 0, unpinned_bytes_ = 0;
+  double link_rate_ = 0;  ///< Bytes a second.
   std::shared_ptr<std::byte> fixed_, rest_, pinned_;
   arena lasting_, window_scratch_, host_;
   std::optional<arena> slots_;

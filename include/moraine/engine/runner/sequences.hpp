@@ -63,6 +63,49 @@ class sequence_set {
     pages_.append(number, pages);
   }
 
+  /// Throws unless the segments make a step. Returns its rows.
+  int check(std::span<const segment> segments) {
+    std::int64_t rows = 0;
+    int new_pages = 0;
+    std::vector<int> named;
+    for (const auto& each : segments) {
+      const auto count = std::ssize(each.tokens);
+      const int length = find(each.sequence).length;
+      if (count == 0 || each.logit_rows < 0 || each.logit_rows > count) throw error("a segment is empty or malformed");
+      if (length + count > lengths_.context) {
+        throw bad_request("prompt", message(length + count, " tokens exceed the context of ", lengths_.context));
+      }
+      for (const token id : each.tokens) {
+        if (id < 0 || id >= c_.vocabulary)
+          throw bad_request("prompt", message("token ", id, " is not in the vocabulary"));
+      }
+      rows += count;
+      new_pages += pages_.missing(each.sequence, length + count);
+      named.push_back(each.sequence);
+      int earliest = 1;
+      for (const auto& save : each.saves) {
+        const bool to_ram = !save.to_ram.blocks.empty();
+        if (save.after < earliest || save.after > count || (!to_ram && find(save.into).length != 0))
+          throw error("a save point is malformed");
+        earliest = save.after;
+        if (to_ram) continue;
+        new_pages += (length + save.after) % page_tokens == 0 ? 0 : 1;
+        named.push_back(save.into);
+      }
+    }
+    std::ranges::sort(named);
+    if (std::ranges::adjacent_find(named) != named.end()) throw error("a step names a sequence twice");
+    if (rows == 0 || rows > std::max(limits_.span, max_window))
+      throw error(message("a step cannot have ", rows, " tokens"));
+    const auto unfit = [&](const segment& each) { return !each.saves.empty() || find(each.sequence).length == 0; };
+    if (std::ranges::any_of(segments, &segment::tentative) &&
+        (rows > lengths_.draft_window || rows == 1 || std::ranges::any_of(segments, unfit))) {
+      throw error("this step cannot have drafts");
+    }
+    if (new_pages > pages_.free_pages()) throw bad_request("prompt", "the open sequences have filled the context");
+    return static_cast<int>(rows);
+  }
+
   /// Checks the segments, and only then moves the sequences on.
   step_layout advance(std::span<const segment> segments) {
     check(segments);
@@ -124,47 +167,6 @@ class sequence_set {
   sequence& find(int number) {
     if (number < 0 || number >= lengths_.sequences || !sequences_[number]) throw error("that sequence is not open");
     return *sequences_[number];
-  }
-
-  void check(std::span<const segment> segments) {
-    std::int64_t rows = 0;
-    int new_pages = 0;
-    std::vector<int> named;
-    for (const auto& each : segments) {
-      const auto count = std::ssize(each.tokens);
-      const int length = find(each.sequence).length;
-      if (count == 0 || each.logit_rows < 0 || each.logit_rows > count) throw error("a segment is empty or malformed");
-      if (length + count > lengths_.context) {
-        throw bad_request("prompt", message(length + count, " tokens exceed the context of ", lengths_.context));
-      }
-      for (const token id : each.tokens) {
-        if (id < 0 || id >= c_.vocabulary)
-          throw bad_request("prompt", message("token ", id, " is not in the vocabulary"));
-      }
-      rows += count;
-      new_pages += pages_.missing(each.sequence, length + count);
-      named.push_back(each.sequence);
-      int earliest = 1;
-      for (const auto& save : each.saves) {
-        const bool to_ram = !save.to_ram.blocks.empty();
-        if (save.after < earliest || save.after > count || (!to_ram && find(save.into).length != 0))
-          throw error("a save point is malformed");
-        earliest = save.after;
-        if (to_ram) continue;
-        new_pages += (length + save.after) % page_tokens == 0 ? 0 : 1;
-        named.push_back(save.into);
-      }
-    }
-    std::ranges::sort(named);
-    if (std::ranges::adjacent_find(named) != named.end()) throw error("a step names a sequence twice");
-    if (rows == 0 || rows > std::max(limits_.span, max_window))
-      throw error(message("a step cannot have ", rows, " tokens"));
-    const auto unfit = [&](const segment& each) { return !each.saves.empty() || find(each.sequence).length == 0; };
-    if (std::ranges::any_of(segments, &segment::tentative) &&
-        (rows > lengths_.draft_window || rows == 1 || std::ranges::any_of(segments, unfit))) {
-      throw error("this step cannot have drafts");
-    }
-    if (new_pages > pages_.free_pages()) throw bad_request("prompt", "the open sequences have filled the context");
   }
 
   /// Cuts a segment into batches, which end at its save points.

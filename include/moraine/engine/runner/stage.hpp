@@ -3,7 +3,7 @@
 
 #include "moraine/cpu/backend.hpp"
 #include "moraine/engine/runner/stage_loading.hpp"
-#include "moraine/plan/sizing.hpp"
+#include "moraine/plan/placement.hpp"
 
 namespace moraine::detail {
 
@@ -58,6 +58,8 @@ class stage {
   /// Null for a model without experts.
   virtual expert_tiers* tiers() = 0;
   virtual std::uint64_t unpinned_bytes() const { return 0; }
+  /// What a span needs to bring every absent expert to the processor.
+  virtual double upload_seconds() const = 0;
 
   /// Zeroes a sequence's recurrent state.
   virtual void clear(int sequence) = 0;
@@ -175,6 +177,8 @@ class basic_stage : public stage {
       take(drafts.index_history.of(entries[i].sequence), own.index_history);
     }
   }
+
+  double disk_seconds() const { return tiers_ ? tiers_->bytes_on_disk() / placer::disk_rate : 0; }
 
   void advance_clock(const pass& work) {
     if (tiers_) tiers_->advance_clock(std::min(work.rows, telling_rows));

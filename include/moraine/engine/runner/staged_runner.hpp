@@ -3,9 +3,8 @@
 
 #include <boost/container/static_vector.hpp>
 #include <boost/scope/defer.hpp>
-#include <thread>
 
-#include "moraine/engine/runner/ngram_reader.hpp"
+#include "moraine/engine/runner/ngram_rows.hpp"
 #include "moraine/engine/runner/staged_memory.hpp"
 
 namespace moraine::detail {
@@ -24,7 +23,6 @@ class staged_runner final : public runner {
     auto counting = arena::counting();
     const auto weights = bind_weights(file, c_, {}, counting);
     embedding_ = weights.embedding;
-    if (weights.ngram_table) ngrams_.emplace(file, *weights.ngram_table, c_.ngrams);
 
     std::uint64_t bytes = counting.used();
     for (const auto& each : plan_.stages) {
@@ -34,6 +32,7 @@ class staged_runner final : public runner {
     }
     load_progress progress(report, bytes);
     for (const auto& each : plan_.stages) stages_.push_back(make_stage({file, plan_, each, c_, cpu_, progress}));
+    if (weights.ngram_table) ngrams_.emplace(file, *weights.ngram_table, c_.ngrams, expected_costs());
 
     embedding_rows_ = os::pages(embedding_->bytes);
     read_rows(file, *embedding_, layout_id::rows, 0, c_.vocabulary, embedding_rows_.data(), cpu_.pool());
@@ -53,21 +52,10 @@ class staged_runner final : public runner {
   sequence_memory* memory() override { return &memory_; }
 
   bool step(std::span<const segment> segments, const step_hooks& hooks) override {
-    const step_layout layout = sequences_.advance(segments);
-    const std::jthread prefetching = prefetch_ngrams(layout, segments.front());
-    if (sequences_.pages().take_freed()) forget_pages();
-    std::uint64_t state_offset = 0;
-    for (const auto& each : stages_) {
-      for (const auto [sequence, first] : layout.grown)
-        each->set_pages(sequence, first, sequences_.pages_of(sequence).subspan(first));
-      pass work = pass_for(each->config(), layout, segments, hooks);
-      work.state_offset = state_offset;
-      state_offset += each->sequences().bytes().state;
-      if (!each->run(work, layout.rows)) return false;
-      for (const auto [from, to] : layout.copies) each->copy_page(from, to);
-    }
-    if (layout.tentative) keep(segments, layout, hooks);
-    return true;
+    if (!ngrams_ || sequences_.check(segments) <= max_window) return run(segments, hooks);
+    // Rounding depends on where a prompt is cut, and a probe counts a step's rows.
+    return ngrams_->step(segments, hooks, sequences_, !plan_.deterministic && !hooks.probe,
+                         [&](std::span<const segment> span, const step_hooks& own) { return run(span, own); });
   }
 
   draft_support drafting() const override { return {plan_.draft_window, plan_.draft_head}; }
@@ -98,9 +86,8 @@ class staged_runner final : public runner {
     };
     // The window will start with these tokens.
     const auto read_ngrams = [&] {
-      for (int i = 0; i < rows && ngrams_; ++i) ngrams_->read_early(windows[i], guesses[i]);
+      if (ngrams_) ngrams_->read_early({windows.data(), windows.size()}, guesses);
     };
-    if (ngrams_) ngrams_->forget();
     for (int step = 0; step < most; ++step) {
       const float* logits =
           last.draft(std::span(entries).first(rows), step, {std::cref(embed), std::cref(read_ngrams)});
@@ -165,6 +152,36 @@ class staged_runner final : public runner {
     return chosen.draft_head ? with_draft_head(plain, file).value() : plain;
   }
 
+  /// Until a span has been timed. Flash-Next takes 0.12 ms a token on 48 multiprocessors.
+  span_costs expected_costs() const {
+    constexpr double multiprocessor_seconds = 6e-3, core_seconds = 50e-3;
+    span_costs costs{0, 0};
+    for (std::size_t s = 0; s < stages_.size(); ++s) {
+      const stage_plan& own = plan_.stages[s];
+      const double whole = own.gpu ? multiprocessor_seconds / own.gpu->multiprocessors : core_seconds / plan_.threads;
+      costs.token_seconds += whole * own.layers / c_.main_layers();
+      costs.upload_seconds += stages_[s]->upload_seconds();
+    }
+    return costs;
+  }
+
+  bool run(std::span<const segment> segments, const step_hooks& hooks) {
+    const step_layout layout = sequences_.advance(segments);
+    if (sequences_.pages().take_freed()) forget_pages();
+    std::uint64_t state_offset = 0;
+    for (const auto& each : stages_) {
+      for (const auto [sequence, first] : layout.grown)
+        each->set_pages(sequence, first, sequences_.pages_of(sequence).subspan(first));
+      pass work = pass_for(each->config(), layout, segments, hooks);
+      work.state_offset = state_offset;
+      state_offset += each->sequences().bytes().state;
+      if (!each->run(work, layout.rows)) return false;
+      for (const auto [from, to] : layout.copies) each->copy_page(from, to);
+    }
+    if (layout.tentative) keep(segments, layout, hooks);
+    return true;
+  }
+
   void forget_pages() {
     for (const auto& each : stages_) each->forget_pages();
   }
@@ -208,7 +225,9 @@ class staged_runner final : public runner {
       return hooks.cancelled && hooks.cancelled();
     };
     work.probe = hooks.probe;
-    work.load_ngrams = [this, &layout](row_range rows, float* out) { load_ngrams(layout, rows, out); };
+    work.load_ngrams = [this, &layout, &hooks](row_range rows, float* out) {
+      ngrams_->load(layout, rows, out, cpu_.pool(), hooks);
+    };
     work.load_inputs = [this, &layout, &part](row_range rows, float* out) {
       for_each_row(rows.count, [&](int row) {
         const std::span to(out + at(row, part.input_width()), part.input_width());
@@ -247,30 +266,6 @@ class staged_runner final : public runner {
     });
   }
 
-  /// After a span's own rows come the next span's, unless RAM is so short that the system would drop them again.
-  std::jthread prefetch_ngrams(const step_layout& layout, const segment& first) {
-    if (!ngrams_) return {};
-    if (std::ssize(layout.rows) <= max_window) return ngrams_->prefetch(layout.table_rows), std::jthread{};
-    ngrams_->forget();
-    const bool roomy = std::ranges::all_of(plan_.stages, [](const stage_plan& each) {
-      return std::max(each.expert_slots, each.ram_slots) == each.experts;
-    });
-    return std::jthread(
-        [this, &layout, window = sequences_.window_of(first.sequence),
-         upcoming = first.upcoming.first(roomy ? first.upcoming.size() : 0)](const std::stop_token& stop) {
-          ngrams_->prefetch(layout.table_rows, stop);
-          ngrams_->prefetch(window, upcoming, stop);
-        });
-  }
-
-  void load_ngrams(const step_layout& layout, row_range rows, float* out) {
-    const int heads = c_.ngrams.heads();
-    for_each_row(rows.count, [&](int row) {
-      ngrams_->read(std::span(layout.table_rows).subspan(at(rows.first + row, heads), heads),
-                    out + at(row, c_.ngrams.width()));
-    });
-  }
-
   void hand_out(row_range rows, logit_view logits, std::span<const segment> segments, const step_hooks& hooks) const {
     int start = 0;
     for (int s = 0; s < std::ssize(segments) && hooks.logits; ++s) {
@@ -289,7 +284,7 @@ class staged_runner final : public runner {
   cpu::backend cpu_;
   sequence_set sequences_;
   const gguf::tensor* embedding_ = nullptr;
-  std::optional<ngram_reader> ngrams_;
+  std::optional<ngram_rows> ngrams_;
   os::pages embedding_rows_;
   os::pages residual_;  ///< (span, streams, width), on its way from one stage to the next
   std::vector<std::unique_ptr<stage>> stages_;

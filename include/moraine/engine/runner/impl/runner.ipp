@@ -5,6 +5,7 @@
 
 #include "moraine/engine/runner/cpu_stage.hpp"
 #include "moraine/engine/runner/staged_runner.hpp"
+#include "moraine/memory/impl/table_reader.ipp"
 #include "moraine/os/topology.hpp"
 
 #ifdef MORAINE_WITH_CUDA
