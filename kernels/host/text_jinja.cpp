@@ -1,2 +1,3 @@
 // Compiles chat templates.
 #include "moraine/text/impl/chat_template.ipp"
+#include "moraine/text/jinja/impl/builtins.ipp"

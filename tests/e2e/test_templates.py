@@ -1,84 +1,19 @@
-"""Our Jinja subset against Python's Jinja2, set up as transformers sets it up.
-
-Jinja2 renders each case here, and the program test_text then has to give the same bytes or fail where Jinja2 did.
-"""
+"""Whole templates, statements and literals against Python's Jinja2."""
 
 import json
 import random
 import struct
-import subprocess
-from collections.abc import Callable, Iterable
-from datetime import datetime
-from functools import cache, partial
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import pytest
-from jinja2 import Template, TemplateError, nodes
-from jinja2.ext import Extension, LoopControlExtension
-from jinja2.parser import Parser
-from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja_reference import Comparison, Variables
 from program import ROOT
-
-NOW = 1_770_000_000
-TOKENS = {"bos_token": "<s>", "eos_token": "</s>"}
-
-Variables = dict[str, Any]
-Compare = Callable[..., float]
-
-
-def raise_exception(message: str) -> NoReturn:
-    raise TemplateError(message)
-
-
-def tojson(
-    x: Any, ensure_ascii: Any = False, indent: Any = None, separators: Any = None, sort_keys: Any = False
-) -> str:
-    return json.dumps(x, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys)
-
-
-class Generation(Extension):
-    """The statement with which transformers marks the assistant's text. It changes no output."""
-
-    tags = {"generation"}
-
-    def parse(self, parser: Parser) -> nodes.Node:
-        next(parser.stream)
-        return nodes.Scope(parser.parse_statements(("name:endgeneration",), drop_needle=True))
-
-
-@cache
-def compile_template(source: str) -> Template:
-    environment = ImmutableSandboxedEnvironment(
-        trim_blocks=True, lstrip_blocks=True, extensions=[LoopControlExtension, Generation]
-    )
-    environment.filters["tojson"] = tojson
-    environment.globals["raise_exception"] = raise_exception
-    environment.globals["strftime_now"] = datetime.fromtimestamp(NOW).strftime
-    return environment.from_string(source)
-
-
-def run_cases(program: Path, folder: Path, cases: Iterable[tuple[str, Variables]], may_refuse: bool = False) -> float:
-    """Returns the share of the cases that Jinja2 could render."""
-    written = []
-    for source, given in cases:
-        variables = {"messages": [], "tools": None, "documents": None, "add_generation_prompt": True} | given
-        try:
-            text = compile_template(source).render(variables | TOKENS)
-        except (TemplateError, TypeError, ValueError, ArithmeticError, AttributeError, LookupError):
-            text = None
-        written.append({"source": source, "variables": variables, "text": text})
-    path = folder / "cases.json"
-    path.write_text(json.dumps({"now": NOW, "may_refuse": may_refuse, "cases": written} | TOKENS))
-    command = [str(program), "--run_test=templates/jinja2_cases", "--no_color_output", "--", str(path)]
-    result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False, timeout=300)
-    assert result.returncode == 0, result.stdout[:8000] + result.stderr
-    return sum(case["text"] is not None for case in written) / len(written)
 
 
 @pytest.fixture
-def compare(pytestconfig: pytest.Config, tmp_path: Path) -> Compare:
-    return partial(run_cases, pytestconfig.getoption("--program").parent / "tests/test_text", tmp_path)
+def compare(pytestconfig: pytest.Config, tmp_path: Path) -> Comparison:
+    return Comparison(pytestconfig.getoption("--program"), tmp_path)
 
 
 def random_text(rng: random.Random) -> str:
@@ -132,13 +67,13 @@ def random_chat(rng: random.Random) -> Variables:
     return {"messages": [random_message(rng, role) for role in roles]} | chosen
 
 
-def compare_chats(compare: Compare, source: str) -> None:
+def compare_chats(compare: Comparison, source: str) -> None:
     rng = random.Random(1)
     assert compare([(source, random_chat(rng)) for _ in range(300)]) > 0.5
 
 
 @pytest.mark.parametrize("name", ["Qwen3.5", "Qwen3.8-Flash-Next", "Qwen3.8-Flash-Next.official"])
-def test_qwen_templates(compare: Compare, name: str) -> None:
+def test_qwen_templates(compare: Comparison, name: str) -> None:
     path = ROOT.parent / "shared" / "data" / "templates" / f"{name}.jinja"
     if not path.exists():
         pytest.skip(f"{path} is missing")
@@ -146,19 +81,19 @@ def test_qwen_templates(compare: Compare, name: str) -> None:
 
 
 @pytest.mark.parametrize("name", ["smollm2", "granite"])
-def test_checkpoint_templates(compare: Compare, pytestconfig: pytest.Config, name: str) -> None:
+def test_checkpoint_templates(compare: Comparison, pytestconfig: pytest.Config, name: str) -> None:
     path = pytestconfig.getoption("--models") / name / "tokenizer_config.json"
     if not path.exists():
         pytest.skip(f"{path} is missing")
     compare_chats(compare, json.loads(path.read_text())["chat_template"])
 
 
-def test_a_template_of_our_own(compare: Compare) -> None:
+def test_a_template_of_our_own(compare: Comparison) -> None:
     compare_chats(compare, (Path(__file__).parent / "every_feature.jinja").read_text())
 
 
 @pytest.mark.filterwarnings("ignore:invalid escape sequence")
-def test_statements(compare: Compare) -> None:
+def test_statements(compare: Comparison) -> None:
     sources = [
         "{% set a = 1 %}{% for i in [1, 2] %}{{ a }}{% set a = a + i %}{{ a }}{% endfor %}{{ a }}{{ i }}",
         "{% if 0 %}a{% elif '' %}b{% elif [0] %}{% set x = 'c' %}{% else %}d{% endif %}{{ x }}",
@@ -181,65 +116,81 @@ def test_statements(compare: Compare) -> None:
         "{{ 1 < 2 <= 2 != 3 }}{{ not 1 == 2 }}{{ -2|string|length if 0 else 1 + 2 * 3 - 4 }}{{ 'a' ~ 2 * 3 + 'b' }}",
         "{{ strftime_now('%d %b %Y, %A %-d %B %H:%M:%S %%') }}{{ strftime_now is defined }}",
         "{% set s = {'items': 1} %}{{ s['items'] }}{{ s.items is number }}{{ s.items()|list }}",
+        "{% set s = {'update': 1} %}{{ s['update'] }}{{ s.update is defined }}{{ 'a'.title is defined }}",
+        "{% for x in [1, [2, [3], []], 4] if x != 4 recursive %}{{ loop.depth }}{{ loop.depth0 }}"
+        "{{ '(' ~ loop(x) ~ ')' if x is iterable else x }}{% else %}none{% endfor %}",
+        ""
+        "{% for x in 'aabA' %}{{ loop.cycle('-', '+') }}{{ loop.changed(x) }}{{ loop|length }}"
+        "{{ loop.other }}{% endfor %}",
+        "{% macro m(a) %}{{ a }}{{ varargs }}{{ kwargs }}{% endmacro %}{{ m(1, 2, b=3) }}{{ m(*'xy', **{'c': 4}) }}",
+        "{% macro m(kwargs=1, caller=2) %}{{ kwargs }}{{ caller }}{% endmacro %}{{ m() }}{{ m(3, 4) }}",
+        "{% macro m(t) %}<{{ t }}{{ caller(1) if caller }}>{% endmacro %}{{ m(0) }}{% for i in 'ab' %}"
+        "{% call(a, b=2) m(i) %}{{ a }}{{ b }}{{ i }}{% call(c) m(a) %}{{ c }}{{ b }}{% endcall %}"
+        "{% endcall %}{% endfor %}",
+        "{% macro outer(a) %}{% macro inner() %}{{ a }}{{ b }}{% endmacro %}{% set b = 2 %}{{ inner() }}{% endmacro %}"
+        "{{ outer(1) }}{{ inner is defined }}{% for i in 'ab' %}{% macro m() %}{{ i }}"
+        "{% endmacro %}{{ m() }}{% endfor %}",
+        "{% macro m(a) %}{{ a }}!{% endmacro %}{% set f = {'g': m, 'h': 'a b'.split, 'r': range} %}"
+        "{{ f.g(1) }}{{ f['h']() }}{{ f.r(2) }}{{ ('a'|attr('upper'))() }}{{ m is callable }}",
+        "{% filter upper|replace('A', x) %}a{% set x = 'b' %}c{% endfilter %}{% set t|trim|list %} de "
+        "{% endset %}{{ t }}",
+        "{% set a = 1 %}{% with a = 2, b = a %}{{ a }}{{ b }}{% set c = 3 %}{% endwith %}{{ a }}{{ c }}"
+        "{% with %}{% endwith %}",
+        "{% set a = 1 %}{% for i in 'x' %}{% block p %}{{ a }}{{ i }}{% endblock p %}"
+        "{% block q scoped %}{{ i }}{% endblock %}{% endfor %}",
+        "{% print 1, 'a' %}{% if true: %}b{% else: %}c{% endif %}{% autoescape false %}{{ '<' }}{% endautoescape %}",
+        "{% set j = joiner('|') %}{% set c = cycler(1, 2) %}{% for i in 'abc' %}{{ j() }}{{ c.next() }}{{ c.current }}"
+        "{% endfor %}{{ c.reset() }}{{ c.current }}",
+        "{% set n = namespace({'a': 1}, b=2) %}{% set n.a, c = 3, 4 %}{% set n.d %}e{% endset %}{{ n }}{{ n['a'] }}",
+        "{% set g = range(9)|select %}{{ g|first }}{{ 3 in g }}{% for i in g %}{{ i }}{% break %}{% endfor %}"
+        "{{ g|list }}{{ g|list }}",
+        "{% set g = [{'a': {'b': 1}}, {}]|map(attribute='a.b') %}{{ g|first }}{% set never_read = 5|items %}",
+        "{% for k, v in [{'a': 'X'}, {'a': 'x'}]|groupby('a') %}{{ k }}{{ v }}{% endfor %}"
+        "{% for g in [{}]|groupby('a', 0) %}{{ g.grouper }}{{ g.list }}{% endfor %}",
+        r"{% set größe = 0x1F + 0b1_1 + 0o7 + 1_000 %}{{ größe }}{{ 1_0.2_5e0_1 }}{{ 1e999 > 1 }}{{ '\é' }}",
+        "{{ 2 ** 3 ** 2 }}{{ 2 * 3 ** 2 }}{{ 2 ** -1 }}{{ 18446744073709551615 }}{{ {(1, 2): 3}[1, 2] }}",
+        "{{ strftime_now('%z%Z|%f|%k|%_d|%^b|%P|%s') }}{{ 'a' + datetime }}{{ date_string }}{{ tools is defined }}",
+        "{% if false %}{{ x|nothing }}{{ x is nothing }}{{ nothing() }}{% include 'x' %}{% endif %}",
     ]
     assert compare([(source, {}) for source in sources]) == 1
 
 
-def test_white_space_control(compare: Compare) -> None:
+def test_lists_and_dicts_change_as_in_python(compare):
+    rng = random.Random(5)
+    steps = "l.append(@) l.extend([@,@]) l.extend(l) l.insert(@,@) l.pop() l.pop(@) l.remove(@) l.reverse() l.sort()"
+    steps += " l.sort(reverse=true) same.clear() d.update({@:@}) d.update([(@,@)],k=@) d.pop(@) d.pop(@,@) d.popitem()"
+    steps += " d.setdefault(@,@) d.setdefault(@) d.clear()"
+
+    def step():
+        first, *rest = rng.choice(steps.split()).split("@")
+        return "{{ " + first + "".join(str(rng.randrange(-2, 5)) + text for text in rest) + " }}{{ same }}{{ d }}"
+
+    start = "{% set same = l %}{% set copy = l.copy() %}{% do d.update({1: 2, 3: 4}) %}"
+    sources = [start + step() + step() + step() + "{{ copy }}" for _ in range(150)]
+    sources.append("{% for i in l %}{{ i }}{% if i > 1 %}{% do l.append(i - 1) %}{% endif %}{% endfor %}")
+    assert compare([(source, {"l": [3, 1, 2], "d": {}}) for source in sources], mutable=True) > 0.5
+
+
+def test_white_space_control(compare: Comparison) -> None:
     rng = random.Random(2)
 
     def part() -> str:
         left, right = rng.choices(["", "", "-", "+"], k=2)
         tags = ["{%" + left + " set x = 1 " + right + "%}", "{#" + left + " note " + right + "#}"]
+        inner = rng.choice(["", "\n", " {{ x }}\n ", "{% if %}"])
+        tags.append(
+            "{%" + left + " raw " + rng.choice(["", "-"]) + "%}" + inner + "{%" + right + "endraw" + left + "%}"
+        )
         tags.append("{{" + left + " 'v' " + right.strip("+") + "}}")
         return rng.choice([*tags, *tags, "a", " ", "  ", "\t", "\n", "\n", "\r\n", "\r", "\u00a0", "{ ", "}"])
 
     assert compare([("".join(part() for _ in range(rng.randrange(12))), {}) for _ in range(1500)]) == 1
 
 
-def test_floats_and_characters_print_as_in_python(compare: Compare) -> None:
+def test_floats_and_characters_print_as_in_python(compare: Comparison) -> None:
     rng = random.Random(3)
     floats = [struct.unpack("d", struct.pack("Q", rng.randrange(0x7FF << 52)))[0] for _ in range(1000)]
     floats += [digits * 10.0**power for digits in (1, -1.5, 9.999999999999998, 0.0) for power in range(-8, 24)]
     characters = "".join(map(chr, [*range(0x800), *range(0x2000, 0x2070), 0xE000, 0xFEFF, 0x1F999, 0xE0001, 0x10FFFF]))
     source = "{{ x }}{{ x|tojson }}{{ x|tojson(ensure_ascii=true) }}{{ x[0].split() }}"
     assert compare([(source, {"x": [characters, floats]})]) == 1
-
-
-# Each @ stands for another expression. A generator is read at once, as Python would delay its errors.
-FORMS = [
-    *(f"(@ {operator} @)" for operator in "+ - * / // % ~ == != < >= in and or".split()),
-    *"(-@) @[@] @[@:] @[:@] @[@:@:@] @[-2::-1] @.a @.0 [@,@] (@,) {'k':@}".split(),
-    *(f"(@|{name})" for name in "first last length list safe string trim tojson join items|list select|list".split()),
-    *(f"(@|{call})" for call in "default(@) default(@,true) trim(@) join(@) replace(@,@) replace(@,@,1)".split()),
-    *(f"(@|tojson({arguments}))" for arguments in ["indent=2", "indent=0", "sort_keys=true", "separators=(',',':')"]),
-    *(f"(@|{call}|list)" for call in ["reject('equalto', @)", "selectattr('a')", "rejectattr('a', 'in', [1])"]),
-    *(f"(@ is {name})" for name in "defined undefined none boolean true false integer float number".split()),
-    *(f"(@ is not {name})" for name in ["string", "mapping", "iterable", "sequence", "eq 1", "ne(@)"]),
-    *(f"s.{call}" for call in "strip(@) lstrip(@) rstrip(@) split(@) split(@,1) startswith(@) replace(@,@)".split()),
-    *(f"@.{call}" for call in "strip() split() endswith(('b','é')) get(@) get('z',@)".split()),
-    *(f"(@.{name}()|list)" for name in ["items", "keys", "values"]),
-    *["(@ not in @)", "(not @)", "(@ if @ else @)", "(@ if @)", "(range(@, @)|list)", "('<'|safe + @)"],
-]
-ATOMS = "missing none true false 0 1 2 (-1) (-3) 2.5 '' 'a' 'b' 'é' s s s t numbers records d d [] () {}".split()
-DATA = {
-    "s": " a,b  é,<b ",
-    "t": "b,",
-    "numbers": [3, 1, 0, 2],
-    "records": [{"a": 1}, {"a": 0}, {}],
-    "d": {"b": [], "a": "x"},
-}
-
-
-def test_random_expressions(compare: Compare) -> None:
-    rng = random.Random(4)
-
-    def expression(depth: int) -> str:
-        if depth == 0:
-            # Jinja2 folds constants with other rules than it evaluates by, and `keep` stops that.
-            return f"keep.get(0, {rng.choice(ATOMS)})"
-        first, *rest = rng.choice(FORMS).split("@")
-        return first + "".join(expression(rng.randrange(depth)) + text for text in rest)
-
-    cases = [("{{ " + expression(1 + i % 3) + " }}", DATA | {"keep": {}}) for i in range(6000)]
-    assert compare(cases, may_refuse=True) > 0.4

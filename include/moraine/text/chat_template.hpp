@@ -10,6 +10,8 @@
 
 #include <boost/json/fwd.hpp>
 
+#include "moraine/core/error.hpp"
+#include "moraine/gguf/metadata.hpp"
 #include "moraine/text/marked_text.hpp"
 
 namespace moraine::detail {
@@ -20,12 +22,24 @@ struct program;
 
 class tokenizer;
 
-/// The values of the template variables `bos_token` and `eos_token`. An empty one is left undefined.
+/// The values of the template variables `bos_token`, `eos_token` and so on. An empty one is left undefined.
 struct template_tokens {
   std::string bos;
   std::string eos;
+  std::string unk = {};
+  std::string sep = {};
+  std::string pad = {};
+  std::string cls = {};
+  std::string mask = {};
 
-  static template_tokens of(const tokenizer& vocabulary);
+  /// Only `meta` names those beyond the first two.
+  static template_tokens of(const tokenizer& vocabulary, const gguf::metadata& meta = {});
+};
+
+/// The rendering reached a part of Jinja that we lack. Unlike other errors, this says nothing about the conversation.
+class template_gap : public bad_request {
+ public:
+  using bad_request::bad_request;
 };
 
 struct render_options {
@@ -36,14 +50,16 @@ struct render_options {
   std::span<const marked_text> contents = {};     // If given, each message's `content`, with its own marks.
 };
 
-/// Renders as transformers does, byte for byte. Immutable, so one instance serves all threads.
+/// Renders as transformers does, byte for byte. A template that fails there gets a second try with the variables of
+/// llama.cpp. Immutable, so one instance serves all threads.
 class chat_template {
  public:
-  /// Throws `damaged_file` for a syntax error and `unsupported` for Jinja that we lack, each with its line.
+  /// Throws `damaged_file` for a syntax error and `unsupported` for an unknown statement, each with its line.
   explicit chat_template(std::string_view source, template_tokens tokens = {});
 
   /// Every string in the messages, tools and variables is marked untrusted; give the result to `tokenizer::encode`.
-  /// Throws `bad_request` when the template raises an error or cannot process these values.
+  /// Throws `bad_request` when the template raises an error or cannot process these values, and `template_gap`
+  /// when it reaches something that we lack.
   marked_text render(const boost::json::array& messages, const render_options& options = {}) const;
 
  private:

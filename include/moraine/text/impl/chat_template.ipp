@@ -86,32 +86,76 @@ class request_reader {
   std::string_view field_;
 };
 
+/// Whose variables a template gets. They differ in what is there when the request gives nothing.
+enum class template_host { transformers, llama_cpp };
+
+jinja::variables template_variables(const boost::json::array& messages, const render_options& options,
+                                    const template_tokens& tokens, template_host host, jinja::environment& context) {
+  using jinja::value;
+  jinja::variables globals{
+      {"messages", request_reader("messages").read_messages(messages, options.contents)},
+      {"add_generation_prompt", value::boolean(options.add_generation_prompt)},
+  };
+  globals["tools"] = options.tools                         ? request_reader("tools").read_array(*options.tools)
+                     : host == template_host::transformers ? value::none()
+                                                           : value();
+  const std::pair<std::string_view, std::string_view> named[] = {
+      {"bos_token", tokens.bos}, {"eos_token", tokens.eos}, {"unk_token", tokens.unk},  {"sep_token", tokens.sep},
+      {"pad_token", tokens.pad}, {"cls_token", tokens.cls}, {"mask_token", tokens.mask}};
+  for (const auto& [name, text] : named) {
+    if (!text.empty()) globals[name] = value::trusted(text);
+  }
+  if (options.variables) {
+    for (const auto& entry : *options.variables) {
+      globals.try_emplace(entry.key(), request_reader(entry.key()).read(entry.value()));
+    }
+  }
+  if (host == template_host::transformers) {
+    globals.try_emplace("documents", value::none());
+  } else {
+    globals.try_emplace("bos_token", value::trusted(""));
+    globals.try_emplace("eos_token", value::trusted(""));
+    globals.try_emplace("datetime", jinja::format_time(marked_text::trusted("%b %d %Y"), context));
+    globals.try_emplace("date_string", jinja::format_time(marked_text::trusted("%d %b %Y"), context));
+  }
+  return globals;
+}
+
 }  // namespace
 
-template_tokens template_tokens::of(const tokenizer& vocabulary) {
+template_tokens template_tokens::of(const tokenizer& vocabulary, const gguf::metadata& meta) {
   const auto name = [&](std::optional<token> id) { return id ? std::string(vocabulary.bytes(*id)) : std::string(); };
-  return {.bos = name(vocabulary.bos()), .eos = name(vocabulary.eos())};
+  // Converters write -1 and ids past the end for a token that the model lacks.
+  const auto stored = [&](std::string_view role) {
+    const auto id = meta.get<std::int64_t>(message("tokenizer.ggml.", role, "_token_id"), -1);
+    return id >= 0 && id < vocabulary.size() ? name(static_cast<token>(id)) : std::string();
+  };
+  return {.bos = name(vocabulary.bos()),
+          .eos = name(vocabulary.eos()),
+          .unk = stored("unknown"),
+          .sep = stored("seperator"),  // So GGUF spells it.
+          .pad = stored("padding"),
+          .cls = stored("cls"),
+          .mask = stored("mask")};
 }
 
 chat_template::chat_template(std::string_view source, template_tokens tokens)
     : program_(std::make_shared<const jinja::program>(jinja::parser(source).run())), tokens_(std::move(tokens)) {}
 
 marked_text chat_template::render(const boost::json::array& messages, const render_options& options) const {
-  using jinja::value;
-  jinja::variables globals{
-      {"messages", request_reader("messages").read_messages(messages, options.contents)},
-      {"tools", options.tools ? request_reader("tools").read_array(*options.tools) : value::none()},
-      {"add_generation_prompt", value::boolean(options.add_generation_prompt)},
-  };
-  if (!tokens_.bos.empty()) globals["bos_token"] = value::string(marked_text::trusted(tokens_.bos));
-  if (!tokens_.eos.empty()) globals["eos_token"] = value::string(marked_text::trusted(tokens_.eos));
-  if (options.variables) {
-    for (const auto& entry : *options.variables) {
-      globals.try_emplace(entry.key(), request_reader(entry.key()).read(entry.value()));
+  using cause = jinja::failure::cause;
+  std::string first_fault;
+  for (const template_host host : {template_host::transformers, template_host::llama_cpp}) {
+    try {
+      jinja::environment context(options.now.value_or(std::time(nullptr)));
+      return jinja::evaluator(template_variables(messages, options, tokens_, host, context), context).run(*program_);
+    } catch (const jinja::failure& problem) {
+      if (problem.why() == cause::gap) throw template_gap("messages", problem.what());
+      if (problem.why() == cause::limit) throw bad_request("messages", problem.what());
+      if (first_fault.empty()) first_fault = problem.what();
     }
   }
-  globals.try_emplace("documents", value::none());
-  return jinja::evaluator(std::move(globals), options.now.value_or(std::time(nullptr))).run(*program_);
+  throw bad_request("messages", first_fault);
 }
 
 }  // namespace moraine::detail

@@ -2,77 +2,15 @@
 #pragma once
 
 #include <algorithm>
-#include <initializer_list>
-#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
-#include "moraine/text/jinja/builtins.hpp"
-#include "moraine/text/jinja/lexer.hpp"
+#include "moraine/text/jinja/cursor.hpp"
 #include "moraine/text/jinja/syntax.hpp"
 
 namespace moraine::detail::jinja {
-
-/// A position in the lexemes.
-class cursor {
- public:
-  explicit cursor(std::vector<lexeme> lexemes) : lexemes_(std::move(lexemes)) {}
-
-  const lexeme& peek(std::size_t ahead = 0) const { return lexemes_[std::min(position_ + ahead, lexemes_.size() - 1)]; }
-  int line() const { return peek().line; }
-  bool at(lexeme::form type) const { return peek().type == type; }
-
-  /// Whether that lexeme is the name or symbol `spelling`.
-  bool at(std::string_view spelling, std::size_t ahead = 0) const {
-    const lexeme& there = peek(ahead);
-    return (there.type == lexeme::form::name || there.type == lexeme::form::symbol) && there.spelling == spelling;
-  }
-
-  bool at_any(std::initializer_list<std::string_view> spellings, std::size_t ahead = 0) const {
-    return std::any_of(spellings.begin(), spellings.end(), [&](auto spelling) { return at(spelling, ahead); });
-  }
-
-  const lexeme& next() {
-    const lexeme& passed = peek();
-    ++position_;
-    return passed;
-  }
-
-  bool take(std::string_view spelling) {
-    const bool found = at(spelling);
-    if (found) ++position_;
-    return found;
-  }
-
-  void expect(std::string_view spelling) {
-    if (!take(spelling)) unexpected(spelling);
-  }
-
-  const std::string& expect_name() {
-    if (!at(lexeme::form::name)) unexpected("a name");
-    return next().spelling;
-  }
-
-  [[noreturn]] void unexpected(std::string_view wanted) const {
-    syntax_error(line(), message("expected ", wanted, " but found ", peek().spelling));
-  }
-
-  /// Calls `read` for each of the comma-separated items up to `closer`, and takes that too.
-  template <class Read>
-  void read_items(std::string_view closer, Read read) {
-    for (bool first = true; !at(closer); first = false) {
-      if (!first && !take(",")) unexpected(closer);
-      if (first || !at(closer)) read();
-    }
-    ++position_;
-  }
-
- private:
-  std::vector<lexeme> lexemes_;  // The last is the end.
-  std::size_t position_ = 0;
-};
 
 class expression_parser {
  public:
@@ -84,7 +22,7 @@ class expression_parser {
     expression first = item();
     if (!in_.at(",")) return first;
     expression items = make(form::tuple, std::move(first));
-    while (in_.take(",") && !in_.at_any({")", "%}", "}}"})) add(items, item());
+    while (in_.take(",") && !in_.at_any({")", "%}", "}}", "recursive"})) add(items, item());
     return items;
   }
 
@@ -121,8 +59,24 @@ class expression_parser {
     return made;
   }
 
-  /// The names called so far that are no built-in functions, with their lines.
-  const std::vector<std::pair<std::string, int>>& macros_called() const { return macros_called_; }
+  expression gap(std::string feature) const {
+    expression made = make(form::gap);
+    made.name = std::move(feature);
+    return made;
+  }
+
+  /// The text of a block, through any filters that come next. `filter` writes no bar before its first one.
+  expression filtered_block(bool bar_first) {
+    expression result = make(form::variable);
+    result.name = block_text;
+    for (bool more = !bar_first || in_.take("|"); more; more = in_.take("|")) {
+      result = application(form::filter, std::move(result));
+    }
+    return result;
+  }
+
+  /// In all that has been read so far.
+  implicit_names implicit_uses() const { return uses_; }
 
  private:
   using form = expression::form;
@@ -176,7 +130,7 @@ class expression_parser {
 
   /// Of the operator that comes next, or -1.
   int precedence() const {
-    if (in_.at("**")) refuse(in_.line(), "the operator **");
+    if (in_.at("**")) return 3;
     return in_.at_any({"+", "-"}) ? 0 : in_.at("~") ? 1 : in_.at_any({"*", "/", "//", "%"}) ? 2 : -1;
   }
 
@@ -209,8 +163,11 @@ class expression_parser {
     if (in_.take("true") || in_.take("True")) return constant(value::boolean(true));
     if (in_.take("false") || in_.take("False")) return constant(value::boolean(false));
     if (in_.take("none") || in_.take("None")) return constant(value::none());
-    if (in_.at_any({"varargs", "kwargs", "caller"})) refuse(in_.line(), message("the variable ", in_.peek().spelling));
-    if (in_.at(lexeme::form::name)) return in_.at("(", 1) ? function_call() : variable();
+    uses_.caller += in_.at("caller");
+    uses_.varargs += in_.at("varargs");
+    uses_.kwargs += in_.at("kwargs");
+    if (in_.at(lexeme::form::name)) return variable();
+    if (in_.at(lexeme::form::gap)) return gap(in_.next().spelling);
     if (in_.at(lexeme::form::literal)) return literal();
     if (in_.take("(")) {
       expression inner = in_.at(")") ? make(form::tuple) : tuple();
@@ -238,67 +195,65 @@ class expression_parser {
     return constant(value::string(std::move(joined)));
   }
 
-  expression function_call() {
-    expression made = make(form::call);
-    made.name = in_.next().spelling;
-    made.callee = find_builtin(functions, made.name);
-    if (!made.callee) macros_called_.emplace_back(made.name, made.line);
-    read_arguments(made);
-    return made;
-  }
-
   void read_arguments(expression& called) {
     in_.expect("(");
     in_.read_items(")", [&] {
-      if (in_.at_any({"*", "**"})) refuse(in_.line(), message("unpacking arguments with ", in_.peek().spelling));
-      if (in_.at(lexeme::form::name) && in_.at("=", 1)) {
-        called.labels.push_back(in_.next().spelling);
+      std::string label;
+      if (in_.at_any({"*", "**"})) {
+        label = in_.next().spelling;
+      } else if (in_.at(lexeme::form::name) && in_.at("=", 1)) {
+        label = in_.next().spelling;
         in_.next();
-      } else if (!called.labels.empty()) {
+      } else if (!called.labels.empty() && !called.labels.back().empty()) {
         in_.unexpected("a named argument");
       }
+      called.labels.push_back(std::move(label));
       add(called, conditional());
     });
   }
 
-  /// Reads the name of a filter, test or method, and any arguments in parentheses.
-  expression application(expression subject, std::span<const builtin> table, std::string_view noun) {
-    expression made = make(form::apply, std::move(subject));
+  expression called(expression callee) {
+    expression made = make(form::call, std::move(callee));
+    read_arguments(made);
+    return made;
+  }
+
+  /// Reads the name of a filter or test, and any arguments in parentheses.
+  expression application(form type, expression subject) {
+    expression made = make(type, std::move(subject));
     made.name = in_.expect_name();
-    made.callee = find_builtin(table, made.name);
-    if (!made.callee) refuse(made.line, message("the ", noun, ' ', quote(made.name)));
+    while (in_.take(".")) made.name += '.' + in_.expect_name();
     if (in_.at("(")) read_arguments(made);
     return made;
   }
 
   expression postfixed(expression subject) {
-    while (in_.at_any({".", "["})) subject = in_.at(".") ? dotted(std::move(subject)) : bracketed(std::move(subject));
-    if (in_.at("(")) refuse(in_.line(), "calling the result of an expression");
+    while (in_.at_any({".", "[", "("})) {
+      subject = in_.at(".")   ? dotted(std::move(subject))
+                : in_.at("[") ? bracketed(std::move(subject))
+                              : called(std::move(subject));
+    }
     return subject;
   }
 
   expression dotted(expression subject) {
-    if (in_.peek(1).content.is(kind::integer)) {
-      in_.next();
-      return make(form::subscript, std::move(subject), literal());
-    }
-    if (!in_.at("(", 2)) return attribute(std::move(subject));
+    if (!in_.peek(1).content.is(kind::integer)) return attribute(std::move(subject));
     in_.next();
-    return application(std::move(subject), methods, "method");
+    return make(form::subscript, std::move(subject), literal());
   }
 
   expression attribute(expression subject) {
     in_.expect(".");
     expression made = make(form::attribute, std::move(subject));
     made.name = in_.expect_name();
-    made.constant = value::string(marked_text::trusted(made.name));
+    made.constant = value::trusted(made.name);
     return made;
   }
 
   expression bracketed(expression subject) {
     const auto bound = [&] { return in_.at_any({":", "]"}) ? constant(value::none()) : conditional(); };
     in_.expect("[");
-    expression made = make(form::subscript, std::move(subject), in_.at(":") ? bound() : conditional());
+    expression made = make(form::subscript, std::move(subject), in_.at(":") ? bound() : tuple());
     if (in_.take(":")) {
       made.type = form::slice;
       add(made, bound());
@@ -309,9 +264,10 @@ class expression_parser {
   }
 
   expression filtered(expression subject) {
-    while (in_.at_any({"|", "is"})) {
-      const bool filter = in_.next().spelling == "|";
-      subject = filter ? application(std::move(subject), filters, "filter") : tested(std::move(subject));
+    while (in_.at_any({"|", "is", "("})) {
+      subject = in_.take("|")    ? application(form::filter, std::move(subject))
+                : in_.take("is") ? tested(std::move(subject))
+                                 : called(std::move(subject));
     }
     return subject;
   }
@@ -319,17 +275,21 @@ class expression_parser {
   expression tested(expression subject) {
     const bool negated = in_.take("not");
     const bool parentheses = in_.at("(", 1);
-    expression test = application(std::move(subject), tests, "test");
+    expression test = application(form::test, std::move(subject));
     // One argument may follow without parentheses, as in `x is equalto 3`.
     const bool at_term = in_.at(lexeme::form::name) || in_.at(lexeme::form::literal) || in_.at_any({"[", "{"});
-    if (!parentheses && at_term && !in_.at_any({"else", "or", "and"})) add(test, postfixed(primary()));
+    if (!parentheses && at_term && !in_.at_any({"else", "or", "and"})) {
+      const nesting level(depth_);
+      test.labels.emplace_back();
+      add(test, postfixed(primary()));
+    }
     if (negated) return make(form::negation, std::move(test));
     return test;
   }
 
   cursor& in_;
   int depth_ = 0;
-  std::vector<std::pair<std::string, int>> macros_called_;
+  implicit_names uses_;
 };
 
 }  // namespace moraine::detail::jinja

@@ -5,12 +5,15 @@
 #include <array>
 #include <charconv>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
-#include "moraine/text/jinja/strings.hpp"
+#include "moraine/core/byte_order_mark.hpp"
+#include "moraine/text/jinja/numbers.hpp"
+#include "moraine/text/jinja/printing.hpp"
 
 namespace moraine::detail::jinja {
 
@@ -28,6 +31,7 @@ struct lexeme {
     name,
     literal,  // A string or a number.
     symbol,   // An operator or bracket, or one of {{ }} {% %}.
+    gap,      // A literal that we cannot hold. The spelling says why.
     end,
   };
 
@@ -43,7 +47,7 @@ inline std::string normalized_source(std::string_view source) {
     throw unsupported(message("the chat template has ", source.size(), " bytes; the limit is ", longest_source));
   }
   if (to_valid_utf8(source) != source) throw damaged_file("the chat template is not UTF-8 text");
-  if (source.starts_with("\xEF\xBB\xBF")) source.remove_prefix(3);
+  source = without_bom(source);
   std::string text;
   for (std::size_t i = 0; i < source.size(); ++i) {
     if (source.substr(i, 2) != "\r\n") text += source[i] == '\r' ? '\n' : source[i];
@@ -61,6 +65,8 @@ class lexer {
       read_text();
       if (take("{#")) {
         read_comment();
+      } else if (const std::size_t size = tag_size(rest(), "raw")) {
+        read_raw(size);
       } else if (take("{%")) {
         read_tag("{%", "%}");
       } else if (take("{{")) {
@@ -73,7 +79,7 @@ class lexer {
 
  private:
   static constexpr std::string_view digits = "0123456789";
-  static constexpr std::string_view name_characters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789";
+  static constexpr std::string_view digits_or_gaps = "0123456789_";
 
   std::string_view rest() const { return std::string_view(source_).substr(position_); }
   bool is_among(std::string_view set, std::size_t ahead) const {
@@ -100,6 +106,10 @@ class lexer {
   void read_text() {
     std::size_t tag = rest().find('{');
     while (tag != std::string_view::npos && !is_among("{%#", tag + 1)) tag = rest().find('{', tag + 1);
+    read_text_before(tag);
+  }
+
+  void read_text_before(std::size_t tag) {
     const bool at_line_start = position_ == 0 || source_[position_ - 1] == '\n';
     std::string_view text = advance(tag);
 
@@ -111,6 +121,31 @@ class lexer {
       if ((line > 0 || at_line_start) && solid <= line) text = text.substr(0, line);
     }
     if (!text.empty()) add(lexeme::form::text, "text", value::string(marked_text::trusted(std::string(text))));
+  }
+
+  /// The size of the tag that starts `text`, up to its closer, if it holds only `word`. Otherwise 0.
+  static std::size_t tag_size(std::string_view text, std::string_view word) {
+    if (!text.starts_with("{%")) return 0;
+    const auto after_sign = [&](std::size_t at) {
+      return at + (text.substr(at, 1) == "-" || text.substr(at, 1) == "+");
+    };
+    const std::size_t begin = skip_while(text, after_sign(2), spaces);
+    if (!text.substr(begin).starts_with(word)) return 0;
+    const std::size_t end = skip_while(text, begin + word.size(), spaces);
+    return text.substr(after_sign(end)).starts_with("%}") ? end : 0;
+  }
+
+  void read_raw(std::size_t opener) {
+    const int first_line = line_;
+    advance(opener);
+    if (!take("%}")) take_closer("%}");  // This tag alone keeps the line break after it.
+    std::size_t end = rest().find("{%");
+    while (end != std::string_view::npos && tag_size(rest().substr(end), "endraw") == 0)
+      end = rest().find("{%", end + 1);
+    if (end == std::string_view::npos) syntax_error(first_line, "a raw block is never closed");
+    read_text_before(end);
+    advance(tag_size(rest(), "endraw"));
+    take_closer("%}");
   }
 
   void skip_sign() {
@@ -145,7 +180,7 @@ class lexer {
       if (rest().empty()) syntax_error(first_line, message(opener, " is never closed"));
       if (is_among(digits, 0)) {
         read_number();
-      } else if (is_among(name_characters, 0)) {
+      } else if (unicode().name_start(first_character(rest()).code)) {
         read_name();
       } else if (is_among("'\"", 0)) {
         read_string();
@@ -157,35 +192,38 @@ class lexer {
   }
 
   void read_name() {
-    const std::string_view name = advance(skip_among(name_characters, 0));
+    const std::string_view name =
+        advance(skip_while(rest(), 0, [](char32_t code, std::string_view) { return unicode().name_part(code); }));
     if (name.size() > longest_name) refuse(line_, message("a name of more than ", longest_name, " letters"));
-    // What follows this statement need not be made of lexemes, so the parser might never see it.
-    if (name == "raw" && lexemes_.back().spelling == "{%") refuse(line_, "the statement \"raw\"");
     add(lexeme::form::name, name);
   }
 
   void read_number() {
-    const std::size_t whole = skip_among(digits, 0);
+    const bool other_base = is_among("0", 0) && is_among("xXoObB", 1);
+    const std::size_t whole = other_base ? skip_among("0123456789abcdefABCDEF_", 2) : skip_among(digits_or_gaps, 0);
     std::size_t end = whole;
-    if (source_[position_ - 1] != '.') {  // `a.0.1` is two subscripts.
-      if (is_among(".", end) && is_among(digits, end + 1)) end = skip_among(digits, end + 1);
+    if (!other_base && source_[position_ - 1] != '.') {  // `a.0.1` is two subscripts.
+      if (is_among(".", end) && is_among(digits, end + 1)) end = skip_among(digits_or_gaps, end + 1);
       const std::size_t exponent = end + (is_among("+-", end + 1) ? 2 : 1);
-      if (is_among("eE", end) && is_among(digits, exponent)) end = skip_among(digits, exponent);
+      if (is_among("eE", end) && is_among(digits, exponent)) end = skip_among(digits_or_gaps, exponent);
     }
-    const std::string text(advance(skip_among(name_characters, end)));
-    const auto read = [&](auto number) {
-      const auto [stop, status] = std::from_chars(text.data(), text.data() + text.size(), number);
-      if (status != std::errc() || stop != text.data() + text.size()) refuse(line_, message("the number ", text));
-      return number;
-    };
-    add(lexeme::form::literal, "a number",
-        end == whole ? value::integer(read(std::int64_t{})) : value::real(read(0.0)));
+    const std::string_view text = advance(end);
+    std::optional<value> number;
+    try {
+      if (end == whole) number = parse_integer(text, 0);
+    } catch (const failure&) {
+      return add(lexeme::form::gap, "an integer over 64 bits");
+    }
+    if (const auto real = end == whole ? std::nullopt : parse_real(text)) number = value::real(*real);
+    if (!number) syntax_error(line_, message(quote(text), " is no number"));
+    add(lexeme::form::literal, "a number", *number);
   }
 
   void read_string() {
     const int first_line = line_;
     const std::string_view mark = advance(1);
     std::string text;
+    gap_ = {};
     while (!take(mark)) {
       if (rest().empty()) syntax_error(first_line, "a string is never closed");
       if (take("\\")) {
@@ -194,6 +232,7 @@ class lexer {
         text += advance(1);
       }
     }
+    if (!gap_.empty()) return add(lexeme::form::gap, gap_);
     add(lexeme::form::literal, "a string", value::string(marked_text::trusted(std::move(text))));
   }
 
@@ -210,8 +249,11 @@ class lexer {
     } else if (is_among("xuU", 0)) {
       const char letter = advance(1)[0];
       append_character(text, read_code(letter == 'x' ? 2 : letter == 'u' ? 4 : 8, 16));
-    } else if (rest()[0] == 'N' || static_cast<unsigned char>(rest()[0]) >= 0x80) {
-      refuse(line_, message("the escape at ", quote(rest())));
+    } else if (rest()[0] == 'N') {
+      gap_ = "the escape \\N";
+    } else if (const utf8_character next = first_character(rest()); next.size > 1) {
+      text += code_escape(next.code);  // Jinja escapes the character first, and the two backslashes then make one.
+      advance(next.size);
     } else {
       text += '\\';
     }
@@ -224,7 +266,7 @@ class lexer {
     if (std::cmp_not_equal(stop - text.data(), count) || code > 0x10FFFF) {
       syntax_error(line_, "a string has a bad escape");
     }
-    if (code >= 0xD800 && code < 0xE000) refuse(line_, "a surrogate in a string");
+    if (code >= 0xD800 && code < 0xE000) gap_ = "a surrogate in a string";
     return code;
   }
 
@@ -242,7 +284,8 @@ class lexer {
   const std::string source_;
   std::size_t position_ = 0;
   int line_ = 1;
-  int braces_ = 0;  // Open in the current tag. While there are any, "}}" closes dicts and not the tag.
+  int braces_ = 0;        // Open in the current tag. While there are any, "}}" closes dicts and not the tag.
+  std::string_view gap_;  // What we lack for the current string.
   std::vector<lexeme> lexemes_;
 };
 

@@ -1,4 +1,4 @@
-// Values as text, exactly as Python's `str`, `repr` and `json.dumps` write them.
+// Values as text, exactly as Python's `str` and `repr` write them.
 #pragma once
 
 #include <utf8proc.h>
@@ -8,7 +8,6 @@
 #include <charconv>
 #include <cmath>
 #include <cstdint>
-#include <numeric>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -32,7 +31,7 @@ inline std::string float_repr(double number) {
 }
 
 inline std::string number_repr(const value& number) {
-  if (number.is(kind::real)) return float_repr(static_cast<double>(number.as_number()));
+  if (number.is(kind::real)) return float_repr(number.as_real());
   if (number.is(kind::large_integer)) return std::to_string(static_cast<std::uint64_t>(number.as_number()));
   return std::to_string(number.as_integer());
 }
@@ -56,6 +55,10 @@ inline bool is_printable(char32_t code) {
   return code == ' ' || (category != UTF8PROC_CATEGORY_CN && category < UTF8PROC_CATEGORY_ZS);
 }
 
+inline std::string code_escape(char32_t code) {
+  return code < 0x100 ? hex_escape('x', code, 2) : code < 0x10000 ? hex_escape('u', code, 4) : hex_escape('U', code, 8);
+}
+
 inline void write_string_repr(text_builder& out, const value& subject) {
   const std::string_view text = subject.as_string();
   const bool double_quotes = text.find('\'') != text.npos && text.find('"') == text.npos;
@@ -66,23 +69,21 @@ inline void write_string_repr(text_builder& out, const value& subject) {
     if (code == '\'' && !double_quotes) return "\\'";
     if (auto escape = letter_escape(code, "\\\n\r\t", "\\nrt")) return escape;
     if (is_printable(code)) return std::nullopt;
-    return code < 0x100     ? hex_escape('x', code, 2)
-           : code < 0x10000 ? hex_escape('u', code, 4)
-                            : hex_escape('U', code, 8);
+    return code_escape(code);
   });
   out.append(mark, subject.from_request);
   if (subject.markup) out.append(")");
 }
 
 inline void write_repr(text_builder& out, const value& subject) {
-  out.work().spend_steps();
+  const nesting level = out.work().descend();
   const auto write = [&](std::string_view text) { out.append(text, subject.from_request); };
   const auto write_items = [&](std::string_view open, std::string_view close) {
     const collection& contents = subject.contents();
     write(open);
     for (std::size_t i = 0; i < contents.items.size(); ++i) {
       if (i > 0) write(", ");
-      if (subject.is(kind::dict)) {
+      if (subject.is(kind::dict) || subject.is(kind::name_space)) {
         write_repr(out, contents.keys[i]);
         write(": ");
       }
@@ -101,8 +102,13 @@ inline void write_repr(text_builder& out, const value& subject) {
     case kind::list: return write_items("[", "]");
     case kind::tuple: return write_items("(", subject.contents().items.size() == 1 ? ",)" : ")");
     case kind::dict: return write_items("{", "}");
-    default: fail("printing ", subject.type_name(), " is not supported");
+    case kind::name_space: return write_items("<Namespace {", "}>");
+    case kind::view: return write_items(subject.contents().label + "([", "])");
+    default: break;
   }
+  // For the others, Python prints an address.
+  if (!subject.is(kind::range) || subject.contents().label.empty()) lack("printing ", subject.type_name());
+  write(subject.contents().label);
 }
 
 /// What `{{ subject }}` shows.
@@ -117,92 +123,48 @@ inline void write_text(text_builder& out, const value& subject) {
 inline value to_string(const value& subject, budget& work) {
   if (subject.is(kind::string)) return subject;
   text_builder out(work);
+  work.spend_steps(4);
   write_text(out, subject);
   return value::string(out);
 }
 
-struct json_style {
-  bool ensure_ascii = false;
-  bool sort_keys = false;
-  std::optional<marked_text> indent;  // Of one level. Without it, all is on one line.
-  marked_text item_separator;
-  marked_text key_separator;
-};
+/// `str`, `repr` or `ascii`, for the conversion letters s, r and a. The result is not markup.
+inline value convert(char letter, const value& subject, budget& work) {
+  text_builder out(work);
+  if (letter == 's') {
+    write_text(out, subject);
+  } else {
+    write_repr(out, subject);
+  }
+  if (letter != 'a') return value::string(out);
+  text_builder ascii(work);
+  append_escaped(ascii, out.take(),
+                 [](char32_t code) { return code < 0x80 ? std::nullopt : std::optional(code_escape(code)); });
+  return value::string(ascii);
+}
 
-class json_writer {
- public:
-  json_writer(text_builder& out, const json_style& style) : out_(out), style_(style) {}
-
-  void write(const value& subject, int level = 0) {
-    out_.work().spend_steps();
-    if (subject.is(kind::string)) {
-      write_string(subject);
-    } else if (subject.is(kind::list) || subject.is(kind::tuple) || subject.is(kind::dict)) {
-      write_items(subject, level);
-    } else {
-      out_.append(scalar(subject), subject.from_request);
+/// The value as markup: its text with HTML escaped, unless it is markup already.
+inline value escape(const value& subject, budget& work) {
+  if (subject.markup) return subject;
+  text_builder out(work);
+  append_escaped(out, to_string(subject, work).as_text(), [](char32_t code) -> std::optional<std::string> {
+    switch (code) {
+      case '&': return "&amp;";
+      case '<': return "&lt;";
+      case '>': return "&gt;";
+      case '\'': return "&#39;";
+      case '"': return "&#34;";
+      default: return std::nullopt;
     }
-  }
+  });
+  value result = value::string(out);
+  result.markup = true;
+  return result;
+}
 
- private:
-  static std::string scalar(const value& subject) {
-    if (subject.is(kind::none)) return "null";
-    if (subject.is(kind::boolean)) return is_true(subject) ? "true" : "false";
-    if (!subject.is_number()) fail("tojson cannot write ", subject.type_name());
-    const long double number = subject.as_number();
-    if (std::isnan(number)) return "NaN";
-    if (std::isinf(number)) return number < 0 ? "-Infinity" : "Infinity";
-    return number_repr(subject);
-  }
-
-  void write_string(const value& subject) {
-    out_.append("\"", subject.from_request);
-    append_escaped(out_, subject.as_text(), [&](char32_t code) -> std::optional<std::string> {
-      if (auto escape = letter_escape(code, "\"\\\n\r\t\b\f", "\"\\nrtbf")) return escape;
-      if (code >= 0x20 && (code < 0x7F || !style_.ensure_ascii)) return std::nullopt;
-      if (code < 0x10000) return hex_escape('u', code, 4);
-      return hex_escape('u', 0xD800 + ((code - 0x10000) >> 10), 4) + hex_escape('u', 0xDC00 + (code & 0x3FF), 4);
-    });
-    out_.append("\"", subject.from_request);
-  }
-
-  void write_key(const value& key) {
-    if (key.is(kind::string)) {
-      write_string(key);
-    } else {
-      out_.append(message('"', scalar(key), '"'), key.from_request);
-    }
-    out_.append(style_.key_separator);
-  }
-
-  void write_items(const value& subject, int level) {
-    const collection& contents = subject.contents();
-    const bool dict = subject.is(kind::dict);
-    std::vector<std::size_t> order(contents.items.size());
-    std::iota(order.begin(), order.end(), 0);
-    if (dict && style_.sort_keys) {
-      std::sort(order.begin(), order.end(),
-                [&](auto a, auto b) { return contents.keys[a].as_string() < contents.keys[b].as_string(); });
-    }
-    out_.append(dict ? "{" : "[", subject.from_request);
-    for (const std::size_t i : order) {
-      if (i != order.front()) out_.append(style_.item_separator);
-      start_line(level + 1);
-      if (dict) write_key(contents.keys[i]);
-      write(contents.items[i], level + 1);
-    }
-    if (!order.empty()) start_line(level);
-    out_.append(dict ? "}" : "]", subject.from_request);
-  }
-
-  void start_line(int level) {
-    if (!style_.indent) return;
-    out_.append("\n");
-    for (int i = 0; i < level; ++i) out_.append(*style_.indent);
-  }
-
-  text_builder& out_;
-  const json_style& style_;
-};
+/// What `part` becomes when it is put into the string `whole`.
+inline value fit_for(const value& whole, const value& part, budget& work) {
+  return whole.markup ? escape(part, work) : part;
+}
 
 }  // namespace moraine::detail::jinja

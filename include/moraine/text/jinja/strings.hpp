@@ -1,4 +1,4 @@
-// Python's string operations. They count in characters, and each byte keeps its mark.
+// The parts of Python's string operations. They count in characters, and each byte keeps its mark.
 #pragma once
 
 #include <algorithm>
@@ -57,13 +57,39 @@ inline std::size_t count_characters(std::string_view text, budget& work) {
   return count;
 }
 
+/// The text as a string that is markup if `model` is.
+inline value string_like(const value& model, text_builder& text) {
+  value result = value::string(text);
+  result.markup = model.markup;
+  return result;
+}
+
 inline value substring(const value& text, byte_range range, budget& work) {
   work.spend_steps(4);  // The size of an empty string.
   text_builder part(work);
   part.append(text.as_text(), range);
-  value result = value::string(part);
-  result.markup = text.markup;
-  return result;
+  return string_like(text, part);
+}
+
+/// Calls `visit(code, range)` for each character.
+template <class Visit>
+void for_each_character(std::string_view text, Visit visit) {
+  for (std::size_t offset = 0; offset < text.size();) {
+    const utf8_character next = first_character(text.substr(offset));
+    visit(next.code, byte_range{offset, offset + next.size});
+    offset += next.size;
+  }
+}
+
+/// Pads `text` to `width` characters. `align` is one of < > ^, as in a format.
+inline void append_padded(text_builder& out, const marked_text& text, const marked_text& fill, char align,
+                          std::int64_t width) {
+  const auto length = static_cast<std::int64_t>(width > 0 ? count_characters(text.text(), out.work()) : 0);
+  const std::int64_t missing = std::max(width, length) - length;
+  const std::int64_t before = align == '<' ? 0 : align == '>' ? missing : missing / 2;
+  out.append_copies(fill, before);
+  out.append(text);
+  out.append_copies(fill, missing - before);
 }
 
 inline std::vector<value> characters_of(const value& text, budget& work) {
@@ -92,74 +118,19 @@ inline value strip(const value& subject, const value& characters, side which, bu
   return end - begin == text.size() ? subject : substring(subject, {begin, end}, work);
 }
 
-/// A negative `cuts` sets no limit, here and below.
-inline value split_at_spaces(const value& subject, std::int64_t cuts, budget& work) {
-  const std::string_view text = subject.as_string();
-  work.spend_bytes(text.size());
-  const auto in_word = [](char32_t code, std::string_view) { return !is_space(code); };
-  std::vector<value> words;
-  for (std::size_t begin = skip_while(text, 0, spaces); begin < text.size();) {
-    const std::size_t end = std::ssize(words) == cuts ? text.size() : skip_while(text, begin, in_word);
-    words.push_back(substring(subject, {begin, end}, work));
-    begin = skip_while(text, end, spaces);
-  }
-  return value::sequence(kind::list, std::move(words));
-}
-
-/// The stretches of `text` around its first `cuts` separators. The empty separator lies around every character.
-inline std::vector<byte_range> cut(std::string_view text, std::string_view separator, std::int64_t cuts, budget& work) {
-  work.spend_search(text.size(), separator.size());
-  std::vector<byte_range> parts;
-  std::size_t begin = 0;
-  std::size_t found = text.find(separator);
-  while (found != std::string_view::npos && std::ssize(parts) != cuts) {
-    work.spend_steps();
-    parts.push_back({begin, found});
-    begin = found + separator.size();
-    if (begin == text.size()) break;
-    found = separator.empty() ? skip_characters(text, begin, 1) : text.find(separator, begin);
-  }
-  parts.push_back({begin, text.size()});
-  return parts;
-}
-
-inline value split(const value& subject, const value& separator, std::int64_t cuts, budget& work) {
-  if (separator.is(kind::none)) return split_at_spaces(subject, cuts, work);
-  if (separator.as_text().empty()) fail("split was given an empty separator");
-  std::vector<value> parts;
-  for (const byte_range part : cut(subject.as_string(), separator.as_string(), cuts, work)) {
-    parts.push_back(substring(subject, part, work));
-  }
-  return value::sequence(kind::list, std::move(parts));
-}
-
-inline value replace(const marked_text& text, std::string_view from, const marked_text& to, std::int64_t count,
-                     budget& work) {
-  text_builder result(work);
-  bool first = true;
-  for (const byte_range part : cut(text.text(), from, count, work)) {
-    if (!std::exchange(first, false)) result.append(to);
-    result.append(text, part);
-  }
-  return value::string(result);
-}
-
 /// Copies `text`, but where `escape(code)` returns a string, writes that with the mark of the character it replaces.
 template <class Escape>
 void append_escaped(text_builder& out, const marked_text& text, Escape escape) {
-  const std::string_view bytes = text.text();
   std::size_t copied = 0;
-  for (std::size_t offset = 0; offset < bytes.size();) {
-    const utf8_character next = first_character(bytes.substr(offset));
-    const byte_range character{offset, offset + next.size};
-    if (const std::optional<std::string> escaped = escape(next.code)) {
+  for_each_character(text.text(), [&](char32_t code, byte_range character) {
+    if (const std::optional<std::string> escaped = escape(code)) {
+      out.work().spend_lookups(1);
       out.append(text, {copied, character.begin});
       out.append(*escaped, !text.is_trusted(character));
       copied = character.end;
     }
-    offset = character.end;
-  }
-  out.append(text, {copied, bytes.size()});
+  });
+  out.append(text, {copied, text.size()});
 }
 
 }  // namespace moraine::detail::jinja

@@ -4,8 +4,10 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <exception>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -31,14 +33,17 @@ enum class kind : std::uint8_t {
   dict,
   name_space,
   loop,
-  function,  // A macro, a global function or an uncalled method.
+  function,  // A macro, a global function or a method.
 };
 
 struct collection;
 struct loop_state;
-struct statement;
+struct arguments;
+class value;
 
-/// Cheap to copy. Only namespaces and loops change after they are made.
+using callable = std::function<value(const arguments&)>;
+
+/// Cheap to copy. As in Python, copies of a list or dict are one object.
 class value {
  public:
   value() = default;
@@ -50,12 +55,15 @@ class value {
   static value real(double number);
   static value string(marked_text text);
   static value string(text_builder& text) { return string(text.take()); }
+  static value trusted(std::string_view text) { return string(marked_text::trusted(std::string(text))); }
+  static value list(std::vector<value> items) { return sequence(kind::list, std::move(items)); }
+  static value tuple(std::vector<value> items) { return sequence(kind::tuple, std::move(items)); }
   static value sequence(kind type, std::vector<value> items) { return collect(type, {}, std::move(items)); }
   /// The keys must differ from one another.
   static value collect(kind type, std::vector<value> keys, std::vector<value> items);
   static value loop(std::shared_ptr<loop_state> state);
-  /// Built-in functions have no definition.
-  static value function(const statement* definition = nullptr);
+  /// Use `environment::make_function`, which also frees it.
+  static value function(callable run);
 
   kind type() const { return type_; }
   bool is(kind type) const { return type_ == type; }
@@ -68,12 +76,22 @@ class value {
   std::int64_t as_integer() const;
   /// Exact for all 64-bit integers.
   long double as_number() const;
+  double as_real() const { return static_cast<double>(as_number()); }
   const marked_text& as_text() const;
   const std::string& as_string() const { return as_text().text(); }
   collection& contents() const { return *static_cast<collection*>(object_.get()); }
   loop_state& as_loop() const { return *static_cast<loop_state*>(object_.get()); }
-  const statement* definition() const { return is(kind::function) ? definition_ : nullptr; }
-  bool same_object(const value& other) const { return object_ == other.object_ && definition() == other.definition(); }
+  callable& as_function() const { return *static_cast<callable*>(object_.get()); }
+  bool same_object(const value& other) const { return object_ == other.object_; }
+
+  /// Whether a request supplied this value, or any byte of this string.
+  bool is_tainted() const { return from_request || (is(kind::string) && !as_text().untrusted_ranges().empty()); }
+
+  /// This value, marked as supplied by a request if `source` was.
+  value derived_from(const value& source) && {
+    from_request = from_request || source.is_tainted();
+    return std::move(*this);
+  }
 
   /// Marks the digits and punctuation that printing this value adds. A string's own bytes are marked in its text.
   bool from_request = false;
@@ -87,22 +105,27 @@ class value {
   union {
     std::int64_t integer_ = 0;
     double real_;
-    const statement* definition_;
   };
-  std::shared_ptr<void> object_;  // A marked_text, collection or loop_state, as `type_` says.
+  std::shared_ptr<void> object_;  // A marked_text, collection, loop_state or callable, as `type_` says.
 };
 
 struct collection {
-  std::vector<value> keys;  // Of a dict or namespace, in the order of insertion.
+  std::vector<value> keys;  // Of a dict or namespace, in the order of insertion. Of a tuple, any names of its items.
   std::vector<value> items;
-  int depth = 1;
-  bool spent = false;  // Of a generator.
+  int depth = 1;                       // When it was made. That bounds the recursion that frees it.
+  bool kept = false;                   // By the environment.
+  std::string label = {};              // What Python prints for a range, and before the items of a view.
+  std::size_t taken = 0;               // The items that a generator has given out.
+  std::exception_ptr fault = nullptr;  // What a generator raises after its last item.
 };
 
 struct loop_state {
   std::vector<value> items;    // Those that have passed the loop's condition so far.
   std::function<bool()> pull;  // Examines one more item, or returns false. Empty once the loop has ended.
   std::size_t index = 0;
+  int depth = 0;                   // Of recursion.
+  callable recurse;                // Empty unless the loop is recursive.
+  std::optional<value> last_seen;  // By `loop.changed`.
 
   /// The condition is tested as late as possible, because the loop's body may change its outcome.
   bool reaches(std::size_t position) {
@@ -141,9 +164,9 @@ inline value value::loop(std::shared_ptr<loop_state> state) {
   return made;
 }
 
-inline value value::function(const statement* definition) {
+inline value value::function(callable run) {
   value made(kind::function);
-  made.definition_ = definition;
+  made.object_ = std::make_shared<callable>(std::move(run));
   return made;
 }
 
@@ -169,6 +192,7 @@ inline std::string_view value::type_name() const {
 }
 
 inline std::int64_t value::as_integer() const {
+  if (is(kind::large_integer)) lack("computing with integers over 63 bits");
   if (!is_integral()) fail("expected an integer but found ", type_name());
   return integer_;
 }
@@ -176,7 +200,8 @@ inline std::int64_t value::as_integer() const {
 inline long double value::as_number() const {
   if (is(kind::real)) return real_;
   if (is(kind::large_integer)) return static_cast<std::uint64_t>(integer_);
-  return as_integer();
+  if (!is_integral()) fail("expected a number but found ", type_name());
+  return integer_;
 }
 
 inline const marked_text& value::as_text() const {
