@@ -164,7 +164,8 @@ BOOST_AUTO_TEST_CASE(random_jobs_all_end_with_their_own_tokens) {
     options = {.prefix_disk_bytes = 60'000, .pacing = {.turn = 100us}};
     if (seed % 4 > 1) options.prefix_folder = folder.path();
     for (int i = 0; i < 60; ++i) {
-      const history prompt = text(500, below(3)).first(below(500)).with_message(below(40), i).with_text(1, 0);
+      const history whole = text(100, below(3)).with_picture(60, below(2)).with_text(340, 1).of(below(2));
+      const history prompt = whole.first(below(500)).with_message(below(40), i).with_text(1, 0);
       start(prompt, 1 + below(640 - prompt.size()) / (1 + below(8)), [quits_at = below(100)](ticket& own) {
         if (own.drawn == quits_at) own.cancelled = true;
       });

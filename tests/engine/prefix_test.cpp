@@ -1,35 +1,13 @@
 // What the prefix cache keeps. The scripted runner checks at each step that a sequence holds its own tokens.
 #include <set>
 
-#include "moraine/engine/prefix/slots.hpp"
+#include "moraine/engine/prefix/seats.hpp"
 #include "scripted_jobs.hpp"
-#include "support/mutate.hpp"
 
 namespace moraine::test {
 namespace {
 
 using namespace detail;
-
-/// The assistant's turn opens with four tokens, which a later prompt spells otherwise.
-history asking(const history& past) { return past.with_text(4, 999); }
-
-history chat(unsigned seed, int messages, int length = 100) {
-  history past;
-  for (int i = 0; i < messages; ++i) past = past.with_message(length, seed * 1000 + i);
-  return past;
-}
-
-std::vector<std::filesystem::path> files_in(const scratch_folder& folder) {
-  std::vector<std::filesystem::path> files{std::filesystem::directory_iterator(folder.path()), {}};
-  std::ranges::sort(files);
-  return files;
-}
-
-std::uint64_t bytes_in(const scratch_folder& folder) {
-  std::uint64_t bytes = 0;
-  for (const auto& file : files_in(folder)) bytes += file_size(file);
-  return bytes;
-}
 
 BOOST_FIXTURE_TEST_SUITE(prefixes, scripted_jobs)
 
@@ -96,6 +74,37 @@ BOOST_AUTO_TEST_CASE(a_deterministic_engine_reuses_nothing) {
   BOOST_TEST(ask(answered.with_text(5, 1)) == 0);
 }
 
+BOOST_AUTO_TEST_CASE(two_pictures_of_one_size_share_only_what_comes_before_them) {
+  for (const auto& [state_bytes, before] : {std::pair{5000, 100}, {0, 100}, {5000, 128}, {0, 128}, {0, 0}}) {
+    jobs.reset();
+    script.state_bytes = state_bytes;
+    const history start = before > 0 ? chat(1, 1, before) : history{};
+    const auto with = [&](unsigned char picture) {
+      return asking(start.with_picture(150, picture).with_message(50, 2));
+    };
+    BOOST_TEST(ask(with(1)) == 0);
+    BOOST_TEST(ask(with(2)) == before);
+    BOOST_TEST(ask({with(1).tokens, with(1).ends}) == before);  // The same ids, typed as text.
+    for (const int picture : {1, 2}) BOOST_TEST(ask(with(picture)) >= before + 200);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(scopes_share_nothing_and_keep_their_own) {
+  for (const int state_bytes : {5000, 0}) {
+    jobs.reset();
+    script.state_bytes = state_bytes;
+    chosen.sequences = 3;
+    const history answered = start(asking(chat(1, 3)).of(1), 5).wait().text;  // It stays in its seat.
+    BOOST_TEST(ask(answered.with_text(5, 1).of(2)) == 0);
+    BOOST_TEST(ask(answered.with_text(5, 1).of(0)) == 0);
+    for (const int user : {0, 1, 2}) BOOST_TEST(ask(asking(chat(1, 4)).of(user)) >= 300);
+
+    std::array<ticket*, 2> alike{};
+    together([&] { alike = {&start(chat(2, 9).of(1), 2), &start(chat(2, 9).of(2), 2)}; });
+    for (ticket* each : alike) BOOST_TEST(each->wait().cached == 0);
+  }
+}
+
 /// The pool holds less than the conversations, and RAM holds them with a few states each.
 BOOST_AUTO_TEST_CASE(a_main_agent_three_subagents_and_titles_reuse_nearly_all) {
   for (const auto& [parallel, state_bytes] : {std::pair{1, 40'000}, {4, 40'000}, {1, 0}, {4, 0}}) {
@@ -124,7 +133,7 @@ BOOST_AUTO_TEST_CASE(a_main_agent_three_subagents_and_titles_reuse_nearly_all) {
     for (std::size_t i = 0; i < tickets.size(); ++i) {
       int most = 0;
       const auto prompt = std::span(tickets[i].text.tokens).first(tickets[i].prompt - 1);
-      for (std::size_t j = 0; j < i; ++j) most = std::max(most, common_length(prompt, tickets[j].text.tokens));
+      for (std::size_t j = 0; j < i; ++j) most = std::max(most, common_length({prompt}, {tickets[j].text.tokens}));
       reusable += most;
       reused += tickets[i].cached;
     }
@@ -143,19 +152,19 @@ BOOST_AUTO_TEST_CASE(random_operations_keep_the_accounts) {
     script.state_bytes = seed % 2 * 5000;
     chosen.ram.prefixes = std::array{0, 6, 30}[seed % 3] * block;
     scripted_runner model(script, chosen);
-    slot_set slots(model, chosen, {}, 0);
-    const prefix_cache& cache = *slots.cache();
-    std::vector<slot*> busy;
+    seat_set seats(model, chosen, {});
+    const prefix_cache& cache = *seats.cache();
+    std::vector<seat*> busy;
     for (int round = 0; round < 400; ++round) {
       const ids prompt = chat(below(3), 1, below(400)).with_text(below(70), below(3)).tokens;
-      if (slots.has_place() && slots.fits(prompt, static_cast<int>(prompt.size()), 0)) {
-        slot& own = *busy.emplace_back(&slots.take(prompt));
-        BOOST_REQUIRE(starts_with(prompt, own.seen));
+      if (seats.has_free_seat() && seats.fits({prompt}, static_cast<int>(prompt.size()), 0)) {
+        seat& own = *busy.emplace_back(&seats.take({prompt}));
+        BOOST_REQUIRE(starts_with({prompt}, own.seen.view()));
         const ids rest = history{{prompt.begin() + own.length(), prompt.end()}}.with_text(1, 0).tokens;
-        if (slots.make_room(own.missing_pages(static_cast<int>(prompt.size()) + 1))) {
+        if (seats.make_room(own.missing_pages(static_cast<int>(prompt.size()) + 1))) {
           model.step(std::array{segment{*own.sequence, rest, 0}}, {});
-          own.seen.insert(own.seen.end(), rest.begin(), rest.end());
-          slots.pass_time(static_cast<int>(rest.size()));
+          own.seen.append({rest});
+          seats.pass_time(static_cast<int>(rest.size()));
         } else {
           BOOST_REQUIRE(busy.size() > 1U);
         }
@@ -163,8 +172,8 @@ BOOST_AUTO_TEST_CASE(random_operations_keep_the_accounts) {
       BOOST_REQUIRE(!busy.empty());
       if (const int action = below(4); action < 3) {
         std::swap(busy[below(static_cast<int>(busy.size()))], busy.back());
-        slot& own = *busy.back();
-        action == 0 ? slots.release(own) : action == 1 ? slots.retire(own, save_reason::turn) : slots.discard(own);
+        seat& own = *busy.back();
+        action == 0 ? seats.release(own) : action == 1 ? seats.retire(own, save_reason::turn) : seats.discard(own);
         busy.pop_back();
       }
 
@@ -181,89 +190,11 @@ BOOST_AUTO_TEST_CASE(random_operations_keep_the_accounts) {
       for (int page = 0; page < std::ssize(users); ++page) sound &= users[page] == cache.pool().users(page);
       BOOST_REQUIRE(sound && std::ranges::count(users, 0) == cache.pool().free_pages());
       engine_status status;
-      slots.report(status);
+      seats.report(status);
       const auto [entries, bytes] = status.prefixes_in_ram;
       BOOST_REQUIRE(bytes == (blocks.size() + seed % 2 * 2 * entries) * block && bytes <= chosen.ram.prefixes);
     }
   }
-}
-
-BOOST_AUTO_TEST_SUITE_END()
-
-struct with_folder : scratch_folder, scripted_jobs {
-  const history past = chat(1, 3), next = asking(past.with_message(10, 5));
-
-  with_folder() { options = {.prefix_folder = path(), .prefix_disk_bytes = gib}; }
-};
-
-BOOST_FIXTURE_TEST_SUITE(prefixes_on_disk, with_folder)
-
-BOOST_AUTO_TEST_CASE(what_ram_cannot_hold_comes_back_from_the_folder) {
-  chosen.context = chosen.span = 512;
-  chosen.ram.prefixes = 4 * block;
-  for (unsigned seed = 1; seed < 6; ++seed) ask(asking(chat(seed, 3)));
-  BOOST_TEST(jobs->status().prefixes_on_disk.entries > 0);
-  BOOST_TEST(ask(next) == 300);
-}
-
-BOOST_AUTO_TEST_CASE(entries_outlast_a_restart_but_serve_only_their_model) {
-  ask(asking(past));
-  jobs.reset();
-  script.identity = "another";
-  BOOST_TEST(ask(next) == 0);
-  jobs.reset();
-  script.identity = "scripted";
-  BOOST_TEST(ask(next) == 300);
-}
-
-BOOST_AUTO_TEST_CASE(shared_pages_are_stored_once) {
-  script.state_bytes = 0;
-  for (unsigned seed = 0; seed < 4; ++seed) ask(chat(1, 1, 640).with_text(62, seed));
-  restart();
-  BOOST_TEST(files_in(*this).size() == 10 + 4 + 4U);
-  BOOST_TEST(jobs->status().prefixes_on_disk.bytes == bytes_in(*this));
-}
-
-BOOST_AUTO_TEST_CASE(the_folder_is_bounded_and_other_files_are_left_alone) {
-  write_file(path() / "notes.entry", "mine");
-  options.prefix_disk_bytes = 30'000;
-  for (unsigned seed = 0; seed < 6; ++seed) {
-    script.identity = std::to_string(seed / 2);
-    ask(asking(chat(seed, 3)));
-    jobs.reset();
-    BOOST_TEST(bytes_in(*this) <= 30'004U);
-  }
-  BOOST_TEST(ask(asking(chat(5, 3))) == 300);
-  BOOST_TEST(read_file(path() / "notes.entry") == "mine");
-
-  options.prefix_folder = path() / "notes.entry";
-  check_refused<error>([&] { restart(); }, {"notes.entry", "prefix cache"});
-}
-
-BOOST_AUTO_TEST_CASE(a_damaged_missing_or_misnamed_file_is_ignored) {
-  ask(asking(past), 1);
-  jobs.reset();
-  const auto files = files_in(*this);
-  std::vector<std::string> contents(files.size());
-  std::ranges::transform(files, contents.begin(), read_file);
-  std::mt19937_64 random(3);
-  int missed = 0;
-  for (int trial = 0; trial < 100; ++trial) {
-    for (const auto& file : files_in(*this)) remove(file);
-    for (std::size_t i = 0; i < files.size(); ++i) write_file(files[i], contents[i]);
-    const std::size_t victim = random() % files.size();
-    if (trial % 5 == 0) {
-      remove(files[victim]);
-    } else if (trial % 5 == 1) {
-      write_file(files[victim], contents[random() % files.size()]);
-    } else {
-      write_file(files[victim], mutate(contents[victim], trial % 2 == 0 ? 40 : 5000, random));
-    }
-    missed += ask(next) < 300 ? 1 : 0;
-    jobs.reset();
-  }
-  BOOST_TEST((10 < missed && missed < 100));
-  BOOST_TEST(ask(next) == 310);
 }
 
 BOOST_AUTO_TEST_SUITE_END()

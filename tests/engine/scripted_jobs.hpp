@@ -19,6 +19,8 @@ inline constexpr int scripted_vocabulary = 200;
 struct history {
   ids tokens{};
   std::vector<int> ends{};
+  std::vector<detail::media_range> media{};
+  detail::digest scope{};
 
   int size() const { return static_cast<int>(tokens.size()); }
 
@@ -36,10 +38,36 @@ struct history {
     return longer;
   }
 
+  /// A grid of 10 columns. Pictures have the same ids, and hashes that differ only at the end.
+  history with_picture(int count, unsigned char which) const {
+    history longer = *this;
+    longer.media.push_back({size(), count, 10});
+    longer.media.back().content.back() = which;
+    longer.tokens.insert(longer.tokens.end(), count, 9);
+    return longer;
+  }
+
+  history of(unsigned char user) const {
+    history own = *this;
+    own.scope.back() = user;
+    return own;
+  }
+
   history first(int count) const {
-    return {{tokens.begin(), tokens.begin() + count}, {ends.begin(), std::ranges::upper_bound(ends, count)}};
+    auto part = detail::prompt_copy::of(detail::prompt_view{tokens, media}.first(count));
+    return {
+        std::move(part.tokens), {ends.begin(), std::ranges::upper_bound(ends, count)}, std::move(part.media), scope};
   }
 };
+
+/// The assistant's turn opens with four tokens, which a later prompt spells otherwise.
+inline history asking(const history& past) { return past.with_text(4, 999); }
+
+inline history chat(unsigned seed, int messages, int length = 100) {
+  history past;
+  for (int i = 0; i < messages; ++i) past = past.with_message(length, seed * 1000 + i);
+  return past;
+}
 
 /// A test may read all of it once `wait` has returned.
 struct ticket {
@@ -64,9 +92,10 @@ struct ticket {
 
 class ticket_job final : public detail::job {
  public:
-  explicit ticket_job(ticket& own) : own_(own) {}
+  explicit ticket_job(ticket& own) : own_(own) { confine(own.text.scope); }
 
   std::span<const token> tokens() const override { return own_.text.tokens; }
+  std::span<const detail::media_range> media() const override { return own_.text.media; }
   std::size_t first_row() const override { return own_.prompt - 1; }
   std::span<const int> boundaries() const override { return own_.text.ends; }
   bool blocked() const override { return own_.blocked; }
@@ -93,6 +122,7 @@ struct scripted_jobs {
 
   test::script script;
   plan chosen;
+  detail::model_identity identity{"scripted"};
   detail::scheduler_options options;
   std::deque<ticket> tickets;
   std::counting_semaphore<> held{0}, released{0};
@@ -108,8 +138,9 @@ struct scripted_jobs {
   }
 
   void restart() {
-    jobs.emplace([&] { return detail::loaded_model{chosen, std::make_unique<scripted_runner>(script, chosen)}; },
-                 options);
+    jobs.emplace(
+        [&] { return detail::loaded_model{chosen, std::make_unique<scripted_runner>(script, chosen), identity}; },
+        options);
   }
 
   ticket& start(const history& prompt, int wanted, std::function<void(ticket&)> on_token = {}) {

@@ -30,11 +30,10 @@ struct script {
   int closed = 0;
 
   std::uint64_t state_bytes = 5000;  ///< A multiple of 8. With 0 the model is not recurrent.
-  std::string identity = "scripted";
 };
 
-/// Throws `logic_error` at a caller that breaks the rules of `runner`. Its pages hold the tokens and its state a hash
-/// of them, and each step checks both.
+/// Throws `logic_error` at a caller that breaks the rules of `runner`. Its pages hold a mark of each token, with its
+/// picture and rope position, and its state a hash of those. Each step checks both.
 class scripted_runner final : public detail::runner, detail::sequence_memory {
  public:
   scripted_runner(script& lines, plan chosen)
@@ -92,14 +91,19 @@ class scripted_runner final : public detail::runner, detail::sequence_memory {
   using page = std::array<token, detail::page_tokens>;
 
   struct sequence {
-    std::vector<token> seen;
+    std::vector<token> seen, marks;
     std::vector<std::uint64_t> state;
     std::uint64_t hash = 0;
     bool abandoned = false;
 
-    void read(token next) {
+    void read(token next, std::span<const detail::media_range> media) {
+      const int place = static_cast<int>(seen.size());
+      token mark = next - 1000 * detail::rope_shift(media, place);
+      for (const auto& each : media)
+        mark += each.first <= place && place < each.first + each.count ? each.content.back() << 22 : 0;
       seen.push_back(next);
-      hash = (hash + next + 1) * 0x9e3779b97f4a7c15;
+      marks.push_back(mark);
+      hash = (hash + mark + 1) * 0x9e3779b97f4a7c15;
     }
 
     std::vector<std::uint64_t> due_state() const {
@@ -121,7 +125,7 @@ class scripted_runner final : public detail::runner, detail::sequence_memory {
     const sequence& own = *sequences_[number];
     require(own.state == own.due_state(), "the state of other tokens");
     for (std::size_t i = 0; i < own.seen.size(); ++i)
-      require(entry(number, i) == own.seen[i], "the KV of other tokens");
+      require(entry(number, i) == own.marks[i], "the KV of other tokens");
   }
 
   void append(int index, const detail::segment& given, const detail::step_hooks& hooks) {
@@ -129,8 +133,8 @@ class scripted_runner final : public detail::runner, detail::sequence_memory {
     const int count = static_cast<int>(given.tokens.size());
     auto save = given.saves.begin();
     for (int i = 0; i < count; ++i) {
-      entry(given.sequence, own.seen.size()) = given.tokens[i];
-      own.read(given.tokens[i]);
+      own.read(given.tokens[i], given.media);
+      entry(given.sequence, own.seen.size() - 1) = own.marks.back();
       for (; save != given.saves.end() && save->after == i + 1; ++save) {
         const auto state = own.due_state();
         save->to_ram.for_range(0, script_.state_bytes,
@@ -155,11 +159,10 @@ class scripted_runner final : public detail::runner, detail::sequence_memory {
 
   detail::sequence_bytes bytes() const override { return {script_.state_bytes, sizeof(page)}; }
   detail::page_pool& pages() override { return pool_; }
-  std::string identity() const override { return script_.identity; }
   std::shared_ptr<std::byte> pin(std::span<std::byte> /*ram*/) override { return {}; }
 
-  void adopt(int number, std::span<const token> tokens, std::span<const std::int32_t> pages) override {
-    for (const token id : tokens) sequences_[number]->read(id);
+  void adopt(int number, const detail::prompt_view& text, std::span<const std::int32_t> pages) override {
+    for (const token id : text.tokens) sequences_[number]->read(id, text.media);
     pool_.append(number, pages);
   }
 

@@ -1,5 +1,6 @@
 // Cached and batched requests must give the logits of a cold run alone, which are the fixtures'.
 #include "model/session.hpp"
+#include "moraine/engine/runner/sequence_memory.hpp"
 #include "moraine/engine/schedule/scheduler.hpp"
 
 namespace moraine::test {
@@ -13,12 +14,13 @@ class recital final : public job {
     std::vector<float> logits;
   };
 
-  recital(std::span<const token> text, int prompt, std::vector<int> boundaries)
-      : text_(text), prompt_(prompt), length_(prompt), boundaries_(std::move(boundaries)) {}
+  recital(std::span<const token> text, int prompt, std::vector<int> boundaries, std::span<const media_range> media)
+      : text_(text), prompt_(prompt), length_(prompt), boundaries_(std::move(boundaries)), media_(media) {}
 
   std::future<result> done() { return done_.get_future(); }
 
   std::span<const token> tokens() const override { return text_.first(length_); }
+  std::span<const media_range> media() const override { return media_; }
   std::size_t first_row() const override { return prompt_ - 1; }
   std::span<const int> boundaries() const override { return boundaries_; }
   void start(int cached) override { result_.cached = cached; }
@@ -33,26 +35,43 @@ class recital final : public job {
   std::span<const token> text_;
   std::size_t prompt_, length_;
   std::vector<int> boundaries_;
+  std::span<const media_range> media_;
   result result_;
   std::promise<result> done_;
 };
 
+/// Returns the logits of every token.
+std::vector<float> read_all(session& s, int sequence, const prompt_view& text) {
+  std::vector<float> all;
+  const auto take = [&](int, int, std::span<const float> row) { all.insert(all.end(), row.begin(), row.end()); };
+  for (int done = 0; done < text.size(); done += s.chosen.span) {
+    const prompt_view part = text.slice(done, s.chosen.span);
+    const segment next{.sequence = sequence, .tokens = part.tokens, .logit_rows = part.size(), .media = text.media};
+    s.engine().step(std::array{next}, {.logits = take});
+  }
+  return all;
+}
+
 class served {
  public:
-  served(const tiny_model& model, const setting& how, int sequences)
-      : limit_(model.limit), session_(model, how), text_(session_.samples[0]) {
+  served(const tiny_model& model, const setting& how, int sequences, std::vector<media_range> media = {})
+      : media_(std::move(media)), limit_(model.limit), session_(model, how), text_(session_.samples[0]) {
     session_.planned_sequences = sequences;
     session_.planned_context = 192;
     session_.load();
     session_.scenario = "served";
-    // Quantized KV strays from the fixtures, so there the reference is this runner's cold run.
-    if (how.kv == kv_format::f16) return;
-    text_.logits = session_.logits_of(std::span(text_.tokens).first(100), {100});
+    // Quantized KV and media stray from the fixtures, so there the reference is this runner's cold run.
+    if (how.kv == kv_format::f16 && media_.empty()) return;
+    const int sequence = session_.engine().open();
+    text_.logits = read_all(session_, sequence, {std::span(text_.tokens).first(100), media_});
+    session_.engine().close(sequence);
   }
 
   void restart(const scheduler_options& options = {}) {
     jobs_.reset();
-    jobs_.emplace([&] { return loaded_model{session_.chosen, session_.another_runner()}; }, options);
+    jobs_.emplace(
+        [&] { return loaded_model{session_.chosen, session_.another_runner(), identify(session_.file(), chosen())}; },
+        options);
   }
 
   plan& chosen() { return session_.chosen; }
@@ -90,12 +109,13 @@ class served {
 
  private:
   std::future<recital::result> submit(std::span<const token> text, int prompt, std::vector<int> boundaries) {
-    auto work = std::make_unique<recital>(text, prompt, std::move(boundaries));
+    auto work = std::make_unique<recital>(text, prompt, std::move(boundaries), media_);
     auto done = work->done();
     jobs_->submit(std::move(work));
     return done;
   }
 
+  std::vector<media_range> media_;
   tolerance limit_;
   session session_;
   sample& text_;
@@ -103,11 +123,11 @@ class served {
   std::optional<scheduler> jobs_;
 };
 
-void check_tiers(const tiny_model& model, const setting& how) {
+void check_tiers(const tiny_model& model, const setting& how, const std::vector<media_range>& media = {}) {
   const scratch_folder folder;
   const scheduler_options options{.prefix_folder = folder.path(), .prefix_disk_bytes = gib};
   const auto saved = [&](int state_at, int prompt) { return &model == &qwen3 ? prompt - 1 : state_at; };
-  served s(model, how, 1);
+  served s(model, how, 1, media);
   s.restart(options);
   s.check(70, 75, 0, "cold", {33, 64, 67});
   s.check(88, 92, 75, "from the live sequence", {33, 64, 84});  // A token that cuts n-grams comes just before 84.
@@ -130,8 +150,8 @@ void check_tiers(const tiny_model& model, const setting& how) {
   BOOST_TEST(s.start(94, 94).get().cached == 0);
 }
 
-void check_batches(const tiny_model& model, const setting& how) {
-  served s(model, how, 8);
+void check_batches(const tiny_model& model, const setting& how, const std::vector<media_range>& media = {}) {
+  served s(model, how, 8, media);
   s.restart();
   std::vector<std::future<recital::result>> answers, others;
   for (int i = 0; i < 9; ++i) {
@@ -149,6 +169,71 @@ void check_deterministic(int device) {
   auto before = s.start_other(1, 30), second = s.start_other(2, 30), beside = s.start(40, 100);
   BOOST_CHECK(beside.get().logits == alone);
   before.get(), second.get();
+}
+
+/// The first layer's keys depend only on a token and its rope position. A grid of 5 x 16 takes 64 positions fewer than
+/// it has tokens, so the pages after it must equal the pages before them in a text without it.
+void check_rope_positions(session& s) {
+  const std::vector<token> tokens(3 * page_tokens, 7);
+  sequence_memory& memory = *s.engine().memory();
+  const auto first_layer = [&](int sequence, int page) {
+    std::vector<std::byte> bytes(memory.bytes().page);
+    memory.read_page(memory.pages().pages_of(sequence)[page], bytes.data());
+    memory.wait();
+    bytes.resize(bytes.size() / s.chosen.stages[0].layers);
+    return bytes;
+  };
+  const auto read = [&](std::vector<media_range> media) {
+    const int sequence = s.engine().open();
+    read_all(s, sequence, {tokens, media});
+    return sequence;
+  };
+  const int plain = read({}), grid = read({{10, 80, 16}}), flat = read({{10, 80, 0}});
+  BOOST_CHECK(first_layer(plain, 2) != first_layer(plain, 1));
+  BOOST_CHECK(first_layer(grid, 2) == first_layer(plain, 1));
+  BOOST_CHECK(first_layer(flat, 2) == first_layer(plain, 2));
+}
+
+/// A sequence that comes back from the cache may draft before it reads anything.
+void check_drafts_after_media(session& s) {
+  runner& model = s.engine();
+  sequence_memory& memory = *model.memory();
+  const std::vector<media_range> media{{5, 48, 8}};
+  const auto tokens = std::span(s.samples[0].tokens).first(60);
+  const auto drafted = [&](int sequence) {
+    std::vector<float> row;
+    model.draft(std::array{sequence}, tokens.last(1), 1, [&](logit_view logits, auto /*guesses*/) {
+      row.assign(logits.begin(), logits.end());
+      return false;
+    });
+    return row;
+  };
+  const int read = model.open();
+  read_all(s, read, {tokens, media});
+  std::vector<std::byte> state(memory.bytes().state);
+  memory.read_state(read, 0, state);
+  const auto restored = [&](const prompt_view& text) {
+    const int sequence = model.open(), page = memory.pages().take();
+    memory.copy_page(memory.pages().pages_of(read)[0], page);
+    memory.adopt(sequence, text, std::array{page});
+    memory.write_state(sequence, 0, state);
+    memory.wait();
+    return sequence;
+  };
+  const int with = restored({tokens, media}), without = restored({tokens});
+  const auto expected = drafted(read);
+  BOOST_CHECK(drafted(with) == expected);
+  BOOST_CHECK(drafted(without) != expected);
+}
+
+void check_media(int device) {
+  const std::vector<media_range> media{{2, 12, 4}, {28, 30, 5}};
+  const setting drafting{.device = device, .checks = {.drafts = 2}, .draft_head = tiny_draft_head()};
+  with_session(qwen3, {device}, check_rope_positions);
+  with_session(qwen4exp, {.device = device, .draft_head = tiny_draft_head()}, check_drafts_after_media);
+  check_tiers(qwen3, {device}, media);
+  check_tiers(qwen4exp, drafting, media);
+  check_batches(qwen4exp, drafting, media);
 }
 
 void check_all_tiers(int device) {
@@ -175,11 +260,13 @@ void check_all_batches(int device) {
 BOOST_AUTO_TEST_SUITE(cpu)
 BOOST_AUTO_TEST_CASE(cached_prefixes) { check_all_tiers(cpu_device); }
 BOOST_AUTO_TEST_CASE(batched_requests) { check_all_batches(cpu_device); }
+BOOST_AUTO_TEST_CASE(rope_positions_after_media) { check_media(cpu_device); }
 BOOST_AUTO_TEST_SUITE_END()
 
 BOOST_AUTO_TEST_SUITE(gpu)
 BOOST_AUTO_TEST_CASE(cached_prefixes) { check_all_tiers(0); }
 BOOST_AUTO_TEST_CASE(batched_requests) { check_all_batches(0); }
+BOOST_AUTO_TEST_CASE(rope_positions_after_media) { check_media(0); }
 BOOST_AUTO_TEST_CASE(prefixes_and_batches_with_kv_in_ram) {
   check_tiers(qwen4exp, {.device = 0, .kv_resident = 64});
   check_batches(qwen4exp, {.device = 0, .vram = share::some, .kv_resident = 64});

@@ -28,9 +28,10 @@ struct engine_options {
 
   /// The model has no usable template, so only raw prompts will work. Throwing from here abandons loading.
   std::function<void(const std::string& reason)> on_no_chat{};
-  std::function<void(const moraine::plan&)> on_plan{};   ///< Before any weight is read.
-  std::function<void(double share)> on_progress{};       ///< While weights are read, up to 1.
-  std::function<void(const std::string&)> on_warning{};  ///< For each thing that went other than planned.
+  std::function<void(const moraine::plan&)> on_plan{};  ///< Before any weight is read.
+  std::function<void(double share)> on_progress{};      ///< While weights are read, up to 1.
+  /// For each thing that went other than planned, also while answering or being destroyed. It must not throw.
+  std::function<void(const std::string&)> on_warning{};
 
   /// Gets what the expert caches have learned, in the form of `wishes::expert_ranking`: between requests once
   /// `ranking_interval` has passed, and when the engine is destroyed. It must not throw.
@@ -58,6 +59,9 @@ struct engine_options {
   std::function<void(const residence&)> on_residence{};
   /// Called once, when `fault()` gets a value. It must be brief, and must not use the engine.
   std::function<void()> on_fault{};
+
+  /// Prefixes that release 0.1 saved name no `request::cache_scope`. They serve requests of this one.
+  std::string inheriting_scope{};
 };
 
 struct tokenize_options {

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <boost/hash2/sha2.hpp>
 #include <boost/json/parse.hpp>
+#include <map>
 #include <utility>
 #include <variant>
 
@@ -10,7 +12,7 @@
 #include "moraine/engine/schedule/prompter.hpp"
 #include "moraine/engine/schedule/scheduler.hpp"
 #include "moraine/gguf/model.hpp"
-#include "moraine/model/draft_file.hpp"
+#include "moraine/model/summary.hpp"
 #include "moraine/os/process.hpp"
 
 namespace moraine::detail {
@@ -24,8 +26,34 @@ sampling_values sampling_defaults(const gguf::model& file) {
   }
 }
 
-plan plan_here(const gguf::model& file, const wishes& wanted) {
-  return make_plan(file, survey_machine(wanted), wanted);
+digest digest_of_scope(std::string_view scope) {
+  digest bytes{};
+  if (scope.empty()) return bytes;
+  boost::hash2::sha2_256 hash;
+  hash.update(scope.data(), scope.size());
+  std::ranges::copy(hash.result(), bytes.begin());
+  return bytes;
+}
+
+/// What an engine reads of a file only once, because callers use it at any time.
+std::map<std::string, std::string> keys_read_once(const gguf::metadata& meta) {
+  std::map<std::string, std::string> found;
+  for (const auto& [key, value] : meta.encoded()) {
+    if (key.starts_with("tokenizer.") || key.starts_with("general.sampling.") || key == "general.architecture")
+      found[key] = value.bytes;
+  }
+  return found;
+}
+
+void warn(const engine_options& options, const std::vector<std::string>& warnings) {
+  if (options.on_warning) std::ranges::for_each(warnings, std::cref(options.on_warning));
+}
+
+/// Joins the draft head, and refuses a file that cannot run.
+void prepare(gguf::model& file, const engine_options& options) {
+  if (options.wishes.drafts && options.wishes.draft_head)
+    warn(options, moraine::add_draft_head(file, options.draft_head));
+  warn(options, moraine::check_model(file).warnings);
 }
 
 loaded_model load_as(const gguf::model& file, plan chosen, const engine_options& options, const std::stop_token& stop) {
@@ -35,10 +63,14 @@ loaded_model load_as(const gguf::model& file, plan chosen, const engine_options&
     if (options.on_progress) options.on_progress(share);
   });
   if (on_runner) on_runner(model);
-  if (options.on_warning) {
-    for (const std::string& warning : model->warnings()) options.on_warning(warning);
+  warn(options, model->warnings());
+  loaded_model loaded{std::move(chosen), std::move(model)};
+  if (options.prefix_folder && loaded.chosen.deterministic) {
+    warn(options, {"the prefix folder is not used, because --deterministic reuses no prefix"});
+  } else if (options.prefix_folder) {
+    loaded.identity = identify(file, loaded.chosen);
   }
-  return {std::move(chosen), std::move(model)};
+  return loaded;
 }
 
 }  // namespace
@@ -66,6 +98,8 @@ struct engine::state {
                                                .ranking_interval = options.ranking_interval,
                                                .prefix_folder = options.prefix_folder,
                                                .prefix_disk_bytes = options.prefix_disk_bytes,
+                                               .inheriting_scope = detail::digest_of_scope(options.inheriting_scope),
+                                               .on_warning = options.on_warning,
                                                .idle_unload = options.idle_unload,
                                                .on_residence = options.on_residence,
                                                .on_fault = options.on_fault,
@@ -73,13 +107,8 @@ struct engine::state {
                                                .release = [this] { release(); }}) {}
 
   detail::loaded_model start() {
-    if (options.wishes.drafts && options.wishes.draft_head) detail::add_draft_head(file, options.draft_head);
-    detail::check_model(file);
-    moraine::plan chosen = detail::plan_here(file, options.wishes);
-    if (chosen.vocabulary != vocabulary.size()) {
-      throw damaged_file(detail::message(file.path().string(), ": the tokenizer has ", vocabulary.size(),
-                                         " tokens, but the weights have ", chosen.vocabulary));
-    }
+    detail::prepare(file, options);
+    moraine::plan chosen = plan_now();
     options.wishes.context = chosen.context;  // Requests are accepted for it also while there is no plan.
     if (!options.start_unloaded) return detail::load_as(file, std::move(chosen), options, {});
     release();
@@ -88,7 +117,28 @@ struct engine::state {
 
   detail::loaded_model reload(std::span<const int> ranking, const std::stop_token& stop) {
     if (!ranking.empty()) options.wishes.expert_ranking.assign(ranking.begin(), ranking.end());
-    return detail::load_as(file, detail::plan_here(file, options.wishes), options, stop);
+    if (file.is_outdated()) reopen();
+    return detail::load_as(file, plan_now(), options, stop);
+  }
+
+  void reopen() {
+    gguf::model fresh(options.model);
+    if (detail::keys_read_once(fresh.meta()) != detail::keys_read_once(file.meta())) {
+      throw unsupported(detail::message(fresh.path().string(),
+                                        ": now has another architecture, tokenizer, chat template or default "
+                                        "sampling; restart Moraine to use it"));
+    }
+    detail::prepare(fresh, options);
+    file = std::move(fresh);
+  }
+
+  moraine::plan plan_now() const {
+    moraine::plan chosen = make_plan(file, detail::survey_machine(options.wishes), options.wishes);
+    if (chosen.vocabulary != vocabulary.size()) {
+      throw damaged_file(detail::message(file.path().string(), ": the tokenizer has ", vocabulary.size(),
+                                         " tokens, but the weights have ", chosen.vocabulary));
+    }
+    return chosen;
   }
 
   void release() const {
@@ -124,6 +174,7 @@ generation engine::generate(const request& wanted) {
   state_->check_prompt(std::holds_alternative<conversation>(wanted.prompt) ? "messages" : "prompt", prompt.tokens);
   auto work =
       std::make_unique<detail::generation_job>(std::move(prompt), wanted, state_->defaults, state_->vocabulary, plan());
+  work->confine(detail::digest_of_scope(wanted.cache_scope));
   generation answer = work->reader();
   state_->scheduler.submit(std::move(work));
   return answer;

@@ -1,230 +1,151 @@
-// Saved prefixes in a folder. An entry is a file of tokens, from which the names of its pieces follow: one for each
-// KV page, which entries share, and some for the recurrent state.
+// Saves prefixes in a folder and reads them back. The folder is the truth: any number of processes may share it.
 #pragma once
 
-#include <boost/hash2/sha2.hpp>
-#include <map>
-#include <memory>
-
-#include "moraine/engine/prefix/prefix_files.hpp"
-#include "moraine/engine/prefix/prefix_tree.hpp"
+#include "moraine/engine/prefix/disk_index.hpp"
 #include "moraine/engine/status.hpp"
-#include "moraine/memory/block_pool.hpp"
 
 namespace moraine::detail {
 
+struct disk_setting {
+  std::filesystem::path folder;
+  std::uint64_t limit = 0;  ///< Bytes, of all models together.
+  model_identity model{};
+  digest heir{};  ///< The scope that gets the entries of release 0.1.
+  std::function<void(const std::string&)> on_warning{};
+  std::chrono::milliseconds patience = std::chrono::seconds(30);  ///< With another process that is writing.
+};
+
 class prefix_disk {
  public:
-  using key = std::array<char, 32>;
-
-  struct entry {
-    std::vector<token> tokens;
-    key name;
-    std::vector<key> pieces;  ///< The pages, then the state.
-    int pages;
-  };
+  using piece_filler = std::function<void(int index, std::span<std::byte> into)>;
 
   struct match {
-    std::shared_ptr<const entry> from;
+    disk_index::entry from;
     int length = 0;
   };
 
-  /// Makes the folder, for its owner alone, or throws. Files with names unlike ours are never touched.
-  prefix_disk(std::filesystem::path folder, std::uint64_t limit, const std::string& identity, sequence_bytes sizes)
-      : folder_(std::move(folder)), limit_(limit), sizes_(sizes) {
-    const std::string all = message(prefix_file_header::current_version, ' ', sizes.state, ' ', sizes.page, identity);
-    seed_.update(all.data(), all.size());
-    model_ = std::string(key_of(seed_).data(), model_digits) + '-';
+  /// Makes the folder, or throws.
+  prefix_disk(disk_setting setting, sequence_bytes sizes)
+      : setting_(std::move(setting)),
+        sizes_(sizes),
+        folder_(setting_.folder),
+        index_(folder_, setting_.model, sizes, setting_.heir) {
     try {
-      if (create_directories(folder_)) permissions(folder_, std::filesystem::perms::owner_all);
-      const os::output_file writable(path_of(key_of(seed_), piece_suffix));
-      scan();
-    } catch (const std::filesystem::filesystem_error& fault) {
-      throw error(message(folder_.string(), ": cannot hold the prefix cache: ", fault.code().message()));
+      const auto turn = folder_.lock({});
+      index_.refresh(turn.has_value());
+      if (!turn) return;
+      folder_.check_writable(index_.describe({std::array<token, 1>{}})->name());
+      index_.trim(setting_.limit, nullptr);
+    } catch (const error& fault) {
+      throw error(message(setting_.folder.string(), ": cannot hold the prefix cache: ", fault.what()));
     }
-    trim();
   }
 
-  prefix_store_status status() const { return {static_cast<int>(entries_.size()), bytes_}; }
+  prefix_store_status status() const { return {static_cast<int>(index_.entries().size()), folder_.bytes()}; }
 
-  /// The longest beginning of `tokens` that can be restored.
-  match find(std::span<const token> tokens) const {
+  /// Takes in what other processes have saved and removed.
+  void look() {
+    if (!folder_.seems_changed()) return;
+    try {
+      index_.refresh(false);
+    } catch (const error&) {
+      return;  // What is known stays, and the next save reports the cause.
+    }
+  }
+
+  /// The longest beginning of `text` that can be restored.
+  match find(const prompt_view& text) const {
     match best;
-    for (const auto& each : entries_) {
-      const int length = common_length(each->tokens, tokens);
-      if (length > best.length && (sizes_.state == 0 || length == std::ssize(each->tokens))) best = {each, length};
+    for (const auto& each : index_.entries()) {
+      const int length = common_length(each->text.view(), text);
+      if (length > best.length && (sizes_.state == 0 || length == each->text.size())) best = {each, length};
     }
     return best;
   }
 
-  void touch(const std::shared_ptr<const entry>& used) {
-    if (std::erase(entries_, used) > 0) entries_.push_back(used);
-  }
+  void touch(const disk_entry& used) { index_.touch(used); }
 
-  /// Calls `fill(index, bytes)` for each piece that is not there yet.
-  void store(std::span<const token> tokens, const std::function<void(int, std::span<std::byte>)>& fill) {
-    if (const match old = find(tokens); old.length == std::ssize(tokens)) return touch(old.from);
-    const auto added = describe({tokens.begin(), tokens.end()});
-    std::uint64_t bytes = file_bytes(tokens.size_bytes());
-    for (int i = 0; i < std::ssize(added->pieces); ++i) bytes += file_bytes(piece_bytes(*added, i));
-    if (bytes > limit_) return;
-    const auto missing = add(added);
-    if (sizes_.state == 0)
-      remove_if([&](const entry& old) { return &old != &*added && starts_with(tokens, old.tokens); });
-    trim();
-    for (const int index : missing) {
-      std::vector<std::byte> contents(piece_bytes(*added, index));
-      fill(index, contents);
-      writer_.put(path_of(added->pieces[index], piece_suffix), std::move(contents));
+  /// Calls `fill` for each piece that is not there yet. A failure is reported, and leaves the folder as it was.
+  void store(const prompt_view& text, const piece_filler& fill) {
+    look();
+    if (const match old = find(text); old.length == text.size()) return touch(*old.from);
+    try {
+      save(index_.describe(text), fill);
+      failing_ = false;
+    } catch (const device_lost&) {
+      throw;
+    } catch (const error& fault) {
+      if (!std::exchange(failing_, true) && setting_.on_warning)
+        setting_.on_warning(message("a prefix of ", text.size(), " tokens was not saved: ", fault.what()));
     }
-    const auto listed = std::as_bytes(tokens);
-    writer_.put(path_of(added->name, entry_suffix), {listed.begin(), listed.end()});
   }
 
-  /// Empty if the piece is missing or damaged. Every entry that needs it is then forgotten.
-  std::span<const std::byte> read(const entry& from, int index) {
-    writer_.drain();
-    const key piece = from.pieces[index];
+  /// Empty if the piece cannot be had. If it is missing or damaged, every entry that needs it is forgotten.
+  std::span<const std::byte> read(const disk_entry& from, int index) {
     buffer_.resize(piece_bytes(from, index));
-    if (read_prefix_file(path_of(piece, piece_suffix), buffer_)) return buffer_;
-    remove_if([&](const entry& each) { return std::ranges::count(each.pieces, piece) > 0; });
+    const auto result = folder_.read(from.files[index], buffer_);
+    if (result == prefix_folder::reading::sound) return buffer_;
+    if (result == prefix_folder::reading::lost) index_.lose(from.files[index]);
     return {};
   }
 
-  void drain() { writer_.drain(); }
-
  private:
-  static constexpr std::size_t most_entries = 128, most_token_bytes = 64 * mib, model_digits = 16;
-  static constexpr std::string_view entry_suffix = ".entry", piece_suffix = ".piece";
-
-  struct found_file {
-    std::filesystem::file_time_type written;
-    std::filesystem::path path;
-    std::uint64_t bytes;
-  };
-
-  static key key_of(boost::hash2::sha2_256 hash) {
-    key digits;
-    std::copy_n(to_string(hash.result()).begin(), digits.size(), digits.begin());
-    return digits;
+  std::uint64_t piece_bytes(const disk_entry& of, int index) const {
+    return index < of.pages() ? std::max<std::uint64_t>(sizes_.page, 1) : sizes_.in_state_block(index - of.pages());
   }
 
-  static std::uint64_t file_bytes(std::uint64_t contents) { return sizeof(prefix_file_header) + contents; }
-
-  std::uint64_t piece_bytes(const entry& of, int index) const {
-    return index < of.pages ? std::max<std::uint64_t>(sizes_.page, 1) : sizes_.in_state_block(index - of.pages);
-  }
-
-  std::filesystem::path path_of(const key& name, std::string_view suffix) const {
-    return folder_ / (model_ + std::string(name.data(), name.size()).append(suffix));
-  }
-
-  /// A page is named after all tokens up to its end.
-  std::shared_ptr<const entry> describe(std::vector<token> tokens) const {
-    auto hash = seed_;
-    std::vector<key> pieces;
-    for (std::size_t start = 0; start < tokens.size(); start += page_tokens) {
-      hash.update(&tokens[start], std::min<std::size_t>(page_tokens, tokens.size() - start) * sizeof(token));
-      pieces.push_back(key_of(hash));
+  /// Nothing older goes until the new entry is whole.
+  void save(const disk_index::entry& added, const piece_filler& fill) {
+    const std::vector<token> words = prefix_words::encode(added->text.view());
+    std::uint64_t bytes = added->files.size() * sizeof(prefix_file_header) + words.size() * sizeof(token);
+    for (int i = 0; i + 1 < std::ssize(added->files); ++i) bytes += piece_bytes(*added, i);
+    if (bytes > setting_.limit) {
+      throw error(
+          message(folder_.path().string(), ": it takes ", bytes, " bytes, and --prefix-disk allows ", setting_.limit));
     }
-    const key name = pieces.back();
-    const int pages = static_cast<int>(pieces.size());
-    for (token mark = -1; mark >= -sizes_.state_blocks(); --mark) {
-      hash.update(&mark, sizeof mark);
-      pieces.push_back(key_of(hash));
+
+    const auto turn = folder_.lock(setting_.patience);
+    if (!turn) throw error(message(folder_.path().string(), ": another process keeps the folder locked"));
+    index_.refresh(true);
+    if (find(added->text.view()).length == added->text.size()) return;
+    write(*added, words, fill);
+    index_.add(added);
+    touch(*added);
+    if (sizes_.state == 0) {
+      index_.remove_if([&](const disk_entry& old) {
+        return &old != added.get() && starts_with(added->text.view(), old.text.view());
+      });
     }
-    return std::make_shared<entry>(std::move(tokens), name, std::move(pieces), pages);
+    index_.trim(setting_.limit, added);
+    folder_.settle();
   }
 
-  /// Returns the pieces that no other entry has.
-  std::vector<int> add(const std::shared_ptr<const entry>& added) {
-    std::vector<int> missing;
-    for (int i = 0; i < std::ssize(added->pieces); ++i) {
-      if (users_[added->pieces[i]]++ > 0) continue;
-      missing.push_back(i);
-      bytes_ += file_bytes(piece_bytes(*added, i));
-    }
-    bytes_ += file_bytes(added->tokens.size() * sizeof(token));
-    entries_.push_back(added);
-    return missing;
-  }
-
-  void remove_if(const std::function<bool(const entry&)>& doomed) {
-    std::erase_if(entries_, [&](const auto& each) {
-      if (!doomed(*each)) return false;
-      writer_.put(path_of(each->name, entry_suffix), {});
-      bytes_ -= file_bytes(each->tokens.size() * sizeof(token));
-      for (int i = 0; i < std::ssize(each->pieces); ++i) {
-        if (--users_[each->pieces[i]] > 0) continue;
-        users_.erase(each->pieces[i]);
-        writer_.put(path_of(each->pieces[i], piece_suffix), {});
-        bytes_ -= file_bytes(piece_bytes(*each, i));
+  /// All of its missing files, or none. The entry comes last, so that no reader finds it before its pieces.
+  void write(const disk_entry& added, std::span<const token> words, const piece_filler& fill) {
+    std::vector<prefix_name> written;
+    try {
+      for (int i = 0; i < std::ssize(added.files); ++i) {
+        const prefix_name& name = added.files[i];
+        if (folder_.files().contains(name)) continue;
+        if (!name.is_entry()) {
+          buffer_.resize(piece_bytes(added, i));
+          fill(i, buffer_);
+        }
+        folder_.write(name, name.is_entry() ? std::as_bytes(words) : std::span<const std::byte>(buffer_));
+        written.push_back(name);
       }
-      return true;
-    });
-  }
-
-  /// Other models' files go first, then our entries, each from the oldest on.
-  void trim() {
-    for (; bytes_ > limit_ && !foreign_.empty(); foreign_.pop_front()) {
-      writer_.put(foreign_.front().path, {});
-      bytes_ -= foreign_.front().bytes;
-    }
-    while (bytes_ > limit_ || entries_.size() > most_entries) {
-      remove_if([oldest = entries_.front()](const entry& each) { return &each == &*oldest; });
+    } catch (const error&) {
+      for (const prefix_name& name : written) folder_.remove(name);
+      throw;
     }
   }
 
-  static bool is_ours(std::string_view name) {
-    constexpr std::size_t stem = model_digits + 1 + key{}.size();
-    if (name.ends_with(".partial")) name.remove_suffix(std::string_view(".partial").size());
-    return name.size() > stem && name[model_digits] == '-' && name.find_first_not_of("0123456789abcdef-") == stem &&
-           (name.substr(stem) == entry_suffix || name.substr(stem) == piece_suffix);
-  }
-
-  /// Takes in the sound entries, and removes those of this model's files that belong to none.
-  void scan() {
-    std::vector<found_file> files;
-    for (const auto& each : std::filesystem::directory_iterator(folder_)) {
-      if (is_ours(each.path().filename().string()) && is_regular_file(each.symlink_status()))
-        files.push_back({each.last_write_time(), each.path(), each.file_size()});
-    }
-    std::ranges::sort(files, {}, &found_file::written);
-    std::vector<std::filesystem::path> others;
-    for (const found_file& file : files) {
-      if (!file.path.filename().string().starts_with(model_)) {
-        bytes_ += foreign_.emplace_back(file).bytes;
-      } else if (file.path.extension() != entry_suffix || !take_in(file)) {
-        others.push_back(file.path);
-      }
-    }
-    for (const auto& path : others) {
-      key name;
-      path.filename().string().copy(name.data(), name.size(), model_.size());
-      if (path.extension() != piece_suffix || !users_.contains(name)) writer_.put(path, {});
-    }
-  }
-
-  bool take_in(const found_file& file) {
-    if (file.bytes < file_bytes(sizeof(token)) || file.bytes > most_token_bytes) return false;
-    std::vector<token> tokens((file.bytes - file_bytes(0)) / sizeof(token));
-    if (!read_prefix_file(file.path, std::as_writable_bytes(std::span(tokens)))) return false;
-    const auto found = describe(std::move(tokens));
-    if (path_of(found->name, entry_suffix) != file.path) return false;
-    add(found);
-    return true;
-  }
-
-  std::filesystem::path folder_;
-  std::uint64_t limit_, bytes_ = 0;
+  disk_setting setting_;
   sequence_bytes sizes_;
-  boost::hash2::sha2_256 seed_;
-  std::string model_;                                  ///< How the names of this model's files begin.
-  std::vector<std::shared_ptr<const entry>> entries_;  ///< The latest used last.
-  std::map<key, int> users_;
-  std::deque<found_file> foreign_;
+  prefix_folder folder_;
+  disk_index index_;
   std::vector<std::byte> buffer_;
-  prefix_writer writer_;
+  bool failing_ = false;  ///< The last save failed, so the next failure is no news.
 };
 
 }  // namespace moraine::detail

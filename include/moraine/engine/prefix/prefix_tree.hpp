@@ -1,4 +1,4 @@
-// Token lists that share their beginnings, with a node for each KV page.
+// Prompts that share their beginnings, with a node for each KV page.
 #pragma once
 
 #include <algorithm>
@@ -8,22 +8,14 @@
 #include <vector>
 
 #include "moraine/core/tensor.hpp"
+#include "moraine/engine/runner/prompt.hpp"
 
 namespace moraine::detail {
-
-inline int common_length(std::span<const token> a, std::span<const token> b) {
-  return static_cast<int>(std::ranges::mismatch(a, b).in1 - a.begin());
-}
-
-inline bool starts_with(std::span<const token> whole, std::span<const token> prefix) {
-  return prefix.size() <= whole.size() && std::ranges::equal(whole.first(prefix.size()), prefix);
-}
 
 /// Only a node with a full page has children, and none of them is a prefix of another.
 struct prefix_node {
   prefix_node* parent = nullptr;
-  int start = 0;  ///< The tokens before its own.
-  std::vector<token> tokens{};
+  prompt_copy text{};  ///< Of its own page.
   std::vector<prefix_node*> children{};
   int holds = 0;  ///< Without these and without children, it goes.
 
@@ -31,6 +23,8 @@ struct prefix_node {
   std::byte* block = nullptr;  ///< or in RAM, or in both.
   std::int64_t used = 0;
   std::list<prefix_node>::iterator self{};
+
+  int start() const { return text.start; }
 };
 
 class prefix_tree {
@@ -43,11 +37,11 @@ class prefix_tree {
   std::list<prefix_node>& nodes() { return nodes_; }
   const std::list<prefix_node>& nodes() const { return nodes_; }
 
-  walk follow(std::span<const token> tokens) const {
+  walk follow(const prompt_view& text) const {
     walk found;
     for (const prefix_node* at = &root_; found.length == page_tokens * std::ssize(found.path);) {
-      const auto shared = [rest = tokens.subspan(found.length)](const prefix_node* child) {
-        return common_length(child->tokens, rest);
+      const auto shared = [rest = text.slice(found.length, page_tokens)](const prefix_node* child) {
+        return common_length(child->text.view(), rest);
       };
       const auto best = std::ranges::max_element(at->children, {}, shared);
       if (best == at->children.end() || shared(*best) == 0) break;
@@ -57,32 +51,32 @@ class prefix_tree {
     return found;
   }
 
-  /// Whether the first `length` tokens on the way to `node` begin `tokens`, which gave `along`.
-  static bool leads_to(const prefix_node& node, int length, const walk& along, std::span<const token> tokens) {
-    const int depth = node.start / page_tokens;
+  /// Whether the first `length` tokens on the way to `node` begin `text`, which gave `along`.
+  static bool leads_to(const prefix_node& node, int length, const walk& along, const prompt_view& text) {
+    const int depth = node.start() / page_tokens;
     return length <= along.length && (depth == 0 || node.parent == along.path[depth - 1]) &&
-           starts_with(tokens.subspan(node.start), std::span(node.tokens).first(length - node.start));
+           starts_with(text.after(node.start()), node.text.view().first(length - node.start()));
   }
 
-  /// Calls `visit(node, grew)` for each node that ends up with no more than these tokens. Returns the last node.
+  /// Calls `visit(node, grew)` for each node that ends up with no more than this text. Returns the last node.
   template <class Visit>
-  prefix_node& insert(std::span<const token> tokens, Visit visit) {
+  prefix_node& insert(const prompt_view& text, Visit visit) {
     prefix_node* at = &root_;
-    for (int start = 0; start < std::ssize(tokens); start += page_tokens) {
-      const auto own = tokens.subspan(start, std::min<std::size_t>(page_tokens, tokens.size() - start));
+    for (int start = 0; start < text.size(); start += page_tokens) {
+      const auto own = text.slice(start, page_tokens);
       const auto agrees = std::ranges::find_if(at->children, [&](const prefix_node* child) {
-        return starts_with(own, child->tokens) || starts_with(child->tokens, own);
+        return starts_with(own, child->text.view()) || starts_with(child->text.view(), own);
       });
       if (agrees == at->children.end()) {
-        nodes_.push_front({at, start});
+        nodes_.push_front({at});
         nodes_.front().self = nodes_.begin();
         at = at->children.emplace_back(&nodes_.front());
       } else {
         at = *agrees;
       }
-      const bool grew = own.size() > at->tokens.size();
-      if (grew) at->tokens.assign(own.begin(), own.end());
-      if (own.size() == at->tokens.size()) visit(*at, grew);
+      const bool grew = own.size() > at->text.size();
+      if (grew) at->text = prompt_copy::of(own);
+      if (own.size() == at->text.size()) visit(*at, grew);
     }
     return *at;
   }
@@ -99,7 +93,7 @@ class prefix_tree {
   }
 
   static std::vector<prefix_node*> path_to(prefix_node* node) {
-    std::vector<prefix_node*> path(node->start / page_tokens + 1);
+    std::vector<prefix_node*> path(node->start() / page_tokens + 1);
     for (auto each = path.rbegin(); each != path.rend(); ++each) *each = std::exchange(node, node->parent);
     return path;
   }

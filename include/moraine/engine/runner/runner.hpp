@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "moraine/core/logit_view.hpp"
+#include "moraine/engine/runner/prompt.hpp"
 #include "moraine/engine/status.hpp"
 #include "moraine/memory/block_pool.hpp"
 #include "moraine/memory/traffic.hpp"
@@ -38,7 +39,8 @@ struct segment {
   /// Its tokens after the first are guesses, and `step_hooks::kept` decides how many stay. The sequence must not be
   /// empty, and the step must have no save point and at most `drafting().window` rows.
   bool tentative = false;
-  std::span<const token> upcoming{};  ///< What the next step will likely append: only a hint for the disk.
+  std::span<const token> upcoming{};     ///< What the next step will likely append: only a hint for the disk.
+  std::span<const media_range> media{};  ///< All of the sequence's, up to the segment's end. They set rope positions.
 };
 
 struct step_hooks {

@@ -3,8 +3,8 @@
 
 #include <memory>
 #include <span>
-#include <string>
 
+#include "moraine/engine/runner/prompt.hpp"
 #include "moraine/memory/block_pool.hpp"
 #include "moraine/memory/page_pool.hpp"
 
@@ -18,15 +18,12 @@ class sequence_memory {
   virtual sequence_bytes bytes() const = 0;
   virtual page_pool& pages() = 0;
 
-  /// Differs between runners that could not use each other's bytes. It reads from the model's file.
-  virtual std::string identity() const = 0;
-
   /// Makes copies to and from this unused RAM fast, while the result lives. Null if that is needless or refused.
   virtual std::shared_ptr<std::byte> pin(std::span<std::byte> ram) = 0;
 
-  /// Makes an empty sequence one that has read `tokens`, all but its state. A last page that is not full must be
+  /// Makes an empty sequence one that has read `text`, all but its state. A last page that is not full must be
   /// written by no other sequence.
-  virtual void adopt(int sequence, std::span<const token> tokens, std::span<const std::int32_t> pages) = 0;
+  virtual void adopt(int sequence, const prompt_view& text, std::span<const std::int32_t> pages) = 0;
 
   virtual void read_state(int sequence, std::uint64_t offset, std::span<std::byte> into) = 0;
   virtual void write_state(int sequence, std::uint64_t offset, std::span<const std::byte> from) = 0;

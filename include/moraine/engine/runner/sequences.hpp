@@ -42,6 +42,7 @@ class sequence_set {
   page_pool& pages() { return pages_; }
   ngram_window window_of(int number) { return find(number).window; }
   int length_of(int number) { return find(number).length; }
+  int rope_shift_of(int number) { return find(number).rope_shift; }
 
   int open() {
     const auto unused = std::ranges::find_if(sequences_, [](const auto& each) { return !each; });
@@ -56,10 +57,11 @@ class sequence_set {
     sequences_[number].reset();
   }
 
-  void adopt(int number, std::span<const token> tokens, std::span<const std::int32_t> pages) {
+  void adopt(int number, const prompt_view& text, std::span<const std::int32_t> pages) {
     auto& state = find(number);
-    state.length = static_cast<int>(tokens.size());
-    for (const token id : tokens.last(std::min(state.length, c_.ngrams.order))) state.window.pass(id);
+    state.length = text.size();
+    state.rope_shift = rope_shift(text.media, state.length - 1);
+    for (const token id : text.tokens.last(std::min(state.length, c_.ngrams.order))) state.window.pass(id);
     pages_.append(number, pages);
   }
 
@@ -133,7 +135,8 @@ class sequence_set {
       auto row = step.rows.begin();
       for (const auto& each : segments) {
         const int length = static_cast<int>(each.tokens.size());
-        for (int i = 0; i < length; ++i, ++row) *row = {row->position, row->sequence, i, length, each.tentative};
+        for (int i = 0; i < length; ++i, ++row)
+          *row = {row->position, row->sequence, i, length, each.tentative, row->rope_shift};
       }
     }
     return step;
@@ -152,6 +155,7 @@ class sequence_set {
   struct sequence {
     int length;
     ngram_window window, earlier_window = window;  ///< After and before the last segment.
+    int rope_shift = 0;                            ///< Of its last token.
   };
 
   static std::vector<row_range> runs_of(std::vector<int>& pages) {
@@ -188,7 +192,8 @@ class sequence_set {
       batch.opens = state.length == 0 && c_.has_draft_head();
       batch.joins = filled > 0;
       for (int i = 0; i < rows; ++i, ++row, ++done) {
-        step.rows.push_back({state.length++, each.sequence, i, rows});
+        state.rope_shift = rope_shift(each.media, state.length);
+        step.rows.push_back({state.length++, each.sequence, i, rows, false, state.rope_shift});
         state.window.advance(c_.ngrams, each.tokens[done], std::span(step.table_rows).subspan(at(row, heads), heads));
       }
       for (; save != each.saves.end() && save->after == done; ++save) {

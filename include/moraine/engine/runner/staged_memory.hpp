@@ -1,8 +1,6 @@
 // The pages and states of all stages as plain bytes, in the order of the layers.
 #pragma once
 
-#include <boost/hash2/sha2.hpp>
-
 #include "moraine/engine/runner/sequence_memory.hpp"
 #include "moraine/engine/runner/sequences.hpp"
 #include "moraine/engine/runner/stage.hpp"
@@ -11,9 +9,8 @@ namespace moraine::detail {
 
 class staged_memory final : public sequence_memory {
  public:
-  staged_memory(const gguf::model& file, const plan& chosen, sequence_set& sequences,
-                const std::vector<std::unique_ptr<stage>>& stages)
-      : file_(file), plan_(chosen), sequences_(sequences), stages_(stages) {}
+  staged_memory(sequence_set& sequences, const std::vector<std::unique_ptr<stage>>& stages)
+      : sequences_(sequences), stages_(stages) {}
 
   sequence_bytes bytes() const override {
     sequence_bytes sum;
@@ -26,33 +23,11 @@ class staged_memory final : public sequence_memory {
 
   page_pool& pages() override { return sequences_.pages(); }
 
-  /// Reading all weights would take minutes. Training or quantizing again changes the ends of the tensors too.
-  std::string identity() const override {
-    boost::hash2::sha2_256 hash;
-    const auto add = [&](const std::string& text) { hash.update(text.data(), text.size() + 1); };
-    add(message(static_cast<int>(plan_.kv), ' ', std::hexfloat, plan_.yarn_factor.value_or(0)));
-    if (plan_.draft_head) add("with the draft head");
-    for (const auto& [key, value] : file_.meta().encoded()) add(key), add(value.bytes);
-    const auto for_samples = [&](const auto& visit) {
-      for (const auto& tensor : file_.tensors()) {
-        const std::uint64_t bytes = std::min<std::uint64_t>(tensor.bytes, 2048);
-        visit(tensor, 0, bytes), visit(tensor, tensor.bytes - bytes, bytes);
-      }
-    };
-    for_samples([&](const auto& tensor, std::uint64_t offset, auto bytes) { file_.prefetch(tensor, offset, bytes); });
-    for_samples([&](const auto& tensor, std::uint64_t offset, auto bytes) {
-      std::string sample(bytes, '\0');
-      file_.read(tensor, offset, std::as_writable_bytes(std::span(sample)));
-      add(message(tensor.name, ' ', static_cast<int>(tensor.format), ' ', tensor.bytes, ' ', sample));
-    });
-    return to_string(hash.result());
-  }
-
   /// The last stage has a GPU if any has.
   std::shared_ptr<std::byte> pin(std::span<std::byte> ram) override { return stages_.back()->pin(ram); }
 
-  void adopt(int sequence, std::span<const token> tokens, std::span<const std::int32_t> pages) override {
-    sequences_.adopt(sequence, tokens, pages);
+  void adopt(int sequence, const prompt_view& text, std::span<const std::int32_t> pages) override {
+    sequences_.adopt(sequence, text, pages);
     for (const auto& each : stages_) each->set_pages(sequence, 0, pages);
   }
 
@@ -120,8 +95,6 @@ class staged_memory final : public sequence_memory {
     }
   }
 
-  const gguf::model& file_;
-  const plan& plan_;
   sequence_set& sequences_;
   const std::vector<std::unique_ptr<stage>>& stages_;
 };

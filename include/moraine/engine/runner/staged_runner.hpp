@@ -72,7 +72,7 @@ class staged_runner final : public runner {
     boost::container::static_vector<ngram_window, max_drafting> windows;
     for (int i = 0; i < rows; ++i) {
       const int own = sequences[i], length = sequences_.length_of(own), held = ceil_div(length, page_tokens);
-      entries[i] = {length - 1, own, 0, 1};
+      entries[i] = {length - 1, own, 0, 1, false, sequences_.rope_shift_of(own)};
       guesses[i] = tokens[i];
       windows.push_back(sequences_.window_of(own));
       pages.grow(own, length + most - 1);
@@ -193,7 +193,8 @@ class staged_runner final : public runner {
       const segment& own = segments[s];
       const int all = static_cast<int>(own.tokens.size()), kept = own.tentative ? std::clamp(hooks.kept(s), 1, all) : 0;
       if (own.tentative) sequences_.keep(own, kept);
-      for (int i = 0; i < all; ++i, ++row) rows[row] = {layout.rows[row].position, own.sequence, i, kept, kept == 0};
+      for (int i = 0; i < all; ++i, ++row)
+        rows[row] = {layout.rows[row].position, own.sequence, i, kept, kept == 0, layout.rows[row].rope_shift};
     }
     for (const auto& each : stages_) each->keep(std::span(rows).first(row));
   }
@@ -288,7 +289,7 @@ class staged_runner final : public runner {
   os::pages embedding_rows_;
   os::pages residual_;  ///< (span, streams, width), on its way from one stage to the next
   std::vector<std::unique_ptr<stage>> stages_;
-  staged_memory memory_{file_, plan_, sequences_, stages_};
+  staged_memory memory_{sequences_, stages_};
 };
 
 }  // namespace moraine::detail

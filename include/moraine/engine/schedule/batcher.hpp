@@ -4,21 +4,26 @@
 #include "moraine/engine/decode/drafter.hpp"
 #include "moraine/engine/schedule/roster.hpp"
 #include "moraine/engine/schedule/scheduler.hpp"
+#include "moraine/os/file.hpp"
 
 namespace moraine::detail {
 
 class batcher {
  public:
-  batcher(runner& model, const plan& chosen, job_board& board, const scheduler_options& options)
+  batcher(runner& model, const plan& chosen, job_board& board, const pacing_limits& pacing,
+          const std::optional<disk_setting>& disk)
       : model_(model),
         plan_(chosen),
         board_(board),
-        slots_(model, chosen, options.prefix_folder, options.prefix_disk_bytes),
-        roster_(board, slots_, chosen.sequences, options.pacing.turn),
-        pacer_(options.pacing),
+        seats_(model, chosen, disk),
+        roster_(board, seats_, chosen.sequences, pacing.turn),
+        pacer_(pacing),
         drafter_(model, chosen.checks.drafts) {}
 
-  bool has_jobs() { return !roster_.tasks().empty(); }
+  bool has_jobs() { return !roster_.jobs().empty(); }
+
+  /// The model's file has changed under the runner, which should be loaded again.
+  bool outdated() const { return outdated_; }
 
   /// Ends the jobs that are over. True if there were any.
   bool sweep() { return roster_.sweep(); }
@@ -26,8 +31,8 @@ class batcher {
   /// Runs one step. False if no job can use one. Throws only if the runner is lost.
   bool turn(const std::stop_token& stop) {
     const bool open = roster_.admit();
-    std::vector<task*> answers, prompts;
-    for (task& each : roster_.tasks()) {
+    std::vector<job_state*> answers, prompts;
+    for (job_state& each : roster_.jobs()) {
       if (each.failure) return true;
       if (each.runnable()) (answering(each) ? answers : prompts).push_back(&each);
     }
@@ -45,10 +50,10 @@ class batcher {
   /// Saves what a later engine can use.
   void flush() {
     board_.watched([&] {
-      for (task& each : roster_.tasks()) {
-        if (each.place) slots_.release(*each.place);
+      for (job_state& each : roster_.jobs()) {
+        if (each.place) seats_.release(*each.place);
       }
-      slots_.flush([&] { board_.unwatched([] {}); });
+      seats_.flush([&] { board_.unwatched([] {}); });
     });
     if (!has_jobs()) roster_.publish(true);
   }
@@ -57,7 +62,7 @@ class batcher {
   using clock = std::chrono::steady_clock;
 
   struct part {
-    task& of;
+    job_state& of;
     int count;
     std::span<const save_point> saves{};
     std::span<const token> drafts{};  ///< They follow the `count` tokens.
@@ -65,32 +70,32 @@ class batcher {
 
   struct reserved_save {
     planned_save at;
-    prefix_cache::state_blocks blocks;
+    state_blocks blocks;
   };
 
   /// A deterministic job that was parked reads its answer again as it did at first, token by token.
-  bool answering(const task& own) const {
-    return own.place->length() >= own.prompt && (own.left() == 1 || plan_.deterministic);
+  bool answering(const job_state& own) const {
+    return own.place->length() >= own.prompt_length && (own.left() == 1 || plan_.deterministic);
   }
 
   /// The one nearest to its end, but every fourth turn the oldest, so that it cannot starve.
-  task& next_prompt(const std::vector<task*>& prompts) {
-    return ++spans_ % 4 == 0 ? *prompts.front() : *std::ranges::min(prompts, {}, &task::left);
+  job_state& next_prompt(const std::vector<job_state*>& prompts) {
+    return ++spans_ % 4 == 0 ? *prompts.front() : *std::ranges::min(prompts, {}, &job_state::left);
   }
 
   /// One token, and the drafts that prove right, for each of the answers that have waited longest.
   /// Rounding may depend on a window's other rows.
-  void run_window(std::vector<task*> answers) {
-    std::ranges::stable_sort(answers, {}, &task::last_turn);
+  void run_window(std::vector<job_state*> answers) {
+    std::ranges::stable_sort(answers, {}, &job_state::last_turn);
     const bool alone = plan_.deterministic || answers.front()->alone;
-    if (!alone) std::erase_if(answers, [](const task* each) { return each->alone; });
+    if (!alone) std::erase_if(answers, [](const job_state* each) { return each->alone; });
     answers.resize(std::min<std::size_t>(answers.size(), alone ? 1 : max_window));
 
     if (!roster_.make_room(missing_pages(answers, 1))) return;
 
     const auto began = clock::now();
     per_row<draft_round> rounds;
-    for (task* each : answers) rounds.push_back({*each->place->sequence, each->work->tokens(), &each->lookup});
+    for (job_state* each : answers) rounds.push_back({*each->place->sequence, each->work->tokens(), &each->lookup});
     if (!alone) board_.watched([&] { drafter_.propose({rounds.data(), rounds.size()}, draft_room(answers)); });
     std::vector<part> parts;
     int rows = 0;
@@ -113,17 +118,17 @@ class batcher {
     count_window(rows, drafted - began, ended - began, before);
   }
 
-  static int missing_pages(const std::vector<task*>& answers, int more_tokens) {
+  static int missing_pages(const std::vector<job_state*>& answers, int more_tokens) {
     int pages = 0;
-    for (const task* each : answers) pages += each->place->missing_pages(each->place->length() + more_tokens);
+    for (const job_state* each : answers) pages += each->place->missing_pages(each->place->length() + more_tokens);
     return pages;
   }
 
   /// The most drafts for each answer. No job is parked for their sake.
-  int draft_room(const std::vector<task*>& answers) {
+  int draft_room(const std::vector<job_state*>& answers) {
     int most = drafter_.room(static_cast<int>(answers.size()));
-    for (const task* each : answers) most = std::min(most, plan_.context - each->size());
-    return most > 0 && slots_.make_room(missing_pages(answers, 1 + most)) ? most : 0;
+    for (const job_state* each : answers) most = std::min(most, plan_.context - each->size());
+    return most > 0 && seats_.make_room(missing_pages(answers, 1 + most)) ? most : 0;
   }
 
   void count_window(int rows, seconds drafting, seconds took, const expert_traffic& before) {
@@ -141,22 +146,34 @@ class batcher {
     counters.experts_on_disk += after.on_disk - before.on_disk;
   }
 
-  int span_length(const task& own, bool shared) const {
-    if (plan_.deterministic) return static_cast<int>(next_span(own.prompt - own.place->length(), plan_));
+  int span_length(const job_state& own, bool shared) {
+    if (plan_.deterministic) return static_cast<int>(next_span(own.prompt_length - own.place->length(), plan_));
     const int most = shared ? pacer_.shared_span() : pacer_.lone_span(own.interrupted);
-    return static_cast<int>(next_span(own.left(), plan_, most));
+    return static_cast<int>(next_span(next_stop(own).value_or(own.size()) - own.place->length(), plan_, most));
   }
 
-  /// `shared` says that answers are waiting, and `open` that a newcomer would get a slot.
-  void run_span(task& own, bool shared, bool open, const std::stop_token& stop) {
-    slot& place = *own.place;
+  /// Where a span must end so that a turn can be saved, if RAM cannot take its state on the way.
+  std::optional<int> next_stop(const job_state& own) {
+    std::optional<int> stop;
+    for (const auto [length, reason] : own.saves) {
+      if (reason == save_reason::turn && length > own.place->length() && seats_.cache()->bypasses_ram())
+        stop = std::min(length, stop.value_or(length));
+    }
+    return stop;
+  }
+
+  /// `shared` says that answers are waiting, and `open` that a newcomer would get a seat.
+  void run_span(job_state& own, bool shared, bool open, const std::stop_token& stop) {
+    seat& place = *own.place;
     const int begin = place.length(), count = span_length(own, shared);
+    const bool ends_turn = next_stop(own) == begin + count;
     if (!roster_.make_room(place.missing_pages(begin + count))) return;
 
     // A window is over sooner than it could be abandoned, and a shared span soon enough.
-    prefix_cache* cache = slots_.cache();
-    if (cache && !shared && count > max_window) board_.watched([&] { cache->save(*place.sequence, place.seen); });
-    const int unsaved = begin - slots_.cached(place.seen);
+    prefix_cache* cache = seats_.cache();
+    if (cache && !shared && count > max_window)
+      board_.watched([&] { cache->save(*place.sequence, place.seen.view()); });
+    const int unsaved = begin - seats_.cached(place.seen.view());
     auto reserved = reserve_saves(own, begin + count);
     std::vector<save_point> saves;
     saves.reserve(reserved.size());
@@ -187,68 +204,71 @@ class batcher {
     pacer_.after_span(count, done ? 1 : share, took, done && !answering(own));
     if (!shared) pacer_.forgive();
     roster_.counters().prompt_seconds += took.count();
-    if (done) roster_.counters().read_tokens += std::max(0, std::min(begin + count, own.prompt) - begin);
+    if (done) roster_.counters().read_tokens += std::max(0, std::min(begin + count, own.prompt_length) - begin);
     if (cache) board_.watched([&] { enter(place, std::move(reserved), done && !own.failure); });
+    if (ends_turn && done && !own.failure)
+      board_.watched([&] { cache->keep(*place.sequence, place.seen.view(), save_reason::turn); });
     roster_.publish(true);
   }
 
   /// In ascending order.
-  std::vector<reserved_save> reserve_saves(const task& own, int end) {
+  std::vector<reserved_save> reserve_saves(const job_state& own, int end) {
     std::vector<reserved_save> reserved;
     for (const planned_save& each : own.saves) {
       if (each.length <= own.place->length() || each.length > end) continue;
-      const auto tokens = own.work->tokens().first(each.length);
+      const auto text = own.work->text().first(each.length);
       board_.watched([&] {
-        if (auto blocks = slots_.cache()->reserve(tokens, each.reason)) reserved.push_back({each, std::move(*blocks)});
+        if (auto blocks = seats_.cache()->reserve(text, each.reason)) reserved.push_back({each, std::move(*blocks)});
       });
     }
     std::ranges::sort(reserved, {}, [](const reserved_save& each) { return each.at.length; });
     return reserved;
   }
 
-  void enter(const slot& place, std::vector<reserved_save> reserved, bool sound) {
-    prefix_cache& cache = *slots_.cache();
+  void enter(const seat& place, std::vector<reserved_save> reserved, bool sound) {
+    prefix_cache& cache = *seats_.cache();
     for (auto& [at, blocks] : reserved) {
       if (sound)
-        cache.add(*place.sequence, std::span(place.seen).first(at.length), std::move(blocks), at.reason);
+        cache.add(*place.sequence, place.seen.view().first(at.length), std::move(blocks), at.reason);
       else
         cache.give_back(blocks);
     }
-    if (sound && !cache.has_states()) cache.save(*place.sequence, place.seen);
+    if (sound && !cache.has_states()) cache.save(*place.sequence, place.seen.view());
   }
 
-  /// False if it was abandoned or failed, which costs the jobs their slots. A failure ends a job only if it was alone.
+  /// False if it was abandoned or failed, which costs the jobs their seats. A failure ends a job only if it was alone.
   bool step(std::span<const part> parts, step_hooks hooks) {
     std::vector<segment> segments;
     per_row<int> begins;
     for (const auto& [own, count, saves, drafts] : parts) {
-      auto& seen = own.place->seen;
+      prompt_copy& seen = own.place->seen;
       const int begin = own.place->length(), end = begin + count;
-      seen.insert(seen.end(), own.work->tokens().begin() + begin, own.work->tokens().begin() + end);
-      seen.insert(seen.end(), drafts.begin(), drafts.end());
+      seen.append(own.work->text().slice(begin, count));
+      seen.append({drafts});
       begins.push_back(begin);
-      segments.push_back({*own.place->sequence, std::span(seen).subspan(begin),
+      segments.push_back({*own.place->sequence, std::span(seen.tokens).subspan(begin),
                           own.place->length() - std::clamp(own.next_row(), begin, end), saves, !drafts.empty()});
-      if (end < own.prompt)
-        segments.back().upcoming = own.work->tokens().subspan(end, std::min(count, own.prompt - end));
-      slots_.pass_time(count);
+      segments.back().media = seen.media;
+      if (end < own.prompt_length)
+        segments.back().upcoming = own.work->tokens().subspan(end, std::min(count, own.prompt_length - end));
+      seats_.pass_time(count);
     }
     hooks.logits = [&](int index, int row, logit_view logits) {
-      task& own = parts[index].of;
+      job_state& own = parts[index].of;
       const int position = begins[index] + row;
       // The job draws each token itself, so a draft decides only whether the logits after it are of any use.
       bool wanted = row < parts[index].count;
-      if (!wanted) board_.unwatched([&] { wanted = own.has_drawn(position, own.place->seen[position]); });
+      if (!wanted) board_.unwatched([&] { wanted = own.has_drawn(position, own.place->seen.tokens[position]); });
       if (!wanted) return;
       own.rows_done = position + 1;
-      const int drawn = own.rows_done >= own.prompt ? 1 : 0;
+      const int drawn = own.rows_done >= own.prompt_length ? 1 : 0;
       own.shown.answer_tokens += drawn;
       roster_.counters().answer_tokens += drawn;
       board_.unwatched([&] {
         own.report_progress(own.rows_done);
         const auto began = clock::now();
         own.guarded([&] { own.work->accept(logits); });
-        if (position >= own.prompt) roster_.counters().sampling_seconds += seconds_since(began);
+        if (position >= own.prompt_length) roster_.counters().sampling_seconds += seconds_since(began);
       });
     };
     hooks.kept = [&](int index) { return parts[index].of.rows_done - begins[index]; };
@@ -258,6 +278,11 @@ class batcher {
       board_.watched([&] { done = model_.step(segments, hooks); });
     } catch (const device_lost&) {
       throw;
+    } catch (const os::changed_file& cause) {
+      // No answer may go on with other weights than it began with.
+      board_.note_trouble(cause.what());
+      for (job_state& each : roster_.jobs()) each.failure = std::current_exception();
+      outdated_ = true;
     } catch (const std::exception& cause) {
       board_.note_trouble(cause.what());
       if (parts.size() == 1) parts[0].of.failure = std::current_exception();
@@ -274,10 +299,10 @@ class batcher {
   }
 
   void drop_wrong_drafts(const part& tried) {
-    slot& place = *tried.of.place;
+    seat& place = *tried.of.place;
     const int accepted = static_cast<int>(tried.drafts.size()) - (place.length() - tried.of.rows_done);
-    place.seen.resize(tried.of.rows_done);
-    slots_.pass_time(accepted);
+    place.seen.tokens.resize(tried.of.rows_done);
+    seats_.pass_time(accepted);
     roster_.counters().drafted_tokens += tried.drafts.size();
     roster_.counters().accepted_drafts += accepted;
   }
@@ -285,11 +310,12 @@ class batcher {
   runner& model_;
   const plan& plan_;
   job_board& board_;
-  slot_set slots_;
+  seat_set seats_;
   roster roster_;
   pacer pacer_;
   drafter<> drafter_;
   std::int64_t spans_ = 0, rows_ = 0;
+  bool outdated_ = false;
 };
 
 }  // namespace moraine::detail

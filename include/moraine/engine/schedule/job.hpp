@@ -5,6 +5,7 @@
 #include <span>
 
 #include "moraine/core/logit_view.hpp"
+#include "moraine/engine/runner/prompt.hpp"
 
 namespace moraine::detail {
 
@@ -15,6 +16,14 @@ class job {
 
   /// Never empty, and never longer than the context.
   virtual std::span<const token> tokens() const = 0;
+
+  /// The ranges of the prompt's tokens that stand for media, ascending.
+  virtual std::span<const media_range> media() const { return {}; }
+
+  prompt_view text() const { return {tokens(), media(), scope_}; }
+
+  /// It then shares prefixes only with jobs of this scope.
+  void confine(const digest& scope) { scope_ = scope; }
 
   /// The job wants the logits that follow each token from this position on.
   virtual std::size_t first_row() const = 0;
@@ -38,6 +47,9 @@ class job {
 
   /// The last call, on any thread. `failure` is null unless something went wrong.
   virtual void end(std::exception_ptr failure) = 0;
+
+ private:
+  digest scope_{};
 };
 
 }  // namespace moraine::detail

@@ -123,7 +123,7 @@ class job_board {
     work->end(failure);
   }
 
-  /// `now.waiting` counts the jobs that were taken and have no slot.
+  /// `now.waiting` counts the jobs that were taken and have no seat.
   void publish(const engine_status& now) {
     const std::lock_guard lock(mutex_);
     if (!fault_) status_ = now;

@@ -10,7 +10,7 @@ namespace moraine::detail {
 using seconds = std::chrono::duration<double>;
 
 struct pacing_limits {
-  seconds turn{1};       ///< Of a prompt while answers run, and the time that a blocked job keeps its slot.
+  seconds turn{1};       ///< Of a prompt while answers run, and the time that a blocked job keeps its seat.
   seconds patience{15};  ///< A new request waits this long for a span that has just begun.
   seconds longest{60};   ///< Of any span.
   int first_span = 256;  ///< Tokens in a turn, until the speed is known.

@@ -12,6 +12,7 @@
 #include <thread>
 #include <vector>
 
+#include "moraine/engine/prefix/model_identity.hpp"
 #include "moraine/engine/runner/runner.hpp"
 #include "moraine/engine/schedule/job_board.hpp"
 #include "moraine/engine/schedule/pacing.hpp"
@@ -21,6 +22,7 @@ namespace moraine::detail {
 struct loaded_model {
   plan chosen;
   std::unique_ptr<runner> model;  ///< Null to start unloaded.
+  model_identity identity{};      ///< Needed only with a prefix folder.
 };
 
 /// As in `engine_options`.
@@ -30,6 +32,8 @@ struct scheduler_options {
   std::optional<std::chrono::milliseconds> ranking_interval{};
   std::optional<std::filesystem::path> prefix_folder{};
   std::uint64_t prefix_disk_bytes = 0;
+  digest inheriting_scope{};
+  std::function<void(const std::string&)> on_warning{};
   pacing_limits pacing{};
   std::optional<std::chrono::milliseconds> idle_unload{};
   std::function<void(const residence&)> on_residence{};

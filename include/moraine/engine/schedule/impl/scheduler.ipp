@@ -77,6 +77,7 @@ void scheduler::serve(const std::stop_token& stop) {
   bool moved = false;  // Experts may have, since the map was made.
   while (!stop.stop_requested()) {
     const bool ran = batcher_->turn(stop), ended = batcher_->sweep(), idle = !ran && !ended;
+    if (batcher_->outdated()) return;
     const auto now = clock::now();
     if (board_.reached(load_state::ready) || !idle) used = now;
     if (ran && !unreported_since_) unreported_since_ = now;
@@ -103,7 +104,12 @@ void scheduler::serve(const std::stop_token& stop) {
 void scheduler::adopt(loaded_model loaded) {
   plan_ = std::make_shared<const plan>(std::move(loaded.chosen));
   model_ = std::move(loaded.model);
-  batcher_ = std::make_unique<batcher>(*model_, *plan_, board_, options_);
+  std::optional<disk_setting> disk;
+  if (options_.prefix_folder) {
+    disk = {*options_.prefix_folder, options_.prefix_disk_bytes, std::move(loaded.identity), options_.inheriting_scope,
+            options_.on_warning};
+  }
+  batcher_ = std::make_unique<batcher>(*model_, *plan_, board_, options_.pacing, disk);
   board_.publish(model_->experts());
 }
 

@@ -1,38 +1,38 @@
-// The runner's open sequences. One whose job has ended stays as it is, until its place or its pages are needed.
+// The runner's open sequences. One whose job has ended stays as it is, until its seat or its pages are needed.
 #pragma once
 
 #include "moraine/engine/prefix/prefix_cache.hpp"
 
 namespace moraine::detail {
 
-struct slot {
+/// Where one job runs. The server's routes, and so `engine_status`, call it a slot.
+struct seat {
   std::optional<int> sequence;
-  std::vector<token> seen;  ///< What it has read.
+  prompt_copy seen;  ///< What it has read.
   bool busy = false;
   std::int64_t idle_since = 0;
 
-  int length() const { return static_cast<int>(seen.size()); }
+  int length() const { return seen.size(); }
   int pages() const { return ceil_div(length(), page_tokens); }
   int missing_pages(int tokens) const { return ceil_div(tokens, page_tokens) - pages(); }
   bool idle() const { return sequence && !busy; }
 };
 
-class slot_set {
+class seat_set {
  public:
   /// Rounding depends on how a prompt is cut, so a deterministic engine reuses nothing.
-  slot_set(runner& model, const plan& chosen, const std::optional<std::filesystem::path>& folder,
-           std::uint64_t disk_bytes)
+  seat_set(runner& model, const plan& chosen, const std::optional<disk_setting>& disk)
       : model_(model),
         reuses_(!chosen.deterministic),
         pool_pages_(pool_pages(chosen.context, chosen.sequences)),
-        slots_(chosen.sequences) {
-    if (reuses_ && model.memory()) cache_.emplace(model, chosen.ram.prefixes, folder, disk_bytes);
+        seats_(chosen.sequences) {
+    if (reuses_ && model.memory()) cache_.emplace(model, chosen.ram.prefixes, disk);
   }
 
   /// Null if there is none.
   prefix_cache* cache() { return cache_ ? &*cache_ : nullptr; }
-  std::size_t index_of(const slot& own) const { return &own - slots_.data(); }
-  bool has_place() const { return !std::ranges::all_of(slots_, &slot::busy); }
+  std::size_t index_of(const seat& own) const { return &own - seats_.data(); }
+  bool has_free_seat() const { return !std::ranges::all_of(seats_, &seat::busy); }
 
   void pass_time(int tokens) {
     clock_ += tokens;
@@ -40,21 +40,21 @@ class slot_set {
   }
 
   /// Whether the pool has room for one more sequence of `length` tokens, and for `promised` pages besides.
-  bool fits(std::span<const token> reusable, int length, int promised) const {
+  bool fits(const prompt_view& reusable, int length, int promised) const {
     return pages_with(reusable, length, false) + promised <= pool_pages_;
   }
 
-  /// A slot that has read as many of the tokens as can be had. There must be a place.
-  slot& take(std::span<const token> reusable) {
-    slot* chosen = nullptr;
-    for (slot& each : slots_) {
-      if (each.idle() && starts_with(reusable, each.seen) && (!chosen || each.length() > chosen->length()))
+  /// A seat that has read as many of the tokens as can be had. One must be free.
+  seat& take(const prompt_view& reusable) {
+    seat* chosen = nullptr;
+    for (seat& each : seats_) {
+      if (each.idle() && starts_with(reusable, each.seen.view()) && (!chosen || each.length() > chosen->length()))
         chosen = &each;
     }
-    if (cache_) cache_->touch(reusable);
+    if (cache_) cache_->expect(reusable);
     if (!chosen || chosen->length() < cached(reusable)) {
-      const auto unused = std::ranges::find_if(slots_, [](const slot& each) { return !each.sequence; });
-      chosen = unused != slots_.end() ? &*unused : least_idle();
+      const auto unused = std::ranges::find_if(seats_, [](const seat& each) { return !each.sequence; });
+      chosen = unused != seats_.end() ? &*unused : least_idle();
       retire(*chosen);
       fill(*chosen, reusable);
     }
@@ -62,49 +62,49 @@ class slot_set {
     return *chosen;
   }
 
-  /// How many of the tokens could be had without any slot.
-  int cached(std::span<const token> tokens) const { return cache_ ? cache_->longest(tokens) : 0; }
+  /// How many of the tokens could be had without any seat.
+  int cached(const prompt_view& text) const { return cache_ ? cache_->longest(text) : 0; }
 
-  /// Its job has ended. A state is copied only when the slot is needed, but pages alone cost nothing to enter.
-  void release(slot& own) {
-    if (!reuses_ || own.seen.empty()) return discard(own);
+  /// Its job has ended. A state is copied only when the seat is needed, but pages alone cost nothing to enter.
+  void release(seat& own) {
+    if (!reuses_ || own.length() == 0) return discard(own);
     own.busy = false;
     own.idle_since = clock_;
-    if (cache_ && !cache_->has_states()) cache_->save(*own.sequence, own.seen);
+    if (cache_ && !cache_->has_states()) cache_->save(*own.sequence, own.seen.view());
   }
 
-  /// Empties a slot into the cache.
-  void retire(slot& own, save_reason reason = save_reason::spare) {
-    if (cache_ && own.sequence) cache_->save(*own.sequence, own.seen, reason);
+  /// Empties a seat into the cache.
+  void retire(seat& own, save_reason reason = save_reason::spare) {
+    if (cache_ && own.sequence) cache_->keep(*own.sequence, own.seen.view(), reason);
     discard(own);
   }
 
-  void discard(slot& own) {
+  void discard(seat& own) {
     if (const auto sequence = std::exchange(own, {}).sequence) model_.close(*sequence);
   }
 
-  /// Frees so many pages of the pool. False if busy slots hold too many.
+  /// Frees so many pages of the pool. False if busy seats hold too many.
   bool make_room(int pages) {
     if (pages == 0 || (cache_ && cache_->pool().free_pages() >= pages)) return true;
     while (held_pages({}, true) + pages > pool_pages_) {
-      slot* idle = least_idle();
+      seat* idle = least_idle();
       if (!idle) return false;
       retire(*idle);
     }
     return !cache_ || cache_->free_pages(pages);
   }
 
-  /// For the end. No slot may be busy.
+  /// For the end. No seat may be busy.
   void flush(const std::function<void()>& on_progress) {
     if (!cache_) return;
-    for (slot& each : slots_) retire(each, save_reason::resume);
+    for (seat& each : seats_) retire(each, save_reason::resume);
     cache_->flush(on_progress);
   }
 
   void report(engine_status& status) const {
     status.prefixes_in_vram = {};
     if (!cache_ || cache_->has_states())
-      status.prefixes_in_vram.entries = static_cast<int>(std::ranges::count_if(slots_, &slot::idle));
+      status.prefixes_in_vram.entries = static_cast<int>(std::ranges::count_if(seats_, &seat::idle));
     if (!cache_) return;
     const sequence_bytes each = model_.memory()->bytes();
     status.prefixes_in_vram.bytes =
@@ -113,31 +113,31 @@ class slot_set {
   }
 
  private:
-  slot* least_idle() {
-    const auto worth = [&](const slot& of) { return prefix_worth(of.length(), clock_ - of.idle_since); };
-    slot* least = nullptr;
-    for (slot& each : slots_) {
+  seat* least_idle() {
+    const auto worth = [&](const seat& of) { return prefix_worth(of.length(), clock_ - of.idle_since); };
+    seat* least = nullptr;
+    for (seat& each : seats_) {
       if (each.idle() && (!least || worth(each) < worth(*least))) least = &each;
     }
     return least;
   }
 
-  void fill(slot& empty, std::span<const token> reusable) {
+  void fill(seat& empty, const prompt_view& reusable) {
     if (!cache_) {
-      empty.sequence = model_.open();
+      empty = {model_.open(), {.scope = reusable.scope}};
       return;
     }
     while (least_idle() && pages_with(reusable, cached(reusable), true) > pool_pages_) retire(*least_idle());
     const auto [sequence, length] = cache_->restore(reusable);
-    empty = {sequence, {reusable.begin(), reusable.begin() + length}};
+    empty = {sequence, prompt_copy::of(reusable.first(length))};
   }
 
-  /// Counts these pages and those of the slots, each once.
+  /// Counts these pages and those of the seats, each once.
   int held_pages(const std::vector<int>& pages, bool with_idle) const {
     std::vector<bool> held(pool_pages_);
     int unshared = 0;
     for (const int page : pages) held[page] = true;
-    for (const slot& each : slots_) {
+    for (const seat& each : seats_) {
       if (!each.sequence || !(each.busy || with_idle)) continue;
       if (!cache_) {
         unshared += each.pages();
@@ -149,7 +149,7 @@ class slot_set {
   }
 
   /// The same with one more sequence, and the page that its last one is copied from.
-  int pages_with(std::span<const token> reusable, int length, bool with_idle) const {
+  int pages_with(const prompt_view& reusable, int length, bool with_idle) const {
     const auto shared = cache_ ? cache_->shared_pages(reusable) : std::vector<int>{};
     return held_pages(shared, with_idle) + ceil_div(length, page_tokens) - static_cast<int>(shared.size()) + 1;
   }
@@ -157,7 +157,7 @@ class slot_set {
   runner& model_;
   bool reuses_;
   int pool_pages_;
-  std::vector<slot> slots_;
+  std::vector<seat> seats_;
   std::optional<prefix_cache> cache_;
   std::int64_t clock_ = 0;  ///< In tokens read.
 };

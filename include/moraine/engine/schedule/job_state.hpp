@@ -3,15 +3,15 @@
 
 #include "moraine/engine/decode/prompt_lookup.hpp"
 #include "moraine/engine/prefix/save_points.hpp"
-#include "moraine/engine/prefix/slots.hpp"
+#include "moraine/engine/prefix/seats.hpp"
 #include "moraine/engine/schedule/job.hpp"
 
 namespace moraine::detail {
 
-struct task {
+struct job_state {
   std::shared_ptr<job> work;
-  int prompt = static_cast<int>(work->tokens().size());
-  slot* place = nullptr;  ///< Null until it is admitted, and while it is parked.
+  int prompt_length = static_cast<int>(work->tokens().size());
+  seat* place = nullptr;  ///< Null until it is admitted, and while it is parked.
   int rows_done = 0;      ///< It has had all the logits that it wants of so many tokens.
   std::vector<planned_save> saves{};
   std::exception_ptr failure{};
@@ -36,7 +36,7 @@ struct task {
   }
 
   /// The tokens whose logits it does not need.
-  std::span<const token> reusable() const { return work->tokens().first(std::min(next_row(), size() - 1)); }
+  prompt_view reusable() const { return work->text().first(std::min(next_row(), size() - 1)); }
 
   /// What a job throws waits here, so that it never unwinds through work in flight, and harms no other job.
   template <class Call>
@@ -49,8 +49,8 @@ struct task {
   }
 
   void report_progress(int read) {
-    if (std::min(read, prompt) <= shown.read_tokens) return;
-    shown.read_tokens = std::min(read, prompt);
+    if (std::min(read, prompt_length) <= shown.read_tokens) return;
+    shown.read_tokens = std::min(read, prompt_length);
     guarded([&] { work->progress(shown.read_tokens); });
   }
 };
