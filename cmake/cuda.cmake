@@ -14,7 +14,8 @@ endif()
 
 # The cards that are present, or with none, all that we support.
 if(NOT CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-  execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
+  find_program(MORAINE_NVIDIA_SMI nvidia-smi PATHS /usr/lib/wsl/lib) # Under WSL2, that is not on root's path.
+  execute_process(COMMAND ${MORAINE_NVIDIA_SMI} --query-gpu=compute_cap --format=csv,noheader
                   RESULT_VARIABLE no_card OUTPUT_VARIABLE cards ERROR_QUIET)
   string(REPLACE "." "" cards "${cards}")
   string(REGEX MATCHALL "[0-9]+" cards "${cards}")

@@ -12,7 +12,7 @@ LAYERS = "core os format gguf convert text chat cpu cuda memory model plan engin
 CUDA_LAYERS = "ptx warp block device".split()
 ENGINE_LAYERS = "runner prefix decode schedule impl".split()
 SERVER_LAYERS = "web options grammar api http strata hub cli".split()
-SERVER_ONLY = r"boost/(beast|asio)|spdlog/|CLI/|xgrammar/|curl/"
+SERVER_ONLY = r"boost/(beast|asio)|spdlog/|CLI/|xgrammar/|curl/|histedit\.h"
 GENERATED = r"page_files\.inc$"
 # What may be included outside os/ besides the standard library, whose headers have no dot in their names.
 PORTABLE = rf"[^.]+$|{SERVER_ONLY}|(boost|cub|openssl)/|(cuda_\w+|immintrin|pcre2|utf8proc)\.h$|{GENERATED}"

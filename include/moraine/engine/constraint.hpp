@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "moraine/chat/call_frame.hpp"
 #include "moraine/chat/call_piece.hpp"
 #include "moraine/core/base.hpp"
 
@@ -16,6 +17,8 @@ struct answer_syntax {
   std::vector<std::string> spellings;  ///< What each token adds to an answer: nothing, for most control tokens.
   std::vector<token> end_tokens;
   call_form calls = call_form::json;
+  call_frame frame{};           ///< How the model writes calls.
+  std::string chat_template{};  ///< The source of the one in use. Empty if there is none.
 };
 
 /// Follows one answer from where its reasoning ends. Called on the engine's thread, so each call must be brief.
