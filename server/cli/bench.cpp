@@ -6,8 +6,7 @@
 
 #include "cli/commands.hpp"
 #include "cli/profiles.hpp"
-#include "moraine/gguf/model.hpp"
-#include "moraine/model/config.hpp"
+#include "moraine/model/summary.hpp"
 #include "options/console.hpp"
 #include "options/text_file.hpp"
 
@@ -60,7 +59,7 @@ struct gain {
 };
 
 /// The host cannot see into a graph, so a GPU's own time is split by the bytes that it reads.
-double share_of_hits(const plan& chosen, const detail::model_config& config, double rows, double hit_rate) {
+double share_of_hits(const plan& chosen, const model_summary& config, double rows, double hit_rate) {
   double dense = 0, hits = 0;
   for (const stage_plan& stage : chosen.stages) {
     dense += static_cast<double>(stage.vram.dense);
@@ -71,7 +70,7 @@ double share_of_hits(const plan& chosen, const detail::model_config& config, dou
   return hits > 0 ? hits / (dense + hits) : 0;
 }
 
-json::object step_milliseconds(const gain& gained, const plan& chosen, const detail::model_config& config) {
+json::object step_milliseconds(const gain& gained, const plan& chosen, const model_summary& config) {
   const double steps = std::max(gained(&engine_status::windows), 1.0);
   const auto each_step = [&](double engine_status::* counter) { return 1000 * gained(counter) / steps; };
   json::object parts{{"dense", 0.0},
@@ -134,7 +133,7 @@ void bench(const model_settings& settings, const bench_options& options) {
       {"drafted_tokens", count(&engine_status::drafted_tokens)},
       {"accepted_drafts", count(&engine_status::accepted_drafts)},
       {"vram_hit_rate", gained.vram_share(model.plan())},
-      {"step_ms", step_milliseconds(gained, model.plan(), detail::read_config(gguf::model(loading.model)))}};
+      {"step_ms", step_milliseconds(gained, model.plan(), check_model(gguf::model(loading.model)))}};
   if (options.json) {
     std::cout << json::serialize(result) << '\n';
   } else {

@@ -35,13 +35,20 @@ struct bench_options {
   bool json = false;
 };
 
-/// Returns after SIGINT or SIGTERM. After a fault it replaces the process, or throws `device_lost`.
+struct chat_options {
+  std::optional<std::string> prompt;  ///< Is answered, after any text that is piped in, and then the chat ends.
+  std::optional<std::string> system;
+  bool lines = false;  ///< Each line of piped text is a message.
+  boost::json::object request_defaults;
+};
+
+/// Returns after SIGINT, SIGTERM or SIGHUP. After a fault it replaces the process, or throws `device_lost`.
 void serve(const model_settings& settings, const serve_options& options, const invocation& self);
 
 void show_plan(const model_settings& settings, const plan_options& options);
 void bench(const model_settings& settings, const bench_options& options);
-void chat(const model_settings& settings);
+void chat(const model_settings& settings, const chat_options& options);
 void convert(const convert_options& options);
-void write_logits(const engine_options& model, const logits_options& options);
+void write_logits(const model_settings& settings, const logits_options& options);
 
 }  // namespace moraine::server

@@ -3,8 +3,10 @@
 #include <iostream>
 
 #include "cli/commands.hpp"
+#include "cli/profiles.hpp"
 #include "moraine/convert/convert.hpp"
 #include "moraine/convert/npy.hpp"
+#include "moraine/os/signals.hpp"
 #include "options/console.hpp"
 
 namespace moraine::server {
@@ -21,26 +23,27 @@ std::vector<token> read_tokens(const std::filesystem::path& path) {
 }  // namespace
 
 void convert(const convert_options& options) {
-  const interrupt_watch stop{SIGINT, SIGTERM};
+  const detail::os::interrupt_watch stop;
   const auto print = progress_printer(std::cout, "converting");
-  detail::convert_checkpoint(options.folder, options.out, options.type, [&](double share) {
+  convert_checkpoint(options.folder, options.out, options.type, [&](double share) {
     if (stop.raised()) throw interrupted();  // Unwinding removes the unfinished file.
     print(share);
   });
   std::cout << "wrote " << options.out.string() << '\n';
 }
 
-void write_logits(const engine_options& model, const logits_options& options) {
+void write_logits(const model_settings& settings, const logits_options& options) {
+  const detail::os::input_guard inputs;
   const std::vector<token> tokens = read_tokens(options.tokens);
   const int rows = static_cast<int>(std::min<std::size_t>(options.last.value_or(tokens.size()), tokens.size()));
-  std::error_code absent;
-  if (equivalent(options.out, options.tokens, absent) || equivalent(options.out, model.model, absent)) {
-    throw error(detail::message("--out: ", options.out.string(), " is one of the inputs"));
-  }
+  const detail::os::interrupt_watch stop;
+  const auto check_stop = [&] {
+    if (stop.raised()) throw interrupted();  // Unwinding removes the unfinished file.
+  };
 
   // The plan gives the width of a row, so a path that cannot be written is found before the weights are read.
   std::optional<detail::npy_writer<float>> out;
-  engine_options loading = reporting_to(std::cout, model);
+  engine_options loading = reporting_to(std::cout, with_given_profile(settings));
   loading.on_plan = [&, print = loading.on_plan](const plan& chosen) {
     if (std::cmp_greater(tokens.size(), chosen.context)) {
       throw prompt_too_long(options.tokens.string(), tokens.size(), chosen.context);
@@ -48,7 +51,14 @@ void write_logits(const engine_options& model, const logits_options& options) {
     out.emplace(options.out, std::vector<std::int64_t>{rows, chosen.vocabulary});
     print(chosen);
   };
-  engine(loading).logits(tokens, rows, [&](std::span<const float> row) { out->append(row); });
+  loading.on_progress = [&, print = loading.on_progress](double share) {
+    check_stop();
+    print(share);
+  };
+  engine(loading).logits(tokens, rows, [&](std::span<const float> row) {
+    check_stop();
+    out->append(row);
+  });
   out->commit();
   std::cout << "wrote " << options.out.string() << '\n';
 }

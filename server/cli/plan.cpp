@@ -7,7 +7,7 @@
 #include "cli/commands.hpp"
 #include "cli/profiles.hpp"
 #include "moraine/engine/runner/runner.hpp"
-#include "moraine/gguf/model.hpp"
+#include "moraine/model/summary.hpp"
 #include "options/console.hpp"
 #include "options/values.hpp"
 #include "strata/expert_caps.hpp"
@@ -37,11 +37,32 @@ machine assumed_machine(const wishes& wanted, const std::vector<int>& architectu
   return host;
 }
 
+/// As an engine with these options would see it, and with the same warnings.
+gguf::model open_with_head(const engine_options& options) {
+  gguf::model file(options.model);
+  std::vector<std::string> warnings;
+  if (options.wishes.drafts && options.wishes.draft_head) warnings = add_draft_head(file, options.draft_head);
+  std::ranges::move(check_model(file).warnings, std::back_inserter(warnings));
+  for (const std::string& text : warnings) std::cerr << "warning: " + text + '\n';
+  return file;
+}
+
+/// An engine checks the template before it plans, and this plan may be for another machine.
+void check_template(const engine_options& model) try {
+  const engine unloaded({.model = model.model,
+                         .wishes = {.devices = {cpu_device}, .drafts = false},
+                         .chat_template = model.chat_template,
+                         .start_unloaded = true});
+} catch (const does_not_fit&) {
+  return;
+}
+
 }  // namespace
 
 void show_plan(const model_settings& settings, const plan_options& options) {
   engine_options model = with_given_profile(settings);
-  const gguf::model file = open_for_planning(model);
+  const gguf::model file = open_with_head(model);
+  if (model.chat_template) check_template(model);
   const machine host = assumed_machine(model.wishes, options.architectures);
   if (settings.caps.any()) model.wishes = expert_capper(file, host, model.wishes).apply(settings.caps, std::cerr);
   const plan chosen = make_plan(file, host, model.wishes);

@@ -5,8 +5,7 @@
 #include <unordered_set>
 
 #include "moraine/engine/expert_profile.hpp"
-#include "moraine/gguf/model.hpp"
-#include "moraine/model/config.hpp"
+#include "moraine/model/summary.hpp"
 #include "moraine/os/process.hpp"
 #include "options/console.hpp"
 
@@ -15,10 +14,10 @@ namespace {
 
 namespace fs = std::filesystem;
 
-detail::profile_shape shape_of(const detail::model_config& config) { return {config.layer_count(), config.experts}; }
+detail::profile_shape shape_of(const model_summary& config) { return {config.layers, config.experts}; }
 
 /// Named for the model's contents, so that it survives moving or renaming the file.
-std::optional<fs::path> cached_profile(const gguf::model& file, const detail::model_config& config) {
+std::optional<fs::path> cached_profile(const gguf::model& file, const model_summary& config) {
   const auto folder = detail::os::user_cache_folder();
   if (!folder) return std::nullopt;
   std::string identity = file.meta().get<std::string>("general.name", {});
@@ -42,6 +41,13 @@ bool same_file(const fs::path& one, const std::optional<fs::path>& other) {
   return other && equivalent(one, *other, absent);
 }
 
+/// Throws unless what is there may go: a profile of this shape, or a damaged one. `ours` is a name that Moraine chose.
+void check_replaceable(const fs::path& path, detail::profile_shape shape, bool ours) try {
+  if (std::error_code absent; exists(path, absent)) detail::read_expert_profile(path, shape);
+} catch (const damaged_file&) {
+  if (!ours && !is_empty(path) && !detail::is_expert_profile(path)) throw;
+}
+
 /// A short run picks few experts, so the earlier ranking goes on behind them.
 std::vector<int> merged(std::span<const int> learned, std::span<const int> earlier) {
   std::vector<int> ranking(learned.begin(), learned.end());
@@ -55,7 +61,7 @@ std::vector<int> merged(std::span<const int> learned, std::span<const int> earli
 engine_options with_given_profile(const model_settings& settings) {
   engine_options options = settings.engine;
   if (const auto& given = settings.profile.given) {
-    const auto shape = shape_of(detail::read_config(gguf::model(options.model)));
+    const auto shape = shape_of(check_model(gguf::model(options.model)));
     options.wishes.expert_ranking = detail::read_expert_profile(*given, shape);
   }
   return options;
@@ -66,7 +72,7 @@ engine_options with_learning(const model_settings& settings, std::ostream& notes
   engine_options options = with_given_profile(settings);
   if (profile.off) return options;
   const gguf::model file(options.model);
-  const detail::model_config config = detail::read_config(file);
+  const model_summary config = check_model(file);
   if (config.experts == 0) return options;
 
   const auto shape = shape_of(config);
@@ -82,8 +88,10 @@ engine_options with_learning(const model_settings& settings, std::ostream& notes
   } else if (same_file(*learned, profile.given) || same_file(*learned, profile.initial)) {
     print_note(notes, unkept + learned->string() + " is the profile that was given");
   } else {
-    options.on_ranking = [path = *learned, shape, earlier = ranking, unkept, &notes](std::span<const int> latest) {
+    options.on_ranking = [path = *learned, ours = !profile.learned, shape, earlier = ranking, unkept,
+                          &notes](std::span<const int> latest) {
       try {
+        check_replaceable(path, shape, ours);
         create_directories(absolute(path).parent_path());
         detail::write_expert_profile(path, shape, merged(latest, earlier));
       } catch (const std::exception& failure) {

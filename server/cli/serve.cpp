@@ -1,4 +1,5 @@
 // `moraine serve`: answers on the port while the model loads on another thread, and starts again after a fault.
+#include <spdlog/sinks/ostream_sink.h>
 #include <spdlog/spdlog.h>
 
 #include <boost/scope/defer.hpp>
@@ -12,9 +13,11 @@
 #include "api/routes.hpp"
 #include "cli/commands.hpp"
 #include "cli/profiles.hpp"
+#include "cli/streams.hpp"
 #include "http/server.hpp"
 #include "moraine/engine/runner/runner.hpp"
 #include "moraine/os/process.hpp"
+#include "moraine/os/signals.hpp"
 #include "moraine/text/utf8.hpp"
 #include "options/console.hpp"
 #include "strata/expert_caps.hpp"
@@ -41,6 +44,16 @@ void check_exposure(const http_server& server, const serve_options& options) {
   }
 }
 
+/// Clients must not use up the descriptors that the model's files and the saved prefixes need.
+serve_options within_descriptor_limit(serve_options options) {
+  constexpr int kept = 192;  // Also for the clients that are being turned away.
+  const int limit = detail::os::raise_descriptor_limit(), most = std::max({limit - kept, limit / 4, 1});
+  if (options.limits.connections <= most) return options;
+  spdlog::warn("the system allows {} open files, so the server takes at most {} connections", limit, most);
+  options.limits.connections = most;
+  return options;
+}
+
 void log_residence(const residence& now) {
   switch (now.state) {
     case load_state::loading: return spdlog::info("loading the model");
@@ -60,6 +73,7 @@ engine_options options_for(const model_settings& settings, const serve_options& 
   loading.on_residence = log_residence;
   loading.idle_unload = options.idle_unload;
   loading.owns_gpus = true;
+  if (options.access.keys.size() == 1) loading.inheriting_scope = options.access.keys.front();
   if (settings.caps.any()) {
     const gguf::model file = open_for_planning(loading);
     const machine host = detail::survey_machine(loading.wishes);
@@ -94,7 +108,7 @@ http_server::ending load_and_serve(const model_settings& settings, const serve_o
       server.stop();
       throw;
     }
-    std::cout << "ready on " << server.url() << '\n' << std::flush;
+    std::cout << "ready on " + server.url() + '\n';
     wait_for_fault(alarm.get_token(), end);
     server.stop();
   });
@@ -102,6 +116,7 @@ http_server::ending load_and_serve(const model_settings& settings, const serve_o
   // Loading can take minutes and writes nothing, and a faulted GPU may never answer, so a signal waits for neither.
   if (cause == http_server::ending::signal &&
       (!api.attached() || loaded->fault() || loaded->residence().state == load_state::loading)) {
+    drain_log();
     std::_Exit(EXIT_SUCCESS);
   }
   ended.set_value();
@@ -118,6 +133,7 @@ http_server::ending load_and_serve(const model_settings& settings, const serve_o
         detail::message("gave up after ", max_restarts, " restarts in ", restart_window.count(), " minutes: ", fault));
   }
   spdlog::warn("restarting: {}", fault);
+  drain_log();
   try {
     detail::os::replace_process(self.program, *arguments);
   } catch (const error& failure) {
@@ -128,15 +144,18 @@ http_server::ending load_and_serve(const model_settings& settings, const serve_o
 }  // namespace
 
 void serve(const model_settings& settings, const serve_options& options, const invocation& self) {
-  spdlog::set_pattern("%T %^%l%$: %v");
+  begin_log();
+  spdlog::set_default_logger(spdlog::synchronous_factory::create<spdlog::sinks::ostream_sink_mt>("moraine", std::cout));
+  spdlog::set_pattern("%T %l: %v");
   std::optional<engine> loaded;  // Outlives the connections. Its destructor saves what its caches hold.
   routes api({.model_id = detail::to_valid_utf8(options.model_id.value_or(settings.engine.model.stem().string())),
               .request_defaults = options.request_defaults,
               .restarts = static_cast<int>(self.restarts.size())});
   monitor watched(api);
-  std::optional<http_server> server(std::in_place, options, api, watched);
+  std::optional<http_server> server(std::in_place, within_descriptor_limit(options), api, watched);
+  detail::os::stop_on_hangup();
   check_exposure(*server, options);
-  std::cout << "listening on " << server->url() << '\n' << std::flush;
+  std::cout << "listening on " + server->url() + '\n';
   if (load_and_serve(settings, options, loaded, api, watched, *server) == http_server::ending::signal) return;
 
   const std::uint16_t port = server->port();

@@ -69,6 +69,10 @@ class gguf_choices {
 
   bool empty() const { return models_.empty(); }
 
+  bool has(const std::string& label) const {
+    return std::ranges::any_of(models_, [&](const gguf_set& set) { return boost::iequals(label, set.label); });
+  }
+
   /// An empty `quant` stands for the only one.
   const gguf_set& model(const std::string& quant) const {
     std::vector<const gguf_set*> all, meant;

@@ -2,17 +2,15 @@
 #pragma once
 
 #include <boost/algorithm/string/replace.hpp>
-#include <boost/json/parse.hpp>
 #include <ranges>
 #include <vector>
 
 #include "hub/http.hpp"
-#include "moraine/convert/detail/json.hpp"
+#include "hub/token.hpp"
+#include "moraine/core/json.hpp"
 #include "options/values.hpp"
 
 namespace moraine::server::hub {
-
-using detail::convert::json_field;
 
 struct remote_file {
   std::string repository, revision, path;
@@ -33,27 +31,6 @@ struct repository {
   }
 };
 
-/// JSON that came from the hub. Errors in it are reported under `source`.
-class json_text {
- public:
-  json_text(std::string source, std::string_view text) : source_(std::move(source)) {
-    if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
-    boost::json::parse_options options;
-    options.allow_infinity_and_nan = true;  // Python writes them.
-    boost::system::error_code failure;
-    value_ = boost::json::parse(text, failure, {}, options);
-    if (failure) throw damaged_file(message(source_, ": not valid JSON: ", failure.message()));
-  }
-  json_text(const json_text&) = delete;
-  json_text& operator=(const json_text&) = delete;
-
-  json_field root() const { return {source_, &value_, ""}; }
-
- private:
-  std::string source_;
-  boost::json::value value_;
-};
-
 class client {
  public:
   static constexpr std::uint64_t most_text_bytes = 64 * detail::mib;
@@ -63,8 +40,8 @@ class client {
   /// An empty revision is the newest.
   repository describe(const std::string& name, std::string_view revision) {
     const std::string api = message(endpoint_, "/api/models/", name);
-    const json_text reply(name + "'s description",
-                          get_text(message(api, "/revision/", revision.empty() ? "main" : revision), name));
+    const json_document reply(name + "'s description",
+                              get_text(message(api, "/revision/", revision.empty() ? "main" : revision), name));
     const json_field info = reply.root();
     repository found{name, info["sha"].text(), licence_in(info["cardData"]), info["gated"].is_text(), {}};
     if (!is_hex(found.revision, 40)) info["sha"].fail("must be a commit's hash");
@@ -73,7 +50,8 @@ class client {
     std::string query = "?recursive=true";
     for (int pages = 0; !query.empty(); ++pages) {
       if (pages == most_pages) throw unsupported(message(name, ": its files fill more than ", most_pages, " pages"));
-      const json_text page(name + "'s list of files", get_text(message(api, "/tree/", found.revision, query), name));
+      const json_document page(name + "'s list of files",
+                               get_text(message(api, "/tree/", found.revision, query), name));
       for (const json_field& entry : page.root().items()) add_file(found, entry);
       query = next_query(http_.header("Link"));
     }
@@ -87,8 +65,8 @@ class client {
     for (const fs::path& part : fs::path(file.path)) url += '/' + http_client::escape(part.native());
 
     for (int failures = 0; begin < end;) {
-      const std::uint64_t before = begin;
-      const std::string range = end - begin == file.size ? "" : message(begin, "-", end - 1);
+      const std::uint64_t before = begin, until = std::min(end, begin + most_range_bytes);
+      const std::string range = message(begin, "-", until - 1);
       const http_reply reply = http_.get(url, range, [&](std::uint64_t offset, std::string_view bytes) {
         if (offset > begin) return false;
         // A server that ignores the range starts again, and goes on past the end.
@@ -98,7 +76,7 @@ class client {
         return offset + bytes.size() <= end;
       });
       failures = begin > before ? 0 : failures + 1;
-      if (begin < end) wait_or_give_up(reply, failures, file.repository, file.name);
+      if (begin < until) wait_or_give_up(reply, failures, file.repository, file.name);
     }
   }
 
@@ -106,11 +84,13 @@ class client {
 
   [[noreturn]] void refuse_gated(const std::string& repository) const {
     throw error(message(repository, " is gated: ask for access at ", page_of(repository), ", and set HF_TOKEN to ",
-                        "a token of that account", token_.empty() ? "" : "; the present one has no access"));
+                        "a token of that account, or use `hf auth login`",
+                        token_.secret.empty() ? "" : "; " + token_.source + " has no access"));
   }
 
  private:
   static constexpr int most_pages = 100, most_failures = 5, longest_wait = 60, usual_patience = 30;
+  static constexpr std::uint64_t most_range_bytes = detail::gib;  // The hub's CDN refuses a very large file as a whole.
   static constexpr std::int64_t most_file_bytes = std::int64_t{1} << 44;
 
   static std::string read_endpoint() {
@@ -120,15 +100,6 @@ class client {
       throw error("HF_ENDPOINT: expected an address that starts with https:// or http://");
     }
     return url;
-  }
-
-  static std::string read_token() {
-    std::string token = environment("HF_TOKEN");
-    token.erase(token.find_last_not_of(" \t\r\n") + 1).erase(0, token.find_first_not_of(" \t\r\n"));
-    if (std::ranges::any_of(token, [](char letter) { return letter <= ' ' || letter > '~'; })) {
-      throw error("HF_TOKEN: expected printable ASCII without spaces");
-    }
-    return token;
   }
 
   static seconds read_patience() {
@@ -174,7 +145,7 @@ class client {
 
   /// The hub's words, without what could drive a terminal or give the token away.
   std::string shown(std::string text) const {
-    if (!token_.empty()) boost::replace_all(text, token_, "[HF_TOKEN]");
+    if (!token_.secret.empty()) boost::replace_all(text, token_.secret, "[HF_TOKEN]");
     const std::string quoted = detail::quote(text);
     return quoted.substr(1, quoted.size() - 2);
   }
@@ -208,7 +179,7 @@ class client {
       throw error(message(repository, ": the hub refused ", what, detail));
     }
     throw error(message(repository, ": not found at ", shown_endpoint(), ", or private and ",
-                        token_.empty() ? "in need of HF_TOKEN" : "closed to HF_TOKEN", detail));
+                        token_.secret.empty() ? "in need of HF_TOKEN" : "closed to " + token_.source, detail));
   }
 
   /// `failures` is how many attempts in a row have brought nothing.
@@ -222,7 +193,7 @@ class client {
       if (reset > longest_wait || failures > most_failures) {
         throw error(message(repository, ": the hub's rate limit is reached; try again ",
                             reset ? message("in ", *reset, " s") : "later",
-                            token_.empty() ? ", or set HF_TOKEN for a higher limit" : ""));
+                            token_.secret.empty() ? ", or set HF_TOKEN for a higher limit" : ""));
       }
       cause = "the hub's rate limit is reached";
       wait = std::max(wait, seconds(reset.value_or(0)));
@@ -240,9 +211,10 @@ class client {
   }
 
   terminal& user_;
-  std::string endpoint_ = read_endpoint(), token_ = read_token();
+  std::string endpoint_ = read_endpoint();
+  access_token token_ = access_token::find(user_);
   seconds patience_ = read_patience();
-  http_client http_{user_, token_, patience_, endpoint_.starts_with("https://")};
+  http_client http_{user_, token_.secret, patience_, endpoint_.starts_with("https://")};
   bool answered_ = false;  ///< Until then a failure is a wrong address or no network, which waiting would not mend.
 };
 

@@ -7,6 +7,21 @@
 #include "hub/puller.hpp"
 
 namespace moraine::server::hub {
+namespace {
+
+/// Nothing for a name that was never pulled.
+std::optional<fs::path> find_here(const fs::path& given) {
+  std::error_code absent;
+  const bool is_folder = is_directory(given, absent);
+  const auto name = parse_model_name(given.string());
+  if (!name || (!is_folder && exists(symlink_status(given, absent)))) return given;
+  if (const auto found = store().find(*name)) return found->model_path();
+  if (is_folder || (!name->pinned && is_directory(given.parent_path(), absent))) return given;
+  if (boost::iends_with(name->repository, ".gguf")) return given;
+  return std::nullopt;
+}
+
+}  // namespace
 
 void pull(const pull_options& options) {
   const fs::path model = puller(options).run();
@@ -18,14 +33,40 @@ void list_models(const models_options& options) {
   std::cout << (options.json ? models.as_json() : models.as_text());
 }
 
+void list_pulled() {
+  std::vector<std::array<std::string, 3>> rows{{"NAME", "SIZE", "PATH"}};
+  std::size_t width = rows[0][0].size();
+  for (const stored_model& model : store().models()) {
+    rows.push_back({model.name(), in_units(model.bytes()), model.model_path().string()});
+    width = std::max(width, model.name().size());
+  }
+  for (const auto& [name, size, path] : rows) std::cout << std::format("{:{}}  {:>8}  {}\n", name, width, size, path);
+}
+
+void remove_models(const std::vector<std::string>& names) {
+  const store models;
+  std::map<fs::path, std::string> doomed;
+  for (const std::string& text : names) {
+    const auto name = parse_model_name(text);
+    const auto folder = name ? models.folder_of(*name) : std::nullopt;
+    if (!folder) throw error(detail::quote(text) + " is not a model that has been pulled; see `moraine list`");
+    doomed.emplace(*folder, text);
+  }
+  for (const auto& [folder, name] : doomed) {
+    detail::os::growing_file lock = models.lock_for(folder);
+    if (!lock.try_lock()) throw error(name + " is being pulled; stop that first");
+    const bool gone = store::remove_model(folder);
+    std::cout << "deleted " << name << (gone ? "" : ", but not the other files in " + folder.string()) << '\n';
+  }
+}
+
+fs::path resolve_or_pull(const pull_options& options) {
+  const auto found = find_here(options.name);
+  return found ? *found : puller(options).run();
+}
+
 fs::path resolve_model(const fs::path& given) {
-  std::error_code absent;
-  const bool is_folder = is_directory(given, absent);
-  const auto name = parse_model_name(given.string());
-  if (!name || (!is_folder && exists(symlink_status(given, absent)))) return given;
-  if (const auto found = store().find(*name)) return found->model_path();
-  if (is_folder || (!name->pinned && is_directory(given.parent_path(), absent))) return given;
-  if (boost::iends_with(name->repository, ".gguf")) return given;
+  if (const auto found = find_here(given)) return *found;
   throw error(
       message(given.string(), ": no such file, and no downloaded model; `moraine pull ", given.string(), "` gets it"));
 }

@@ -1,4 +1,4 @@
-// `moraine pull` and `moraine models`, and the names that they give to `--model`.
+// `moraine pull`, `models`, `list` and `rm`, and the names that they give to `--model`.
 #pragma once
 
 #include <cstdint>
@@ -14,6 +14,8 @@ struct pull_options {
   bool yes = false;
   bool no_draft = false;
   bool keep_checkpoint = false;
+  bool verify = false;
+  bool usual_quant = false;  ///< Of several sizes, a name without one means Q4_K_M, as in llama.cpp and Ollama.
 };
 
 /// The sizes describe another PC. What they leave out is as on this one.
@@ -25,8 +27,15 @@ struct models_options {
 
 void pull(const pull_options& options);
 void list_models(const models_options& options);
+void list_pulled();
+
+/// Deletes nothing unless every name is known.
+void remove_models(const std::vector<std::string>& names);
 
 /// `given` itself, unless it is no file but the name of a model in the store. Throws for a name that was never pulled.
 std::filesystem::path resolve_model(const std::filesystem::path& given);
+
+/// The same for `options.name`, but a name that was never pulled is pulled.
+std::filesystem::path resolve_or_pull(const pull_options& options);
 
 }  // namespace moraine::server::hub

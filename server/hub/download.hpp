@@ -1,40 +1,11 @@
 // Brings one file into a work folder, from this machine if it can, and proves it by its hash.
 #pragma once
 
-#include <openssl/evp.h>
-
 #include "hub/client.hpp"
+#include "hub/digest.hpp"
 #include "moraine/os/file.hpp"
 
 namespace moraine::server::hub {
-
-/// Computes the id that the hub would give a file.
-class digest {
- public:
-  explicit digest(const remote_file& file) {
-    const bool in_git = file.id.size() == 40;
-    check(state_ && EVP_DigestInit_ex(state_.get(), in_git ? EVP_sha1() : EVP_sha256(), nullptr));
-    if (in_git) add(message("blob ", file.size, '\0'));
-  }
-
-  void add(std::string_view bytes) { check(EVP_DigestUpdate(state_.get(), bytes.data(), bytes.size())); }
-
-  std::string finish() {
-    std::array<unsigned char, EVP_MAX_MD_SIZE> bytes{};
-    unsigned size = 0;
-    check(EVP_DigestFinal_ex(state_.get(), bytes.data(), &size));
-    std::string hex;
-    for (const unsigned byte : std::span(bytes).first(size)) hex += std::format("{:02x}", byte);
-    return hex;
-  }
-
- private:
-  static void check(bool succeeded) {
-    if (!succeeded) throw error("OpenSSL failed to compute a hash");
-  }
-
-  std::unique_ptr<EVP_MD_CTX, decltype(&EVP_MD_CTX_free)> state_{EVP_MD_CTX_new(), EVP_MD_CTX_free};
-};
 
 /// The bytes gather in NAME.ID.partial, where a later run finds them, and keep that name until `move_to`.
 class download {
@@ -63,6 +34,7 @@ class download {
   }
 
   const remote_file& file() const { return file_; }
+  bool is_copy_of(const fs::path& path) const { return source_ && equivalent(*source_, path); }
   std::uint64_t bytes_to_write() const { return whole_ ? 0 : file_.size - size_of(partial_).value_or(0); }
   std::uint64_t bytes_to_fetch() const { return source_ ? 0 : bytes_to_write(); }
 
@@ -73,7 +45,7 @@ class download {
     count = std::min(count, file_.size);
     const fs::path& local = source_ ? *source_ : partial_;
     if (source_ || whole_) {
-      read(local, count, take);
+      read_pieces(local, count, take);
     } else {
       hub_.fetch(file_, 0, count, take);
     }
@@ -98,29 +70,9 @@ class download {
   const fs::path& path() const { return partial_; }
 
  private:
-  static void read(const fs::path& path, std::uint64_t count, const std::function<void(std::string_view)>& take) {
-    const detail::os::file from(path);
-    std::string piece;
-    for (std::uint64_t at = 0; at < count; at += piece.size()) {
-      piece.resize(std::min(detail::mib, count - at));
-      from.read_at(at, std::as_writable_bytes(std::span(piece)));
-      take(piece);
-    }
-  }
-
-  void add_to(digest& sum, const fs::path& path, std::uint64_t count) {
-    std::uint64_t done = 0;
-    read(path, count, [&](std::string_view bytes) {
-      sum.add(bytes);
-      user_.progress("checking " + file_.name, done += bytes.size(), count);
-    });
-  }
-
   bool is_sound(const fs::path& copy) {
     if (size_of(copy) != file_.size || !detail::os::is_readable(copy)) return false;
-    digest sum(file_);
-    add_to(sum, copy, file_.size);
-    if (sum.finish() == file_.id) return true;
+    if (id_of(copy, file_.name, file_.id, user_) == file_.id) return true;
     user_.say("note: ignored a copy of " + file_.name + " that has other contents");
     return false;
   }
@@ -129,15 +81,15 @@ class download {
   bool gather() {
     detail::os::growing_file out(partial_);
     std::uint64_t done = file_size(partial_);
-    digest sum(file_);
-    add_to(sum, partial_, done);
+    digest sum(file_.id, file_.size);
+    sum.add_file(partial_, done, file_.name, user_);
     const std::string activity = (source_ ? "copying " : "downloading ") + file_.name;
     const auto take = [&](std::string_view bytes) {
       out.append(std::as_bytes(std::span(bytes)));
       sum.add(bytes);
       user_.progress(activity, done += bytes.size(), file_.size);
     };
-    source_ ? read(*source_, file_.size, take) : hub_.fetch(file_, done, file_.size, take);
+    source_ ? read_pieces(*source_, file_.size, take) : hub_.fetch(file_, done, file_.size, take);
     out.sync();
     return sum.finish() == file_.id;
   }

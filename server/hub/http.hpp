@@ -5,19 +5,19 @@
 
 #include <array>
 #include <charconv>
-#include <cstdlib>
 #include <exception>
 #include <functional>
 #include <memory>
 
 #include "hub/terminal.hpp"
+#include "moraine/os/process.hpp"
 
 namespace moraine::server::hub {
 
 /// An empty variable counts as unset.
 inline std::string environment(const char* name, std::string_view otherwise = {}) {
-  const char* value = std::getenv(name);
-  return std::string(value && *value ? value : otherwise);
+  const std::string value = detail::os::environment_variable(name).value_or("");
+  return value.empty() ? std::string(otherwise) : value;
 }
 
 /// The whole number that follows `marker`.

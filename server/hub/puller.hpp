@@ -8,7 +8,6 @@
 #include "hub/commands.hpp"
 #include "hub/store.hpp"
 #include "hub/trial.hpp"
-#include "moraine/convert/detail/config.hpp"
 
 namespace moraine::server::hub {
 
@@ -30,7 +29,7 @@ class puller {
 
   /// Returns the path to load.
   fs::path run() {
-    if (const auto present = pinned_and_present()) return *present;
+    if (const auto present = pinned_and_present(); present && passes(*present)) return present->model_path();
     repository_ = hub_.describe(name_.repository, name_.pinned ? name_.pinned->revision : "");
     const gguf_choices choices(repository_);
     choices.empty() ? choose_checkpoint() : choose_gguf(choices);
@@ -39,7 +38,11 @@ class puller {
     record_.repository = repository_.name;
     record_.revision = repository_.revision;
     lock();
-    if (const auto present = same_files()) return *present;
+    if (const auto present = same_files()) {
+      if (passes(*present)) return present->model_path();
+      mend_in_place(*present);
+    }
+    old_ = stored_model::read(record_.folder);
 
     create_directories(work());
     for (const remote_file& file : model_) start(model_downloads_, file);
@@ -72,16 +75,16 @@ class puller {
   std::string not_convertible() const { return repository_.name + " has no GGUF files, and cannot be converted: "; }
 
   /// A pinned model never changes, so this needs no network.
-  std::optional<fs::path> pinned_and_present() const {
+  std::optional<stored_model> pinned_and_present() const {
     const auto present = name_.pinned ? store_.find(name_) : std::nullopt;
     if (!present || present->revision != name_.pinned->revision) return std::nullopt;
     if (name_.pinned->draft.bytes > 0 && !options_.no_draft && !present->has(&stored_file::name, "mtp")) return {};
     if (name_.pinned->checkpoint > 0 && options_.keep_checkpoint && present->files.size() == 1) return {};
-    return present->model_path();
+    return present;
   }
 
   /// Of a model that has all that is wanted.
-  std::optional<fs::path> same_files() const {
+  std::optional<stored_model> same_files() const {
     stored_model::read(record_.folder);  // Refuses to replace what a newer version wrote.
     for (const stored_model& model : store_.models()) {
       const bool answers_to_name =
@@ -89,14 +92,36 @@ class puller {
       const auto has = [&](const remote_file& file) { return model.has(&stored_file::id, file.id); };
       if (answers_to_name && model.origin == record_.origin && model.quant == record_.quant &&
           std::ranges::all_of(head_, has) && (!options_.keep_checkpoint || std::ranges::all_of(model_, has))) {
-        return model.model_path();
+        return model;
       }
     }
     return std::nullopt;
   }
 
+  /// With `--verify`, reads the files, once.
+  bool passes(const stored_model& model) {
+    if (!options_.verify) return true;
+    const auto is_sound = [&](const stored_file& file) {
+      if (options_.no_draft && file.is_head() && &file != &model.files.front()) return true;
+      if (!file.id.empty() && id_of(model.folder / file.name, file.name, file.id, user_) == file.id) return true;
+      user_.say("note: " + file.name + (file.id.empty() ? " has no recorded hash, and is made again" : " is damaged"));
+      return false;
+    };
+    damaged_ = damaged_ || !std::ranges::all_of(model.files, is_sound);
+    return !damaged_;
+  }
+
+  /// It may have been pulled under another name, which must keep its revision.
+  void mend_in_place(const stored_model& model) {
+    if (model.folder == record_.folder) return;
+    record_.folder = model.folder;
+    record_.revision = model.revision;
+    lock();
+  }
+
   void choose_gguf(const gguf_choices& choices) {
-    const gguf_set& model = choices.model(name_.quant);
+    const bool usual = options_.usual_quant && name_.quant.empty() && choices.has("Q4_K_M");
+    const gguf_set& model = choices.model(usual ? "Q4_K_M" : name_.quant);
     record_.quant = model.label;
     record_.type = model.type;
     model_ = model.files();
@@ -135,13 +160,12 @@ class puller {
   }
 
   void choose_checkpoint() try {
-    const json_text config("config.json", text_of(*want("config.json", true)));
-    const detail::convert::model_config checked(config.root());
+    check_checkpoint_config(text_of(*want("config.json", true)));
     for (const char* path : {"tokenizer.json", "tokenizer_config.json"}) want(path, true);
     for (const char* path : {"generation_config.json", "chat_template.jinja"}) want(path, false);
     if (const std::string index = "model.safetensors.index.json";
         !want("model.safetensors", !repository_.find(index))) {
-      const json_text text(index, text_of(*want(index, true)));
+      const json_document text(index, text_of(*want(index, true)));
       const json_field map = text.root()["weight_map"];
       std::set<std::string> shards;
       for (const auto& entry : map.object()) {
@@ -179,8 +203,7 @@ class puller {
   }
 
   void lock() {
-    create_directories(store_.root() / ".locks");
-    detail::os::growing_file file(store_.root() / ".locks" / record_.folder.filename());
+    detail::os::growing_file file = store_.lock_for(record_.folder);
     if (!file.try_lock()) user_.say("waiting for another pull of this model");
     while (!file.try_lock()) user_.pause(seconds(0.05));
     lock_.emplace(std::move(file));
@@ -191,7 +214,22 @@ class puller {
     for (fs::path& place : store_.likely_copies(file)) {
       if (place != copies.front()) copies.push_back(std::move(place));
     }
-    among.emplace_back(hub_, user_, file, work(), copies);
+    const download& started = among.emplace_back(hub_, user_, file, work(), copies);
+    if (!type_ && is_foreign(file.name) && !started.is_copy_of(copies.front())) refuse_to_replace(file.name);
+  }
+
+  /// The user has put it beside a pulled model.
+  bool is_foreign(const std::string& name) const {
+    return old_ && std::ranges::count(old_->files, name, &stored_file::name) == 0 && exists(record_.folder / name);
+  }
+
+  [[noreturn]] void refuse_to_replace(const std::string& name) const {
+    throw error((record_.folder / name).string() + " did not come from a pull, and would be replaced; move it first");
+  }
+
+  /// One that was kept is kept up to date.
+  bool keeps_checkpoint() const {
+    return options_.keep_checkpoint || (old_ && std::ranges::any_of(old_->files, &stored_file::is_checkpoint));
   }
 
   void agree() {
@@ -238,6 +276,11 @@ class puller {
   }
 
   void convert() {
+    for (const remote_file& file : keeps_checkpoint() ? model_ : std::vector<remote_file>{}) {
+      if (is_foreign(file.name) && id_of(record_.folder / file.name, file.name, file.id, user_) != file.id) {
+        refuse_to_replace(file.name);
+      }
+    }
     for (download& each : model_downloads_) {
       if (!each.file().name.ends_with(".safetensors")) each.finish();
     }
@@ -250,24 +293,41 @@ class puller {
     std::vector<fs::path> ready{work() / "converted"};
     const std::uint64_t total = std::accumulate(model_.begin(), model_.end(), std::uint64_t{0},
                                                 [](auto sum, const remote_file& file) { return sum + file.size; });
-    detail::convert_checkpoint(checkpoint_folder(), ready.front(), *type_,
-                               [&](double share) { user_.progress("converting", share * total, total); });
-    record_.files.push_back({plain_name(base_name() + '-' + lower(record_.quant) + ".gguf"), file_size(ready[0]), ""});
-    for (const remote_file& file : options_.keep_checkpoint ? model_ : std::vector<remote_file>{}) {
+    convert_checkpoint(checkpoint_folder(), ready.front(), *type_,
+                       [&](double share) { user_.progress("converting", share * total, total); });
+    const std::string name = plain_name(base_name() + '-' + lower(record_.quant) + ".gguf");
+    record_.files.push_back({name, file_size(ready[0]), id_of(ready[0], name, "", user_)});
+    for (const remote_file& file : keeps_checkpoint() ? model_ : std::vector<remote_file>{}) {
       record_.files.push_back({file.name, file.size, file.id});
       ready.push_back(checkpoint_folder() / file.name);
     }
     publish(ready);
   }
 
-  /// Old files go before new ones come, the file to load comes last, and then the record: whenever this is cut off,
-  /// nothing loads a mixed or partial set.
+  /// Enters in the record the old head and the old checkpoint, where nothing takes their place. Returns the other
+  /// files.
+  std::vector<stored_file> keep_what_has_no_successor() {
+    const bool new_checkpoint = std::ranges::any_of(record_.files, &stored_file::is_checkpoint);
+    std::vector<stored_file> outdated = record_.files;
+    if (!old_) return outdated;
+    outdated.push_back(old_->files.front());
+    for (const stored_file& file : old_->files | std::views::drop(1)) {
+      const bool stays = file.is_head() ? head_.empty() : file.is_checkpoint() && !new_checkpoint;
+      if (!stays) outdated.push_back(file);
+      if (stays && size_of(record_.folder / file.name) == file.size) record_.files.push_back(file);
+    }
+    return outdated;
+  }
+
+  /// All is written before anything goes. Then old files go before new ones come, the file to load comes last, and then
+  /// the record: whenever this is cut off, nothing loads a mixed or partial set.
   void publish(const std::vector<fs::path>& ready) {
-    const auto old = stored_model::read(record_.folder);
+    const std::vector<stored_file> outdated = keep_what_has_no_successor();
+    record_.write(work() / "record");
     remove(record_.folder / stored_model::record_name);
-    for (const stored_file& file : old ? old->files : record_.files) remove(record_.folder / file.name);
+    for (const stored_file& file : outdated) remove(record_.folder / file.name);
     for (std::size_t i = ready.size(); i-- > 0;) rename(ready[i], record_.folder / record_.files[i].name);
-    record_.write();
+    rename(work() / "record", record_.folder / stored_model::record_name);
     remove_all(work());
   }
 
@@ -281,6 +341,8 @@ class puller {
   std::vector<remote_file> model_, head_;
   std::optional<format_id> type_;  ///< To convert to.
   stored_model record_;
+  std::optional<stored_model> old_;  ///< What is in its folder so far.
+  bool damaged_ = false;
   std::optional<detail::os::growing_file> lock_;
   std::deque<download> model_downloads_, head_downloads_;
 };

@@ -13,7 +13,10 @@ namespace moraine::server::hub {
 struct stored_file {
   std::string name;
   std::uint64_t size = 0;
-  std::string id;  ///< As on the hub. Empty for a converted file.
+  std::string id;  ///< As on the hub, or a converted file's SHA-256. That may be empty.
+
+  bool is_checkpoint() const { return !name.ends_with(".gguf"); }
+  bool is_head() const { return !is_checkpoint() && boost::istarts_with(name, "mtp"); }
 };
 
 struct stored_model {
@@ -32,6 +35,12 @@ struct stored_model {
     return find_entry(&catalogue_entry::name, own) ? own : repository + ':' + quant;
   }
 
+  std::uint64_t bytes() const {
+    std::uint64_t sum = 0;
+    for (const stored_file& file : files) sum += file.size;
+    return sum;
+  }
+
   bool is_whole() const {
     return std::ranges::all_of(files, [&](const auto& file) { return size_of(folder / file.name) == file.size; });
   }
@@ -42,7 +51,8 @@ struct stored_model {
 
   /// Nothing for a missing or damaged record. Throws `unsupported` for one of another version.
   static std::optional<stored_model> read(const fs::path& folder) try {
-    const detail::convert::json_file file(folder / record_name, detail::convert::json_file::required);
+    if (size_of(folder / record_name).value_or(detail::mib) >= detail::mib) return std::nullopt;
+    const json_document file(folder / record_name, read_text_file(folder / record_name, "a model's record"));
     if (file["version"].integer(0, 1 << 30) != version) file["version"].refuse("a newer Moraine wrote it");
     const auto plain = [](const json_field& field) {
       if (!is_plain(field.text())) field.fail("must be a plain name");
@@ -67,7 +77,7 @@ struct stored_model {
     return std::nullopt;
   }
 
-  void write() const {
+  void write(const fs::path& path) const {
     boost::json::array list;
     for (const auto& file : files) {
       list.emplace_back(boost::json::object{{"name", file.name}, {"size", file.size}, {"id", file.id}});
@@ -79,7 +89,7 @@ struct stored_model {
                                                            {"type", type},
                                                            {"origin", origin},
                                                            {"files", std::move(list)}});
-    detail::os::output_file out(folder / record_name);
+    detail::os::output_file out(path);
     out.append(std::as_bytes(std::span(text)));
     out.commit();
   }
@@ -130,6 +140,30 @@ class store {
     return found;
   }
 
+  /// Also of a model that is damaged, or whose download is unfinished.
+  std::optional<fs::path> folder_of(const model_name& name) const {
+    const fs::path own = folder_for(name, name.quant);
+    if (stored_model::read(own) || exists(own / stored_model::work_name)) return own;
+    const auto found = find(name);
+    return found ? std::optional(found->folder) : std::nullopt;
+  }
+
+  /// To be held while a model's folder changes.
+  detail::os::growing_file lock_for(const fs::path& folder) const {
+    create_directories(root_ / ".locks");
+    return detail::os::growing_file(root_ / ".locks" / folder.filename());
+  }
+
+  /// Deletes what pulls have put there, the record last, so that this can be repeated. False if the folder has more.
+  static bool remove_model(const fs::path& folder) {
+    if (const auto model = stored_model::read(folder)) {
+      for (const stored_file& file : model->files) remove(folder / file.name);
+    }
+    remove_all(folder / stored_model::work_name);
+    remove(folder / stored_model::record_name);
+    return is_empty(folder) && remove(folder);
+  }
+
   /// Where this machine may have the file already: in other models, and in Hugging Face's cache.
   std::vector<fs::path> likely_copies(const remote_file& wanted) const {
     std::vector<fs::path> places;
@@ -138,8 +172,7 @@ class store {
         if (file.id == wanted.id) places.push_back(model.folder / file.name);
       }
     }
-    const fs::path home = environment("HF_HOME", (cache_.value_or("/") / "huggingface").native());
-    for (const fs::path& folder : folders_in(environment("HF_HUB_CACHE", (home / "hub").native()))) {
+    for (const fs::path& folder : folders_in(environment("HF_HUB_CACHE", (hugging_face_home() / "hub").native()))) {
       places.push_back(folder / "blobs" / wanted.id);
       places.push_back(folder / "snapshots" / wanted.revision / wanted.path);  // Where there are no symbolic links.
     }

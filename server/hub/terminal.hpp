@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "hub/names.hpp"
+#include "moraine/os/signals.hpp"
 #include "moraine/os/terminal.hpp"
 #include "options/console.hpp"
 
@@ -79,10 +80,11 @@ class terminal {
   /// Under a line with the activity, as a file's name may fill the width.
   void draw(double share, const std::string& figures) {
     constexpr int cells = 30;
-    const int columns = detail::os::terminal_columns().value_or(cells);
+    const int columns = detail::os::terminal_columns(detail::os::stream::errors).value_or(cells);
     if (!line_open_) say(activity_);
     const std::string line = std::format("[{:{}}]{}", std::string(cells * share, '#'), cells, figures);
-    std::cerr << '\r' + line.substr(0, columns - 1) + "\x1b[K";  // A line that wrapped could not be redrawn.
+    // Past `std::cerr`, which lets no command through. A line that wrapped could not be redrawn.
+    detail::os::write_to(detail::os::stream::errors, '\r' + line.substr(0, columns - 1) + "\x1b[K");
     line_open_ = true;
   }
 
@@ -90,8 +92,8 @@ class terminal {
     if (std::exchange(line_open_, false)) std::cerr << '\n';
   }
 
-  interrupt_watch stop_{SIGINT, SIGTERM};
-  bool draws_ = detail::os::terminal_columns().has_value(), line_open_ = false;
+  detail::os::interrupt_watch stop_;
+  bool draws_ = detail::os::terminal_columns(detail::os::stream::errors).has_value(), line_open_ = false;
   std::string activity_;
   clock::time_point started_, shown_;
   std::uint64_t done_before_ = 0;

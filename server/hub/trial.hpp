@@ -6,18 +6,19 @@
 
 #include "hub/download.hpp"
 #include "moraine/convert/convert.hpp"
-#include "moraine/engine/runner/runner.hpp"
-#include "moraine/gguf/model.hpp"
+#include "moraine/model/summary.hpp"
 
 namespace moraine::server::hub {
 
-/// Stand-ins with the files' real starts, and holes for the rest. They exist only during `use`.
-class hollow_files {
+using detail::os::file_sizes;
+
+/// The starts of files, in a folder that lasts as long as this object.
+class file_starts {
  public:
-  explicit hollow_files(fs::path folder) : folder_(std::move(folder)) {}
-  hollow_files(const hollow_files&) = delete;
-  hollow_files& operator=(const hollow_files&) = delete;
-  ~hollow_files() {
+  explicit file_starts(fs::path folder) : folder_(std::move(folder)) {}
+  file_starts(const file_starts&) = delete;
+  file_starts& operator=(const file_starts&) = delete;
+  ~file_starts() {
     std::error_code ignored;
     remove_all(folder_, ignored);
   }
@@ -28,18 +29,14 @@ class hollow_files {
       create_directory(folder_);
     }
     const std::string start = each.peek(real_bytes);
-    detail::os::growing_file(folder_ / (each.file().name + ".partial")).append(std::as_bytes(std::span(start)));
-    sizes_.emplace_back(folder_ / each.file().name, each.file().size);
+    detail::os::growing_file(folder_ / each.file().name).append(std::as_bytes(std::span(start)));
+    sizes_[each.file().name] = each.file().size;
   }
 
   /// Where `check` throws `unsupported`, the message gets `verdict` in front and loses this folder's name.
-  void use(const std::string& verdict, const std::function<void(const fs::path&)>& check) const {
-    for (const auto& [path, size] : sizes_) {
-      fs::rename(path.string() + ".partial", path);
-      resize_file(path, size);
-    }
+  void use(const std::string& verdict, const std::function<void(const fs::path&, const file_sizes&)>& check) const {
     try {
-      check(folder_);
+      check(folder_, sizes_);
     } catch (const unsupported& refusal) {
       std::string cause = boost::replace_all_copy(std::string(refusal.what()), folder_.string() + '/', "");
       boost::replace_all(cause, folder_.string() + ": ", "");
@@ -49,13 +46,13 @@ class hollow_files {
 
  private:
   fs::path folder_;
-  std::vector<std::pair<fs::path, std::uint64_t>> sizes_;
+  file_sizes sizes_;
 };
 
-/// Runs the converter up to its first weights. The files other than safetensors must have been finished.
+/// Makes the converter's checks. The files other than safetensors must have been finished.
 inline void try_converting(std::deque<download>& files, format_id type, const fs::path& work,
                            const std::string& verdict) {
-  hollow_files hollow(work / "trial");
+  file_starts starts(work / "trial");
   for (download& each : files) {
     std::uint64_t real_bytes = each.file().size;
     if (each.file().name.ends_with(".safetensors")) {
@@ -64,29 +61,25 @@ inline void try_converting(std::deque<download>& files, format_id type, const fs
       std::memcpy(&header, start.data(), start.size());
       real_bytes = sizeof header + (header <= client::most_text_bytes ? header : 0);
     }
-    hollow.add(each, real_bytes);
+    starts.add(each, real_bytes);
   }
-  struct reached_weights {};
-  const auto convert = [&](const fs::path& folder) {
+  starts.use(verdict, [&](const fs::path& folder, const file_sizes& sizes) {
     try {
-      detail::convert_checkpoint(folder, folder / "out", type, [](double /*share*/) { throw reached_weights{}; });
-    } catch (const reached_weights&) {
-      return;
+      check_checkpoint(folder, type, sizes);
     } catch (const damaged_file& fault) {
       throw unsupported(fault.what());
     }
-  };
-  hollow.use(verdict, convert);
+  });
 }
 
 /// Refuses an architecture or a format that Moraine lacks.
 inline void try_loading(std::deque<download>& shards, const fs::path& work, const std::string& verdict) {
   constexpr std::uint64_t header_bytes = 16 * detail::mib;  // Flash-Next's takes 11 MB.
-  hollow_files hollow(work / "trial");
-  for (download& each : shards) hollow.add(each, &each == &shards.front() ? header_bytes : detail::mib);
-  hollow.use(verdict, [&](const fs::path& folder) {
+  file_starts starts(work / "trial");
+  for (download& each : shards) starts.add(each, &each == &shards.front() ? header_bytes : detail::mib);
+  starts.use(verdict, [&](const fs::path& folder, const file_sizes& sizes) {
     try {
-      detail::check_model(gguf::model(folder / shards.front().file().name));
+      check_model(gguf::model(folder / shards.front().file().name, sizes));
     } catch (const damaged_file&) {
       return;  // Its header may be longer than what was read.
     }

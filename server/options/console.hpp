@@ -1,14 +1,10 @@
-// What the commands share of the terminal: progress lines and Ctrl-C.
+// What the commands share of the terminal: notes, progress and the plan.
 #pragma once
 
-#include <atomic>
 #include <chrono>
-#include <csignal>
 #include <functional>
 #include <ostream>
 #include <string_view>
-#include <utility>
-#include <vector>
 
 #include "moraine/engine/engine.hpp"
 
@@ -21,7 +17,7 @@ inline std::function<void(double)> progress_printer(std::ostream& out, std::stri
     const int percent = static_cast<int>(100 * share);
     if (percent < shown) shown = -1;  // It has begun again.
     if (percent <= shown || (percent < 100 && clock::now() < due)) return;
-    out << activity << ' ' << percent << "%\n" << std::flush;
+    out << detail::message(activity, ' ', percent, "%\n") << std::flush;
     shown = percent;
     due = clock::now() + std::chrono::seconds(1);
   };
@@ -38,38 +34,13 @@ inline void print_plan(std::ostream& out, const plan& chosen) {
 inline engine_options reporting_to(std::ostream& out, engine_options options) {
   options.on_plan = [&out](const plan& chosen) { print_plan(out, chosen); };
   options.on_progress = progress_printer(out, "loading");
-  options.on_warning = [&out](const std::string& text) { out << "warning: " << text << '\n' << std::flush; };
+  options.on_warning = [&out](const std::string& text) { out << "warning: " + text + '\n' << std::flush; };
   return options;
 }
 
 class interrupted : public error {
  public:
   interrupted() : error("interrupted") {}
-};
-
-/// While one exists, the first of each of these signals only sets a flag. A second ends the process as usual.
-class interrupt_watch {
- public:
-  interrupt_watch(std::initializer_list<int> signals) {
-    raised_ = false;
-    for (const int number : signals) previous_.emplace_back(number, std::signal(number, note));
-  }
-  interrupt_watch(const interrupt_watch&) = delete;
-  interrupt_watch& operator=(const interrupt_watch&) = delete;
-  ~interrupt_watch() {
-    for (const auto& [number, handler] : previous_) std::signal(number, handler);
-  }
-
-  bool raised() const { return raised_; }
-
- private:
-  static void note(int number) {
-    raised_ = true;
-    std::signal(number, SIG_DFL);
-  }
-
-  static inline std::atomic<bool> raised_ = false;
-  std::vector<std::pair<int, void (*)(int)>> previous_;
 };
 
 }  // namespace moraine::server

@@ -78,8 +78,20 @@ std::optional<std::vector<T>> parse_list(std::string_view text) {
   return std::nullopt;
 }
 
+/// llama.cpp's names count too.
+inline std::optional<int> parse_gpu(std::string_view text) {
+  return parse_integer<0>(text.substr(text.starts_with("CUDA") ? 4 : 0));
+}
+
 inline std::optional<std::vector<int>> parse_devices(std::string_view text) {
-  return text == "cpu" ? std::vector{cpu_device} : parse_list<int, parse_integer<0>>(text);
+  return text == "cpu" || text == "none" ? std::vector{cpu_device} : parse_list<int, parse_gpu>(text);
+}
+
+/// `32k` is 32,768.
+inline std::optional<int> parse_tokens(std::string_view text) {
+  if (!text.ends_with('k') && !text.ends_with('K')) return parse_integer<0>(text);
+  const auto thousands = parse_integer<0, std::numeric_limits<int>::max() / 1024>(text.substr(0, text.size() - 1));
+  return thousands ? std::optional(*thousands * 1024) : std::nullopt;
 }
 
 /// No layers stands for `auto`.
@@ -93,9 +105,9 @@ inline std::optional<std::vector<int>> parse_split(std::string_view text) {
 /// In the order of `kv_format`.
 inline constexpr std::array<std::string_view, 4> kv_names{"f16", "int8", "k8v4", "q4_0"};
 
-/// Strata spells the first `fp16`.
+/// Strata spells the first `fp16`, and llama.cpp the second `q8_0`.
 inline std::optional<kv_format> parse_kv(std::string_view text) {
-  const auto* found = std::ranges::find(kv_names, text == "fp16" ? "f16" : text);
+  const auto* found = std::ranges::find(kv_names, text == "fp16" ? "f16" : text == "q8_0" ? "int8" : text);
   if (found == kv_names.end()) return std::nullopt;
   return static_cast<kv_format>(found - kv_names.begin());
 }
@@ -116,6 +128,7 @@ inline constexpr value_kind<std::vector<std::uint64_t>> sizes_value{
     "SIZE[,SIZE]", "a size for each GPU, such as 12GiB or 16G,12G", parse_list<std::uint64_t, parse_size<>>};
 inline constexpr value_kind<int> count_value{"N", "a whole number above 0", parse_integer<1>};
 inline constexpr value_kind<int> amount_value{"N", "a whole number, 0 or more", parse_integer<0>};
+inline constexpr value_kind<int> tokens_value{"N", "a number of tokens such as 8192 or 32k", parse_tokens};
 inline constexpr value_kind<int> threads_value{"N", "a number from 1 to 1024", parse_integer<1, 1024>};
 inline constexpr value_kind<int> port_value{"N", "a number from 0 to 65535", parse_integer<0, 65535>};
 inline constexpr value_kind<double> yarn_value{"FACTOR", "a number from 1 to 64", parse_number<1.0, 64.0>};

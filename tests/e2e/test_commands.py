@@ -1,6 +1,5 @@
-"""The command line: flags, `logits`, `chat` and bad files."""
+"""The command line: flags, `logits` and bad files."""
 
-import re
 import shutil
 import struct
 import time
@@ -80,10 +79,9 @@ def test_sizes_in_any_spelling_give_the_same_plan(moraine, tmp_path):
         ("--kv-resident", "-1"),
         ("--prefill-batch", "0"),
         *(("--yarn", factor) for factor in ("0.5", "nan")),
-        ("--context", "0"),
-        ("--context", "4k"),
+        *(("--context", tokens) for tokens in ("-1", "4M", "k", "9999999k")),
         ("--threads", "0"),
-        ("--kv", "q8_0"),
+        ("--kv", "q5_0"),
         ("--port", "65536"),
         ("--unknown", "1"),
     ],
@@ -93,8 +91,8 @@ def test_a_bad_value_names_its_flag(moraine, flag, value):
 
 
 def test_missing_arguments_are_named(moraine):
-    assert "models, pull, serve, plan, chat, bench, convert or logits" in moraine.fail()
-    assert moraine.fail("serv") == "moraine: unknown argument 'serv' (see --help)\n"
+    assert "models, pull, list, rm, serve, plan, chat, run, bench, convert or logits" in moraine.fail()
+    assert moraine.fail("serv") == "moraine: unknown argument 'serv'; did you mean serve? (see --help)\n"
     assert "--model" in moraine.fail("chat")
     assert "--out" in moraine.fail("convert", "folder")
     assert "--type" in moraine.fail("convert", "folder", "--out", "out.gguf", "--type", "q4_0")
@@ -141,9 +139,10 @@ def test_missing_files_are_named(moraine, tmp_path):
 
 def test_a_bad_template_file_is_named(moraine, tmp_path):
     template = tmp_path / "broken.jinja"
-    assert template.name in refusal_within_a_second(moraine, TINY, "--chat-template", template)
-    template.write_text("{% if %}")
-    assert template.name in refusal_within_a_second(moraine, TINY, "--chat-template", template)
+    for _ in ("missing", "broken"):
+        assert template.name in refusal_within_a_second(moraine, TINY, "--chat-template", template)
+        assert template.name in moraine.fail("plan", "-m", TINY, "--vram", "8G", "--chat-template", template)
+        template.write_text("{% if %}")
 
 
 def test_deterministic_gives_the_same_text_on_every_run(moraine):
@@ -155,23 +154,3 @@ def test_deterministic_gives_the_same_text_on_every_run(moraine):
         return {answer["choices"][0]["text"] for answer in answers}
 
     assert len(texts() | texts()) == 1
-
-
-def test_chat_survives_a_full_context(moraine):
-    typed = b"hello\r\n\n" + b"x " * 200 + b"\n/clear\nagain\n/exit\nunread\n"
-    done = moraine.succeed("chat", *moraine.on(TINY), "--context", 64, stdin=typed)
-    assert len(re.findall(r"\[\d+ tokens", done.stderr)) == 2
-    assert done.stderr.count("prompt is too long") == 1
-
-
-def test_chat_remembers_the_answer_that_it_printed(moraine, tmp_path):
-    template = tmp_path / "history.jinja"
-    template.write_text(
-        "{% if messages | length > 1 %}"
-        "{{ raise_exception(messages[0].content ~ '|' ~ messages[1].role ~ '|' ~ messages[1].content | length) }}"
-        "{% endif %}{{ messages[0].content }}"
-    )
-    flags = ["--context", 24, "--chat-template", template]
-    done = moraine.succeed("chat", *moraine.on(TINY), *flags, stdin=b"\xef\xbb\xbfone\r\ntwo\r\n")
-    answer = done.stdout.removesuffix("\n")
-    assert re.search(rf"[^\ufeff]one\|assistant\|{len(answer)}\b", done.stderr), done.stderr

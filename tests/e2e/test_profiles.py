@@ -1,10 +1,12 @@
 """Expert profiles. `faulty_moraine` ranks the expert whose number is the first token of a prompt."""
 
 import json
+import resource
+import shutil
 import struct
 
 import pytest
-from program import COMPLETIONS, TINY
+from program import COMPLETIONS, FIXTURES, TINY
 
 LAYERS, EXPERTS = 4, 12
 
@@ -75,6 +77,36 @@ def test_a_config_says_where_to_save(faulty, cache, tmp_path):
     learn(faulty, 4, "--config", config)
     learn(faulty, 5, "--config", config)
     assert read_profile(tmp_path / "new/learned.bin") == [5, 4, 3] and not cache.exists()
+
+
+@pytest.mark.parametrize("other", ["strata-tiny.json", "other.bin", "newer.bin"])
+def test_only_a_profile_of_this_model_is_replaced(faulty, cache, tmp_path, other):
+    write_profile(tmp_path / "other.bin", [1], experts=512)
+    (tmp_path / "newer.bin").write_bytes(b"STRP" + struct.pack("<5I", 2, LAYERS, EXPERTS, 0, 0))
+    config = write_config(tmp_path, "absent.bin", expert_profile_save=other)
+    before = (tmp_path / other).read_bytes()
+    assert "is not kept" in learn(faulty, 4, "--config", config) and (tmp_path / other).read_bytes() == before
+
+
+def test_a_save_that_fails_is_a_note_and_leaves_the_last(faulty, cache):
+    learn(faulty, 40)
+    with faulty.serve(TINY, "--context", 64) as server:
+        server.post(COMPLETIONS, prompt=[7, 1], max_tokens=1)
+        resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE, (3, 3))
+        server.process.terminate()
+        server.process.wait()
+        assert "is not kept" in server.output()
+    (saved,) = cache.iterdir()
+    assert read_profile(saved) == [40] and saved.stat().st_mode & 0o077 == 0
+
+
+def test_a_profile_of_the_first_release_is_used_whole(faulty, cache):
+    cache.mkdir(parents=True)
+    (old,) = (FIXTURES / "cache-0.1").glob("*.bin")
+    shutil.copy(old, cache)
+    ranking = read_profile(old)
+    learn(faulty, ranking[-1])
+    assert len(ranking) == LAYERS * EXPERTS and read_profile(cache / old.name) == ranking[-1:] + ranking[:-1]
 
 
 def test_a_folder_that_cannot_be_written_is_a_note(faulty, cache):

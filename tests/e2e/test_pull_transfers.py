@@ -53,7 +53,7 @@ def flip(body):
 def test_a_cut_connection_is_resumed_for_as_long_as_it_brings_something(moraine, hub):
     hub.fail(FIRST, cut=30_000, times=9)
     assert contents(pull(moraine, "org/repo").parent) == SHARDS
-    assert hub.ranges(FIRST) == [None, *(f"bytes={at}-299999" for at in range(30_000, 300_000, 30_000))]
+    assert hub.ranges(FIRST) == [f"bytes={at}-299999" for at in range(0, 300_000, 30_000)]
 
 
 def test_a_server_that_ignores_the_range(moraine, hub):
@@ -129,7 +129,7 @@ def test_a_stopped_pull_is_no_model_and_resumes(moraine, hub, store, stop, statu
 
 def test_a_disk_that_fills_up(moraine, hub, store):
     hub.fail("/tree/", cut=1, stall=True)
-    with start(moraine, "org/repo", restore_signals=False) as process:  # Python ignores SIGXFSZ.
+    with start(moraine, "org/repo") as process:
         resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (123_456, 123_456))
         hub.resume.set()
         assert b"cannot write" in process.stderr.read() and process.wait() == 1
@@ -152,7 +152,7 @@ def test_two_pulls_at_once_download_once(moraine, hub, store):
             assert b"waiting" in second.stderr.readline()
             hub.resume.set()
             assert first.communicate()[0] == second.communicate()[0] != b""
-    assert contents(store / "org--repo--q4_0") == SHARDS and hub.ranges() == [None, None]
+    assert contents(store / "org--repo--q4_0") == SHARDS and hub.ranges() == ["bytes=0-299999", "bytes=0-199999"]
 
 
 def test_a_new_revision_replaces_the_old_only_once_it_is_whole(moraine, hub, store):
@@ -207,7 +207,7 @@ def test_sound_files_in_the_hugging_face_cache_are_used(moraine, hub, tmp_path, 
         (blobs / name).write_bytes(content)
     model = pull(moraine, "org/repo")
     assert contents(model.parent) == SHARDS and model.samefile(blobs / sha256(SHARDS[FIRST]))
-    assert (hub.ranges(FIRST), hub.ranges(SECOND)) == ([], [None]) and contents(blobs) == cached
+    assert (hub.ranges(FIRST), hub.ranges(SECOND)) == ([], ["bytes=0-199999"]) and contents(blobs) == cached
 
 
 def test_a_cache_on_another_file_system_is_copied(moraine, hub, tmp_path, monkeypatch, sharded):
@@ -234,6 +234,25 @@ def test_the_token_goes_to_the_hub_alone_and_is_never_shown(moraine, hub, sharde
     assert not any("/tree/" in each.path for each in hub.requests if not each.to_hub)
     monkeypatch.setenv("HF_TOKEN", f"{TOKEN}\r\nX-Other: 1")
     assert refusal(moraine, "org/repo") == "moraine: HF_TOKEN: expected printable ASCII without spaces"
+
+
+@pytest.mark.parametrize(
+    ("variable", "below"), [("HF_TOKEN_PATH", ""), ("HF_HOME", "token"), ("XDG_CACHE_HOME", "huggingface/token")]
+)
+def test_the_token_of_a_login_is_sent(moraine, hub, sharded, tmp_path, monkeypatch, variable, below):
+    sharded.token = TOKEN
+    monkeypatch.setenv(variable, str(tmp_path / "theirs"))
+    file = tmp_path / "theirs" / below
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text("hf_stale")
+    assert f"the token in {file} has no access" in refusal(moraine, "org/repo")
+    file.write_text(f"\ufeff{TOKEN}\r\n")
+    for name, value in (("HF_TOKEN", "hf_other"), ("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1")):
+        monkeypatch.setenv(name, value)
+        assert "is gated" in refusal(moraine, "org/repo")
+        monkeypatch.delenv(name)
+    assert contents(pull(moraine, "org/repo").parent) == SHARDS
+    assert not any(each.authorization for each in hub.requests if not each.to_hub)
 
 
 def test_refusals_name_their_cause(moraine, hub, monkeypatch):
@@ -314,3 +333,4 @@ def test_a_large_download_needs_consent_and_a_model_that_would_run(moraine, hub,
     hub.fail("m.gguf")
     hub.fail("m.gguf", status=403)
     assert "the hub refused m.gguf" in refusal(moraine, "org/large", "-y") and not looks_complete(store)
+    assert hub.ranges()[-1] == f"bytes=0-{2**30 - 1}"

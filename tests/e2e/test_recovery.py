@@ -1,6 +1,7 @@
 """Failed reads, GPU faults and stalls. `faulty_moraine` is the program with a runner that fails on cue."""
 
 import os
+import re
 import shutil
 
 import pytest
@@ -24,7 +25,7 @@ def wait_for_start(server, number):
 
 
 def test_a_failed_read_ends_one_request(moraine, tmp_path):
-    model = shutil.copy2(TINY, tmp_path)
+    model = shutil.copy(TINY, tmp_path)
     with moraine.serve(model, "--context", 64) as server:
         expected = text_of(server)
         os.truncate(model, 0)
@@ -33,9 +34,28 @@ def test_a_failed_read_ends_one_request(moraine, tmp_path):
         assert failed.status == 500 and TINY.name in cause
         assert server.request("GET", "/health").json() == {"status": "degraded", "last_error": cause}
 
-        shutil.copy2(TINY, model)
+        shutil.copyfile(TINY, model)
         assert text_of(server) == expected
         assert server.request("GET", "/health").json() == {"status": "ok"}
+
+
+@pytest.mark.parametrize("in_place", [True, False], ids=["overwritten", "renamed over"])
+def test_a_model_that_changes_under_the_server_is_never_mixed_with_the_old(moraine, tmp_path, in_place):
+    model, other, content = shutil.copy(TINY, tmp_path), tmp_path / "other.gguf", TINY.read_bytes()
+    # Two layers swap some of their weights.
+    other.write_bytes(re.sub(rb"blk\.([02])(?=\.ffn_)", lambda name: b"blk.%d" % (2 - int(name[1])), content))
+    with moraine.serve(other, "--context", 64) as server:
+        new = text_of(server)
+    with moraine.serve(model, "--context", 64) as server:
+        old = text_of(server)
+        shutil.copyfile(other, model) if in_place else other.replace(model)
+        if in_place:
+            failed = server.request("POST", COMPLETIONS, SHORT | {"prompt": [9, 8, 7]})
+            assert "overwritten while in use" in failed.json()["error"]["message"]
+        else:
+            assert text_of(server) == old
+        server.request("POST", "/unload?wait=1")
+        assert text_of(server) == new != old
 
 
 @pytest.mark.parametrize(("cue", "words"), [(LOSE_DEVICE, "illegal"), (STALL, "no progress")], ids=["fault", "stall"])

@@ -276,7 +276,7 @@ BOOST_AUTO_TEST_SUITE(signals)
 BOOST_AUTO_TEST_CASE(a_watch_tells_ctrl_c_from_a_request_to_end) {
   const auto before = std::signal(SIGHUP, SIG_DFL);
   {
-    os::interrupt_watch watch;
+    os::interrupt_watch watch(os::interrupt_watch::again::counts);
     for (int i = 0; i < 2; ++i) {
       BOOST_TEST(!watch.raised());
       std::raise(SIGINT);

@@ -130,9 +130,9 @@ BOOST_AUTO_TEST_CASE(relative_paths_start_at_the_config_without_a_cwd) {
 BOOST_AUTO_TEST_CASE(what_shapes_answers_is_honoured) {
   apply(R"(, "--rope-scaling", "yarn", "--rope-freq-scale", "0.25", "--pool-workers", "5")",
         R"(, "reasoning_effort": "low", "sampling": {"top_k": 5, "repeat_penalty": 2, "penalty_last_n": 64})");
-  BOOST_TEST((wanted.yarn_factor == 4.0 && wanted.threads == 6 && noted("penalty_last_n")));
+  BOOST_TEST((wanted.yarn_factor == 4.0 && wanted.threads == 6 && notes.empty()));
   BOOST_TEST(boost::json::serialize(serving.request_defaults) ==
-             R"({"top_k":5,"repetition_penalty":2,"reasoning_effort":"low"})");
+             R"({"top_k":5,"repeat_penalty":2,"repeat_last_n":64,"reasoning_effort":"low"})");
   apply("", R"(, "reasoning_budget_tokens": 900, "return_progress": true)");
   BOOST_TEST(boost::json::serialize(serving.request_defaults) ==
              R"({"reasoning_budget_tokens":900,"return_progress":true})");
@@ -146,7 +146,7 @@ BOOST_AUTO_TEST_CASE(what_cannot_be_honoured_is_refused_or_warned_about) {
   refused(R"(, "--embd-gguf=e.gguf")", "", "--embd-gguf");
   refused(R"(, "--rope-scaling", "linear", "--rope-scale", "2")", "", "--rope-scaling");
   refused("", R"(, "reasoning_effort": "utmost")", "reasoning_effort");
-  refused(R"(, "--kv", "q8_0")", "", "k8v4");
+  refused(R"(, "--kv", "q5_0")", "", "k8v4");
   refused(R"(, "--max-context", "--kv", "int8")", "", "--max-context");
   refused("", R"(, "backend": "hip")", "hip");
   refused("", R"(, "port": 70000)", "port");
@@ -194,6 +194,12 @@ BOOST_AUTO_TEST_CASE(keys_and_lists_are_honoured_and_no_key_is_shown) {
   BOOST_TEST((serving.keyless && serving.access.keys.empty()));
   apply("", R"(, "api_key": "", "env": {"STRATA_API_KEY": "inner"})");
   BOOST_TEST(serving.access.keys == words{"inner"});
+
+  apply("", R"(, "api_key": false, "env": {"STRATA_API_KEY": false}, "model_name": false, "allowed_hosts": false)");
+  BOOST_TEST((serving.access.keys.empty() && !serving.keyless && !serving.model_id && serving.access.hosts.empty()));
+  for (const std::string odd : {"true", "0", "{}", "[true]", R"(["a", null])", R"({"key": "secret"})", "1.5"}) {
+    test::check_refused<error>([&] { apply("", R"(, "api_key": )" + odd); }, {"api_key", "must be a string"});
+  }
 
   source.environment = {{"STRATA_API_KEY", "outer"}, {"STRATA_MAX_BODY_MIB", "3"}};
   apply("", R"(, "api_key": "none")");

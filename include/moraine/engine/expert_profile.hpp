@@ -16,7 +16,10 @@ struct profile_shape {
 /// `shape`.
 std::vector<int> read_expert_profile(const std::filesystem::path& path, profile_shape shape);
 
-/// Replaces the file at once or not at all. `ranking` names no expert twice.
+/// Whether the file begins as a profile does, however it goes on.
+bool is_expert_profile(const std::filesystem::path& path);
+
+/// Replaces the file at once or not at all, with one that only its owner can read. `ranking` names no expert twice.
 void write_expert_profile(const std::filesystem::path& path, profile_shape shape, std::span<const int> ranking);
 
 }  // namespace moraine::detail

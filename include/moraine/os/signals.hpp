@@ -16,23 +16,28 @@ void survive_failed_writes();
 /// cannot cut a shutdown short. Under `nohup` this does nothing.
 void stop_on_hangup();
 
-/// While one exists, the first of each of its signals only sets a flag. A second ends the process as usual.
-/// Under `nohup`, the terminal does not count. There is at most one at a time.
+/// While one exists, Ctrl-C, SIGTERM and the closing of the terminal only set flags. Under `nohup`, the terminal does
+/// not count. There is at most one at a time.
 class interrupt_watch {
  public:
-  interrupt_watch();
+  /// What Ctrl-C does the second time. A second SIGTERM always ends the process.
+  enum class again { ends_process, counts };
+
+  explicit interrupt_watch(again second = again::ends_process);
   interrupt_watch(const interrupt_watch&) = delete;
   interrupt_watch& operator=(const interrupt_watch&) = delete;
   ~interrupt_watch();
 
-  /// Ctrl-C, SIGTERM, or the closing of the terminal.
   bool raised() const;
 
-  /// One of the last two, which ask for the whole program to end.
+  /// It was more than Ctrl-C.
   bool must_end() const;
 
-  /// Forgets a Ctrl-C, so that the next counts as the first.
+  /// Forgets a Ctrl-C.
   void carry_on();
+
+  /// Whether the process has been continued, as after Ctrl-Z, since the last call.
+  bool was_resumed();
 
  private:
   std::vector<std::function<void()>> restorers_;

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <chrono>
+#include <cstdio>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <system_error>
 
@@ -19,8 +21,14 @@ bool is_terminal(stream which);
 /// Writes all of `bytes`, without a buffer, however long that takes.
 std::error_code write_to(stream which, std::string_view bytes);
 
-/// Of the terminal that shows standard error: 80 if it does not say. Nothing if that goes elsewhere.
-std::optional<int> terminal_columns();
+/// 80 if the terminal does not say. Nothing if the stream is no terminal.
+std::optional<int> terminal_columns(stream which);
+
+/// Writes to the terminal that standard input reads, wherever the other streams go. The caller closes it.
+std::FILE* open_input_terminal();
+
+/// What standard input has, once it has anything. Empty at its end.
+std::string read_input();
 
 /// Whether standard input has something to read, or has ended, within `limit`. A signal cuts the wait short.
 bool await_input(std::chrono::milliseconds limit);

@@ -64,6 +64,13 @@ std::vector<int> read_expert_profile(const std::filesystem::path& path, profile_
   return ranking;
 }
 
+bool is_expert_profile(const std::filesystem::path& path) {
+  const os::file file(path);
+  std::array<char, 4> start{};
+  if (file.size() >= start.size()) file.read_at(0, std::as_writable_bytes(std::span(start)));
+  return start == profile_header{}.magic;
+}
+
 void write_expert_profile(const std::filesystem::path& path, profile_shape shape, std::span<const int> ranking) {
   std::vector<profile_entry> entries;
   std::vector<std::int32_t> ranks(static_cast<std::size_t>(shape.layers) * shape.experts, -1);
@@ -75,7 +82,7 @@ void write_expert_profile(const std::filesystem::path& path, profile_shape shape
                               .experts = static_cast<std::uint32_t>(shape.experts),
                               .slots = static_cast<std::uint32_t>(ranks.size()),
                               .ranked = static_cast<std::uint32_t>(entries.size())};
-  os::output_file out(path);
+  os::output_file out(path, os::readers::owner);
   out.append(std::as_bytes(std::span(&header, 1)));
   out.append(std::as_bytes(std::span(entries)));
   out.append(std::as_bytes(std::span(ranks)));

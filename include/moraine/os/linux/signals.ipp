@@ -13,7 +13,7 @@ namespace {
 
 using signal_handler = void (*)(int);
 
-std::atomic<bool> interrupt_seen, end_seen, hangup_seen;
+std::atomic<bool> interrupt_seen, end_seen, resumption_seen, hangup_seen;
 
 signal_handler handler_of(int number) {
   struct sigaction present{};
@@ -28,11 +28,9 @@ void handle(int number, signal_handler handler, int flags = 0) {
   ::sigaction(number, &wanted, nullptr);
 }
 
-void note_signal(int number) { (number == SIGINT ? interrupt_seen : end_seen) = true; }
-
-// A terminal that closes sends two, one itself and one through the shell, so that handler stays in place. Without
-// SA_RESTART, a wait for input ends.
-void watch(int number) { handle(number, note_signal, number == SIGHUP ? 0 : static_cast<int>(SA_RESETHAND)); }
+void note_signal(int number) {
+  (number == SIGINT ? interrupt_seen : number == SIGCONT ? resumption_seen : end_seen) = true;
+}
 
 void pass_hangup_on(int /*number*/) {
   const int before = errno;
@@ -50,14 +48,16 @@ void stop_on_hangup() {
   if (handler_of(SIGHUP) != SIG_IGN) handle(SIGHUP, pass_hangup_on, SA_RESTART);
 }
 
-interrupt_watch::interrupt_watch() {
-  interrupt_seen = end_seen = false;
-  for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
+interrupt_watch::interrupt_watch(again second) {
+  interrupt_seen = end_seen = resumption_seen = false;
+  for (const int number : {SIGINT, SIGTERM, SIGHUP, SIGCONT}) {
     struct sigaction before{};
     ::sigaction(number, nullptr, &before);
     if (number == SIGHUP && before.sa_handler == SIG_IGN) continue;
     restorers_.emplace_back([number, before] { ::sigaction(number, &before, nullptr); });
-    watch(number);
+    // Never SIGHUP: a terminal that closes sends two, one itself and one through the shell.
+    const bool once = number == SIGTERM || (number == SIGINT && second == again::ends_process);
+    handle(number, note_signal, static_cast<int>(SA_RESTART | (once ? SA_RESETHAND : 0)));
   }
 }
 
@@ -69,9 +69,8 @@ bool interrupt_watch::raised() const { return interrupt_seen || end_seen; }
 
 bool interrupt_watch::must_end() const { return end_seen; }
 
-void interrupt_watch::carry_on() {
-  interrupt_seen = false;
-  watch(SIGINT);
-}
+void interrupt_watch::carry_on() { interrupt_seen = false; }
+
+bool interrupt_watch::was_resumed() { return resumption_seen.exchange(false); }
 
 }  // namespace moraine::detail::os

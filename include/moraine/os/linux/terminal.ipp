@@ -7,6 +7,7 @@
 
 #include <cerrno>
 
+#include "moraine/core/error.hpp"
 #include "moraine/os/terminal.hpp"
 
 namespace moraine::detail::os {
@@ -33,10 +34,31 @@ std::error_code write_to(stream which, std::string_view bytes) {
   return {};
 }
 
-std::optional<int> terminal_columns() {
+std::optional<int> terminal_columns(stream which) {
   winsize size{};
-  if (::ioctl(STDERR_FILENO, TIOCGWINSZ, &size) != 0) return std::nullopt;
+  if (::ioctl(static_cast<int>(which), TIOCGWINSZ, &size) != 0) return std::nullopt;
   return size.ws_col > 0 ? size.ws_col : 80;
+}
+
+std::FILE* open_input_terminal() {
+  const bool writable = (::fcntl(STDIN_FILENO, F_GETFL) & O_ACCMODE) == O_RDWR;
+  std::FILE* opened = writable ? ::fdopen(::dup(STDIN_FILENO), "w") : std::fopen("/dev/tty", "we");
+  if (!opened) throw error("cannot write to the terminal: " + std::generic_category().message(errno));
+  return opened;
+}
+
+std::string read_input() {
+  std::string bytes(65536, '\0');
+  for (;;) {
+    const ssize_t got = ::read(STDIN_FILENO, bytes.data(), bytes.size());
+    if (got >= 0) return bytes.substr(0, got);
+    if (errno == EIO) return {};  // A terminal that has been closed.
+    if (errno == EAGAIN) {
+      await_input(std::chrono::seconds(1));
+    } else if (errno != EINTR) {
+      throw error("cannot read standard input: " + std::generic_category().message(errno));
+    }
+  }
 }
 
 bool await_input(std::chrono::milliseconds limit) {

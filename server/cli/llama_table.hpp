@@ -1,0 +1,158 @@
+// What becomes of each flag of llama-server, and of its variable. docs/llama-cpp.md lists the same.
+#pragma once
+
+#include <array>
+#include <string_view>
+
+namespace moraine::server::llama {
+
+enum class effect {
+  renamed,  ///< Is our flag `detail`.
+  count,    ///< The same, but a negative value leaves the choice to us.
+  number,   ///< Is the default of the request field `detail`; as are the next five.
+  limit,    ///< A negative one is none.
+  text,
+  list,  ///< Each use adds to it.
+  on,
+  off,
+  variables,  ///< A JSON object for the template.
+  reasoning,
+  kept,      ///< Is put aside under the name `detail`, for what several flags decide together.
+  tuning,    ///< The planner decides.
+  unneeded,  ///< Asks for what Moraine does anyway.
+  ignored,   ///< Moraine lacks it, and answers the same without.
+  refused,   ///< Unless its value is among `detail`, which ask for nothing.
+};
+
+enum class takes { nothing, value, perhaps_value };
+
+struct flag {
+  std::string_view names;     ///< Between spaces.
+  std::string_view variable;  ///< After `LLAMA_ARG_`. Those of flags without an effect are not read.
+  llama::effect effect;
+  std::string_view detail{};
+  llama::takes takes = takes::value;
+};
+
+using enum effect;
+
+// clang-format off
+inline constexpr auto flags = std::to_array<flag>({
+    {"--model",                               "MODEL",                renamed, "--model"},
+    {"--host",                                "HOST",                 renamed, "--host"},
+    {"--port",                                "PORT",                 renamed, "--port"},
+    {"--api-key-file",                        "API_KEY_FILE",         renamed, "--api-key-file"},
+    {"--alias -a",                            "ALIAS",                renamed, "--alias"},
+    {"--device -dev",                         "DEVICE",               renamed, "--device"},
+    {"--timeout -to",                         "TIMEOUT",              renamed, "--timeout"},
+    {"--cors-origins",                        "CORS_ORIGINS",         renamed, "--allow-origin"},
+    {"--chat-template",                       "CHAT_TEMPLATE",        renamed, "--chat-template"},
+    {"--chat-template-file",                  "CHAT_TEMPLATE_FILE",   renamed, "--chat-template"},
+    {"--system-prompt -sys",                  "",                     renamed, "--system"},
+    {"--threads -t",                          "THREADS",              count, "--threads"},
+    {"--parallel -np",                        "N_PARALLEL",           count, "--parallel"},
+    {"--sleep-idle-seconds",                  "",                     count, "--idle-unload"},
+
+    {"--temp --temperature",                  "TEMPERATURE",          number, "temperature"},
+    {"--top-k",                               "TOP_K",                number, "top_k"},
+    {"--top-p",                               "TOP_P",                number, "top_p"},
+    {"--min-p",                               "MIN_P",                number, "min_p"},
+    {"--top-nsigma --top-n-sigma",            "",                     number, "top_n_sigma"},
+    {"--typical --typical-p",                 "",                     number, "typical_p"},
+    {"--xtc-probability",                     "",                     number, "xtc_probability"},
+    {"--xtc-threshold",                       "",                     number, "xtc_threshold"},
+    {"--repeat-penalty",                      "REPEAT_PENALTY",       number, "repeat_penalty"},
+    {"--repeat-last-n",                       "",                     number, "repeat_last_n"},
+    {"--presence-penalty",                    "PRESENCE_PENALTY",     number, "presence_penalty"},
+    {"--frequency-penalty",                   "FREQUENCY_PENALTY",    number, "frequency_penalty"},
+    {"--dry-multiplier",                      "",                     number, "dry_multiplier"},
+    {"--dry-base",                            "",                     number, "dry_base"},
+    {"--dry-allowed-length",                  "",                     number, "dry_allowed_length"},
+    {"--dry-penalty-last-n",                  "",                     number, "dry_penalty_last_n"},
+    {"--dry-sequence-breaker",                "",                     list, "dry_sequence_breakers"},
+    {"--samplers --sampler-seq --sampling-seq", "",                   text, "samplers"},
+    {"--seed -s",                             "",                     number, "seed"},
+    {"--predict --n-predict -n",              "N_PREDICT",            limit, "n_predict"},
+    {"--reverse-prompt -r",                   "",                     list, "stop"},
+    {"--ignore-eos",                          "",                     on, "ignore_eos", takes::nothing},
+    {"--cache-prompt",                        "CACHE_PROMPT",         on, "cache_prompt", takes::nothing},
+    {"--no-cache-prompt",                     "",                     off, "cache_prompt", takes::nothing},
+    {"--reasoning -rea",                      "REASONING",            reasoning},
+    {"--reasoning-effort",                    "REASONING_EFFORT",     text, "reasoning_effort"},
+    {"--reasoning-budget",                    "THINK_BUDGET",         limit, "reasoning_budget_tokens"},
+    {"--chat-template-kwargs",                "CHAT_TEMPLATE_KWARGS", variables},
+
+    {"--ctx-size -c",                         "CTX_SIZE",             kept, "context"},
+    {"--kv-unified -kvu",                     "KV_UNIFIED",           kept, "unified", takes::nothing},
+    {"--cache-type-k -ctk",                   "CACHE_TYPE_K",         kept, "keys"},
+    {"--cache-type-v -ctv",                   "CACHE_TYPE_V",         kept, "values"},
+    {"--cache-ram -cram",                     "CACHE_RAM",            kept, "cache"},
+    {"--n-gpu-layers --gpu-layers -ngl",      "N_GPU_LAYERS",         kept, "layers"},
+    {"--rope-scaling",                        "ROPE_SCALING_TYPE",    kept, "scaling"},
+    {"--rope-scale",                          "ROPE_SCALE",           kept, "factor"},
+    {"--rope-freq-scale",                     "ROPE_FREQ_SCALE",      kept, "share"},
+    {"--yarn-orig-ctx",                       "YARN_ORIG_CTX",        kept, "trained"},
+    {"--spec-type",                           "SPEC_TYPE",            kept, "drafts"},
+    {"--hf-repo -hf -hfr",                    "HF_REPO",              kept, "repository"},
+    {"--hf-file -hff",                        "HF_FILE",              kept, "file"},
+    {"--hf-token -hft",                       "",                     kept, "token"},
+    {"--offline",                             "OFFLINE",              kept, "offline", takes::nothing},
+
+    {"--flash-attn -fa --fit -fit", "", tuning, "", takes::perhaps_value},
+    {"--override-tensor -ot --n-cpu-moe -ncmoe --n-cpu-ffn -ncffn --moe-cache-mib --moe-cache-cpu-share --batch-size -b "
+     "--ubatch-size -ub --split-mode -sm --tensor-split -ts --main-gpu -mg --fit-target -fitt --fit-ctx -fitc "
+     "--load-mode -lm --lazy-mode -lzm --numa --threads-batch -tb --threads-http --cpu-mask -C --cpu-range -Cr "
+     "--cpu-strict --cpu-mask-batch -Cb --cpu-range-batch -Crb --cpu-strict-batch --prio --prio-batch --poll "
+     "--poll-batch --ctx-checkpoints --swa-checkpoints -ctxcp --checkpoint-min-step -cms --cache-reuse "
+     "--slot-prompt-similarity -sps --defrag-thold -dt --spec-draft-n-max --spec-draft-n-min --spec-draft-n-ubatch "
+     "--spec-draft-p-min --draft-p-min --draft-max --draft-n --draft-min --draft-n-min --spec-draft-ngl -ngld "
+     "--gpu-layers-draft --n-gpu-layers-draft --spec-draft-type-k --cache-type-k-draft -ctkd --spec-draft-type-v "
+     "--cache-type-v-draft -ctvd", "", tuning},
+    {"--cpu-moe -cmoe --mmap --no-mmap --mlock --direct-io -dio --no-direct-io -ndio --kv-offload -kvo --no-kv-offload "
+     "-nkvo --op-offload --no-op-offload --repack --no-repack -nr --no-host --swa-full --warmup --no-warmup "
+     "--no-cont-batching -nocb --cache-idle-slots --no-cache-idle-slots --backend-sampling -bs --spec-default",
+     "", tuning, "", takes::nothing},
+
+    {"--jinja --metrics --slots --ui --webui --cont-batching -cb --no-kv-unified -no-kvu --no-context-shift --no-mmproj "
+     "--no-mmproj-auto --no-mmproj-offload --prefill-assistant --no-skip-chat-parsing --no-agent -no-ag --perf "
+     "--no-perf --log-prefix --log-timestamps", "", unneeded, "", takes::nothing},
+
+    {"--log-colors", "", ignored, "", takes::perhaps_value},
+    {"--mmproj -mm --mmproj-url -mmu --image-min-tokens --image-max-tokens --media-path --model-draft "
+     "--spec-draft-model -md --hf-repo-draft --spec-draft-hf -hfd -hfrd --slot-save-path --log-file --verbosity "
+     "--log-verbosity -lv --tags --keep --sse-ping-interval --mirostat-lr --mirostat-ent --dynatemp-exp "
+     "--adaptive-decay", "", ignored},
+    {"--verbose --log-verbose -v --log-disable --no-log-prefix --no-log-timestamps --no-jinja --no-slots --props "
+     "--no-ui --no-webui --check-tensors --mmproj-auto --mmproj-offload", "", ignored, "", takes::nothing},
+
+    {"--reasoning-format",                    "THINK",                refused, "auto deepseek"},
+    {"--reasoning-budget-message",            "THINK_BUDGET_MESSAGE", refused},
+    {"--rope-freq-base",                      "ROPE_FREQ_BASE",       refused, "0"},
+    {"--yarn-ext-factor",                     "YARN_EXT_FACTOR",      refused, "-1"},
+    {"--yarn-attn-factor",                    "YARN_ATTN_FACTOR",     refused, "-1"},
+    {"--yarn-beta-slow",                      "YARN_BETA_SLOW",       refused, "-1"},
+    {"--yarn-beta-fast",                      "YARN_BETA_FAST",       refused, "-1"},
+    {"--mirostat --dynatemp-range",           "",                     refused, "0"},
+    {"--adaptive-target",                     "",                     refused, "-1"},
+    {"--ssl-key-file",                        "SSL_KEY_FILE",         refused},
+    {"--ssl-cert-file",                       "SSL_CERT_FILE",        refused},
+    {"--api-prefix",                          "API_PREFIX",           refused},
+    {"--model-url -mu",                       "MODEL_URL",            refused},
+    {"--docker-repo -dr",                     "DOCKER_REPO",          refused},
+    {"--models-dir",                          "MODELS_DIR",           refused},
+    {"--models-preset",                       "MODELS_PRESET",        refused},
+    {"--rpc",                                 "RPC",                  refused},
+    {"--tools",                               "TOOLS",                refused},
+    {"--context-shift",                       "CONTEXT_SHIFT",        refused, "", takes::nothing},
+    {"--embedding --embeddings",              "EMBEDDINGS",           refused, "", takes::nothing},
+    {"--rerank --reranking",                  "RERANKING",            refused, "", takes::nothing},
+    {"--skip-chat-parsing",                   "SKIP_CHAT_PARSING",    refused, "", takes::nothing},
+    {"--lora --lora-scaled --control-vector --control-vector-scaled --override-kv --logit-bias -l --grammar "
+     "--grammar-file --json-schema -j --json-schema-file -jf --pooling --path --mcp-servers-config --mcp-servers-json "
+     "--models-max --kv-unified-per-slot --ple --shard", "", refused},
+    {"--special -sp --spm-infill --no-prefill-assistant --reasoning-preserve --no-reasoning-preserve --agent -ag "
+     "--ui-mcp-proxy --webui-mcp-proxy --connect --reuse-port", "", refused, "", takes::nothing},
+});
+// clang-format on
+
+}  // namespace moraine::server::llama
