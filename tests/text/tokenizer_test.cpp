@@ -3,6 +3,7 @@
 #include <boost/json/parse.hpp>
 #include <boost/test/unit_test.hpp>
 #include <future>
+#include <random>
 #include <sstream>
 
 #include "moraine/convert/detail/tokenizer.hpp"
@@ -10,6 +11,7 @@
 #include "moraine/text/chat_template.hpp"
 #include "moraine/text/tokenizer/nfc.hpp"
 #include "moraine/text/tokenizer/pre_tokenizer.hpp"
+#include "moraine/text/tokenizer/pre_tokenizer_rules.hpp"
 #include "support/fixtures.hpp"
 #include "text/random_text.hpp"
 
@@ -64,7 +66,7 @@ std::string_view text_of(const boost::json::value& text) { return text.as_string
 
 strings pieces(std::string_view name, std::string_view text) {
   strings found;
-  pre_tokenizer(find_pre_tokenizer(name).pattern).split(text, [&](std::string_view piece) {
+  pre_tokenizer(find_pre_tokenizer(name).stages).split(text, [&](std::string_view piece) {
     found.emplace_back(piece);
   });
   return found;
@@ -133,6 +135,133 @@ BOOST_AUTO_TEST_CASE(each_pre_tokenizer_cuts_in_its_own_way) {
                per_element());
   }
   BOOST_TEST(pieces("gpt-2", "!\u180E\u3000").front() == "!\u180E");
+}
+
+BOOST_AUTO_TEST_CASE(later_pre_tokenizers_cut_by_case_and_in_stages) {
+  const std::string text = "HTTPServer don't 1234567/\n冰川a";
+  const auto check = [&](std::string_view name, const strings& expected) {
+    BOOST_TEST(pieces(name, text) == expected, per_element());
+  };
+  check("tekken", {"HTTPServer", " don", "'t", " ", "1", "2", "3", "4", "5", "6", "7", "/\n", "冰川a"});
+  check("tekken-num3", {"HTTPServer", " don", "'t", " ", "1", "234", "567", "/\n", "冰川a"});
+  check("gpt-4o", {"HTTPServer", " don't", " ", "123", "456", "7", "/\n", "冰川a"});
+  check("deepseek-v3", {"HTTPServer", " don", "'t", " ", "123", "456", "7", "/\n", "冰川", "a"});
+  check("deepseek-llm", {"HTTPServer", " don", "'", "t", " ", "1234567", "/", "\n", "冰川", "a"});
+  check("default", {"HTTPServer", " don", "'", "t", " ", "123", "456", "7", "/", "\n", "冰川a"});
+  BOOST_TEST(pieces("tekken", "camelCase!\n/") == (strings{"camel", "Case", "!\n/"}), per_element());
+}
+
+// Anything quadratic would take hours.
+BOOST_AUTO_TEST_CASE(every_pre_tokenizer_covers_any_text_quickly, *boost::unit_test::timeout(120)) {
+  random_text random(4);
+  for (const pre_tokenizer_rules& rules : patterns::all) {
+    const pre_tokenizer splitter(rules.stages);
+    const auto covers = [&](std::string_view text) {
+      const char* next = text.data();
+      bool adjoin = true;
+      splitter.split(text, [&](std::string_view piece) {
+        adjoin &= piece.data() == next && !piece.empty();
+        next += piece.size();
+      });
+      return adjoin && next == text.data() + text.size();
+    };
+    for (int trial = 0; trial < 100; ++trial) {
+      const std::string text =
+          random.join({"a", "B", " ", "\n", "\r", "7", "'s", "/", "冰", "\u0301", "\u3000", "\x01"}, 12);
+      BOOST_TEST(covers(text), rules.names << ": " << text);
+    }
+    for (const std::string_view part : {"A", " ", "1", "!", "冰", "\x01"})
+      BOOST_TEST(covers(repeated(part, 100'000) + "\u0660x"), rules.names << ": " << part);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_missing_pre_tokenizer_follows_from_the_architecture) {
+  const std::string text = "I'M 1234 e\u0301\n\n the_end";
+  for (const bool missing : {true, false}) {
+    gguf_values values = gguf::model(tiny_file).meta().encoded();
+    values["tokenizer.ggml.pre"] = gguf_encode<std::string>("default");
+    if (missing) values.erase("tokenizer.ggml.pre");
+    BOOST_TEST(tokenizer(gguf::metadata("old.gguf", values)).encode(text) == tiny().encode(text), per_element());
+  }
+}
+
+BOOST_AUTO_TEST_CASE(merging_equals_its_definition) {
+  std::mt19937 random(5);
+  for (int trial = 0; trial < 200; ++trial) {
+    strings tokens{"a", "b"}, merges;
+    for (int i = 0; i < 24; ++i) {
+      const std::string left = tokens[random() % tokens.size()], right = tokens[random() % tokens.size()];
+      if (std::ranges::count(tokens, left + right) == 0) tokens.push_back(left + right);
+      merges.push_back(left + " " + right);
+    }
+    std::ranges::shuffle(merges, random);
+    std::string text;
+    strings parts;
+    for (std::size_t length = random() % 120; text.size() < length;) text += parts.emplace_back(tokens[random() % 2]);
+    for (bool merged = true; merged;) {
+      merged = false;
+      for (auto rule = merges.begin(); rule != merges.end() && !merged; ++rule) {
+        const std::string left = rule->substr(0, rule->find(' ')), right = rule->substr(left.size() + 1);
+        const auto pair = std::ranges::adjacent_find(parts, [&](auto& a, auto& b) { return a == left && b == right; });
+        if (pair == parts.end()) continue;
+        *pair += right;
+        parts.erase(pair + 1);
+        merged = true;
+      }
+    }
+    const tokenizer made = small({{"tokens", gguf_encode(tokens)},
+                                  {"token_type", gguf_encode(ids(tokens.size(), 1))},
+                                  {"merges", gguf_encode(merges)}});
+    strings found;
+    for (const token id : made.encode(text)) found.emplace_back(made.bytes(id));
+    BOOST_TEST(found == parts, per_element());
+  }
+}
+
+BOOST_AUTO_TEST_CASE(end_tokens_are_found_whatever_their_type) {
+  for (const std::string name :
+       {"<|im_end|>", "<|eot_id|>", "</s>", "<｜end▁of▁sentence｜>", "[EOS]", "<|file_sep|>"}) {
+    for (const token type : {0, 1, 3, 4, 5}) {
+      const tokenizer made = small({{"tokens", gguf_encode(strings{"a", "b", "ab", "ba", name, "<s>"})},
+                                    {"token_type", gguf_encode(ids{1, 1, 1, 1, type, 3})},
+                                    {"pre", gguf_encode<std::string>("glm4")}});
+      BOOST_TEST(made.end_tokens() == ids{4}, per_element());
+      BOOST_TEST(made.is_control(4));
+      BOOST_TEST(made.encode("a" + name) == (ids{0, 4}), per_element());
+      BOOST_TEST(std::ranges::count(made.encode(marked_text::untrusted(name)), 4) == 0);
+    }
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_name_may_have_another_meaning) {
+  const auto with = [](const strings& tokens, const strings& merges) {
+    return small(
+        {{"tokens", gguf_encode(tokens)}, {"token_type", gguf_encode(ids(6, 1))}, {"merges", gguf_encode(merges)}});
+  };
+  BOOST_TEST(with({"</s", ">", "</s>", "x", "y", "z"}, {"</s >"}).end_tokens().empty());
+  const tokenizer harmony = with({"<|end|>", "<|return|>", "<|call|>", "<|start|>", "<b>", "<s>"}, {});
+  BOOST_TEST(harmony.end_tokens() == (ids{1, 2}), per_element());
+  BOOST_TEST(harmony.encode("<s><|start|><|end|><b>") == (ids{5, 3, 0}), per_element());
+}
+
+BOOST_AUTO_TEST_CASE(a_token_outside_the_alphabet_does_not_hide_its_twin) {
+  const tokenizer made = small(
+      {{"tokens", gguf_encode(strings{"a", " a", "Ġ", "Ġa", "b", "<s>"})}, {"merges", gguf_encode(strings{"Ġ a"})}});
+  BOOST_TEST(made.encode(" a") == ids{3}, per_element());
+  BOOST_TEST(made.bytes(1) == " a");
+}
+
+BOOST_AUTO_TEST_CASE(keys_name_more_tokens) {
+  const tokenizer made = small({{"eos_token_id", gguf_encode(std::uint64_t{5})},
+                                {"eos_token_ids", gguf_encode(ids{5, 4, -1})},
+                                {"eot_token_id", gguf_encode(~0U)},
+                                {"fim_sep_token_id", gguf_encode(std::uint8_t{3})},
+                                {"suppress_tokens", gguf_encode(ids{1, 6})},
+                                {"add_eos_token", gguf_encode(true)}});
+  BOOST_TEST(made.end_tokens() == (ids{3, 4, 5}), per_element());
+  BOOST_TEST(made.suppressed() == ids{1}, per_element());
+  BOOST_TEST(made.encode("b") == (ids{1, 5}), per_element());
+  BOOST_TEST(made.encode(marked_text::trusted("b")) == ids{1}, per_element());
 }
 
 BOOST_AUTO_TEST_CASE(the_earliest_rule_merges_first) {
@@ -242,7 +371,10 @@ BOOST_AUTO_TEST_CASE(bad_tables_are_refused_by_name) {
     return [&] { small(changes); };
   };
   check_refused<unsupported>(with("model", std::string("llama")), {"\"llama\"", "tokenizer.ggml.model"});
-  check_refused<unsupported>(with("pre", std::string("falcon")), {"\"falcon\"", "qwen35"});
+  check_refused<unsupported>(with("pre", std::string("kimi-k2")), {"\"kimi-k2\"", "tokenizer.ggml.pre"});
+  check_refused<unsupported>(with("pre", std::string("llama3 llama-v3")), {"tokenizer.ggml.pre"});
+  check_refused<unsupported>(with("normalizer.lowercase", true), {"normalizer.lowercase"});
+  check_refused<damaged_file>(with("add_eos_token", true), {"eos_token_id is missing"});
   check_refused<unsupported>(with("tokens", strings{"a", "b", "ab", "ba", "aba", repeated("<", 300)}),
                              {"token 5", "300 bytes"});
   check_refused<damaged_file>(with("tokens", strings{}), {"tokens is empty"});

@@ -1,4 +1,4 @@
-// Byte-level BPE: text to token ids and back.
+// Text to token ids and back.
 #pragma once
 
 #include <cstdint>
@@ -16,7 +16,7 @@
 namespace moraine::detail {
 
 struct encode_options {
-  bool add_bos = true;        // Start with BOS if the model asks for it and the text does not spell it there already.
+  bool add_bos = true;        // Put BOS before and EOS after, if the model asks for them and the text lacks them.
   bool parse_special = true;  // Literal special tokens become their ids. Otherwise they are ordinary characters.
 };
 
@@ -44,6 +44,9 @@ class tokenizer {
 
   /// The tokens that end an answer, ascending.
   std::span<const token> end_tokens() const;
+
+  /// The tokens that the model's makers forbid it to write.
+  std::span<const token> suppressed() const;
 
   std::optional<token> bos() const;
   std::optional<token> eos() const;

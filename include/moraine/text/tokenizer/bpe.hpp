@@ -2,39 +2,33 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <boost/unordered/unordered_flat_map.hpp>
 #include <cstdint>
-#include <functional>
 #include <limits>
-#include <string_view>
+#include <span>
+#include <utility>
 #include <vector>
 
-#include "moraine/core/base.hpp"
+#include "moraine/text/tokenizer/vocabulary.hpp"
 
 namespace moraine::detail {
-
-inline constexpr token no_token = -1;
 
 /// The merge rules, by token id.
 class bpe_rules {
  public:
+  static constexpr std::uint32_t no_rank = std::numeric_limits<std::uint32_t>::max();
+
   struct merge {
-    std::uint32_t rank = std::numeric_limits<std::uint32_t>::max();  // Lower ranks merge first.
+    std::uint32_t rank = no_rank;  // Lower ranks merge first.
     token result = no_token;
   };
 
-  bpe_rules() { byte_tokens_.fill(no_token); }
-
   void reserve(std::size_t merges) { merges_.reserve(merges); }
-  void add_byte(unsigned char byte, token id) { byte_tokens_[byte] = id; }
 
   /// Rules rank in the order in which they are added.
   void add_merge(token left, token right, token result) {
     merges_.try_emplace(key(left, right), merge{static_cast<std::uint32_t>(merges_.size()), result});
   }
-
-  token byte_token(unsigned char byte) const { return byte_tokens_[byte]; }
 
   merge find(token left, token right) const {
     const auto found = merges_.find(key(left, right));
@@ -46,69 +40,77 @@ class bpe_rules {
     return static_cast<std::uint64_t>(left) << 32 | static_cast<std::uint64_t>(right);
   }
 
-  std::array<token, 256> byte_tokens_;
   boost::unordered_flat_map<std::uint64_t, merge> merges_;
 };
 
-/// Merges a piece of n bytes in O(n log n). One instance serves one thread and keeps its buffers between pieces.
+/// Merges n symbols in O(n log n) time and 5 n bytes. One instance serves one thread and keeps its buffers.
 class bpe_merger {
  public:
   static constexpr std::size_t longest_piece = std::numeric_limits<std::int32_t>::max();
 
   explicit bpe_merger(const bpe_rules& rules) : rules_(rules) {}
 
-  /// Appends the piece's tokens. Like the reference, it leaves out bytes for which the vocabulary has no token.
-  void encode(std::string_view piece, std::vector<token>& out) {
-    symbols_.clear();
-    for (const char byte : piece) {
-      const token id = rules_.byte_token(byte);
-      if (id != no_token) symbols_.push_back({.id = id, .previous = count() - 1, .next = count() + 1, .with_next = {}});
-    }
-    for (std::int32_t i = 0; i < count(); ++i) offer(i);
+  /// Merges the tokens from `first` on, in place.
+  void merge(std::vector<token>& tokens, std::size_t first) {
+    cells_ = std::span(tokens).subspan(first);
+    if (cells_.size() < 2) return;
+    ranks_.resize(cells_.size());
+    for (std::size_t i = 0; i < cells_.size(); ++i) ranks_[i] = rule_at(i).rank;
+    blocks_ = ceil_div(cells_.size(), block);
+    best_.resize(2 * blocks_);
+    for (std::size_t node = 2 * blocks_ - 1; node > 0; --node) refresh(node);
 
-    while (!queue_.empty()) {
-      std::pop_heap(queue_.begin(), queue_.end(), std::greater{});
-      const std::uint64_t best = queue_.back();
-      queue_.pop_back();
-      const auto position = static_cast<std::int32_t>(best);
-      // An entry goes stale when either of its symbols merges with another first.
-      if (symbols_[position].with_next.rank == best >> 32) merge_with_next(position);
-    }
-    for (std::int32_t i = 0; i < count(); i = symbols_[i].next) out.push_back(symbols_[i].id);
+    while (best_[1] >> 32 != bpe_rules::no_rank) merge_with_next(static_cast<std::uint32_t>(best_[1]));
+    std::size_t kept = 0;
+    for (std::size_t i = 0; i < cells_.size();) cells_[kept++] = cells_[std::exchange(i, next(i))];
+    tokens.resize(first + kept);
   }
 
  private:
-  struct symbol {
-    token id;
-    std::int32_t previous;  // -1 at the start.
-    std::int32_t next;      // count() at the end.
-    bpe_rules::merge with_next;
-  };
+  static constexpr std::size_t block = 16;
 
-  std::int32_t count() const { return static_cast<std::int32_t>(symbols_.size()); }
+  std::size_t next(std::size_t start) const {
+    return start + (start + 1 < cells_.size() && cells_[start + 1] < 0 ? -cells_[start + 1] : 1);
+  }
+  std::size_t previous(std::size_t start) const { return start - (cells_[start - 1] < 0 ? -cells_[start - 1] : 1); }
 
-  void offer(std::int32_t position) {
-    symbol& left = symbols_[position];
-    left.with_next = left.next < count() ? rules_.find(left.id, symbols_[left.next].id) : bpe_rules::merge{};
-    if (left.with_next.result == no_token) return;
-    queue_.push_back(std::uint64_t{left.with_next.rank} << 32 | static_cast<std::uint64_t>(position));
-    std::push_heap(queue_.begin(), queue_.end(), std::greater{});
+  bpe_rules::merge rule_at(std::size_t start) const {
+    return next(start) < cells_.size() ? rules_.find(cells_[start], cells_[next(start)]) : bpe_rules::merge{};
   }
 
-  void merge_with_next(std::int32_t position) {
-    symbol& left = symbols_[position];
-    symbol& right = symbols_[left.next];
-    left.id = left.with_next.result;
-    left.next = right.next;
-    right.with_next = {};
-    if (left.next < count()) symbols_[left.next].previous = position;
-    if (left.previous >= 0) offer(left.previous);
-    offer(position);
+  void refresh(std::size_t node) {
+    if (node < blocks_) {
+      best_[node] = std::min(best_[2 * node], best_[2 * node + 1]);
+      return;
+    }
+    const std::size_t first = (node - blocks_) * block, end = std::min(first + block, ranks_.size());
+    std::uint64_t best = std::numeric_limits<std::uint64_t>::max();
+    for (std::size_t i = first; i < end; ++i) best = std::min(best, std::uint64_t{ranks_[i]} << 32 | i);
+    best_[node] = best;
+  }
+
+  void merge_with_next(std::size_t left) {
+    const std::size_t right = next(left), end = next(right), before = left > 0 ? previous(left) : left;
+    cells_[left] = rule_at(left).result;
+    cells_[left + 1] = cells_[end - 1] = -static_cast<token>(end - left);
+    ranks_[right] = bpe_rules::no_rank;
+    ranks_[left] = rule_at(left).rank;
+    ranks_[before] = rule_at(before).rank;
+    std::size_t refreshed = 0;
+    for (const std::size_t changed : {before, left, right}) {
+      const std::size_t leaf = blocks_ + changed / block;
+      if (std::exchange(refreshed, leaf) == leaf) continue;
+      for (std::size_t node = leaf; node > 0; node /= 2) refresh(node);
+    }
   }
 
   const bpe_rules& rules_;
-  std::vector<symbol> symbols_;       // A linked list over the piece's bytes.
-  std::vector<std::uint64_t> queue_;  // A heap of rank << 32 | position: the best rule first, then the leftmost.
+  /// A symbol's first cell has its token. If it has more, the second and the last hold minus their number.
+  std::span<token> cells_;
+  std::vector<std::uint32_t> ranks_;  // Of the rule that joins the symbol that starts there to the next.
+  /// A binary tree of minima of rank << 32 | position, with a leaf for each block: the best rule, then the leftmost.
+  std::vector<std::uint64_t> best_;
+  std::size_t blocks_ = 0;
 };
 
 }  // namespace moraine::detail

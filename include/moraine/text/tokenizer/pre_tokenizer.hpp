@@ -5,87 +5,39 @@
 #include <pcre2.h>
 
 #include <array>
+#include <boost/algorithm/string/replace.hpp>
 #include <cstdint>
 #include <limits>
 #include <memory>
 #include <new>
+#include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "moraine/core/error.hpp"
-#include "moraine/core/quote.hpp"
 
 namespace moraine::detail {
 
-/// What a value of `tokenizer.ggml.pre` stands for. A file's own keys overrule `nfc` and `add_bos`.
-struct pre_tokenizer_rules {
-  std::string_view name;
-  std::string_view pattern;  // Matches at least one character wherever it starts.
-  bool nfc = false;
-  bool add_bos = false;
-  bool whole_pieces = false;  // A piece that is itself a token is not merged from its bytes.
-};
-
-// The references write \s, by which they mean \p{space}. PCRE2's \s also takes in U+180E.
-inline constexpr std::string_view qwen35_pattern =
-    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}| ?[^\p{space}\p{L}\p{M}\p{N}]+[\r\n]*)"
-    R"(|\p{space}*[\r\n]+|\p{space}+(?!\P{space})|\p{space}+)";
-inline constexpr std::string_view qwen2_pattern =
-    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\p{space}\p{L}\p{N}]+[\r\n]*)"
-    R"(|\p{space}*[\r\n]+|\p{space}+(?!\P{space})|\p{space}+)";
-inline constexpr std::string_view llama3_pattern =
-    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\p{space}\p{L}\p{N}]+[\r\n]*)"
-    R"(|\p{space}*[\r\n]+|\p{space}+(?!\P{space})|\p{space}+)";
-inline constexpr std::string_view gpt2_pattern =
-    R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\p{space}\p{L}\p{N}]+|\p{space}+(?!\P{space})|\p{space}+)";
-// The references isolate each digit and then apply GPT-2's pattern. In one pass, a digit looks like the text's end.
-inline constexpr std::string_view single_digits_pattern =
-    R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+|\p{N}| ?[^\p{space}\p{L}\p{N}]+|\p{space}+(?![^\p{space}\p{N}])|\p{space}+)";
-
-inline constexpr std::array known_pre_tokenizers{
-    pre_tokenizer_rules{.name = "qwen35", .pattern = qwen35_pattern, .nfc = true},
-    pre_tokenizer_rules{.name = "qwen2", .pattern = qwen2_pattern, .nfc = true},
-    pre_tokenizer_rules{.name = "llama-bpe", .pattern = llama3_pattern, .add_bos = true, .whole_pieces = true},
-    pre_tokenizer_rules{.name = "gpt-2", .pattern = gpt2_pattern},
-    pre_tokenizer_rules{.name = "refact", .pattern = single_digits_pattern},
-    pre_tokenizer_rules{.name = "smollm", .pattern = single_digits_pattern},
-};
-
-inline pre_tokenizer_rules find_pre_tokenizer(std::string_view name) {
-  std::string known;
-  for (const pre_tokenizer_rules& rules : known_pre_tokenizers) {
-    if (rules.name == name) return rules;
-    known.append(known.empty() ? "" : ", ").append(rules.name);
-  }
-  throw unsupported(
-      message("the pre-tokenizer ", quote(name), " (tokenizer.ggml.pre) is not supported; these are: ", known));
-}
-
 class pre_tokenizer {
  public:
-  explicit pre_tokenizer(std::string_view pattern)
-      : code_(compile(pattern), pcre2_code_free),
-        limits_(pcre2_match_context_create(nullptr), pcre2_match_context_free) {
+  /// Empty patterns are skipped. No other may match an empty string.
+  explicit pre_tokenizer(std::span<const std::string_view> stages)
+      : limits_(pcre2_match_context_create(nullptr), pcre2_match_context_free) {
     if (!limits_) throw std::bad_alloc();
     // The patterns take linear time, but one long run of white space would pass the default limit.
     pcre2_set_match_limit(limits_.get(), std::numeric_limits<std::uint32_t>::max());
-    // Where executable memory is denied, pcre2_match interprets the pattern.
-    pcre2_jit_compile(code_.get(), PCRE2_JIT_COMPLETE);
+    for (const std::string_view pattern : stages) {
+      if (!pattern.empty()) stages_.push_back(compile(pattern));
+    }
   }
 
   /// Calls `take(piece)` for consecutive pieces that cover `text`, which must be valid UTF-8.
   template <class Take>
-  void split(std::string_view text, Take take) const {
+  void split(std::string_view text, const Take& take) const {
     const handle<pcre2_match_data> match(pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
     if (!match) throw std::bad_alloc();
-    while (!text.empty()) {
-      const int status = pcre2_match(code_.get(), reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), 0,
-                                     PCRE2_NO_UTF_CHECK, match.get(), limits_.get());
-      if (status < 0) throw failure(status);
-      const std::size_t size = pcre2_get_ovector_pointer(match.get())[1];
-      take(text.substr(0, size));
-      text.remove_prefix(size);
-    }
+    split(0, text, match.get(), take);
   }
 
  private:
@@ -98,16 +50,38 @@ class pre_tokenizer {
     return error(message("the pre-tokenizer failed: ", reason.data()));
   }
 
-  static pcre2_code* compile(std::string_view pattern) {
+  static handle<pcre2_code> compile(std::string_view written) {
+    // The references mean Unicode's white space. PCRE2's \s is either ASCII's, or also takes in U+180E.
+    std::string pattern = boost::replace_all_copy(std::string(written), R"(\s)", R"(\p{space})");
+    boost::replace_all(pattern, R"(\S)", R"(\P{space})");
     int status = 0;
     PCRE2_SIZE offset = 0;
-    pcre2_code* code = pcre2_compile(reinterpret_cast<PCRE2_SPTR>(pattern.data()), pattern.size(),
-                                     PCRE2_UTF | PCRE2_ANCHORED, &status, &offset, nullptr);
+    handle<pcre2_code> code(pcre2_compile(reinterpret_cast<PCRE2_SPTR>(pattern.data()), pattern.size(), PCRE2_UTF,
+                                          &status, &offset, nullptr),
+                            pcre2_code_free);
     if (!code) throw failure(status);
+    // Where executable memory is denied, pcre2_match interprets the pattern.
+    pcre2_jit_compile(code.get(), PCRE2_JIT_COMPLETE);
     return code;
   }
 
-  handle<pcre2_code> code_;
+  /// Each match is a piece, and so is each stretch between matches.
+  template <class Take>
+  void split(std::size_t stage, std::string_view text, pcre2_match_data* match, const Take& take) const {
+    if (stage == stages_.size()) return take(text);
+    for (std::size_t done = 0; done < text.size();) {
+      const int status = pcre2_match(stages_[stage].get(), reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), done,
+                                     PCRE2_NO_UTF_CHECK, match, limits_.get());
+      if (status == PCRE2_ERROR_NOMATCH) return split(stage + 1, text.substr(done), match, take);
+      if (status < 0) throw failure(status);
+      const std::size_t begin = pcre2_get_ovector_pointer(match)[0], end = pcre2_get_ovector_pointer(match)[1];
+      if (begin > done) split(stage + 1, text.substr(done, begin - done), match, take);
+      split(stage + 1, text.substr(begin, end - begin), match, take);
+      done = end;
+    }
+  }
+
+  std::vector<handle<pcre2_code>> stages_;
   handle<pcre2_match_context> limits_;
 };
 

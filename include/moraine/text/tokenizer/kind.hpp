@@ -1,0 +1,42 @@
+// What differs between kinds of tokenizer. Special tokens, and finding them in a text, are the same for all.
+#pragma once
+
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "moraine/text/tokenizer/vocabulary.hpp"
+
+namespace moraine::detail {
+
+/// Turns the text between special tokens into ordinary ones. Any number of threads may use it at once.
+class ordinary_encoder {
+ public:
+  virtual ~ordinary_encoder() = default;
+
+  /// Appends the tokens of any bytes.
+  virtual void encode_ordinary(std::string_view text, std::vector<token>& out) const = 0;
+
+  /// Whether its rules can arrive at this token. One that they cannot is special, whatever the file calls it.
+  virtual bool makes(token id) const = 0;
+
+  /// For a file that does not say.
+  virtual bool adds_bos() const = 0;
+};
+
+struct tokenizer_kind {
+  std::string_view name;  ///< The file's `tokenizer.ggml.model`.
+  vocabulary::speller spell;
+  /// The vocabulary outlives the result.
+  std::unique_ptr<const ordinary_encoder> (*make)(const gguf::metadata& meta, const vocabulary& tokens);
+};
+
+template <class Encoder>
+constexpr tokenizer_kind kind_of_tokenizer(std::string_view name) {
+  return {name, Encoder::spell,
+          [](const gguf::metadata& meta, const vocabulary& tokens) -> std::unique_ptr<const ordinary_encoder> {
+            return std::make_unique<const Encoder>(meta, tokens);
+          }};
+}
+
+}  // namespace moraine::detail
