@@ -69,6 +69,9 @@ class metadata {
     return contains(key) ? get<T>(key) : std::move(fallback);
   }
 
+  /// The elements of a number or flag of any kind, or of an array of them. Throws as `get` does.
+  std::vector<double> numbers(std::string_view key) const;
+
   /// Everything, undecoded, for copying into another file.
   const detail::gguf_values& encoded() const { return values_; }
 

@@ -1,4 +1,4 @@
-// A GGUF v3 model, in one file or in shards.
+// A GGUF model, in one file or in shards.
 #pragma once
 
 #include <array>

@@ -18,6 +18,10 @@ struct rope_config {
   double base = 10000;
   double factor = 1;    ///< How far positions are stretched.
   int yarn_length = 0;  ///< The length before YaRN; 0 stretches all pairs alike.
+  /// YaRN leaves the pairs that make `fast_turns` in that length, stretches those that make `slow_turns`, and blends.
+  double fast_turns = 32, slow_turns = 1;
+  bool whole_pairs = true;  ///< The blend begins and ends at a whole pair.
+  double gain = 1;          ///< Of the sines and cosines, besides YaRN's own.
 
   bool operator==(const rope_config&) const = default;
 };
@@ -90,6 +94,8 @@ struct model_config {
 
   ngram_config ngrams;
 
+  std::vector<std::string> unknown_keys;  ///< Of other programs. Nothing suggests that they bear on the result.
+
   int layer_count() const { return static_cast<int>(layers.size()); }
   bool has_draft_head() const { return layers.back().drafts; }
   int main_layers() const { return layer_count() - (has_draft_head() ? 1 : 0); }
@@ -118,6 +124,7 @@ std::optional<model_config> with_draft_head(model_config config, const gguf::mod
 
 /// The angle per position of each pair. `divisors` is the file's `rope_freqs`, or empty.
 std::vector<float> rope_frequencies(const rope_config& rope, std::span<const float> divisors);
+double yarn_magnitude(double factor);
 float rope_magnitude(const rope_config& rope);
 
 }  // namespace moraine::detail

@@ -30,7 +30,7 @@ model_summary check_model(const gguf::model& file);
 
 /// Joins the draft head in `named` to the model, or throws `damaged_file` or `unsupported`. Without a name, a model
 /// that has no head of its own gets the smallest `mtp*.gguf` that suits it from its folder, or from `MTP` in or beside
-/// that folder. If there are such files and none suits, it returns why, for the user.
+/// that folder. It returns warnings for the user, such as why none of those files suits.
 std::vector<std::string> add_draft_head(gguf::model& file, const std::optional<std::filesystem::path>& named = {});
 
 }  // namespace moraine

@@ -88,8 +88,9 @@ class gguf_header_parser {
     }
     const auto version = number<std::uint32_t>();
     if (version == gguf_version << 24) fail<unsupported>("big-endian GGUF files are unsupported");
-    if (version != gguf_version)
-      fail<unsupported>("GGUF version ", version, " is unsupported; Moraine reads version 3");
+    // Version 3 only added the big-endian form.
+    if (version != 2 && version != gguf_version)
+      fail<unsupported>("GGUF version ", version, " is unsupported; Moraine reads versions 2 and 3");
   }
 
   gguf_kind read_kind() {

@@ -76,6 +76,19 @@ std::vector<float> metadata::floats(std::string_view key, bool array) const {
   return result;
 }
 
+std::vector<double> metadata::numbers(std::string_view key) const {
+  const auto found = values_.find(key);
+  const gguf_kind kind = found == values_.end() ? gguf_kind::i64 : found->second.kind;
+  const auto widen = [](const auto& values) { return std::vector<double>(values.begin(), values.end()); };
+  if (kind == gguf_kind::f32 || kind == gguf_kind::f64) return widen(floats(key, is_array(key)));
+  if (kind == gguf_kind::boolean) return widen(booleans(key, is_array(key)));
+  const auto& value = require(key, is_array(key), gguf_kind::i64);
+  std::vector<double> result(value.count);
+  for (std::size_t i = 0; i < result.size(); ++i)
+    with_integer(value, i, [&](auto number) { result[i] = static_cast<double>(number); });
+  return result;
+}
+
 std::vector<bool> metadata::booleans(std::string_view key, bool array) const {
   const auto& value = require(key, array, gguf_kind::boolean);
   return {value.bytes.begin(), value.bytes.end()};

@@ -11,7 +11,10 @@ inline void read_qwen35(const keys& in, model_config& out) {
   read_feed_forward(in, out, true);
 }
 
-inline constexpr tensor_alias qwen35_aliases[] = {{"ffn_norm.weight", "post_attention_norm.weight"}};
+inline constexpr tensor_alias qwen35_aliases[] = {
+    {"ffn_norm.weight", "post_attention_norm.weight"},
+    {"ssm_dt.bias", "ssm_dt"},  // Ollama's.
+};
 
 inline constexpr architecture qwen35{"qwen35", read_qwen35, qwen35_aliases};
 

@@ -6,6 +6,7 @@
 
 #include "moraine/core/error.hpp"
 #include "moraine/model/arch/list.hpp"
+#include "moraine/model/arch/other_keys.hpp"
 
 namespace moraine::detail {
 namespace {
@@ -32,8 +33,8 @@ model_config read_config(const gguf::model& file, std::optional<double> yarn_fac
   if (kind == std::end(arch::all)) {
     std::string known;
     for (const auto& each : arch::all) known += message(known.empty() ? "" : ", ", each.name);
-    throw unsupported(
-        message(file.path().string(), ": unsupported architecture '", out.architecture, "'. Moraine runs ", known));
+    throw unsupported(message(file.path().string(), ": unsupported architecture ", quote(out.architecture),
+                              ". Moraine runs ", known));
   }
 
   const arch::keys in(file, out.architecture);
@@ -43,7 +44,7 @@ model_config read_config(const gguf::model& file, std::optional<double> yarn_fac
   out.layers.resize(blocks - out.draft_layers);
   out.trained_context = in.count("context_length", 1 << 30);
   out.width = in.count("embedding_length", 1 << 16);
-  out.epsilon = in.get<float>("attention.layer_norm_rms_epsilon");
+  out.epsilon = static_cast<float>(in.number("attention.layer_norm_rms_epsilon"));
   if (out.epsilon <= 0) in.reject("attention.layer_norm_rms_epsilon", "is not positive");
   out.aliases = kind->aliases;
   kind->read(in, out);
@@ -54,6 +55,7 @@ model_config read_config(const gguf::model& file, std::optional<double> yarn_fac
     throw damaged_file(message(file.path().string(), ": damaged: tensor token_embd.weight is missing or absurd"));
   }
   out.vocabulary = static_cast<int>(embedding->shape[1]);
+  out.unknown_keys = arch::judge_other_keys(in, out);
   return out;
 }
 
@@ -81,8 +83,9 @@ std::vector<float> rope_frequencies(const rope_config& rope, std::span<const flo
   for (int i = 0; i < rope.pairs; ++i) {
     double stretched = 1;
     if (rope.yarn_length > 0) {
-      const double low = std::max(0.0, std::floor(pair_with(32)));
-      const double high = std::min(2.0 * rope.pairs - 1, std::ceil(pair_with(1)));
+      const double fast = pair_with(rope.fast_turns), slow = pair_with(rope.slow_turns);
+      const double low = std::max(0.0, rope.whole_pairs ? std::floor(fast) : fast);
+      const double high = std::min(2.0 * rope.pairs - 1, rope.whole_pairs ? std::ceil(slow) : slow);
       stretched = std::clamp((i - low) / std::max(high - low, 0.001), 0.0, 1.0);
     }
     const double plain = std::pow(rope.base, -static_cast<double>(i) / rope.pairs);
@@ -91,8 +94,10 @@ std::vector<float> rope_frequencies(const rope_config& rope, std::span<const flo
   return frequencies;
 }
 
+double yarn_magnitude(double factor) { return factor > 1 ? 1 + 0.1 * std::log(factor) : 1; }
+
 float rope_magnitude(const rope_config& rope) {
-  return rope.yarn_length > 0 && rope.factor > 1 ? 1 + 0.1 * std::log(rope.factor) : 1;
+  return rope.gain * (rope.yarn_length > 0 ? yarn_magnitude(rope.factor) : 1);
 }
 
 }  // namespace moraine::detail

@@ -8,7 +8,9 @@
 namespace moraine::detail {
 namespace {
 
-void join_draft_head(gguf::model& file, const model_config& config, const std::filesystem::path& path) {
+/// Returns what the user should know of it.
+std::vector<std::string> join_draft_head(gguf::model& file, const model_config& config,
+                                         const std::filesystem::path& path) {
   gguf::model head(path);
   const std::string block = message("blk.", config.layer_count(), ".");
   const auto whole = with_draft_head(config, head);
@@ -18,7 +20,14 @@ void join_draft_head(gguf::model& file, const model_config& config, const std::f
                               "nextn.*"));
   }
   check_draft_weights(head, *whole);
+  std::vector<std::string> notes;
+  if (const auto* router = head.find(block + "ffn_gate_inp.weight"); router && router->shape[1] > config.experts) {
+    notes.push_back(message(path.string(), ": the draft head has ", router->shape[1], " experts and the model ",
+                            config.experts, ", so it drafts with its first ", config.experts,
+                            ". Answers stay the same"));
+  }
   file.join(std::move(head), block);
+  return notes;
 }
 
 /// The smallest first.
@@ -47,13 +56,15 @@ namespace moraine {
 std::vector<std::string> add_draft_head(gguf::model& file, const std::optional<std::filesystem::path>& named) {
   using namespace detail;
   const model_config config = read_config(file);
-  if (named) join_draft_head(file, config, *named);
+  if (named) return join_draft_head(file, config, *named);
   if (with_draft_head(config, file)) return {};
   std::vector<std::string> reasons;
+  if (file.find("mtp.fc.weight"))
+    reasons.push_back(message("a draft head is not used: ", file.path().string(),
+                              " has it under the names mtp.*, which Moraine does not read"));
   for (const auto& path : heads_beside(file.path())) {
     try {
-      join_draft_head(file, config, path);
-      return {};
+      return join_draft_head(file, config, path);
     } catch (const error& reason) {  // It may be another model's, or its download may not have finished.
       reasons.push_back(message("a draft head is not used: ", reason.what()));
     }

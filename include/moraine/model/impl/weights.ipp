@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "moraine/core/quote.hpp"
 #include "moraine/format/layout.hpp"
 #include "moraine/format/list.hpp"
 #include "moraine/model/weights.hpp"
@@ -43,7 +44,7 @@ class weight_binder {
     out_.layers.push_back(layer(config_.layers[l]));
     if (config_.layers[l].drafts) out_.draft = draft();
     out_.layer_bytes.push_back(memory_.used() - before);
-    if (config_.experts > 0) out_.experts.push_back(experts());
+    if (config_.experts > 0) out_.experts.push_back(experts(stored_experts(config_.layers[l])));
   }
 
   const gguf::tensor* find(const std::string& name) const {
@@ -73,8 +74,12 @@ class weight_binder {
       const std::string own(alias == config_.aliases.end() ? name : alias->own);
       throw damaged_file(about("damaged", prefix_ + own) + "is missing");
     }
+    const bool vector = shape.size() == 1;
     shape.resize(4, 1);
-    if (!std::ranges::equal(shape, found->shape)) {
+    // Gains for several streams are stored flat, or as a row for each.
+    const bool folded =
+        vector && found->shape[0] * found->shape[1] == shape[0] && found->shape[2] * found->shape[3] == 1;
+    if (!folded && !std::ranges::equal(shape, found->shape)) {
       throw damaged_file(about("damaged", found->name) + "has the shape " + spell(found->shape) +
                          ", but the metadata implies " + spell(shape));
     }
@@ -109,27 +114,45 @@ class weight_binder {
     return view;
   }
 
-  projection matrix(const std::string& name, int columns, int rows) {
-    return {rows_of(require_matrices(name + ".weight", {columns, rows}), 0, rows),
-            has(name + ".bias") ? floats(name + ".bias", {rows}) : nullptr};
+  const float* optional_bias(const std::string& name, std::int64_t rows) {
+    return has(name + ".bias") ? floats(name + ".bias", {rows}) : nullptr;
   }
 
-  /// Two matrices with the same input. Newer converters store them as one tensor, such as `ssm_beta_alpha`.
-  std::pair<projection, projection> two_matrices(const std::string& stem, const std::string& first,
-                                                 const std::string& second, int columns, int first_rows,
-                                                 int second_rows) {
-    const std::string joined = stem + first + second + ".weight";
-    if (!has(joined)) return {matrix(stem + first, columns, first_rows), matrix(stem + second, columns, second_rows)};
-    const auto& found = require_matrices(joined, {columns, first_rows + second_rows});
-    return {{rows_of(found, 0, first_rows)}, {rows_of(found, first_rows, second_rows)}};
+  projection matrix(const std::string& name, int columns, int rows) {
+    return {rows_of(require_matrices(name + ".weight", {columns, rows}), 0, rows), optional_bias(name, rows)};
+  }
+
+  struct named_rows {
+    std::string name;
+    int rows;
+  };
+
+  /// Matrices with the same input. A converter may have stacked them as `joined`, with or without their biases.
+  template <std::size_t Count>
+  std::array<projection, Count> matrices(const std::string& joined, int columns, const named_rows (&parts)[Count]) {
+    std::array<projection, Count> out;
+    if (!has(joined + ".weight")) {
+      for (std::size_t i = 0; i < Count; ++i) out[i] = matrix(parts[i].name, columns, parts[i].rows);
+      return out;
+    }
+    int all = 0, first = 0;
+    for (const named_rows& part : parts) all += part.rows;
+    const auto& found = require_matrices(joined + ".weight", {columns, all});
+    const float* bias = optional_bias(joined, all);
+    for (std::size_t i = 0; i < Count; first += parts[i++].rows)
+      out[i] = {rows_of(found, first, parts[i].rows),
+                bias ? bias + first : optional_bias(parts[i].name, parts[i].rows)};
+    return out;
   }
 
   read_weights read(const std::string& hyper, const std::string& plain, bool injects) {
     const auto& c = config_;
     if (c.stream_rank == 0) return {floats(plain + ".weight", {c.width}), {}, {}, {}};
     const int all = c.streams * c.width;
-    const auto [down, inject] = injects ? two_matrices(hyper, "_down", "_inject", all, c.stream_rank, c.streams)
-                                        : std::pair{matrix(hyper + "_down", all, c.stream_rank), projection{}};
+    const named_rows narrow{hyper + "_down", c.stream_rank};
+    const auto [down, inject] = injects
+                                    ? matrices(hyper + "_down_inject", all, {narrow, {hyper + "_inject", c.streams}})
+                                    : std::array{matrix(narrow.name, all, narrow.rows), projection{}};
     return {floats(hyper + "_norm.weight", {all}), down, matrix(hyper + "_up", c.stream_rank, all), inject};
   }
 
@@ -142,11 +165,10 @@ class weight_binder {
 
   attention_weights attention(const attention_config& a) {
     const auto& c = config_;
-    attention_weights w;
-    w.query = matrix("attn_q", c.width, a.heads * a.head_size * (a.gated ? 2 : 1));
-    w.key = matrix("attn_k", c.width, a.kv_heads * a.head_size);
-    w.value = matrix("attn_v", c.width, a.kv_heads * a.head_size);
-    w.output = matrix("attn_output", a.heads * a.head_size, c.width);
+    const int queries = a.heads * a.head_size, keys = a.kv_heads * a.head_size;
+    const auto [query, key, value] = matrices(
+        "attn_qkv", c.width, {{"attn_q", a.gated ? 2 * queries : queries}, {"attn_k", keys}, {"attn_v", keys}});
+    attention_weights w{query, key, value, matrix("attn_output", queries, c.width), {}, {}};
     if (a.head_norms) {
       w.query_gain = floats("attn_q_norm.weight", {a.head_size});
       w.key_gain = floats("attn_k_norm.weight", {a.head_size});
@@ -165,8 +187,9 @@ class weight_binder {
   delta_weights delta() {
     const auto& c = config_;
     const int heads = c.delta.value_heads, inner = heads * c.delta.size;
-    const auto [qkv, gate] = two_matrices("attn", "_qkv", "_gate", c.width, c.delta.channels(), inner);
-    const auto [beta, alpha] = two_matrices("ssm", "_beta", "_alpha", c.width, heads, heads);
+    const auto [qkv, gate] =
+        matrices("attn_qkv_gate", c.width, {{"attn_qkv", c.delta.channels()}, {"attn_gate", inner}});
+    const auto [beta, alpha] = matrices("ssm_beta_alpha", c.width, {{"ssm_beta", heads}, {"ssm_alpha", heads}});
     return {qkv,
             gate,
             alpha,
@@ -186,6 +209,17 @@ class weight_binder {
             floats("ple_norm_conv.weight", {all}),    floats("ple_conv1d.weight", {c.ngrams.taps, all})};
   }
 
+  /// A pruned model shares its draft head with the whole one, and runs as many of the head's experts as it has itself.
+  std::int64_t stored_experts(const layer_config& own) const {
+    const auto* router = own.drafts ? find("ffn_gate_inp.weight") : nullptr;
+    return std::max<std::int64_t>(config_.experts, router ? router->shape[1] : 0);
+  }
+
+  projection router(std::int64_t stored) {
+    return {rows_of(require_matrices("ffn_gate_inp.weight", {config_.width, stored}), 0, config_.experts),
+            optional_bias("ffn_gate_inp", stored)};
+  }
+
   layer_weights layer(const layer_config& own) {
     const auto& c = config_;
     layer_weights w;
@@ -197,7 +231,7 @@ class weight_binder {
       w.attention = attention(own.attention);
     }
     w.ffn_read = read("hc_ffn", "ffn_norm", true);
-    if (c.experts > 0) w.router = matrix("ffn_gate_inp", c.width, c.experts);
+    if (c.experts > 0) w.router = router(stored_experts(own));
     if (own.gated_shared) w.shared_gate = matrix("ffn_gate_inp_shexp", c.width, 1);
     if (own.dense_width > 0) {
       const std::string suffix = c.experts > 0 ? "_shexp" : "";
@@ -228,13 +262,13 @@ class weight_binder {
     return w;
   }
 
-  expert_layout experts() {
+  expert_layout experts(std::int64_t stored) {
     const auto& c = config_;
     expert_layout out;
     // Part `part` of `parts` of each expert in a tensor becomes the next matrix of the piece.
     const auto add = [&](int index, const std::string& name, int columns, int rows, int part, int parts) {
-      const auto& found = require_matrices(name, {columns, parts * rows, c.experts});
-      const std::uint64_t stride = found.bytes / c.experts, bytes = stride / parts;
+      const auto& found = require_matrices(name, {columns, parts * rows, stored});
+      const std::uint64_t stride = found.bytes / stored, bytes = stride / parts;
       out.sources[index] = {&found, part * bytes, stride, bytes};
       const op::expert_matrix matrix{found.format, rows, columns, out.bytes};
       out.bytes += round_up<std::int64_t>(bytes, 16);
@@ -270,8 +304,11 @@ class weight_binder {
       idle_prefixes_.push_back(message("blk.", config_.main_layers() + l, "."));
     for (const auto& each : file_.tensors()) {
       const auto covers = [&](const std::string& prefix) { return each.name.starts_with(prefix); };
-      if (!used_.contains(&each) && std::ranges::none_of(idle_prefixes_, covers)) {
-        throw unsupported(about("unsupported", each.name) + "has no use in the architecture " + config_.architecture);
+      // An `input_scale` is for rounding activations to 4 or 8 bits of float, which is not done.
+      if (!used_.contains(&each) && std::ranges::none_of(idle_prefixes_, covers) &&
+          !each.name.ends_with(".input_scale")) {
+        throw unsupported(about("unsupported", quote(each.name)) + "has no use in the architecture " +
+                          config_.architecture);
       }
     }
   }
@@ -283,7 +320,8 @@ class weight_binder {
   model_weights out_;
   std::string prefix_;
   std::set<const gguf::tensor*> used_;
-  std::vector<std::string> idle_prefixes_;
+  /// From the start: encoders of images and sound, a draft head under Ollama's names, and heads that give no text.
+  std::vector<std::string> idle_prefixes_{"v.", "mm.", "a.", "mtp.", "cls.", "dense_2."};
 };
 
 model_weights bind_weights(const gguf::model& file, const model_config& config, target processor, arena& memory) {
