@@ -84,7 +84,7 @@ class checkpoint : public scratch_folder {
 
   /// Converts what was last saved.
   gguf::model convert_saved(format_id type = format_id::bf16) const {
-    detail::convert_checkpoint(path(), out(), type, {});
+    convert_checkpoint(path(), out(), type, {});
     return gguf::model(out());
   }
 

@@ -151,6 +151,45 @@ BOOST_AUTO_TEST_CASE(an_interrupted_run_leaves_nothing) {
   BOOST_TEST((!exists(out()) && !exists(path() / "out.gguf.partial")));
 }
 
+BOOST_AUTO_TEST_CASE(a_run_that_fails_leaves_the_older_output) {
+  convert();
+  const std::string older = read_file(out());
+  tensors.rbegin()->second.values.back() = std::numeric_limits<float>::infinity();
+  check_refused<damaged_file>([&] { convert(format_id::q8_0); }, {"infinite"});
+  BOOST_TEST((read_file(out()) == older && !exists(path() / "out.gguf.partial")));
+}
+
+BOOST_AUTO_TEST_CASE(no_input_is_overwritten_by_any_name) {
+  save("BF16", 2);
+  write_file(path() / "chat_template.jinja", "{{ messages }}");
+  const scratch_folder other;
+  create_directory_symlink(path(), other / "folder");
+  const std::vector<std::filesystem::path> inputs(std::filesystem::directory_iterator(path()), {});
+  BOOST_TEST(inputs.size() >= 7U);
+  for (const auto& input : inputs) {
+    const std::string name = input.filename(), before = read_file(input);
+    create_symlink(input, other / ("soft-" + name));
+    create_hard_link(input, other / ("hard-" + name));
+    create_hard_link(input, other / (name + ".partial"));
+    for (const auto& target : {input, path() / "." / name, other / "folder" / name, other / ("soft-" + name),
+                               other / ("hard-" + name), other / name}) {
+      check_refused<error>([&] { convert_checkpoint(path(), target, format_id::bf16, {}); }, {"one of the inputs"});
+    }
+    BOOST_TEST((read_file(input) == before));
+  }
+}
+
+BOOST_AUTO_TEST_CASE(headers_alone_can_be_checked) {
+  save();
+  const auto weights = path() / "model.safetensors";
+  const os::file_sizes whole{{"model.safetensors", file_size(weights)}};
+  resize_file(weights, file_size(weights) - 1000);
+  check_checkpoint(path(), format_id::q8_0, whole);
+  check_refused<damaged_file>([&] { check_checkpoint(path(), format_id::q8_0); }, {"truncated"});
+  check_checkpoint_config("\xEF\xBB\xBF" + read_file(path() / "config.json"));
+  check_refused<unsupported>([] { check_checkpoint_config(R"({"model_type": "mamba"})"); }, {"config.json", "mamba"});
+}
+
 BOOST_AUTO_TEST_CASE(bad_weights_are_named) {
   check_refused<unsupported>([&] { convert(format_id::q4_k); }, {"Q4_K"});
   save("I16");

@@ -126,7 +126,7 @@ def test_other_programs_keys_about_the_weights_are_refused(refusal, key, value):
 def test_an_unknown_note_is_named_as_text(moraine, tmp_path):
     model = ModelFile(QWEN3)
     model.keys["someone.\x1b[2Jnote"] = "hello"
-    said = moraine.succeed("chat", *moraine.on(model.write(tmp_path / "m.gguf")), "--context", 256).stderr
+    said = moraine.succeed("plan", *moraine.on(model.write(tmp_path / "m.gguf")), "--context", 256).stderr
     assert '"someone.?[2Jnote"' in said
 
 
@@ -275,9 +275,11 @@ def test_a_pruned_model_drafts_with_the_whole_ones_head(moraine, tmp_path):
     assert answer["choices"][0]["text"] == expected
 
 
-@pytest.mark.parametrize("command", ["plan", "chat"])
-def test_a_head_that_does_not_suit_is_named_with_its_reason(moraine, tmp_path, command):
+def test_a_head_that_does_not_suit_is_named_with_its_reason(moraine, tmp_path):
     shutil.copy(QWEN3, tmp_path / "mtp-other.gguf")
     (tmp_path / "mtp-cut.gguf").write_bytes(HEAD.read_bytes()[:100_000])
-    said = moraine.succeed(command, *moraine.on(shutil.copy(TINY, tmp_path)), "--context", 256).stderr
-    assert "mtp-other.gguf: not a draft head" in said and "mtp-cut.gguf: truncated" in said
+    model = shutil.copy(TINY, tmp_path)
+    with moraine.serve(model, "--context", 256) as server:
+        outputs = server.output(), moraine.succeed("plan", *moraine.on(model), "--context", 256).stderr
+    for said in outputs:
+        assert "mtp-other.gguf: not a draft head" in said and "mtp-cut.gguf: truncated" in said

@@ -25,8 +25,4 @@ void check_checkpoint(const std::filesystem::path& folder, format_id type,
 /// Those of the checks that need only the text of config.json.
 void check_checkpoint_config(std::string_view json);
 
-namespace detail {
-using moraine::convert_checkpoint;
-}
-
 }  // namespace moraine

@@ -30,9 +30,6 @@ class json_field {
     this->object();
   }
 
-  json_field(const std::string& source, const boost::json::value* value, std::string path)
-      : json_field(&source, value, std::move(path)) {}
-
   explicit operator bool() const { return value_ && !value_->is_null(); }
   bool is_text() const { return value_ && value_->is_string(); }
   bool is_list() const { return value_ && value_->is_array(); }

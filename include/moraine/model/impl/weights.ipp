@@ -71,8 +71,8 @@ class weight_binder {
     const auto* found = find(name);
     if (found == nullptr) {
       const auto alias = std::ranges::find(config_.aliases, name, &tensor_alias::usual);
-      const std::string own(alias == config_.aliases.end() ? name : alias->own);
-      throw damaged_file(about("damaged", prefix_ + own) + "is missing");
+      const std::string other = alias == config_.aliases.end() ? "" : message("(or ", prefix_, alias->own, ") ");
+      throw damaged_file(about("damaged", prefix_ + name) + other + "is missing");
     }
     const bool vector = shape.size() == 1;
     shape.resize(4, 1);
