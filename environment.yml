@@ -17,6 +17,7 @@ dependencies:
   - cli11=2.7.2
   - spdlog=1.17.0
   - libedit=3.1
+  - katex=0.16.9  # Is built into the page, to draw formulas.
   - libcurl=8.23
   - openssl=3.6
   - python=3.12  # With pip, fetches the source of XGrammar.
