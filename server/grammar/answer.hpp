@@ -7,7 +7,7 @@
 
 #include "grammar/grammar.hpp"
 #include "grammar/values.hpp"
-#include "moraine/chat/call_parser.hpp"
+#include "moraine/chat/syntax/tagged/tags.hpp"
 
 namespace moraine::server::ebnf {
 
@@ -23,7 +23,8 @@ class answer_grammar {
     const std::vector<phrase> calls = write_calls(tools);
     if (calls.empty() && wanted_.call_required) throw bad_request(wanted_.choice_field, "leaves no tool to call");
 
-    const std::string openers[] = {phrase::quoted(detail::call_open), phrase::quoted(detail::call_list_open)};
+    const std::string openers[] = {phrase::quoted(detail::syntax::tagged::call_open),
+                                   phrase::quoted(detail::syntax::tagged::list_open)};
     std::vector<phrase> answers;
     if (wanted_.format && !wanted_.call_required) answers.push_back(lead + write_format(*wanted_.format));
     if (calls.empty()) {
@@ -91,8 +92,9 @@ class answer_grammar {
     if (form_ == call_form::json_list) {
       return rules_.either({text("[") + call + (text(", ") + call).repeated(0, more) + text("]")});
     }
-    const phrase wrapped = text("\n") + call + text("\n") + text(detail::call_close);
-    return rules_.either({wrapped + (text("\n") + text(detail::call_open) + wrapped).repeated(0, more)});
+    const phrase wrapped = text("\n") + call + text("\n") + text(detail::syntax::tagged::call_close);
+    return rules_.either(
+        {wrapped + (text("\n") + text(detail::syntax::tagged::call_open) + wrapped).repeated(0, more)});
   }
 
   const answer_rules& wanted_;

@@ -36,8 +36,9 @@ struct scripted_job {
   scripted_job() { chosen.context = 2000; }
 
   /// The model prefers the tokens of `script`, and after that "x". Its second choice is always "y".
-  std::string run(const std::string& script, const request& wanted, output_phase phase = output_phase::content) {
-    generation_job work({{1, 2}, phase, {}, test::example_tools()}, wanted, {.temperature = 0}, vocabulary, chosen);
+  std::string run(const std::string& script, const request& wanted, reply_phase phase = reply_phase::content) {
+    generation_job work({{1, 2}, reply_start{phase}, {}, test::example_tools()}, wanted, {.temperature = 0}, vocabulary,
+                        chosen);
     generation answer = work.reader();
     const std::vector<token> preferred = vocabulary.encode(script);
     work.start(0);
@@ -75,9 +76,9 @@ BOOST_AUTO_TEST_CASE(calls_decide_the_reason) {
   BOOST_TEST((totals.reason == finish_reason::tool_calls));
   BOOST_TEST(run(call + call, {.max_calls = 1}) == "||ls({})");
   BOOST_TEST((totals.reason == finish_reason::tool_calls));
-  BOOST_TEST(run("So" + call + "<|im_end|>", {}, output_phase::reasoning) == "So||ls({})");
+  BOOST_TEST(run("So" + call + "<|im_end|>", {}, reply_phase::reasoning) == "So||ls({})");
   BOOST_TEST((totals.reason == finish_reason::tool_calls));
-  BOOST_TEST(run(call + "<|im_end|>", {.calls_tools = false}) == '|' + call + '|');
+  BOOST_TEST(run(call + "<|im_end|>", {.calls_tools = false}) == "||");
   BOOST_TEST((totals.reason == finish_reason::end_token));
 
   const std::string half = call + "<tool_call><function=edit><parameter=text>a";
@@ -98,24 +99,53 @@ BOOST_AUTO_TEST_CASE(the_summary_names_the_limit) {
   BOOST_TEST(!totals.context_full);
 }
 
+BOOST_AUTO_TEST_CASE(control_tokens_may_stop_the_answer_or_be_shown) {
+  const std::string script = "a<|im_start|>b<|im_end|>c";
+  BOOST_TEST(run(script, {}) == "|ab|");
+  BOOST_TEST(run(script, {.shows_control_tokens = true}) == "|a<|im_start|>b|");
+  BOOST_TEST(run(script, {.ignore_eos = true, .stop_tokens = vocabulary.encode("c")}) == "|ab|");
+  BOOST_TEST(run(script, {.stop = {"<|im_start|>x"}}) == "|ab|");
+  for (const std::string stop : {"<|im_start|>", "<|im_start|>b"}) {
+    BOOST_TEST(run(script, {.stop = {stop}}) == "|a|");
+    BOOST_TEST((totals.reason == finish_reason::stop_string && totals.stop_string == stop));
+  }
+  BOOST_TEST(run(script, {.stop = {"<|im_start|>"}}, reply_phase::reasoning) == "a||");
+}
+
+BOOST_AUTO_TEST_CASE(a_prompt_is_scored_before_the_answer) {
+  generation_job work({{5, 6, 7}}, {.max_tokens = 1, .logprobs = 0, .scores_prompt = true}, {.temperature = 0},
+                      vocabulary, chosen);
+  generation answer = work.reader();
+  BOOST_TEST(work.first_row() == 0);
+  std::vector<float> logits(vocabulary.size());
+  logits[7] = 100;
+  for (int row = 0; row < 3; ++row) work.accept(logits);
+  work.end(nullptr);
+  for (const token id : {6, 7, 7}) {
+    const delta piece = std::get<delta>(*answer.next());
+    BOOST_TEST((piece.id == id && std::abs(*piece.logprob - (logits[id] - 100)) < 1e-3F));
+  }
+  BOOST_TEST(std::get<summary>(*answer.next()).answer_tokens == 1);
+}
+
 BOOST_AUTO_TEST_CASE(a_budget_closes_the_reasoning_and_leaves_room) {
   const int closing = length("\n</think>\n\n");
-  BOOST_TEST(run("", {.max_tokens = 20 + closing, .reasoning_budget = 3}, output_phase::reasoning) ==
+  BOOST_TEST(run("", {.max_tokens = 20 + closing, .reasoning_budget = 3}, reply_phase::reasoning) ==
              "xxx|" + std::string(17, 'x') + '|');
-  run("", {.max_tokens = 40, .reasoning_budget = 1000}, output_phase::reasoning);
+  run("", {.max_tokens = 40, .reasoning_budget = 1000}, reply_phase::reasoning);
   BOOST_TEST(output.content == std::string(10, 'x'));
-  BOOST_TEST(run("<think>", {.max_tokens = 2 + closing, .reasoning_budget = 0}, output_phase::undecided) == "|x|");
-  BOOST_TEST(run("a</think>b<|im_end|>", {.reasoning_budget = 3}, output_phase::reasoning) == "a|b|");
+  BOOST_TEST(run("<think>", {.max_tokens = 2 + closing, .reasoning_budget = 0}, reply_phase::undecided) == "|x|");
+  BOOST_TEST(run("a</think>b<|im_end|>", {.reasoning_budget = 3}, reply_phase::reasoning) == "a|b|");
   test::check_refused<bad_request>([&] { run("", {.reasoning_budget = -1}); }, {"reasoning_budget"});
 }
 
 BOOST_AUTO_TEST_CASE(a_constraint_starts_where_the_reasoning_ends) {
   const std::string ends = "{}<|im_end|>";
   BOOST_TEST(run("<|im_end|>", {.ignore_eos = true, .constraint = only(ends)}) == "|{}|");
-  BOOST_TEST(run("a<|im_end|></think>", {.constraint = only(ends)}, output_phase::reasoning) == "ay|{}|");
-  BOOST_TEST(run("<think>a</think>", {.constraint = only(ends)}, output_phase::undecided) == "a|{}|");
-  BOOST_TEST(run("a<think>", {.constraint = only(ends)}, output_phase::undecided) == "|{}|");
-  BOOST_TEST(run("", {.reasoning_budget = 1, .constraint = only(ends)}, output_phase::reasoning) == "x|{}|");
+  BOOST_TEST(run("a<|im_end|></think>", {.constraint = only(ends)}, reply_phase::reasoning) == "ay|{}|");
+  BOOST_TEST(run("<think>a</think>", {.constraint = only(ends)}, reply_phase::undecided) == "a|{}|");
+  BOOST_TEST(run("a<think>", {.constraint = only(ends)}, reply_phase::undecided) == "|{}|");
+  BOOST_TEST(run("", {.reasoning_budget = 1, .constraint = only(ends)}, reply_phase::reasoning) == "x|{}|");
   test::check_refused<bad_request>([&] { run("", {.constraint = only("a")}); }, {"allows no token"});
 }
 

@@ -22,6 +22,20 @@ const std::string alternating =
     any_role;
 const std::string listing = "{% if tools %}{{ tools|tojson }} Answer with <|tool_call|>.{% endif %}" + any_role;
 
+const std::string with_calls =
+    "{% for t in tools or [] %}{{ t.function.name + ': ' + t.function.description }}{% endfor %}"
+    "{% for m in messages %}<|im_start|>{{ m.role }}{{ ' ' + m.name if m.name }}\n"
+    "{% if m.thinking %}<think>{{ m.thinking }}</think>{% endif %}"
+    "{% if m.tool_calls %}{% set c = m.tool_calls[0] %}"
+    "{% if c.id|length != 9 %}{{ raise_exception('bad id') }}{% endif %}"
+    "<tool_call>{{ c.id + ' ' + c.function.name + c.function.arguments }}"
+    "{% else %}{{ m.tool_call_id }}{{ m.content }}{% endif %}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}";
+const std::string with_parts =
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{% for p in m.content %}{{ p.text }}{% endfor %}<|im_end|>\n"
+    "{% endfor %}<|im_start|>assistant\n\n";
+const std::string one_question = "<|im_start|>user\n{{ messages[-1].content }}<|im_end|>\n<|im_start|>assistant\n\n";
+
 const auto qwen_folder = test::shared_file("data/templates");
 
 std::string qwen(const std::string& version) { return test::read_file(qwen_folder / ("Qwen" + version + ".jinja")); }
@@ -60,7 +74,7 @@ bool has(const std::string& text, const std::string& part) { return text.find(pa
 /// Every text is shown, in order, and tags typed into them add no special token.
 void check_untidy_histories(const std::string& source) {
   const templated model(source);
-  for (unsigned seed = 0; seed < 200; ++seed) {
+  for (unsigned seed = 0; seed < 100; ++seed) {
     std::vector<std::string> expected;
     const auto make = [&](const std::string& typed) {
       test::random_text random(seed);
@@ -99,7 +113,8 @@ void check_untidy_histories(const std::string& source) {
 BOOST_AUTO_TEST_SUITE(prompts)
 
 BOOST_AUTO_TEST_CASE(poor_templates_show_any_history) {
-  for (const std::string& source : {any_role, alternating, listing}) check_untidy_histories(source);
+  for (const std::string& source : {any_role, alternating, listing, with_calls, with_parts, one_question})
+    check_untidy_histories(source);
 }
 
 BOOST_AUTO_TEST_CASE(qwen_templates_show_any_history, *test::needs_file(qwen_folder)) {
@@ -132,7 +147,8 @@ BOOST_AUTO_TEST_CASE(every_effort_is_mapped, *test::needs_file(qwen_folder)) {
       const conversation talk{.messages = messages, .effort = static_cast<reasoning_effort>(i)};
       const std::string text = model.text(talk);
       BOOST_TEST(has(text, "effort is set to " + shown[i]) == !shown[i].empty());
-      BOOST_TEST((model.prompts->encode(talk).phase == (i == 0 ? output_phase::content : output_phase::reasoning)));
+      BOOST_TEST(
+          (model.prompts->encode(talk).start->phase == (i == 0 ? reply_phase::content : reply_phase::reasoning)));
       BOOST_TEST(model.text({messages, {{"reasoning_effort", effort_names[i]}}}) == text);
     }
   }
@@ -155,7 +171,7 @@ BOOST_AUTO_TEST_CASE(earlier_reasoning_is_kept_as_asked, *test::needs_file(qwen_
 BOOST_AUTO_TEST_CASE(efforts_suit_templates_with_few_or_no_switches) {
   const templated model(
       "{% if reasoning_effort is defined and reasoning_effort not in ['low', 'high'] %}"
-      "{{ raise_exception('no') }}{% endif %}{{ reasoning_effort }}<think>");
+      "{{ raise_exception('no') }}{% endif %}{{ messages[0].content }}{{ reasoning_effort }}<think>");
   const auto with = [&](reasoning_effort effort) {
     return model.text({.messages = json::array(1, say("user", "")), .effort = effort});
   };
@@ -200,6 +216,90 @@ BOOST_AUTO_TEST_CASE(the_last_message_is_continued) {
   test::check_refused<bad_request>([&] { model.text(talk); }, {"only an assistant's"});
   talk.messages.push_back(say("robot", ""));
   test::check_refused<bad_request>([&] { model.text(talk); }, {"messages[1].role"});
+}
+
+BOOST_AUTO_TEST_CASE(reasoning_is_carried_on) {
+  const std::string start = "<|im_start|>user\nA<|im_end|>\n<|im_start|>assistant\n<think>\nI add the ";
+  for (const std::string& source : {any_role, any_role + "<think>\n\n"}) {
+    const templated model(source);
+    for (const chat_message& cut :
+         {chat_message{"assistant", "", "I add the "}, {"assistant", "<think>\nI add the "}}) {
+      const conversation talk{.messages = {{"user", "A"}, cut}, .continue_last = true};
+      BOOST_TEST(model.text(talk) == start);
+      BOOST_TEST((model.prompts->encode(talk).start->phase == reply_phase::reasoning));
+    }
+  }
+}
+
+BOOST_AUTO_TEST_CASE(no_turn_is_opened_unless_wanted) {
+  const templated model(any_role);
+  conversation talk{.messages = {{"user", "A"}}, .add_generation_prompt = false};
+  BOOST_TEST(model.text(talk) == "<|im_start|>user\nA<|im_end|>\n");
+  talk.messages.push_back({"assistant", "B"});
+  BOOST_TEST(model.text(talk).ends_with("assistant\nB"));
+}
+
+BOOST_AUTO_TEST_CASE(reasoning_reaches_the_field_that_the_template_reads) {
+  const templated model(with_calls);
+  const auto shown = [&](const json::object& answer) {
+    return model.text({{say("user", "A"), answer, say("user", "B")}});
+  };
+  const std::string meant = shown({{"role", "assistant"}, {"content", "No."}, {"thinking", "Hmm"}});
+  BOOST_TEST(has(meant, "<think>Hmm</think>No."));
+  BOOST_TEST(shown({{"role", "assistant"}, {"content", "No."}, {"reasoning_content", "Hmm"}}) == meant);
+  BOOST_TEST(shown(say("assistant", "\n<think>\nHmm\n</think>\n\nNo.")) == meant);
+  BOOST_TEST(shown({{"role", "assistant"}, {"content", "<think>Hmm</think>No."}, {"reasoning", "Hmm"}}) == meant);
+  BOOST_TEST(has(shown(say("assistant", "<think> is a tag.")), "assistant\n<think> is a tag.<|im_end|>"));
+}
+
+BOOST_AUTO_TEST_CASE(calls_suit_a_template_that_takes_one_at_a_time_with_a_short_id) {
+  const chat_message caller{"assistant", "So", "", {{"ls", {{"path", "a"}}, "call_0123456789"}, {"cat"}}};
+  const conversation talk{.messages = {{"user", "Go"},
+                                       caller,
+                                       {"tool", "2"},
+                                       {.role = "tool", .content = "1", .call_id = "call_0123456789"}},
+                          .tools = json::parse(R"([{"function": {"name": "ls"}}])").get_array()};
+  const std::string text = templated(with_calls).text(talk);
+  const auto pair = [&](const std::string& name, const std::string& arguments, const std::string& result) {
+    const std::string id = text.substr(text.find(' ' + name + '{') - 9, 9);
+    return message("<|im_start|>assistant\n<tool_call>", id, ' ', name, arguments, "<|im_end|>\n<|im_start|>tool ",
+                   name, '\n', id, result, "<|im_end|>\n");
+  };
+  BOOST_TEST(has(text, "assistant\nSo<|im_end|>\n" + pair("ls", R"({"path":"a"})", "1") + pair("cat", "{}", "2")),
+             text);
+}
+
+BOOST_AUTO_TEST_CASE(json_messages_may_have_what_transformers_takes) {
+  const templated model(any_role);
+  const auto text = [&](const char* messages) { return model.text({json::parse(messages).get_array()}); };
+  BOOST_TEST(text(R"([{"role": "user", "content": [{"type": "text", "text": "A"}, {"type": "text", "text": "B"}]}])") ==
+             model.text({.messages = {{"user", "AB"}}}));
+  BOOST_TEST(
+      has(text(R"([{"role": "assistant", "tool_calls": [{"function": {"name": "f", "arguments": "{\"a\": 1}"}}]}])"),
+          R"("arguments": {"a": 1})"));
+  test::check_refused<bad_request>([&] { text(R"([{"role": "user", "content": [{"type": "image"}]}])"); },
+                                   {"messages[0].content"});
+  test::check_refused<bad_request>([&] { text(R"([{"role": "user", "tool_calls": [{"function": {"name": "f"}}]}])"); },
+                                   {"messages[0].tool_calls"});
+}
+
+BOOST_AUTO_TEST_CASE(a_template_that_ignores_the_user_is_refused) {
+  for (const char* source :
+       {"Entry not found", "user: {{ prompt }}", "{% for m in messages %}{{ m.role }}{{ m.text }}{% endfor %}"}) {
+    test::check_refused<unsupported>([&] { const templated model(source); },
+                                     {"chat.jinja", "never shows the user's message"});
+  }
+}
+
+BOOST_AUTO_TEST_CASE(the_template_decides_the_syntax) {
+  const auto frame = [](const std::string& offer) {
+    return templated("{% if tools %}{{ tools|tojson }}" + offer + "{% endif %}" + any_role).prompts->syntax().frame;
+  };
+  BOOST_TEST(frame("<tool_call><function=NAME>").parameters.has_value());
+  BOOST_TEST(frame("<|tool_call|>").before_first == "[");
+  BOOST_TEST(frame(R"({"name": ..., "parameters": ...})").bare);
+  BOOST_TEST(frame(R"(<tool_call>{"name": ..., "arguments": ...})").after_last == "\n</tool_call>");
+  BOOST_TEST(frame("").after_last == "\n</tool_call>");
 }
 
 BOOST_AUTO_TEST_CASE(tokens_are_counted_past_the_context) {

@@ -68,8 +68,8 @@ struct scripted_engine {
                  options);
   }
 
-  generation start(ids prompt, const request& wanted, output_phase phase = output_phase::content) {
-    auto work = std::make_unique<generation_job>(encoded_prompt{std::move(prompt), phase}, wanted,
+  generation start(ids prompt, const request& wanted, reply_phase phase = reply_phase::content) {
+    auto work = std::make_unique<generation_job>(encoded_prompt{std::move(prompt), reply_start{phase}}, wanted,
                                                  sampling_values{.temperature = 0}, vocabulary, jobs->chosen());
     generation answer = work->reader();
     jobs->submit(std::move(work));
@@ -80,7 +80,7 @@ struct scripted_engine {
     return read_all(start(std::move(prompt), {.max_tokens = max_tokens}));
   }
 
-  whole_answer recite(std::string_view text, const request& wanted, output_phase phase = output_phase::content) {
+  whole_answer recite(std::string_view text, const request& wanted, reply_phase phase = reply_phase::content) {
     script.next = [lines = vocabulary.encode(text)](auto seen) { return lines.at(seen.size() - 1); };
     return read_all(start({0}, wanted, phase));
   }
@@ -177,7 +177,7 @@ BOOST_AUTO_TEST_CASE(an_end_token_ends_the_answer_unless_ignored) {
 
 BOOST_AUTO_TEST_CASE(stop_strings_end_the_content_but_not_the_reasoning) {
   const whole_answer answer =
-      recite("say END\n</think>\n\nyes ENDs here<|im_end|>", {.stop = {"END"}}, output_phase::reasoning);
+      recite("say END\n</think>\n\nyes ENDs here<|im_end|>", {.stop = {"END"}}, reply_phase::reasoning);
   BOOST_TEST(answer.reasoning == "say END");
   BOOST_TEST(answer.content == "yes ");
   BOOST_TEST((answer.totals.reason == finish_reason::stop_string));

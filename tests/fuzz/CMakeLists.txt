@@ -16,7 +16,8 @@ set(clang ${MORAINE_CLANG} --target=${dumpmachine} --sysroot=${print-sysroot} --
 
 set(host ${PROJECT_SOURCE_DIR}/kernels/host)
 set(objects)
-foreach(source ${CMAKE_CURRENT_SOURCE_DIR}/targets.cpp ${host}/files.cpp ${host}/text.cpp ${host}/text_template.cpp)
+file(GLOB sources CONFIGURE_DEPENDS ${host}/os*.cpp ${host}/gguf*.cpp ${host}/convert*.cpp ${host}/text*.cpp ${host}/chat*.cpp)
+foreach(source ${CMAKE_CURRENT_SOURCE_DIR}/targets.cpp ${sources})
   cmake_path(GET source STEM name)
   add_custom_command(OUTPUT ${name}.o DEPENDS ${source} DEPFILE ${name}.d VERBATIM
                      COMMAND ${clang} -std=c++20 -O1 -gline-tables-only -I${PROJECT_SOURCE_DIR}/include

@@ -29,7 +29,7 @@ def seeds() -> dict[str, list[bytes]]:
         "gguf": [path.read_bytes()[:20_000] for path in sorted((ROOT / "tests/fixtures").rglob("*.gguf"))],
         "safetensors": [safetensors("F32", 4), safetensors("F16", 2), safetensors("BF16", 2)],
         "jinja": [part for path in templates for part in (path.read_bytes(), *path.read_bytes().splitlines()[:80])],
-        "calls": [bytes([choice]) + text.encode() for text in CALLS for choice in (0, 1, 26, 32)],
+        "calls": [bytes([choice]) + text.encode() for text in CALLS for choice in (0, 1, 26, 32, 66, 129)],
     }
 
 

@@ -73,8 +73,11 @@ void fuzz_calls(std::string_view bytes) {
   const auto choice = static_cast<unsigned char>(bytes[0]);
   bytes.remove_prefix(1);
   const auto parse = [&](const std::vector<std::size_t>& cuts) {
-    output_parser parser(static_cast<output_phase>(choice % 3), {(choice & 8) != 0 ? "END" : ""},
-                         {test::example_tools(), (choice & 16) != 0 ? std::optional(2) : std::nullopt});
+    constexpr std::array samples{"<function=", "<|tool_call|>", R"({"name": NAME)", ""};
+    output_parser parser({.syntax = &find_syntax({samples[choice >> 6]}),
+                          .setting = {{static_cast<reply_phase>(choice % 3)}, test::example_tools()},
+                          .stop_strings = {(choice & 8) != 0 ? "END" : ""},
+                          .max_calls = (choice & 16) != 0 ? std::optional(2) : std::nullopt});
     return test::parse_output(parser, bytes, cuts, (choice & 32) != 0).shown();
   };
   std::vector<std::size_t> everywhere(bytes.size());

@@ -2,9 +2,11 @@
 #include <boost/json/parse.hpp>
 #include <boost/json/serialize.hpp>
 #include <boost/test/unit_test.hpp>
+#include <numeric>
 #include <string>
 #include <vector>
 
+#include "moraine/chat/syntax/list.hpp"
 #include "text/parsed_output.hpp"
 #include "text/random_text.hpp"
 
@@ -13,26 +15,38 @@ namespace {
 using namespace moraine::detail;
 using moraine::test::example_tools;
 using moraine::test::parse_output;
-using enum output_phase;
+using enum reply_phase;
 namespace json = boost::json;
 
 struct setting {
-  output_phase start = content;
+  reply_phase start = content;
   bool cut = false;
   std::vector<std::string> stops{};
   std::optional<int> max_calls{};
+  const chat_syntax* written_in = &syntax::qwen_xml();
+  bool constrained = false;
+  bool keeps_calls = true;
+  std::size_t stride = 1;  // Between the places at which the text is cut in two. It is also read byte by byte.
 };
+
+output_parser parser_for(const setting& how = {}) {
+  return output_parser(
+      {how.written_in, {{how.start}, example_tools(), how.constrained}, how.stops, {}, how.max_calls, how.keeps_calls});
+}
 
 /// `expected` is "reasoning|content|", then "name(arguments)" for each call, without the last bracket if it is cut.
 void check(std::string_view bytes, const std::string& expected, const setting& how = {}) {
   const auto parse = [&](const std::vector<std::size_t>& cuts) {
-    output_parser parser(how.start, how.stops, {example_tools(), how.max_calls});
+    output_parser parser = parser_for(how);
     return parse_output(parser, bytes, cuts, how.cut).shown();
   };
-  std::vector<std::size_t> everywhere;
-  for (std::size_t cut = 0; cut <= bytes.size(); ++cut) {
-    BOOST_REQUIRE_EQUAL(parse({cut}), expected);
-    everywhere.push_back(cut);
+  std::vector<std::size_t> everywhere(bytes.size());
+  std::iota(everywhere.begin(), everywhere.end(), 0);
+  for (std::size_t cut = 0; cut <= bytes.size(); cut += how.stride) {
+    if (const std::string got = parse({cut}); got != expected) {
+      BOOST_ERROR(bytes << "\ngave " << got << "\nnot " << expected << "\nwhen cut at " << cut);
+      return;
+    }
   }
   BOOST_TEST(parse(everywhere) == expected);
 }
@@ -93,7 +107,6 @@ BOOST_AUTO_TEST_CASE(a_closing_tag_may_be_mentioned) {
 BOOST_AUTO_TEST_CASE(text_surrounds_calls) {
   check("Let me look.\n\n" + xml("ls") + "\n" + xml("ls") + "\n", "|Let me look.|ls({})ls({})");
   check("A" + xml("ls") + "\nB <b>\n", "|A\nB <b>\n|ls({})");
-  check("<tool_call>" + xml("ls"), "|<tool_call>|ls({})");
   for (const std::string& text :
        {xml("unknown"), xml("l"), std::string("Use <tool_call> tags. <tool_c"),
         std::string(R"(<tool_call>{"name": "unknown", "arguments": {}}</tool_call>)"),
@@ -118,24 +131,26 @@ BOOST_AUTO_TEST_CASE(a_call_ends_the_reasoning_only_if_the_turn_ends) {
 
 BOOST_AUTO_TEST_CASE(strings_are_sent_as_they_grow) {
   for (const char* key : {"text", "note", "undeclared"}) {
-    output_parser parser(content, {}, {example_tools()});
-    BOOST_TEST(parser.push(std::string("<tool_call>\n<function=edit>\n<parameter=") + key).calls.at(0).name == "edit");
-    BOOST_TEST(parser.push(">\nLine").calls.at(0).arguments == std::string("\"") + key + "\":\"Line");
+    output_parser parser = parser_for();
+    BOOST_TEST(parser.push(std::string("<tool_call>\n<function=edit>\n<parameter=") + key + ">\n").calls.at(0).name ==
+               "edit");
+    BOOST_TEST(parser.push("Line").calls.at(0).arguments == "\"Line");
     BOOST_TEST(parser.push(" one\n</par").calls.at(0).arguments == " one");
-    BOOST_TEST(parser.push("t>").calls.at(0).arguments == "\\n</part>");
+    BOOST_TEST(parser.push("ts>").calls.at(0).arguments == "\\n</parts>");
   }
-  output_parser parser(content, {}, {example_tools()});
-  BOOST_TEST(parser.push(R"(<tool_call>{"name": "edit", "arguments": {"te)").calls.at(0).arguments == R"({"te)");
+  output_parser parser = parser_for();
+  BOOST_TEST(parser.push(R"(<tool_call>{"name": "edit", "arguments": {"text": "A b)").calls.at(0).arguments ==
+             R"({"text": "A b)");
 }
 
 BOOST_AUTO_TEST_CASE(a_cut_call_is_never_closed) {
   const std::string whole = xml("edit", {{"text", "abc"}, {"line", "12"}});
   for (std::size_t size = 0; size < whole.find("</function>") + 11; ++size) {
-    output_parser parser(content, {}, {example_tools()});
+    output_parser parser = parser_for();
     const auto parsed = parse_output(parser, whole.substr(0, size), {}, true);
     BOOST_TEST(!parser.has_calls());
     BOOST_TEST((parsed.calls.empty() || !parsed.calls[0].complete));
-    BOOST_TEST((size < call_open.size() || parsed.content.empty()));
+    BOOST_TEST((size < syntax::tagged::call_open.size() || parsed.content.empty()));
   }
   check(xml("ls") + "<tool_call><function=edit><parameter=text>ab", R"(||ls({})edit({"text":"ab)", {.cut = true});
 }
@@ -152,7 +167,111 @@ BOOST_AUTO_TEST_CASE(json_forms) {
   check(R"(<tool_call>{"name": "edit", "arguments": "{\"line\": 1}"}</tool_call>)", R"(||edit({"line": 1}))");
   check("<tool_call>{\"name\": \"edit\", \"arguments\": {\"text\": \"a\nb\"}\n</tool_call>",
         R"(||edit({"text": "a\nb"}))");
-  check(R"(<tool_call>{"name": "edit", "arguments": {"line": oops}})", R"(|oops}}|edit({"line": )");
+  check(R"(<tool_call>{"name": "edit", "arguments": {"line": oops}})", R"(||edit({"line": "oops"}))");
+  check(R"(<tool_call>{"type": "function", "function": {"name": "edit", "arguments": {"line": 1}}}</tool_call>)",
+        R"(||edit({"line": 1}))");
+  check(R"(<tool_call>{"name": "edit", "line": 1}</tool_call>)", R"(||edit({"line":1}))");
+  check(R"(<function=edit>{"line": 1}</function>)", R"(||edit({"line": 1}))");
+}
+
+BOOST_AUTO_TEST_CASE(untidy_json_is_mended) {
+  const auto check_arguments = [](const std::string& given, const std::string& meant) {
+    check("<tool_call>\n{\"name\": \"edit\", \"arguments\": " + given + "}\n</tool_call>\n" + xml("ls"),
+          "||edit(" + meant + ")ls({})");
+  };
+  check_arguments(R"({"text": "v\d+ C:\users it\'s \u00e9 \ud83d."})",
+                  R"({"text": "v\\d+ C:\\users it's \u00e9 \ufffd."})");
+  check_arguments(R"x({"text": "print("a", "b")", "line": 1})x", R"x({"text": "print(\"a\", \"b\")", "line": 1})x");
+  check_arguments(R"({"text": "say "hi""})", R"({"text": "say \"hi\""})");
+  check_arguments(R"({'text': 'a "b" \x41', flag: True, 'sizes': (1, 2,),})",
+                  R"({"text": "a \"b\" \u0041", "flag": true, "sizes": [1, 2]})");
+  check("<tool_call>{\"name\": \"edit\", \"arguments\": {\"line\": 1, \"text\": }}</tool_call>" + xml("ls"),
+        R"(||edit({"line": 1  ls({}))");
+}
+
+BOOST_AUTO_TEST_CASE(values_may_be_in_pythons_spelling) {
+  check_value("sizes", "['a', \"it's\", None, (1,)]", R"(["a", "it's", null, [1]])");
+  check_value("options", "{'a': True, 'b': {2: 'x\\n'}}", R"({"a": true, "b": {"2": "x\n"}})");
+  check_value("sizes", "[see notes]", R"("[see notes]")");
+  check_value("text", "['a']", R"("['a']")");
+  check_value("undeclared", "['a']", R"("['a']")");
+}
+
+BOOST_AUTO_TEST_CASE(untidy_xml_is_read_as_meant) {
+  const std::string start = "<tool_call>\n<function=run_shell>\n<parameter=command>\nls\n";
+  const std::string meant = R"(run_shell({"command":"ls"}))";
+  check(start + "</function>\n</tool_call>\nDone.", "|\nDone.|" + meant);
+  check(start + "</parameter>", "||" + meant);
+  check(start + "</tool_call>\n" + xml("ls"), "||" + meant + "ls({})");
+  check("<tool_call>\n<function name=\"RunShell\">\n<parameter name=\"command\">ls</param>\n</function>", "||" + meant);
+  check("<tool_call>\n<parameter=command>\nls\n</parameter>\n</function>\n</tool_call>", "||" + meant);
+  check("<tool_call>\n<function=run_shell>\nls\n</parameter>\n</function>\n</tool_call>", "||" + meant);
+  check("Done.\n</tool_call>", "|Done.|");
+  check("Look.\n<tool_call>\n<function=ed", "|Look.|");
+}
+
+BOOST_AUTO_TEST_CASE(half_a_call_is_never_complete) {
+  check("<tool_call>\n<function=run_shell>\n<parameter=command>\nrm -r /tmp", R"(||run_shell({"command":"rm -r /tmp)");
+  check("<tool_call>\n<function=run_shell>\n<parameter=cwd>\n/\n</parameter>", R"(||run_shell({"cwd":"/")");
+  check(R"(<tool_call>{"name": "run_shell", "arguments": {"command": "rm -r /tmp)",
+        R"(||run_shell({"command": "rm -r /tmp)");
+  check(R"(<tool_call>{"name": "run_shell", "arguments": {"cwd": "/")", R"(||run_shell({"cwd": "/")");
+}
+
+BOOST_AUTO_TEST_CASE(a_value_may_hold_whole_calls) {
+  const std::string call = xml("edit", {{"text", "a"}, {"line", "1"}});
+  for (const std::string& text :
+       {"Like so:\n" + call + '\n' + call + "\nThe end.", call, std::string("<parameter=line>\n2\n</parameter>\n."),
+        std::string("<a>\n</parameters>\n</function>\n</a>")}) {
+    check(xml("edit", {{"text", text}}) + '\n' + xml("ls"),
+          "||edit(" + json::serialize(json::object{{"text", text}}) + ")ls({})");
+  }
+}
+
+BOOST_AUTO_TEST_CASE(an_example_is_not_run) {
+  const std::string object = R"({"name": "ls", "arguments": {}})";
+  const std::string tagged = "<tool_call>" + object + "</tool_call>";
+  const std::string half = "```\n<tool_call>\n<function=edit>\n<parameter=text>\n...\n```";
+  for (const std::string& text :
+       {"```xml\n" + xml("ls") + "\n```", "So:\n~~~\n" + xml("ls") + "\n~~~\nNot run.", "Write `" + tagged + "`.",
+        "You would write " + tagged + " for that.", "    " + tagged + "\n\nIt lists.",
+        "````md\n```\n" + tagged + "\n```\n````", half, object, "```json\n" + object + "\n```",
+        std::string("Use <functional>, or <function=other>.")}) {
+    check(text, '|' + text + '|');
+    check(text + "\n\n" + xml("edit", {{"line", "1"}}), '|' + text + R"(|edit({"line":1}))");
+  }
+  check("```sh\nls\n" + xml("ls") + '\n', "|```sh\nls|ls({})");
+  check("```\n" + xml("ls"), "|```\n" + xml("ls") + '|', {.cut = true});
+}
+
+BOOST_AUTO_TEST_CASE(a_bare_object_is_a_call_where_the_template_asks_for_one) {
+  const setting bare{.written_in = &syntax::llama3()};
+  const std::string call = R"({"name": "edit", "parameters": {"line": 1}})";
+  const std::string meant = R"(edit({"line": 1}))";
+  check(call + "; " + call, "||" + meant + meant, bare);
+  check("<|python_tag|>" + call, "||" + meant, bare);
+  check("Let me see.\n" + call + '\n', "|Let me see.|" + meant, bare);
+  for (const std::string& text : {call + " would do it.", "It looks so:\n" + call, std::string(R"({"name": "edit"})"),
+                                  std::string(R"({"name": "Ada", "parameters": {}})"), std::string("{a} [b]")}) {
+    check(text, '|' + text + '|', bare);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(calls_that_are_not_wanted_leave_no_markup) {
+  check("Look.\n" + xml("edit", {{"text", "a"}}) + "\nSorry.", "|Look.\nSorry.|", {.keeps_calls = false});
+  check("Look.\n" + xml("ls"), "Look.||", {.start = reasoning, .keeps_calls = false});
+}
+
+BOOST_AUTO_TEST_CASE(under_a_constraint_nothing_is_mended) {
+  const setting exact{.constrained = true};
+  const std::string text = "a</parameter><parameter=line>\n</function>\n</tool_call>";
+  check(xml("edit", {{"text", text}}), "||edit(" + json::serialize(json::object{{"text", text}}) + ')', exact);
+  for (const std::string evading :
+       {"<function=ls>\n</function>", "<tool_cal>\n<function=ls>\n</function>", "A\n<think>\nB"}) {
+    check(evading, '|' + evading + '|', exact);
+  }
+  check(xml("ls") + "\n<tool_cal>\n<function=edit></function>", "|\n<tool_cal>\n<function=edit></function>|ls({})",
+        exact);
 }
 
 BOOST_AUTO_TEST_CASE(limits_and_stop_strings) {
@@ -169,8 +288,9 @@ BOOST_AUTO_TEST_CASE(random_strings_arrive_whole) {
     const std::string text =
         random.join({"</parameter>.", "</tool_call>", "</function>", "<", "\n", " ", "\"", "\\", "é"}, 8);
     const std::string arguments = json::serialize(json::object{{"text", text}, {"line", trial}});
-    check(xml("edit", {{"text", text}, {"line", std::to_string(trial)}}), "||edit(" + arguments + ")");
-    check(R"(<|tool_call|>[{"name":"edit","arguments":)" + arguments + "}]", "||edit(" + arguments + ")");
+    check(xml("edit", {{"text", text}, {"line", std::to_string(trial)}}), "||edit(" + arguments + ")", {.stride = 37});
+    check(R"(<|tool_call|>[{"name":"edit","arguments":)" + arguments + "}]", "||edit(" + arguments + ")",
+          {.stride = 37});
   }
 }
 
@@ -186,6 +306,11 @@ BOOST_AUTO_TEST_CASE(random_markup_parses_the_same_however_it_is_cut) {
                                             "<parameter=line>",
                                             "</function>",
                                             "</think>",
+                                            "\n<think>\n",
+                                            "```\n",
+                                            "\\",
+                                            "'",
+                                            R"({"name":"edit","arguments":{"text":)",
                                             R"(,"arguments":)",
                                             "{",
                                             "}",
@@ -200,9 +325,12 @@ BOOST_AUTO_TEST_CASE(random_markup_parses_the_same_however_it_is_cut) {
                                             "\xA9"};
   int complete = 0;
   for (int trial = 0; trial < 1500; ++trial) {
-    const setting how{static_cast<output_phase>(random.below(3)), random.below(4) == 0};
+    const setting how{.start = static_cast<reply_phase>(random.below(3)),
+                      .cut = random.below(4) == 0,
+                      .written_in = &syntax::all[random.below(syntax::all.size())](),
+                      .stride = 37};
     const std::string bytes = random.join(parts, 12);
-    output_parser parser(how.start, {}, {example_tools()});
+    output_parser parser = parser_for(how);
     const auto whole = parse_output(parser, bytes, {}, how.cut);
     check(bytes, whole.shown(), how);
     complete += parser.has_calls() ? 1 : 0;

@@ -17,20 +17,23 @@ inline const std::vector<detail::tool_signature>& example_tools() {
       "properties": {
         "text": {"type": "string"}, "line": {"type": "integer"}, "note": {"type": ["string", "null"]},
         "options": {"anyOf": [{"type": "object"}, {"type": "null"}]}, "flag": {"oneOf": [{"type": "boolean"}]},
-        "sizes": {"$ref": "#/$defs/list%20of"}, "mode": {"enum": ["1", "2"]}, "loop": {"$ref": "#/$defs/loop"}}}}}])")
+        "sizes": {"$ref": "#/$defs/list%20of"}, "mode": {"enum": ["1", "2"]}, "loop": {"$ref": "#/$defs/loop"}}}}},
+    {"function": {"name": "run_shell", "parameters": {
+      "properties": {"command": {"type": "string"}}, "required": ["command"]}}}])")
                                                       .get_array());
   return tools;
 }
 
 /// The deltas joined, with one piece for each call.
-struct parsed_output : detail::output_delta {
-  void add(const detail::output_delta& next) {
+struct parsed_output : detail::reply_part {
+  void add(const detail::reply_part& next) {
     reasoning += checked(next.reasoning);
     content += checked(next.content);
     for (const call_piece& piece : next.calls) {
-      const bool first = calls.empty() || calls.back().complete;
+      const bool first = !piece.name.empty();
+      require(first || (!calls.empty() && !calls.back().complete), "a call begins with its name");
       if (first) calls.push_back({static_cast<int>(calls.size()), piece.name});
-      require(piece.index == calls.back().index && piece.name.empty() != first, "calls come one after another");
+      require(piece.index == calls.back().index, "calls come one after another");
       calls.back().arguments += checked(piece.arguments);
       calls.back().complete = piece.complete;
       if (piece.complete) boost::json::parse(calls.back().arguments, {}, {.max_depth = 64}).as_object();

@@ -5,10 +5,12 @@
 
 namespace moraine {
 
+/// A `call_frame` has the details.
 enum class call_form {
-  xml,        ///< `<tool_call><function=NAME><parameter=KEY>`...
-  json,       ///< `<tool_call>{"name": NAME, "arguments": {...}}</tool_call>`
-  json_list,  ///< `<|tool_call|>`, then a list of such objects.
+  xml,        ///< Qwen3.5's: a tag for the function, and one for each parameter.
+  json,       ///< Qwen3's: an object with `name` and `arguments`, between tags.
+  json_list,  ///< Granite's: a marker, then a list of such objects.
+  other,
 };
 
 /// Part of a tool call. Calls come one after another, and the `arguments` of one, joined, are a JSON object.
@@ -16,7 +18,7 @@ struct call_piece {
   int index = 0;       ///< Of the call in the answer.
   std::string name{};  ///< In the call's first piece only.
   std::string arguments{};
-  bool complete = false;  ///< In its last piece. A call that the answer's end cuts short never has one.
+  bool complete = false;  ///< In its last piece. A call that was cut short or lacks a part never has one.
 };
 
 }  // namespace moraine

@@ -23,9 +23,13 @@ struct json_types {
   static json_types named(std::string_view name);
   static json_types of(const boost::json::value& value);
 
+  /// The JSON for a number, or for true, false or null in JSON's or Python's spelling.
+  static std::optional<std::string> literal(std::string_view word);
+
   bool has(unsigned some) const { return (bits & some) != 0; }
 
-  /// The JSON for bare text that spells one of these types other than a string.
+  /// The JSON for bare text that spells one of these types other than a string. Unless a string is among them, it
+  /// may be untidy or in Python's spelling.
   std::optional<std::string> convert(std::string_view text) const;
 
   /// False if no text that starts like this converts. Looks at a few bytes only.
@@ -37,9 +41,17 @@ struct tool_signature {
   std::size_t index = 0;  ///< In the list of tools.
   std::map<std::string, json_types, std::less<>> parameters{};
   json_types others{};  ///< Of the parameters not named.
+  std::vector<std::string> required{};
 
   json_types types_of(std::string_view parameter) const;
+
+  /// `arguments` is the JSON of an object.
+  bool has_all_required(std::string_view arguments) const;
 };
+
+/// The tool of that name, or else the only one whose name differs just in case, punctuation or a `functions.` before
+/// it.
+const tool_signature* find_tool(const std::vector<tool_signature>& tools, std::string_view name);
 
 /// `tools` are those of a `conversation`. No schema is refused: what makes no sense allows any type.
 std::vector<tool_signature> signatures_of(const boost::json::array& tools);

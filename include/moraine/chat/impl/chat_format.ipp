@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "moraine/chat/chat_format.hpp"
-#include "moraine/chat/history.hpp"
+#include "moraine/chat/history/history.hpp"
 
 namespace moraine::detail {
 namespace {
@@ -33,55 +33,104 @@ void set_effort(boost::json::object& variables, std::size_t wanted, const templa
   }
 }
 
-/// A message that ends with its calls is whole, so a new turn follows it.
-bool continues(const conversation& talk) {
-  if (!talk.continue_last) return false;
-  const boost::json::object& last = talk.messages.back().get_object();
-  if (last.at("role") != "assistant") throw bad_request("messages", "only an assistant's message can be continued");
-  const auto* calls = last.if_contains("tool_calls");
-  return !calls || calls->is_null() || calls->get_array().empty();
+boost::json::object variables_of(const conversation& talk, const template_traits& traits) {
+  boost::json::object variables = talk.variables;
+  if (const auto effort = wanted_effort(talk)) set_effort(variables, *effort, traits);
+  // llama.cpp's name for a switch that templates spell in several ways.
+  if (const auto* keep = talk.variables.if_contains("preserve_reasoning"); keep && keep->is_bool()) {
+    variables.emplace("preserve_thinking", keep->get_bool());
+    for (const char* name : {"clear_thinking", "truncate_history_thinking", "drop_thinking"}) {
+      variables.emplace(name, !keep->get_bool());
+    }
+  }
+  return variables;
 }
 
-}  // namespace
+boost::json::array with_all_members(boost::json::array tools) {
+  for (boost::json::value& tool : tools) {
+    auto* function = tool.is_object() ? tool.get_object().if_contains("function") : nullptr;
+    if (!function || !function->is_object()) continue;
+    function->get_object().emplace("description", "");
+    boost::json::value& parameters = function->get_object()["parameters"];
+    if (parameters.is_null()) parameters = boost::json::object{{"type", "object"}};
+    if (parameters.is_object()) parameters.get_object().emplace("properties", boost::json::object());
+  }
+  return tools;
+}
 
-chat_format::chat_format(chat_template source) : source_(std::move(source)), traits_(template_traits::of(source_)) {}
+enum class carried { nothing, reasoning, content };
 
-chat_format::prompt chat_format::render(const conversation& talk) const {
-  history turns(talk, traits_);
-  boost::json::object variables = talk.variables;
-  const auto effort = wanted_effort(talk);
-  if (effort) set_effort(variables, *effort, traits_);
+/// A message that ends with its calls is whole, so a new turn follows it.
+carried carried_on(const conversation& talk, const turn& last) {
+  if (talk.continue_last && last.role != "assistant") {
+    throw bad_request("messages", "only an assistant's message can be continued");
+  }
+  if (last.role != "assistant" || !last.calls.empty() || (!talk.continue_last && talk.add_generation_prompt)) {
+    return carried::nothing;
+  }
+  return last.content.empty() && last.reasoning && !last.reasoning_is_closed ? carried::reasoning : carried::content;
+}
 
-  // The mark also keeps the template from trimming the end of the message.
-  constexpr std::string_view mark = "\uE000continued\uE000";
-  const bool open_ended = continues(talk);
-  if (open_ended) turns.extend_last(mark);
-  const render_options options{.tools = traits_.tools && !talk.tools.empty() ? &talk.tools : nullptr,
-                               .variables = &variables,
-                               .add_generation_prompt = !open_ended};
-  marked_text text;
+marked_text render_history(history& turns, const chat_template& source, const render_options& options) {
   try {
-    text = turns.render(source_, options);
+    return turns.render(source, options);
   } catch (const bad_request& first) {
     // Some templates insist on a user's message that passes their own test of being a question.
     turns.add_empty_query();
     try {
-      text = turns.render(source_, options);
+      return turns.render(source, options);
     } catch (const bad_request&) {
       throw bad_request(first);
     }
   }
+}
 
-  if (open_ended) {
+}  // namespace
+
+chat_format::chat_format(chat_template source) : source_(std::move(source)), traits_(template_traits::of(source_)) {
+  if (!traits_.user) throw unsupported("the chat template never shows the user's message, which it gets in `messages`");
+}
+
+chat_format::rendered_chat chat_format::render(const conversation& talk) const {
+  if (talk.messages.empty()) throw bad_request("messages", "must not be empty");
+  std::vector<turn> given;
+  for (const boost::json::value& each : talk.messages) {
+    given.push_back(turn::read(each, given.size(), syntax().reasoning));
+  }
+  boost::json::object variables = variables_of(talk, traits_);
+  const carried part = carried_on(talk, given.back());
+  std::string said = part == carried::content ? given.back().content.text() : "";
+  if (part == carried::reasoning) {
+    // Templates close any reasoning that they are given, so it follows the opening of a new turn.
+    said = *given.back().reasoning;
+    given.pop_back();
+    variables["enable_thinking"] = true;
+  }
+
+  history turns(std::move(given), talk.tools, traits_);
+  // The mark also keeps the template from trimming the end of the message.
+  constexpr std::string_view mark = "\uE000continued\uE000";
+  if (part == carried::content) turns.extend_last(mark);
+  const auto whole_tools = traits_.needs_whole_tools ? with_all_members(talk.tools) : boost::json::array();
+  const auto* tools = traits_.needs_whole_tools ? &whole_tools : &talk.tools;
+  const bool opens_turn =
+      part == carried::reasoning || (part == carried::nothing && (talk.add_generation_prompt || talk.continue_last));
+  marked_text text = render_history(turns, source_,
+                                    {.tools = traits_.tools && !tools->empty() ? tools : nullptr,
+                                     .variables = &variables,
+                                     .add_generation_prompt = opens_turn});
+
+  if (part == carried::content) {
     const std::size_t end = text.text().rfind(mark);
     if (end == std::string::npos) throw bad_request("messages", "the chat template does not show the last message");
-    return {text.slice({0, end}), output_phase::content};
+    return {text.slice({0, end}), {reply_phase::content, std::move(said)}};
   }
-  if (effort == 0 && variables["enable_thinking"] == false && phase_after(text) == output_phase::reasoning) {
-    text.append("\n</think>\n\n");  // The template has no switch.
-  }
-  const output_phase phase = phase_after(text);
-  return {std::move(text), phase};
+  const auto* thinks = variables.if_contains("enable_thinking");
+  const reply_phase phase = syntax().finish_prompt(text, !thinks || *thinks != false);
+  if (part == carried::nothing) return {std::move(text), {phase}};
+  if (phase != reply_phase::reasoning) text.append(syntax().reasoning.opening);
+  text.append(said, true);
+  return {std::move(text), {reply_phase::reasoning, std::move(said)}};
 }
 
 }  // namespace moraine::detail

@@ -4,161 +4,85 @@
 #include <utility>
 
 #include "moraine/chat/output_parser.hpp"
-#include "moraine/text/blanks.hpp"
 
 namespace moraine::detail {
-
 namespace {
 
-constexpr std::string_view think_open = "<think>";
-constexpr std::string_view think_close = "</think>";
+/// An unseen token passes through the reader and the stop strings as bytes that UTF-8 never has, and is then removed.
+std::string stand_in(std::size_t index) {
+  std::string bytes = "\xFF";
+  for (; index > 0; index /= 6) bytes += static_cast<char>(0xF8 + index % 6);
+  return bytes + "\xFE";
+}
+
+void remove_stand_ins(std::string& text) {
+  std::erase_if(text, [](char byte) { return static_cast<unsigned char>(byte) >= 0xF8; });
+}
 
 }  // namespace
 
-output_phase phase_after(const marked_text& prompt) {
-  const std::string_view text = without_trailing_blanks(prompt.text());
-  const auto ends_with = [&](std::string_view tag) {
-    return text.ends_with(tag) && prompt.is_trusted({text.size() - tag.size(), text.size()});
-  };
-  if (ends_with(think_open)) return output_phase::reasoning;
-  return ends_with(think_close) ? output_phase::content : output_phase::undecided;
-}
+output_parser::output_parser(output_rules rules)
+    : stop_strings_(std::move(rules.stop_strings)),
+      unseen_(std::move(rules.unseen)),
+      constrained_(rules.setting.constrained),
+      reader_(rules.syntax ? rules.syntax->make_reader(*rules.syntax, std::move(rules.setting)) : nullptr),
+      out_(watched_strings(), rules.max_calls, rules.keeps_calls) {}
 
-output_parser::output_parser(output_phase start, std::vector<std::string> stop_strings, output_rules rules)
-    : phase_(start),
-      rules_(std::move(rules)),
-      calls_(rules_.tools),
-      closing_tag_({std::string(think_close)}),
-      stops_(std::move(stop_strings)),
-      after_tag_(start == output_phase::reasoning),
-      draft_parser_(rules_.tools) {}
-
-output_delta output_parser::push(std::string_view bytes) {
-  output_delta delta;
-  route(characters_.push(bytes), delta);
-  return delta;
-}
-
-output_delta output_parser::finish(bool cut) {
-  output_delta delta;
-  route(characters_.finish(), delta);
-  if (phase_ == output_phase::reasoning) {
-    std::string partial_tag;
-    closing_tag_.finish(partial_tag);
-    add_reasoning(std::exchange(held_, {}) + partial_tag, delta);
-  } else {
-    add_content(std::exchange(held_, {}), delta);
-    call_parser::output rest;
-    if (!stopped()) calls_.finish(cut, rest);
-    pass_on(rest, delta);
-    stops_.finish(delta.content);
+/// A model may also spell a token's name out, so both forms are watched for.
+std::vector<std::string> output_parser::watched_strings() const {
+  std::vector<std::string> watched = stop_strings_;
+  for (const std::string& stop : stop_strings_) {
+    if (std::string other = with_stand_ins(stop); other != stop) watched.push_back(std::move(other));
   }
-  draft_parser_.finish(cut, draft_calls_);
-  drafts_count_ = !cut && !draft_calls_.calls.empty() && draft_calls_.text.empty() && !draft_parser_.inside_call();
-  if (drafts_count_) {
-    delta.calls = std::move(draft_calls_.calls);
-    std::erase_if(delta.calls,
-                  [&](const call_piece& call) { return rules_.max_calls && call.index >= rules_.max_calls; });
-  } else {
-    release_draft(0, delta);
-  }
-  return delta;
+  return watched;
 }
 
-// Phases only advance, and each reader returns the text that belongs to a later one.
-void output_parser::route(std::string_view text, output_delta& delta) {
-  if (phase_ == output_phase::undecided) text = read_opening(text, delta);
-  if (phase_ == output_phase::reasoning) text = read_reasoning(text, delta);
-  if (phase_ == output_phase::content) add_content(skip_blanks_after_tag(text), delta);
-}
-
-std::string_view output_parser::read_opening(std::string_view text, output_delta& delta) {
-  std::size_t used = tag_matched_ == 0 ? leading_blanks(text) : 0;
-  while (used < text.size() && tag_matched_ < think_open.size() && text[used] == think_open[tag_matched_]) {
-    ++used;
-    ++tag_matched_;
-  }
-  held_ += text.substr(0, used);
-  if (tag_matched_ == think_open.size()) {
-    phase_ = output_phase::reasoning;
-    after_tag_ = true;
-    held_.clear();
-  } else if (used < text.size()) {
-    phase_ = output_phase::content;
-    add_content(std::exchange(held_, {}), delta);
-  }
-  return text.substr(used);
-}
-
-std::string_view output_parser::read_reasoning(std::string_view text, output_delta& delta) {
-  std::string inside;
-  const std::string_view rest = closing_tag_.push(skip_blanks_after_tag(text), inside);
-  const std::string_view solid = without_trailing_blanks(inside);
-  if (!solid.empty()) add_reasoning(std::exchange(held_, {}).append(solid), delta);
-  held_.append(inside, solid.size());
-  if (closing_tag_.found()) {
-    phase_ = output_phase::content;
-    after_tag_ = true;
-    held_.clear();
-    if (rules_.constrained) {  // The rest of this token was drawn without a mask.
-      characters_ = {};
-      return {};
+std::string output_parser::with_stand_ins(std::string stop) const {
+  for (std::size_t i = 0; i < unseen_.size(); ++i) {
+    for (std::size_t at = 0; (at = stop.find(unseen_[i], at)) != stop.npos;) {
+      stop.replace(at, unseen_[i].size(), stand_in(i));
     }
   }
-  return rest;
+  return stop;
 }
 
-std::string_view output_parser::skip_blanks_after_tag(std::string_view text) {
-  if (!after_tag_) return text;
-  text.remove_prefix(leading_blanks(text));
-  after_tag_ = text.empty();
-  return text;
+std::optional<std::string_view> output_parser::stop_string() const {
+  const auto found = out_.stop_string();
+  if (!found) return std::nullopt;
+  return *std::ranges::find_if(stop_strings_,
+                               [&](const std::string& stop) { return stop == found || with_stand_ins(stop) == found; });
 }
 
-void output_parser::add_reasoning(std::string_view text, output_delta& delta) {
-  if (rules_.tools.empty() || rules_.constrained) {
-    delta.reasoning += text;
-    return;
-  }
-  for (const char byte : text) {
-    draft_ += byte;
-    draft_parser_.push(byte, draft_calls_);
-    if (!draft_calls_.text.empty()) release_draft(draft_parser_.held(), delta);
-  }
+reply_part output_parser::push(std::string_view bytes) {
+  const bool was_reasoning = phase() == reply_phase::reasoning;
+  reply_part part = read(characters_.push(bytes), reply_end::not_yet);
+  // The rest of this token was drawn without a mask.
+  if (constrained_ && was_reasoning && phase() == reply_phase::content) characters_ = {};
+  return part;
 }
 
-void output_parser::release_draft(std::size_t keep, output_delta& delta) {
-  delta.reasoning.append(draft_, 0, draft_.size() - keep);
-  draft_.erase(0, draft_.size() - keep);
-  draft_calls_ = {};
-  draft_parser_.restart_count();
+reply_part output_parser::push_unseen(std::string_view name) {
+  const auto found = std::ranges::find(unseen_, name);
+  if (found == unseen_.end() || phase() == reply_phase::reasoning) return {};
+  return read(stand_in(found - unseen_.begin()), reply_end::not_yet);
 }
 
-void output_parser::add_content(std::string_view text, output_delta& delta) {
-  if (rules_.tools.empty()) {
-    stops_.push(text, delta.content);
-    return;
-  }
-  if (!text.empty()) release_draft(0, delta);
-  call_parser::output found;
-  for (std::size_t i = 0; i < text.size() && !stopped(); ++i) {
-    calls_.push(text[i], found);
-    pass_on(found, delta);
-  }
+reply_part output_parser::finish(bool cut) {
+  return read(characters_.finish(), cut ? reply_end::limit : reply_end::turn);
 }
 
-void output_parser::pass_on(call_parser::output& found, output_delta& delta) {
-  stops_.push(std::exchange(found.text, {}), delta.content);
-  for (call_piece& piece : std::exchange(found.calls, {})) {
-    if (stops_.found()) return;
-    stops_.finish(delta.content);
-    if (delta.calls.empty() || delta.calls.back().index != piece.index) {
-      delta.calls.push_back(std::move(piece));
-    } else {
-      delta.calls.back().arguments += piece.arguments;
-      delta.calls.back().complete = piece.complete;
-    }
+reply_part output_parser::read(std::string_view text, reply_end end) {
+  if (reader_) {
+    reader_->read(text, end, out_);
+  } else {
+    out_.add_content(text);
   }
+  if (end != reply_end::not_yet) out_.end_content();
+  reply_part part = out_.take();
+  remove_stand_ins(part.reasoning);
+  remove_stand_ins(part.content);
+  for (call_piece& call : part.calls) remove_stand_ins(call.arguments);
+  return part;
 }
 
 }  // namespace moraine::detail

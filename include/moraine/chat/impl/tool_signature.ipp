@@ -8,6 +8,7 @@
 #include <cmath>
 #include <utility>
 
+#include "moraine/chat/reply/json_mender.hpp"
 #include "moraine/chat/tool_signature.hpp"
 #include "moraine/text/blanks.hpp"
 
@@ -46,7 +47,13 @@ class signature_reader {
         tool.parameters.try_emplace(key, json_types{0}).first->second.bits |= types(value, 0);
       }
     }
-    if (const auto* others = member(schema, "additionalProperties")) tool.others.bits = types(*others, 0);
+    const auto* others = member(schema, "additionalProperties");
+    if (others) tool.others.bits = types(*others, 0);
+    // Names are not matched against the patterns, so a parameter may have the type of any.
+    if (const auto* patterns = member(schema, "patternProperties"); patterns && patterns->is_object()) {
+      if (!patterns->get_object().empty() && (!others || *others == false)) tool.others.bits = 0;
+      for (const auto& pattern : patterns->get_object()) tool.others.bits |= types(pattern.value(), 0);
+    }
     if (const auto* target = referred(schema)) read(*target, tool, depth + 1);
     for (const char* keyword : {"anyOf", "oneOf", "allOf"}) {
       const auto* parts = list_member(schema, keyword);
@@ -99,6 +106,15 @@ class signature_reader {
   int& steps_;
 };
 
+std::string plain_name(std::string_view name) {
+  constexpr std::string_view prefix = "functions.";
+  std::string plain;
+  for (const char byte : name.substr(name.starts_with(prefix) ? prefix.size() : 0)) {
+    if (is_word_byte(byte)) plain += lowered(byte);
+  }
+  return plain;
+}
+
 }  // namespace
 
 json_types json_types::named(std::string_view name) {
@@ -125,15 +141,24 @@ json_types json_types::of(const boost::json::value& value) {
                               : object};
 }
 
-std::optional<std::string> json_types::convert(std::string_view text) const {
-  text = without_trailing_blanks(text.substr(leading_blanks(text)));
-  for (const json_word& word : json_words) {
-    if (text == word.python && has(word.type) && !has(string)) return std::string(word.json);
+std::optional<std::string> json_types::literal(std::string_view word) {
+  for (const json_word& known : json_words) {
+    if (word == known.json || word == known.python) return std::string(known.json);
   }
   boost::system::error_code failed;
-  const auto value = boost::json::parse(text, failed, {}, argument_limits);
+  return boost::json::parse(word, failed).is_number() ? std::optional<std::string>(word) : std::nullopt;
+}
+
+std::optional<std::string> json_types::convert(std::string_view text) const {
+  std::string json(without_trailing_blanks(text.substr(leading_blanks(text))));
+  boost::system::error_code failed;
+  auto value = boost::json::parse(json, failed, {}, argument_limits);
+  if (failed && !has(string)) {
+    json = json_mender::mend(json).value_or("");
+    value = boost::json::parse(json, failed, {}, argument_limits);
+  }
   if (failed || value.is_string() || !has(of(value).bits)) return std::nullopt;
-  return std::string(text);
+  return json;
 }
 
 bool json_types::may_convert(std::string_view start) const {
@@ -142,6 +167,7 @@ bool json_types::may_convert(std::string_view start) const {
   start = without_trailing_blanks(start.substr(leading_blanks(start)));
   if (start.empty()) return true;
   if (start[0] == '{' || start[0] == '[') return has(start[0] == '{' ? object : array);
+  if (start[0] == '(') return has(array) && !has(string);
   if (start.find_first_not_of("0123456789+-.eE") == std::string_view::npos) return has(integer | fraction);
   return std::ranges::any_of(json_words, [&](const json_word& word) {
     return has(word.type) && (word.json.starts_with(start) || word.python.starts_with(start));
@@ -151,6 +177,20 @@ bool json_types::may_convert(std::string_view start) const {
 json_types tool_signature::types_of(std::string_view parameter) const {
   const auto found = parameters.find(parameter);
   return found == parameters.end() ? others : found->second;
+}
+
+bool tool_signature::has_all_required(std::string_view arguments) const {
+  boost::system::error_code failed;
+  const auto given = boost::json::parse(arguments, failed, {}, {.max_depth = argument_limits.max_depth + 1});
+  return std::ranges::all_of(required, [&](const std::string& key) { return member(given, key) != nullptr; });
+}
+
+const tool_signature* find_tool(const std::vector<tool_signature>& tools, std::string_view name) {
+  if (const auto exact = std::ranges::find(tools, name, &tool_signature::name); exact != tools.end()) return &*exact;
+  const std::string plain = plain_name(name);
+  const auto is_like = [&](const tool_signature& tool) { return plain_name(tool.name) == plain; };
+  return !plain.empty() && std::ranges::count_if(tools, is_like) == 1 ? &*std::ranges::find_if(tools, is_like)
+                                                                      : nullptr;
 }
 
 std::vector<tool_signature> signatures_of(const boost::json::array& tools) {
@@ -166,6 +206,10 @@ std::vector<tool_signature> signatures_of(const boost::json::array& tools) {
       int steps = allowed;
       signature_reader(*schema, steps).read(*schema, signatures.back());
       steps_in_all -= allowed - steps;
+      const auto* required = list_member(*schema, "required");
+      for (std::size_t i = 0; required && i < required->size(); ++i) {
+        if (const auto* key = (*required)[i].if_string()) signatures.back().required.emplace_back(*key);
+      }
     }
   }
   return signatures;

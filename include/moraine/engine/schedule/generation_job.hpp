@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "moraine/chat/output_parser.hpp"
+#include "moraine/chat/token_uses.hpp"
 #include "moraine/engine/decode/sampler.hpp"
 #include "moraine/engine/request.hpp"
 #include "moraine/engine/schedule/event_queue.hpp"
@@ -26,7 +27,7 @@ class generation_job final : public job {
   generation reader() const { return generation(events_); }
 
   std::span<const token> tokens() const override { return tokens_; }
-  std::size_t first_row() const override { return static_cast<std::size_t>(totals_.prompt_tokens) - 1; }
+  std::size_t first_row() const override { return scores_prompt_ ? 0 : totals_.prompt_tokens - std::size_t{1}; }
   std::span<const int> boundaries() const override { return boundaries_; }
   bool blocked() const override { return events_->crowded(); }
   bool cancelled() const override { return events_->abandoned(); }
@@ -41,17 +42,25 @@ class generation_job final : public job {
   token choose(logit_view logits);
   token choose_constrained(logit_view logits);
   delta draw(logit_view logits);
+  delta scored(token id, logit_view logits) const;
+  bool is_shown(token id) const;
   std::optional<finish_reason> spell(delta& next);
 
   std::vector<token> tokens_;  ///< The prompt, then the answer but for its last token.
   std::vector<int> boundaries_;
   tokenizer vocabulary_;
+  token_uses uses_;
   sampler sampler_;
   output_parser parser_;
   int max_tokens_;
   bool context_limits_;
-  bool ignore_eos_;
-  bool shows_call_marker_;
+  std::vector<token> stop_tokens_;  ///< The request's, and the model's unless those are ignored.
+  std::vector<std::string> stop_strings_;
+  bool shows_markers_;
+  bool shows_call_markers_;
+  bool shows_control_tokens_;
+  bool scores_prompt_;
+  int scored_ = 0;  ///< Of the prompt's tokens after the first.
   std::optional<int> logprobs_;
   std::shared_ptr<constraint> constraint_;
   std::vector<std::uint32_t> allowed_;

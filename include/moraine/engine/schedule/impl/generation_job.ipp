@@ -23,12 +23,25 @@ std::vector<std::string> checked_stop_strings(std::vector<std::string> stop) {
   return stop;
 }
 
-output_rules rules_of(std::vector<tool_signature> tools, const request& wanted) {
+output_rules rules_of(const encoded_prompt& prompt, const request& wanted, const tokenizer& vocabulary) {
   if (wanted.max_calls && *wanted.max_calls < 1) {
     throw bad_request("max_calls", message("must be 1 or more, not ", *wanted.max_calls));
   }
-  if (!wanted.calls_tools) tools.clear();
-  return {std::move(tools), wanted.max_calls, wanted.constraint != nullptr};
+  output_rules rules{.syntax = prompt.start ? prompt.syntax : nullptr,
+                     .setting = {prompt.start.value_or(reply_start{}), prompt.tools, wanted.constraint != nullptr},
+                     .stop_strings = checked_stop_strings(wanted.stop),
+                     .max_calls = wanted.max_calls,
+                     .keeps_calls = wanted.calls_tools};
+  if (!wanted.calls_tools && wanted.constraint) rules.setting.tools.clear();  // All that it allows is the answer's.
+  for (const std::string& stop : rules.stop_strings) {
+    for (const token id : vocabulary.encode(marked_text::trusted(stop))) {
+      const std::string_view name = vocabulary.bytes(id);
+      if (vocabulary.is_control(id) && !name.empty() && std::ranges::count(rules.unseen, name) == 0) {
+        rules.unseen.emplace_back(name);
+      }
+    }
+  }
+  return rules;
 }
 
 /// A budget leaves the answer a quarter of the tokens allowed, or this many if that is less.
@@ -43,13 +56,18 @@ generation_job::generation_job(encoded_prompt prompt, const request& wanted, con
     : tokens_(std::move(prompt.tokens)),
       boundaries_(std::move(prompt.boundaries)),
       vocabulary_(std::move(vocabulary)),
-      sampler_(defaults.with(wanted.sampling), wanted.sampling.seed.value_or(default_seed(chosen)), tokens_),
-      parser_(prompt.phase, checked_stop_strings(wanted.stop), rules_of(prompt.tools, wanted)),
+      uses_(vocabulary_, prompt.syntax->tokens),
+      sampler_(make_sampler(wanted, defaults, default_seed(chosen), tokens_, vocabulary_)),
+      parser_(rules_of(prompt, wanted, vocabulary_)),
       max_tokens_(
           std::min(wanted.max_tokens.value_or(chosen.context), chosen.context - static_cast<int>(tokens_.size()))),
       context_limits_(!wanted.max_tokens || max_tokens_ < *wanted.max_tokens),
-      ignore_eos_(wanted.ignore_eos && !wanted.constraint),
-      shows_call_marker_(!prompt.tools.empty() || wanted.constraint),
+      stop_tokens_(wanted.stop_tokens),
+      stop_strings_(wanted.stop),
+      shows_markers_(prompt.start.has_value()),
+      shows_call_markers_(!prompt.tools.empty() || wanted.constraint),
+      shows_control_tokens_(wanted.shows_control_tokens),
+      scores_prompt_(wanted.scores_prompt),
       logprobs_(wanted.logprobs),
       constraint_(wanted.constraint),
       reasoning_budget_(wanted.reasoning_budget),
@@ -58,19 +76,22 @@ generation_job::generation_job(encoded_prompt prompt, const request& wanted, con
   if (logprobs_ && (*logprobs_ < 0 || *logprobs_ > request::max_logprobs)) {
     throw bad_request("logprobs", message("must be from 0 to ", request::max_logprobs, ", not ", *logprobs_));
   }
+  if (scores_prompt_ && !logprobs_) throw bad_request("scores_prompt", "needs logprobs");
+  if (!wanted.ignore_eos || constraint_)
+    stop_tokens_.insert(stop_tokens_.end(), uses_.stops().begin(), uses_.stops().end());
+  const reasoning_markers& markers = prompt.syntax->reasoning;
   if (reasoning_budget_) {
     if (*reasoning_budget_ < 0) {
       throw bad_request("reasoning_budget", message("must be 0 or more, not ", *reasoning_budget_));
     }
-    closing_ = vocabulary_.encode(marked_text::trusted("\n</think>\n\n"));
+    closing_ = vocabulary_.encode(marked_text::trusted(std::string(markers.closing)));
     std::ranges::reverse(closing_);
     const int room = std::min(max_tokens_ / 4, answer_room) + static_cast<int>(closing_.size());
     reasoning_budget_ = std::min(*reasoning_budget_, max_tokens_ - room);
   }
   if (constraint_) {
     allowed_.resize((vocabulary_.size() + 31) / 32);
-    const auto opening = vocabulary_.encode(marked_text::trusted("<think>"));
-    if (opening.size() == 1 && prompt.phase == output_phase::undecided) reasoning_opener_ = opening[0];
+    if (parser_.phase() == reply_phase::undecided) reasoning_opener_ = uses_.id_of(markers.open);
   }
   events_->set_progress({.total = totals_.prompt_tokens});
 }
@@ -87,6 +108,7 @@ void generation_job::progress(int read) {
 }
 
 void generation_job::accept(logit_view logits) {
+  if (scores_prompt_ && scored_ + 1 < totals_.prompt_tokens) return events_->push(scored(tokens_[++scored_], logits));
   const std::chrono::duration<double> elapsed = clock::now() - started_;
   if (totals_.answer_tokens == 0) {
     totals_.prompt_time = elapsed;
@@ -112,10 +134,11 @@ void generation_job::end(std::exception_ptr failure) {
 
 token generation_job::choose(logit_view logits) {
   closes_ |=
-      reasoning_budget_ && parser_.phase() == output_phase::reasoning && totals_.reasoning_tokens >= *reasoning_budget_;
+      reasoning_budget_ && parser_.phase() == reply_phase::reasoning && totals_.reasoning_tokens >= *reasoning_budget_;
   if (closes_ && !closing_.empty()) {
     const token forced = closing_.back();
     closing_.pop_back();
+    sampler_.note(forced);
     return forced;
   }
   return constraint_ ? choose_constrained(logits) : sampler_.next(logits);
@@ -123,10 +146,10 @@ token generation_job::choose(logit_view logits) {
 
 token generation_job::choose_constrained(logit_view logits) {
   const auto bit = [](token id) { return std::uint32_t{1} << id % 32; };
-  if (parser_.phase() == output_phase::reasoning) {
+  if (parser_.phase() == reply_phase::reasoning) {
     // Reasoning is free, but to end there would evade the constraint.
     std::ranges::fill(allowed_, ~std::uint32_t{0});
-    for (const token id : vocabulary_.end_tokens()) allowed_[id / 32] &= ~bit(id);
+    for (const token id : stop_tokens_) allowed_[id / 32] &= ~bit(id);
     return sampler_.next(logits, allowed_);
   }
   constraint_->mask(allowed_);
@@ -138,8 +161,13 @@ token generation_job::choose_constrained(logit_view logits) {
 }
 
 delta generation_job::draw(logit_view logits) {
-  delta next{.id = choose(logits)};
+  const token id = choose(logits);
   ++totals_.answer_tokens;
+  return scored(id, logits);
+}
+
+delta generation_job::scored(token id, logit_view logits) const {
+  delta next{.id = id};
   if (logprobs_) {
     token_scores scores = score_tokens(logits, next.id, *logprobs_);
     next.logprob = scores.chosen;
@@ -148,17 +176,28 @@ delta generation_job::draw(logit_view logits) {
   return next;
 }
 
+/// Control tokens add nothing to an answer, but for the markers of its syntax.
+bool generation_job::is_shown(token id) const {
+  if (!vocabulary_.is_control(id) || shows_control_tokens_) return true;
+  return (shows_markers_ && uses_.is_marker(id)) || (shows_call_markers_ && uses_.is_call_marker(id));
+}
+
 /// Fills in the token's text. If the answer ends with this token, says why and releases the text held back.
 std::optional<finish_reason> generation_job::spell(delta& next) {
-  const auto add = [&](const output_delta& text) {
+  const auto add = [&](const reply_part& text) {
     next.reasoning += text.reasoning;
     next.content += text.content;
     next.calls.insert(next.calls.end(), text.calls.begin(), text.calls.end());
   };
-  const bool ends = !ignore_eos_ && std::ranges::binary_search(vocabulary_.end_tokens(), next.id);
-  const bool was_reasoning = parser_.phase() == output_phase::reasoning;
-  if (!ends) add(parser_.push(spelling_in_answer(vocabulary_, next.id, shows_call_marker_)));
-  if (was_reasoning || parser_.phase() == output_phase::reasoning) ++totals_.reasoning_tokens;
+  const std::string_view bytes = vocabulary_.bytes(next.id);
+  const bool was_reasoning = parser_.phase() == reply_phase::reasoning;
+  const bool is_stop_token = std::ranges::count(stop_tokens_, next.id) > 0;
+  // A control token is no text, so as a stop string it counts in the reasoning too, unless that evades a constraint.
+  const bool is_stop_string = !is_stop_token && !is_shown(next.id) && !bytes.empty() &&
+                              std::ranges::count(stop_strings_, bytes) > 0 && !(was_reasoning && constraint_);
+  const bool ends = is_stop_token || is_stop_string;
+  if (!ends) add(is_shown(next.id) ? parser_.push(bytes) : parser_.push_unseen(bytes));
+  if (was_reasoning || parser_.phase() == reply_phase::reasoning) ++totals_.reasoning_tokens;
 
   const bool cut = !ends && !parser_.stopped();
   if (cut && totals_.answer_tokens < max_tokens_) return std::nullopt;
@@ -168,7 +207,10 @@ std::optional<finish_reason> generation_job::spell(delta& next) {
     return finish_reason::stop_string;
   }
   if (cut) return finish_reason::length;
-  return parser_.has_calls() ? finish_reason::tool_calls : finish_reason::end_token;
+  if (parser_.has_calls()) return finish_reason::tool_calls;
+  if (!is_stop_string) return finish_reason::end_token;
+  totals_.stop_string = bytes;
+  return finish_reason::stop_string;
 }
 
 }  // namespace moraine::detail

@@ -1,0 +1,165 @@
+// Reads calls that follow one another, with the markup around them.
+#pragma once
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "moraine/chat/call_frame.hpp"
+#include "moraine/chat/syntax/tagged/json_call.hpp"
+#include "moraine/chat/syntax/tagged/xml_call.hpp"
+
+namespace moraine::detail::syntax::tagged {
+
+/// What stands before a call's own text. Either form is read in any syntax, since a model may stray from its own.
+struct call_lead {
+  enum { none, xml, json } form = none;
+  bool opened = false;  ///< By a tag.
+  bool listed = false;
+
+  static call_lead take(cursor& in, const call_frame& frame, bool constrained) {
+    const auto take_opener = [&] {
+      return std::ranges::any_of(frame.openers, [&](std::string_view tag) { return in.take(tag); }) ||
+             (!constrained && take_call_open(in));
+    };
+    call_lead lead;
+    for (; take_opener(); in = in.past()) lead.opened = true;
+    if (lead.opened ? xml_call::begins(in) : !constrained && in.at(function_open)) {
+      lead.form = xml;
+      return lead;
+    }
+    cursor object = in;
+    for (; object.take("["); object = object.past()) lead.listed = true;
+    const bool may_lack_brace = !constrained && (lead.opened || frame.bare);
+    if (!object.at("{") && !(may_lack_brace && key_at(object))) return lead;
+    lead.form = json;
+    in = object;
+    return lead;
+  }
+};
+
+/// Calls on trial are held back, and count only if the turn ends with them. Otherwise they are text after all.
+class call_run {
+ public:
+  struct doubts {
+    bool example = false;    ///< It stands in reasoning, code or a sentence.
+    bool untagged = false;   ///< It is JSON without a tag, and one may yet follow.
+    bool needs_tag = false;  ///< Without one it does not count even at the end of the turn.
+    bool in_reasoning = false;
+  };
+
+  call_run(const reply_setting& setting, const call_frame& frame, call_lead lead, doubts given)
+      : setting_(&setting), frame_(&frame), doubts_(given) {
+    begin(lead);
+  }
+
+  /// Whether nothing has been sent since the last call that was, so that the text from there on may be needed again.
+  bool may_retract() const { return on_trial() || !made_.certain; }
+  bool on_trial() const { return doubts_.example || doubts_.untagged; }
+  bool in_call() const { return call_.index() != 0; }
+
+  /// Returns `whole` where a piece of markup is settled, and `refused` if what is not settled is text.
+  step_result step(cursor& in, bool turn_ended, reply_sink& out) {
+    return in_call() ? read_call(in, out) : read_between(in, turn_ended, out);
+  }
+
+ private:
+  using enum step_result;
+
+  void begin(call_lead lead) {
+    made_ = {};
+    sent_.reset();
+    continues_list_ = false;
+    in_json_ = lead.form == call_lead::json;
+    if (in_json_) {
+      call_.emplace<json_call>(*setting_, !doubts_.untagged);
+    } else {
+      call_.emplace<xml_call>(*setting_, on_trial());
+    }
+  }
+
+  step_result settled() const { return on_trial() ? going : whole; }
+
+  step_result read_call(cursor& in, reply_sink& out) {
+    auto* xml = std::get_if<xml_call>(&call_);
+    const step_result result = xml ? xml->step(in, made_) : std::get<json_call>(call_).step(in, made_);
+    if (result == refused || (result == broken && on_trial())) return refused;
+    // The last bracket would make half a call look whole.
+    if (result == broken && made_.arguments.size() > sent_.value_or(0) && made_.arguments.ends_with('}')) {
+      made_.arguments.pop_back();
+    }
+    if (!on_trial() && made_.tool) {
+      if (!sent_) out.begin_call(made_.tool->name);
+      out.add_arguments(std::string_view(made_.arguments).substr(sent_.value_or(0)));
+      sent_ = made_.arguments.size();
+      if (result == whole) out.end_call();
+    }
+    if (result == going || result == waiting) return result;
+    if (on_trial() && !made_.tool) return refused;
+    if (on_trial()) held_.push_back(std::move(made_));
+    made_ = {};
+    call_ = {};
+    return settled();
+  }
+
+  step_result read_between(cursor& in, bool turn_ended, reply_sink& out) {
+    cursor next = in.past();
+    cursor after_lead = next;
+    call_lead lead = next.at(call_close) ? call_lead{} : call_lead::take(after_lead, *frame_, setting_->constrained);
+    if (continues_list_ && key_at(next) == "name") lead.form = call_lead::json;  // It lacks its brace.
+    const bool is_call = lead.form != call_lead::none && (lead.opened || !setting_->constrained || continues_list_);
+    const bool is_tag =
+        !is_call && (take_call_close(next) || take_like(next, function_close) || take_parameter_close(next));
+    const bool is_leftover = !is_call && !is_tag && in_json_ && json_call::take_leftover(next);
+    const bool is_separator = is_leftover && frame_->between.starts_with(in.past().peek());
+    cursor rest = next;
+    const bool ends = !is_call && !is_tag && !is_leftover && on_trial() &&
+                      (doubts_.in_reasoning && rest.take(think_close) ? rest.past() : rest).at_end();
+    if (in.starved()) return waiting;
+
+    if (is_call && lead.opened && doubts_.untagged && doubts_.needs_tag) return refused;
+    if (is_tag || (is_call && lead.opened)) doubts_.untagged = false;
+    if (ends && turn_ended && !(doubts_.untagged && doubts_.needs_tag)) {
+      doubts_ = {};
+      next = rest.past();
+    } else if (!is_call && !is_tag && !is_leftover) {
+      return refused;
+    }
+    if (!on_trial() && !held_.empty()) {
+      send_held(out);
+      if (is_call) return whole;
+    }
+    if (!is_call) {
+      in = next;
+      in_json_ &= !is_tag;
+      continues_list_ = is_separator;
+      return settled();
+    }
+    if (lead.form == call_lead::json && !lead.opened && !in_json_) doubts_.untagged = doubts_.needs_tag = true;
+    in = after_lead;
+    begin(lead);
+    return going;
+  }
+
+  void send_held(reply_sink& out) {
+    for (const call_text& call : std::exchange(held_, {})) {
+      out.begin_call(call.tool->name);
+      out.add_arguments(call.arguments);
+      out.end_call();
+    }
+  }
+
+  const reply_setting* setting_;
+  const call_frame* frame_;
+  doubts doubts_;
+  std::variant<std::monostate, xml_call, json_call> call_;
+  call_text made_;
+  std::optional<std::size_t> sent_;  // Of its arguments, once its name has been.
+  std::vector<call_text> held_;
+  bool in_json_ = false;         // No tag has closed the last call, which was JSON.
+  bool continues_list_ = false;  // The frame's own separator came last, so a constraint has checked what follows.
+};
+
+}  // namespace moraine::detail::syntax::tagged
