@@ -1,2 +1,3 @@
 // Compiles the planner.
 #include "moraine/plan/impl/plan.ipp"
+#include "moraine/plan/impl/describe.ipp"

@@ -63,7 +63,9 @@ CLI::App& add_model_command(CLI::App& program, const char* name, const char* hel
   add(command, "--vram-reserve", wanted.vram_reserve, reserve_value,
       "Left free on each GPU (default: 128MiB, or 512MiB with a display)");
   add(command, "--layer-split", wanted.layer_split, split_value, "The first layer of each later GPU (default: auto)");
-  add(command, "--ram", wanted.ram, size_value, "The most RAM to use (default: what is free)");
+  add(command, "--ram", wanted.ram, size_value, "The most RAM to use (default: what is free, less 2GiB)");
+  add(command, "--pin-limit", wanted.pin_limit, reserve_value,
+      "The most RAM to pin for the GPU (default: until the system refuses)");
   add(command, "--context", wanted.context, tokens_value, "Tokens of prompt and answer (default: up to 65536)");
   add(command, "--kv", wanted.kv, kv_value, "The format of the KV cache (default: f16)");
   add(command, "--kv-resident", wanted.kv_resident, amount_value,

@@ -370,6 +370,27 @@ BOOST_AUTO_TEST_CASE(kv_formats) {
 BOOST_AUTO_TEST_CASE(yarn_by_wish_is_yarn_by_file) { check_yarn(0); }
 BOOST_AUTO_TEST_CASE(short_reads) { check_short_reads(0); }
 
+BOOST_AUTO_TEST_CASE(a_card_with_a_display_gives_the_same_logits_from_the_disk) {
+  for (const bool deterministic : {true, false}) {
+    with_session(qwen4exp, {.device = 0, .vram = some, .ram = two, .deterministic = deterministic}, [&](session& s) {
+      s.chosen.stages[0].gpu->drives_display = true;
+      const auto gated = s.another_runner();
+      const sample& text = s.samples[0];
+      const int sequence = gated->open();
+      differences errors;
+      for (int done = 0, count = 1; done < 90; done += count, count = count % max_window + 1) {
+        const auto take = [&](int, int index, std::span<const float> logits) {
+          errors.add(done + index, logits, &text.logits[(done + index) * logits.size()], f16_arithmetic.worst);
+        };
+        gated->step(std::array{segment{sequence, std::span(text.tokens).subspan(done, count), count}},
+                    {.logits = take});
+      }
+      errors.check(s.where(), f16_arithmetic);
+      BOOST_TEST(gated->traffic().on_disk > 0U);
+    });
+  }
+}
+
 BOOST_AUTO_TEST_CASE(pinning_that_fails_changes_no_answer) {
   constexpr std::uint64_t unlimited = ~std::uint64_t{0};
   // The experts take 4.5 MiB.

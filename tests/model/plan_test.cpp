@@ -373,7 +373,7 @@ BOOST_FIXTURE_TEST_CASE(byte_counts_agree_with_the_file_and_the_architecture, fl
 }
 
 BOOST_FIXTURE_TEST_CASE(a_default_context_shrinks_and_says_so, flash_next) {
-  const machine host = without_card(6 * gib);
+  const machine host = without_card(7680 * mib);
   const plan p = make_plan(open(), host, {});
   check_sound(p, host);
   BOOST_TEST(p.context < 65536);
@@ -414,6 +414,62 @@ BOOST_FIXTURE_TEST_CASE(the_prefix_cache_takes_spare_ram_and_vram_for_its_page_t
   BOOST_TEST(granted(file, with_card(6 * gib, 86, 16 * gib), {.prefix_ram = 3 * gib}).ram.prefixes == 3 * gib);
   BOOST_TEST(granted(file, with_card(12 * gib), {.deterministic = true}).ram.prefixes == 0U);
   check_refused<does_not_fit>([&] { make_plan(file, with_card(12 * gib), {.prefix_ram = 64 * gib}); }, {"more RAM"});
+}
+
+BOOST_FIXTURE_TEST_CASE(a_default_plan_leaves_2_gib_of_ram, flash_next) {
+  const auto file = open();
+  machine host = with_card(6 * gib, 86, 23 * gib);
+  const auto budget = [&](const wishes& wanted) { return make_plan(file, host, wanted).ram.budget; };
+  BOOST_TEST(budget({}) == 21 * gib);
+  BOOST_TEST(budget({.ram = 22 * gib}) == 22 * gib);
+  BOOST_TEST(budget({.ram = 40 * gib}) == 23 * gib - 512 * mib);
+  host.most_ram_bytes = 30 * gib;
+  BOOST_TEST((budget({}) == 21 * gib && budget({.ram = 26 * gib}) == 26 * gib));
+  BOOST_TEST(describe(make_plan(file, host, {.ram = 26 * gib})).find("calls free") != std::string::npos);
+  host.system_ram_bytes = 64 * gib;  // In a container, whose limit leaves the desktop enough.
+  BOOST_TEST(budget({}) == 23 * gib - 512 * mib);
+
+  const plan tight = make_plan(file, without_card(6 * gib), {.context = 2048});
+  BOOST_TEST((tight.ram.budget > 4 * gib && tight.ram.budget < 6 * gib - 512 * mib));
+  BOOST_TEST(describe(tight).find("left to other programs") != std::string::npos);
+}
+
+BOOST_FIXTURE_TEST_CASE(a_small_model_takes_little_ram_for_prefixes, hollow_model) {
+  const plan p = make_plan(open(), without_card(), {.context = 262'144});
+  BOOST_TEST(p.ram.prefixes == 512 * mib);
+}
+
+BOOST_FIXTURE_TEST_CASE(caps_on_the_experts_hold, flash_next) {
+  const auto file = open();
+  for (const machine& host : {with_card(12 * gib), with_card(80 * gib)}) {
+    const plan p = granted(file, host, {.vram_experts = 1200, .expert_ram = 10 * gib});
+    BOOST_TEST((p.stages.size() == 1U && p.context == 65536));
+    BOOST_TEST((p.stages[0].expert_slots >= 1200 && p.stages[0].expert_slots < 1800));
+    BOOST_TEST((p.ram.experts <= 10 * gib && p.ram.experts > 10 * gib - 4 * mib));
+    const plan bare = granted(file, host, {.vram_experts = 0, .expert_ram = 0});
+    BOOST_TEST((bare.stages.back().expert_slots == 0 && bare.ram.experts == 0U));
+  }
+}
+
+BOOST_FIXTURE_TEST_CASE(kv_stays_in_vram_if_it_may_not_be_pinned, flash_next) {
+  const auto file = open();
+  BOOST_TEST(granted(file, with_card(12 * gib), {.pin_limit = 4 * gib}).kv_resident > 0);
+  const plan p = granted(file, with_card(12 * gib), {.kv_resident = 8192, .pin_limit = gib});
+  BOOST_TEST((p.kv_resident == 0 && p.pin_limit == gib));
+  BOOST_TEST(describe(p).find("--pin-limit") != std::string::npos);
+}
+
+BOOST_FIXTURE_TEST_CASE(measured_rates_count_unless_the_plan_must_repeat, flash_next) {
+  const auto file = open();
+  const machine usual = with_card(6 * gib, 86, 23 * gib);
+  machine narrow = usual, slow = usual;
+  narrow.gpus[0].rates = {.link = 6e9, .link_beside_cpu = 5e9};
+  slow.disk_rate = 0.2e9;
+  for (const machine& host : {narrow, slow}) {
+    BOOST_TEST(granted(file, host, {}).predicted_token_ms > granted(file, usual, {}).predicted_token_ms);
+    BOOST_TEST(granted(file, host, {.deterministic = true}).predicted_token_ms ==
+               granted(file, usual, {.deterministic = true}).predicted_token_ms);
+  }
 }
 
 BOOST_FIXTURE_TEST_CASE(a_card_with_a_display_keeps_a_larger_reserve, flash_next) {

@@ -26,8 +26,8 @@ class expert_worth {
     for (std::size_t i = 0; i < ranking.size(); ++i) worth_[ranking[i]] = -4 - 8.0 * i / ranking.size();
   }
 
-  void pick(int expert, std::int64_t token_number) {
-    const double now = token_number / half_life;
+  void pick(int expert, std::int64_t token_number, double times = 1) {
+    const double now = token_number / half_life + (times == 1 ? 0 : std::log2(times));
     const double high = std::max(worth_[expert], now), low = std::min(worth_[expert], now);
     worth_[expert] = high + std::log2(1 + std::exp2(low - high));
   }
@@ -74,6 +74,7 @@ class expert_cache {
   }
 
   bool has_room_for_all() const { return slots_.size() == slot_of_.size(); }
+  int held() const { return held_; }
   bool holds(int expert) const { return slot_of_[expert] >= 0; }
   int slot_of(int expert) const { return slot_of_[expert]; }
   std::byte* find(int expert) const { return holds(expert) ? slots_[slot_of_[expert]] : nullptr; }
@@ -160,6 +161,7 @@ class expert_cache {
 
   arrival occupy(int s, int expert) {
     const int evicted = std::exchange(occupants_[s], expert);
+    held_ += (expert >= 0 ? 1 : 0) - (evicted >= 0 ? 1 : 0);
     if (evicted >= 0) {
       slot_of_[evicted] = -1;
       addresses_[evicted] = nullptr;
@@ -173,7 +175,7 @@ class expert_cache {
   }
 
   std::span<const expert_layout> layers_;
-  int experts_;
+  int experts_, held_ = 0;
   std::vector<std::byte*> slots_;
   std::vector<int> occupants_;
   std::vector<double> listed_at_;

@@ -7,6 +7,7 @@
 
 #include "moraine/cpu/worker_pool.hpp"
 #include "moraine/memory/expert_layout.hpp"
+#include "moraine/memory/pin_budget.hpp"
 #include "moraine/os/memory.hpp"
 
 namespace moraine::detail {
@@ -25,9 +26,6 @@ class expert_store {
   /// A region may fill its last huge page.
   static constexpr std::uint64_t region_overhead = 2 * mib;
 
-  /// Pins some memory while the result lives, and returns the GPU's address for it; or null.
-  using pinner = std::function<std::shared_ptr<std::byte>(std::span<std::byte>)>;
-
   /// Slots are in the order of `slot_bytes`.
   expert_store(std::span<const expert_layout> layers, int slots) : slots_(slots) {
     const int count = static_cast<int>(layers.size());
@@ -42,7 +40,7 @@ class expert_store {
   std::span<std::byte* const> slots() const { return slots_; }
 
   /// Goes on until `pin` refuses. Returns the bytes that stay pageable.
-  std::uint64_t pin_with(const pinner& pin, cpu::worker_pool& pool) {
+  std::uint64_t pin_with(const pin_budget::pinner& pin, cpu::worker_pool& pool) {
     std::uint64_t pageable = 0;
     for (auto& each : regions_) {
       const std::span bytes(each.memory.data(), each.memory.size());

@@ -1,19 +1,20 @@
 // Where each of a stage's experts is: in VRAM, in RAM, or only in the file.
 #pragma once
 
+#include <numeric>
 #include <optional>
 
 #include "moraine/core/backend.hpp"
-#include "moraine/gguf/direct_reader.hpp"
 #include "moraine/memory/expert_cache.hpp"
 #include "moraine/memory/expert_store.hpp"
+#include "moraine/memory/expert_stream.hpp"
 #include "moraine/memory/traffic.hpp"
 
 namespace moraine::detail {
 
 struct expert_origin {
   const std::byte* ready = nullptr;  ///< Where the processor can read it now.
-  std::byte* in_ram = nullptr;       ///< Otherwise its slot in RAM, if it has one,
+  std::byte* in_ram = nullptr;       ///< Otherwise its place in RAM, if it has one,
   bool on_disk = false;              ///< and whether it has yet to be read.
 };
 
@@ -50,9 +51,10 @@ class expert_tiers {
   }
 
   /// `memory` is for experts on their way that have no slot in RAM. A GPU must be able to read it at this address.
-  void add_transit(std::shared_ptr<std::byte> memory) {
+  void add_transit(std::shared_ptr<std::byte> memory, std::uint64_t bytes) {
     transit_ = std::move(memory);
-    if (!ram_.has_room_for_all()) reader_.emplace(file_);
+    if (!ram_.has_room_for_all())
+      stream_.emplace(reader_.emplace(file_), layers_, experts_, std::span(transit_.get(), bytes));
   }
 
   std::span<const expert_layout> layers() const { return layers_; }
@@ -64,12 +66,15 @@ class expert_tiers {
   std::byte* transit() const { return transit_.get(); }
   expert_traffic& traffic() { return traffic_; }
 
+  bool on_disk(int expert) const { return !in_vram(expert) && !ram_.holds(expert); }
+  bool any_on_disk() const { return (vram_ ? vram_->held() : 0) + ram_.held() < std::ssize(ram_addresses_); }
+
   double bytes_outside_vram() const {
     return bytes_where([&](int expert) { return !in_vram(expert); });
   }
 
   double bytes_on_disk() const {
-    return bytes_where([&](int expert) { return !in_vram(expert) && !ram_.holds(expert); });
+    return bytes_where([&](int expert) { return on_disk(expert); });
   }
 
   /// Reads what RAM should start with: call it once VRAM's slots are given out. `loaded` gets each layer's bytes.
@@ -122,25 +127,73 @@ class expert_tiers {
   }
 
   /// A turn of a span: finds each of the layer's experts that has pairs. `picks` are those of its last tokens.
+  /// The waves of the layer before must be done.
   std::span<expert_origin> locate(int layer, std::span<const std::int32_t> counts,
                                   std::span<const std::int32_t> picks) {
     begin_layer(layer, picks);
+    const int base = layer * experts_, pairs = std::reduce(counts.begin(), counts.end());
+    // All of a prompt weighs as much as a few earlier tokens: enough to rank the experts that its end did not pick.
+    const bool long_span = pairs > std::ssize(picks);
+    const double weight = expert_worth::half_life * used_ / pairs;
     for (int e = 0; e < experts_; ++e) {
-      if (counts[e] > 0) worth_.use(layer * experts_ + e);
+      if (counts[e] == 0) continue;
+      worth_.use(base + e);
+      if (long_span) worth_.pick(base + e, clock_, weight * counts[e]);
     }
-    for (int e = 0; e < experts_; ++e) origins_[e] = counts[e] > 0 ? find(layer * experts_ + e) : expert_origin{};
+    streaming_ = long_span && stream_;
+    std::vector<int> streamed;
+    for (int e = 0; e < experts_; ++e) {
+      const bool streams = streaming_ && counts[e] > 0 && on_disk(base + e);
+      origins_[e] = counts[e] > 0 && !streams ? find(base + e) : expert_origin{};
+      if (streams) streamed.push_back(base + e);
+    }
+    if (!streaming_) return origins_;
+    const auto places = stream_->begin_layer(streamed, likely_reads(layer + 1, pairs));
+    for (std::size_t i = 0; i < streamed.size(); ++i) origins_[streamed[i] - base] = {nullptr, places[i], true};
+    traffic_.on_disk += streamed.size();
+    keep_worthiest(layer, std::move(streamed));
     return origins_;
   }
 
+  /// Has the disk start on the first layer of a span that is longer than the picks which `locate` will get.
+  void begin_span(int tokens) {
+    if (stream_) stream_->begin_layer({}, likely_reads(0, tokens * used_));
+  }
+
+  /// Must follow a span, however it ends, once the processor is done with it.
+  void end_span() {
+    if (stream_) stream_->stop();
+    streaming_ = false;
+    forget_unread();
+  }
+
+  /// Returns once the experts are where `find` or `locate` said. In a span, those of each wave that has any must come
+  /// here in order of number, and only when all waves up to the last with the same staging buffer are done.
   void read(int layer, std::span<const disk_read> reads) {
-    requests_.clear();
+    if (!streaming_) return start_read(layer, reads), finish_read(layer, reads);
+    const auto began = std::chrono::steady_clock::now();
+    stream_->take(reads.size());
+    traffic_.disk_seconds += seconds_since(began);
+    for (const auto& each : reads) {
+      const int expert = layer * experts_ + each.expert;
+      if (std::erase(unread_, expert) > 0) std::copy_n(each.into, size_of(expert), ram_.find(expert));
+    }
+  }
+
+  /// The two halves of a window's `read`, between which the caller may do other work.
+  void start_read(int layer, std::span<const disk_read> reads) {
+    std::vector<direct_reader::request> requests;
     for (const auto& each : reads) {
       layers_[layer].for_each_part(each.expert, each.into, [&](const auto& tensor, auto offset, auto into) {
-        requests_.push_back({&tensor, offset, into});
+        requests.push_back({&tensor, offset, into});
       });
     }
+    reading_ = reader_->start(std::move(requests));
+  }
+
+  void finish_read(int layer, std::span<const disk_read> reads) {
     const auto began = std::chrono::steady_clock::now();
-    reader_->read(requests_);
+    reader_->finish(reading_);
     traffic_.disk_seconds += seconds_since(began);
     for (const auto& each : reads) std::erase(unread_, layer * experts_ + each.expert);
   }
@@ -172,6 +225,38 @@ class expert_tiers {
  private:
   bool in_vram(int expert) const { return vram_ && vram_->holds(expert); }
 
+  /// A layer's experts on disk, if so many pairs will pick most of them.
+  std::vector<int> likely_reads(int layer, int pairs) const {
+    constexpr int pairs_an_expert = 8;
+    std::vector<int> found;
+    if (layer == std::ssize(layers_) || pairs < pairs_an_expert * experts_) return found;
+    for (int expert = layer * experts_; expert < (layer + 1) * experts_; ++expert) {
+      if (on_disk(expert)) found.push_back(expert);
+    }
+    return found;
+  }
+
+  /// Gives slots in RAM to streamed experts. Only earlier layers give any up: later ones have yet to count this span's
+  /// picks, and it would have to read what they lost.
+  void keep_worthiest(int layer, std::vector<int> streamed) {
+    const auto worth = [&](int expert) { return worth_.of(expert); };
+    std::vector<int> done;
+    for (int expert = 0; expert < layer * experts_; ++expert) {
+      if (ram_.holds(expert) && size_of(expert) == size_of(layer * experts_)) done.push_back(expert);
+    }
+    const auto end = done.begin() + std::min(std::ssize(done), std::ssize(streamed));
+    std::ranges::partial_sort(done, end, {}, worth);
+    std::ranges::stable_sort(streamed, std::greater{}, worth);
+    auto least = done.begin();
+    for (const int expert : streamed) {
+      if (!ram_.admit(expert, -std::numeric_limits<double>::infinity()).slot) {
+        if (least == end || worth(*least) >= worth(expert)) break;
+        ram_.replace(*least++, expert);
+      }
+      unread_.push_back(expert);
+    }
+  }
+
   double bytes_where(const auto& counts) const {
     std::uint64_t bytes = 0;
     for (int expert = 0; expert < std::ssize(ram_addresses_); ++expert) bytes += counts(expert) ? size_of(expert) : 0;
@@ -194,8 +279,10 @@ class expert_tiers {
   expert_cache ram_;
   std::optional<expert_cache> vram_;
   std::shared_ptr<std::byte> transit_;
-  std::optional<direct_reader> reader_;
-  std::vector<direct_reader::request> requests_;
+  std::optional<background_reader> reader_;
+  background_reader::ticket reading_;
+  std::optional<expert_stream> stream_;
+  bool streaming_ = false;   ///< The present layer's reads come through it.
   std::vector<int> unread_;  ///< Have a slot in RAM, but are not in it yet.
   std::int64_t clock_ = 0;   ///< In tokens. A prompt counts for its last ones only.
   expert_traffic traffic_;

@@ -34,4 +34,11 @@ class pages {
 /// cgroup limits. File cache counts as room. `root` is the folder that holds proc/ and sys/.
 std::uint64_t free_ram_bytes(const std::filesystem::path& root = "/");
 
+/// The host's available memory alone, with what ZFS's cache would give back.
+std::uint64_t system_ram_bytes(const std::filesystem::path& root = "/");
+
+/// What it could take if the system gave up every cache, also those that it does not count as available, and moved
+/// other programs to swap.
+std::uint64_t most_ram_bytes(const std::filesystem::path& root = "/");
+
 }  // namespace moraine::detail::os

@@ -5,10 +5,17 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <string_view>
 
 #include "moraine/os/file.hpp"
 
 namespace moraine::detail::os {
+
+/// The name of the file's file system, if that hands each read to another program or machine, as WSL2's drives do.
+std::string_view slow_file_system(const std::filesystem::path& path);
+
+/// The same from the number by which the system knows it. Empty for any other.
+std::string_view slow_file_system(long type);
 
 /// Reads directly, with io_uring, through aligned buffers of its own. Where the kernel, a container or the file system
 /// forbids that, it makes plain reads. One thread at a time may use it, and the files must outlive it.

@@ -133,8 +133,6 @@ struct step_seconds {
 
 /// Prices placements. Every term of the time falls or stays as a budget grows, and so does the least over a fixed set.
 struct placer {
-  // A mid-range PC, in bytes a second. Misses use the link and the CPU together.
-  static constexpr double link_rate = 25e9, cpu_rate = 35e9, miss_service_rate = 45e9, disk_rate = 2e9;
   static constexpr double launch_seconds = 2e-6, mailbox_seconds = 15e-6, hand_over_seconds = 50e-6;
   static constexpr double cpu_layer_seconds = 200e-6;  // Handing out its jobs, and the work between products.
   static constexpr double kv_cache_misses = 0.25;
@@ -150,6 +148,8 @@ struct placer {
   bool deterministic;
   std::uint64_t ram_budget, ram_overhead, embedding_bytes;
   std::optional<std::uint64_t> prefix_ram;
+  std::uint64_t vram_experts_cap, ram_experts_cap;  ///< Bytes.
+  double cpu_rate, disk_rate;
 
   /// RAM for so many saved states and tokens of KV.
   static std::uint64_t prefix_bytes(const processor_costs& costs, int states, int tokens) {
@@ -157,9 +157,11 @@ struct placer {
     return (at(states, each.state_blocks()) + ceil_div(tokens, page_tokens)) * each.block();
   }
 
-  /// What the prefix cache takes at most, unless its size is wished: four full conversations.
+  /// What the prefix cache takes at most, unless its size is wished: four full conversations. Whoever runs a small
+  /// model expects a small program, and its prompts are soon read again.
   static std::uint64_t ample_prefix_bytes(const processor_costs& costs, int context) {
-    return std::min(4 * prefix_bytes(costs, 8, context), 16 * gib);
+    const std::uint64_t weights = costs.dense.all() + costs.head + costs.experts.all();
+    return std::min(4 * prefix_bytes(costs, 8, context), std::clamp(weights / 2, 512 * mib, 16 * gib));
   }
 
   placed_stage on_gpu(const gpu_option& option, int first, int end) const {
@@ -184,12 +186,13 @@ struct placer {
                 .scratch = costs.window_scratch + costs.other_lasting,
                 .experts = offloads ? 0 : s.all_experts};
       s.span_room = option.budget - std::min(option.budget, s.vram.used() + option.reserve);
-      if (offloads) s.vram.experts = std::min(s.span_room, s.all_experts);
+      if (offloads) s.vram.experts = std::min({s.span_room, s.all_experts, vram_experts_cap});
       s.vram.scratch += costs.least_span_scratch - (offloads ? std::min(costs.least_span_scratch, s.vram.experts) : 0);
       return s;
     };
     const auto resident = placed(*option.resident, false);
-    return resident.vram.fits() || config.experts == 0 ? resident : placed(*option.offloading, true);
+    const bool stays = resident.vram.fits() && resident.all_experts <= vram_experts_cap;
+    return stays || config.experts == 0 ? resident : placed(*option.offloading, true);
   }
 
   placement price(const per_stage<placed_stage>& stages) const {
@@ -214,17 +217,17 @@ struct placer {
       outside_vram += s.outside_vram();
       p.ram.overhead +=
           (s.end - s.first) * expert_store::region_overhead + (s.option && deterministic ? costs.transit : 0);
-      when_short += direct_reader::buffer_bytes + (s.option && deterministic ? 0 : costs.transit);
+      when_short += background_reader::buffer_bytes + (s.option && deterministic ? 0 : costs.transit);
     }
     // Unless its size is wished, the prefix cache takes a little from the experts, and is never why a plan fails.
     const auto room = [&] { return ram_budget - std::min(ram_budget, p.ram.used()); };
     p.ram.prefixes = prefix_ram.value_or(0);
     const std::uint64_t least_prefixes =
         prefix_ram ? 0 : std::min(prefix_bytes(*stages[0].costs, 4, 4096), room() / 16);
-    p.ram_has_all = p.ram.used() + all + least_prefixes <= ram_budget || all <= when_short;
+    p.ram_has_all = all <= ram_experts_cap && (p.ram.used() + all + least_prefixes <= ram_budget || all <= when_short);
     if (!p.ram_has_all) p.ram.overhead += when_short;
     p.ram.prefixes += std::min(least_prefixes, room() - std::min(room(), p.ram_has_all ? all : 0));
-    p.ram.experts = p.ram_has_all ? all : room();
+    p.ram.experts = p.ram_has_all ? all : std::min(room(), ram_experts_cap);
     p.ram_share = outside_vram <= p.ram.experts ? 1 : static_cast<double>(p.ram.experts) / outside_vram;
     p.shortfall += shortfall_of(p.ram);
 
@@ -260,9 +263,11 @@ struct placer {
         s.needs_ram() ? picked * miss_rate(1 - s.outside_vram() / all * (1 - ram_share)) / disk_rate : 0;
     if (!s.option) return {dense / cpu_rate + layers * cpu_layer_seconds, picked / cpu_rate + disk};
 
+    const transfer_rates& rates = s.option->gpu.rates;
+    const double served = deterministic ? rates.link : rates.link_beside_cpu + rates.cpu_beside_link;
     const double attended = std::min(1.0, static_cast<double>(config.index_tokens) / lengths.context);
-    const double kv = costs.host_sequences(first, end) * attended * kv_cache_misses / link_rate;
-    const double misses = picked * miss_rate(s.vram.experts / all) / (deterministic ? link_rate : miss_service_rate);
+    const double kv = costs.host_sequences(first, end) * attended * kv_cache_misses / rates.link;
+    const double misses = picked * miss_rate(s.vram.experts / all) / served;
     return {(dense + picked) / s.option->gpu.bytes_per_second +
                 costs.launches * layers / config.main_layers() * launch_seconds + kv +
                 (s.offloads ? layers * mailbox_seconds : 0),

@@ -25,7 +25,7 @@ struct wishes {
   std::vector<std::uint64_t> vram{};            ///< Bytes for each device, its CUDA context included.
   std::optional<std::uint64_t> vram_reserve{};  ///< Left free on each. Default: 128 MiB, or 512 with a display.
   std::vector<int> layer_split{};               ///< The first layer of each device but the first.
-  std::optional<std::uint64_t> ram{};           ///< Bytes.
+  std::optional<std::uint64_t> ram{};           ///< Bytes. Default: what is free, less 2 GiB.
   std::optional<int> context{};  ///< Tokens. Default: 65,536, or less if the model or the memory has less.
   kv_format kv = kv_format::f16;
   /// Keeps KV in RAM, behind a cache of this many tokens in VRAM. 0 keeps all of it in VRAM. For sparse attention.
@@ -45,6 +45,18 @@ struct wishes {
   std::optional<int> multiprocessors{};
   /// Otherwise a GPU rounds weights of up to 5 bits to 8-bit rows where many tokens share them, which is faster.
   bool exact_weights = false;
+  /// On each GPU, experts take no more memory than this many of the largest would.
+  std::optional<int> vram_experts{};
+  std::optional<std::uint64_t> expert_ram{};  ///< The most bytes of experts in RAM.
+  /// The most bytes of RAM to pin, unless a GPU's transfer buffers need more. Default: until the system refuses.
+  std::optional<std::uint64_t> pin_limit{};
+};
+
+/// How fast experts leave RAM, in bytes a second: over a GPU's link, to the CPU's threads, and to both at once.
+/// The defaults are those of a mid-range PC.
+struct transfer_rates {
+  double link = 25e9, cpu = 35e9;
+  double link_beside_cpu = 20e9, cpu_beside_link = 25e9;
 };
 
 struct gpu_info {
@@ -56,6 +68,7 @@ struct gpu_info {
   std::uint64_t context_bytes = 0;  ///< What those take.
   bool drives_display = false;
   double bytes_per_second = 450e9;  ///< Of its memory.
+  transfer_rates rates{};
 };
 
 /// A stand-in for a card that is not present, with `bytes` of VRAM free before our context is made.
@@ -65,7 +78,22 @@ struct machine {
   std::vector<gpu_info> gpus;  ///< One for each wished device. Empty: everything runs on the CPU.
   std::uint64_t free_ram_bytes = 0;
   int cores = 1;  ///< Physical cores that this process may use.
+  // These two count only where they are more than what is free.
+  std::uint64_t most_ram_bytes = 0;    ///< What other programs do not hold: `wishes::ram` may go up to it.
+  std::uint64_t system_ram_bytes = 0;  ///< What is free outside a container's limit too.
+  double disk_rate = 2e9;              ///< Bytes a second of the model's file.
 };
+
+namespace detail {
+machine survey_machine(const wishes& wanted);
+}
+
+/// Describes this machine as far as `wanted` needs it. A process measures each GPU's rates once, in about 0.3 s.
+/// Throws `unsupported` for a GPU that cannot be used.
+using detail::survey_machine;
+
+/// Also measures the disk, if experts may have to stay on it.
+machine survey_machine(const gguf::model& file, const wishes& wanted);
 
 /// Bytes in one memory, by purpose.
 struct memory_use {
@@ -108,7 +136,7 @@ struct plan {
   bool deterministic = false;
   std::vector<int> expert_ranking;
 
-  /// From nominal rates, drafts included: for comparing plans. For a given context, more memory never raises it.
+  /// From the machine's rates, drafts included: for comparing plans. For a given context, more memory never raises it.
   double predicted_token_ms = 0;
   std::vector<std::string> reasons;   ///< Which limit decided each choice, in words.
   std::vector<std::string> given_up;  ///< Wishes and defaults that could not be met, in words.
@@ -125,6 +153,8 @@ struct plan {
   bool draft_head = false;  ///< Whether it is loaded, on the last stage.
   bool only_avx2 = false;
   bool exact_weights = false;
+  std::optional<std::uint64_t> pin_limit{};
+  double disk_rate = machine{}.disk_rate;
 };
 
 /// A pure function of the file's header. Throws `unsupported`, `damaged_file`, or `does_not_fit` with the shortfall

@@ -5,20 +5,22 @@
 
 #include "moraine/memory/table_reader.hpp"
 #include "moraine/plan/placement.hpp"
+#include "moraine/plan/units.hpp"
 
 namespace moraine::detail {
 
 class plan_search {
  public:
-  /// `batch`, unless empty, is the only one to consider.
+  /// `ram` is the budget. `batch`, unless empty, is the only one to consider.
   plan_search(const gguf::model& file, const model_config& config, const machine& host, const wishes& wanted,
-              int context, std::optional<int> batch)
-      : file_(file), c_(config), host_(host), wanted_(wanted), context_(context), batch_(batch) {
+              std::uint64_t ram, int context, std::optional<int> batch)
+      : file_(file), c_(config), host_(host), wanted_(wanted), ram_(ram), context_(context), batch_(batch) {
     const int gpus = static_cast<int>(host.gpus.size());
     const bool sparse = std::ranges::any_of(c_.layers, &layer_config::sparse);
     std::vector<int> kv_caches{0};
     if (gpus > 0 && sparse && wanted.kv_resident) kv_caches = {std::min(*wanted.kv_resident, context)};
     if (gpus > 0 && sparse && !wanted.kv_resident && context > default_kv_cache) kv_caches.push_back(default_kv_cache);
+    if (wanted.pin_limit && kv_caches.back() > 0 && !can_pin_kv(kv_caches.back())) kv_caches = {0};
     for (const bool with_cpu : {false, true}) {
       for (const int cached : kv_caches) {
         if (gpus > 0 || with_cpu) search(with_cpu, cached);
@@ -45,6 +47,8 @@ class plan_search {
     }
     p.threads = wanted_.threads.value_or(host_.cores);
     p.only_avx2 = wanted_.only_avx2;
+    p.pin_limit = wanted_.pin_limit;
+    p.disk_rate = host_.disk_rate;
     p.exact_weights = wanted_.exact_weights;
     p.vocabulary = c_.vocabulary;
     p.context = context_;
@@ -65,7 +69,6 @@ class plan_search {
 
  private:
   static constexpr int default_kv_cache = 8192, span_step = 512, least_batch = 128;
-  static constexpr std::uint64_t system_ram = 512 * mib;  // Left free for the rest of the machine.
 
   /// Between stages a span's residual waits in RAM, and on the CPU its scratch does too, so those spans are shorter.
   pass_limits largest_limits(bool with_cpu) const {
@@ -77,6 +80,27 @@ class plan_search {
   pass_limits least_limits() const {
     const int batch = std::min(context_, batch_.value_or(least_batch));
     return {std::clamp(span_step, batch, context_), batch};
+  }
+
+  /// Whether the limit has room for it beside the buffers that each GPU needs in any case.
+  bool can_pin_kv(int cached) const {
+    const auto& gpu = host_.gpus[0];
+    const footprint size(file_, {c_,
+                                 {gpu.architecture, gpu.multiprocessors},
+                                 sequence_limits_for(context_, wanted_.sequences, wanted_.kv, cached),
+                                 largest_limits(false),
+                                 true});
+    const std::uint64_t kv = layer_sums(size.model().sequences.layer_host_bytes).all();
+    const std::uint64_t buffers = size.host_bytes() - kv + size.transit_bytes() + loading_bytes;
+    return kv + host_.gpus.size() * buffers <= *wanted_.pin_limit;
+  }
+
+  double cpu_rate() const { return host_.gpus.empty() ? transfer_rates{}.cpu : host_.gpus[0].rates.cpu; }
+
+  std::uint64_t vram_experts_cap() const {
+    const auto layers = costs_.back().size.experts();
+    const std::uint64_t largest = largest_expert(layers.first(std::min<std::size_t>(layers.size(), c_.main_layers())));
+    return wanted_.vram_experts ? *wanted_.vram_experts * largest : UINT64_MAX;
   }
 
   /// A card that is named twice shares its memory between both.
@@ -107,7 +131,6 @@ class plan_search {
       cards.push_back(
           &options_.emplace_back(gpu, budget_of(i), reserve, costs_for(processor, false), costs_for(processor, true)));
     }
-    const std::uint64_t free_ram = host_.free_ram_bytes - std::min(host_.free_ram_bytes, system_ram);
     // Code and threads; the header and tokenizer; the CUDA driver, and the buffer that weights are loaded through.
     std::uint64_t program = 32 * mib + 400ULL * c_.vocabulary + (cards.empty() ? 0 : 192 * mib + loading_bytes);
     auto* cpu = with_cpu ? costs_for({}, false) : nullptr;
@@ -116,10 +139,14 @@ class plan_search {
                   lengths,
                   largest,
                   wanted_.deterministic,
-                  std::min(wanted_.ram.value_or(free_ram), free_ram),
+                  ram_,
                   program,
                   file_.find("token_embd.weight")->bytes,
-                  wanted_.deterministic ? 0 : wanted_.prefix_ram};
+                  wanted_.deterministic ? 0 : wanted_.prefix_ram,
+                  vram_experts_cap(),
+                  wanted_.expert_ram.value_or(UINT64_MAX),
+                  cpu_rate(),
+                  host_.disk_rate};
 
     per_stage<placed_stage> stages;
     const int layers = c_.main_layers(), count = static_cast<int>(cards.size());
@@ -164,10 +191,10 @@ class plan_search {
   double prompt_seconds(pass_limits limits) const {
     double each_span = 0, each_batch = 0;
     for (const auto& s : best_->stages) {
-      const double rate = s.option ? s.option->gpu.bytes_per_second : placer::cpu_rate;
+      const double rate = s.option ? s.option->gpu.bytes_per_second : cpu_rate();
       each_span += s.all_experts / rate;
-      if (s.offloads) each_span += s.outside_vram() / placer::link_rate;
-      if (s.needs_ram()) each_span += s.outside_vram() * (1 - best_->ram_share) / placer::disk_rate;
+      if (s.offloads) each_span += s.outside_vram() / s.option->gpu.rates.link;
+      if (s.needs_ram()) each_span += s.outside_vram() * (1 - best_->ram_share) / host_.disk_rate;
       // A product's last blocks leave the GPU partly idle, which costs several times a decode launch.
       each_batch += s.costs->dense(s.first, s.end) / rate +
                     10 * placer::launch_seconds * s.costs->launches * (s.end - s.first) / c_.layer_count();
@@ -223,8 +250,15 @@ class plan_search {
     }
     if (host_.gpus.size() > 1 && wanted_.layer_split.empty())
       found.emplace_back("the layers are split where decoding is predicted fastest");
-    if (std::ranges::any_of(stages, &placed_stage::offloads))
-      found.emplace_back("VRAM limits the expert cache: it takes what all else leaves");
+    if (std::ranges::any_of(stages, &placed_stage::offloads)) {
+      const auto capped = [&](const placed_stage& s) { return s.offloads && s.vram.experts < s.span_room; };
+      found.emplace_back(wanted_.vram_experts && std::ranges::any_of(stages, capped)
+                             ? "the expert cache is as small as was wished"
+                             : "VRAM limits the expert cache: it takes what all else leaves");
+    }
+    if (best_->ram.used() > host_.free_ram_bytes)
+      found.push_back(
+          std::format("--ram allows more than the {} that the system calls free", in_units(host_.free_ram_bytes)));
     if (!best_->ram_has_all) {
       found.emplace_back(best_->ram_share < 1 ? "RAM limits its experts: the rest are read from the file when needed"
                                               : "RAM has no room for all experts, so it holds only those outside VRAM");
@@ -245,6 +279,7 @@ class plan_search {
   const model_config& c_;
   const machine& host_;
   const wishes& wanted_;
+  std::uint64_t ram_;
   int context_;
   std::optional<int> batch_;
   std::deque<processor_costs> costs_;

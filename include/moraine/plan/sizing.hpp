@@ -143,10 +143,11 @@ class footprint {
     return needs.scratch_bytes;
   }
 
-  /// RAM for experts that pass through without a slot there: those of a span's staging buffers, or of a window.
+  /// RAM for experts that pass through without a slot there: those of a window, or those of a span's staging buffers
+  /// and two more, which the disk fills while a mixer runs.
   std::uint64_t transit_bytes() const {
     const auto& c = shape_.config;
-    const int staged = staging_buffers * shape_.limits.staged_experts(c);
+    const int staged = (staging_buffers + 2) * shape_.limits.staged_experts(c);
     return std::max(staged, shape_.processor.gpu() ? window_experts(c) : 0) * largest_expert(experts());
   }
 

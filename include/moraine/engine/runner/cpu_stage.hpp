@@ -1,6 +1,8 @@
 // Layers on the CPU.
 #pragma once
 
+#include <boost/scope/defer.hpp>
+
 #include "moraine/engine/runner/stage.hpp"
 
 namespace moraine::detail {
@@ -15,10 +17,14 @@ class cpu_stage final : public basic_stage<cpu::backend> {
         lasting_(memory_.data(), lasting_bytes_, setting.separately(cpu::backend::allocate, false)),
         scratch_(memory_.data() + lasting_bytes_, scratch_bytes_, setting.separately(cpu::backend::allocate, true)) {
     bind(setting, lasting_, lasting_, setting.own.ram_slots);
+  }
+
+  void load(const stage_setting& setting) override {
     load_dense(backend_, setting.file, model_->weights, {}, backend_.pool(), setting.progress);
     clear_draft_pages();
     if (!tiers_) return;
-    if (!tiers_->ram().has_room_for_all()) tiers_->add_transit(cpu::backend::allocate(size_.transit_bytes()));
+    if (!tiers_->ram().has_room_for_all())
+      tiers_->add_transit(cpu::backend::allocate(size_.transit_bytes()), size_.transit_bytes());
     tiers_->load_ram(backend_.pool(), std::ref(setting.progress));
   }
 
@@ -26,6 +32,10 @@ class cpu_stage final : public basic_stage<cpu::backend> {
 
   bool run(const pass& work, std::span<const row_info> rows) override {
     describe_rows(*model_, work, rows);
+    if (tiers_ && work.rows > telling_rows) tiers_->begin_span(work.rows);
+    const boost::scope::defer_guard ending([&] {
+      if (tiers_) tiers_->end_span();
+    });
     const bool done = forward_pass(backend_, scratch_, *model_, work).run();
     advance_clock(work);
     return done;

@@ -2,57 +2,74 @@
 #pragma once
 
 #include "moraine/cuda/backend.hpp"
+#include "moraine/engine/runner/disk_gate.hpp"
+#include "moraine/engine/runner/expert_vram.hpp"
 #include "moraine/engine/runner/stage.hpp"
-#include "moraine/format/layout.hpp"
 #include "moraine/memory/miss_service.hpp"
 
 namespace moraine::detail {
 
+using gpu_backend = disk_gate<cuda::backend>;
+
 /// A base class, so that the backend is made before the stage that uses it.
 struct gpu_owner {
-  cuda::backend gpu;
+  gpu_backend gpu;
 };
 
 /// VRAM is two allocations. The first has dense weights, sequences and a window's scratch. The second is made last,
-/// once the driver has taken what it needs for graphs and mappings: cache slots, and the scratch of a span, which
-/// lies over the first slots unless all experts are resident.
-class gpu_stage final : gpu_owner, public basic_stage<cuda::backend> {
+/// once the driver has taken what it needs for graphs and mappings.
+class gpu_stage final : gpu_owner, public basic_stage<gpu_backend> {
  public:
   explicit gpu_stage(const stage_setting& setting)
-      : gpu_owner{cuda::backend(setting.own.gpu->device, setting.own.gpu->multiprocessors)},
+      : gpu_owner{gpu_backend(setting.own.gpu->device, setting.own.gpu->multiprocessors)},
         basic_stage(gpu, setting),
+        card_(*setting.own.gpu),
         workers_(setting.host.pool()),
+        pins_(setting.pins),
         separately_(setting.separately(cuda::backend::allocate, false)),
         scratch_separately_(setting.separately(cuda::backend::allocate, true)),
         window_bytes_(size_.window().scratch_bytes),
         fixed_(cuda::backend::allocate(size_.lasting_bytes() + window_bytes_)),
-        pinned_(cuda::backend::allocate_mapped(size_.host_bytes())),
+        pinned_(require_pinned(size_.host_bytes())),
         lasting_(fixed_.get(), size_.lasting_bytes(), separately_),
         window_scratch_(fixed_.get() + size_.lasting_bytes(), window_bytes_, scratch_separately_),
         host_(pinned_.get(), size_.host_bytes()) {
     bind(setting, lasting_, host_, shape_.offloads ? setting.own.ram_slots : 0);
-    // A card that drives a display is reset if a kernel runs for 2 s.
     model_->host.misses.patience =
-        std::chrono::nanoseconds(setting.own.gpu->drives_display ? milliseconds(1500) : milliseconds(20000)).count();
-    const std::uint64_t staging_bytes = loading_room();
-    const auto staging = cuda::backend::allocate_mapped(staging_bytes);
-    link_rate_ = measure_link({staging.get(), staging_bytes});
-    load_dense(gpu, setting.file, model_->weights, {staging.get(), staging_bytes}, setting.host.pool(),
-               setting.progress);
+        std::chrono::nanoseconds(card_.drives_display ? display_patience : disk_patience).count();
+    if (shape_.offloads && (!tiers_->ram().has_room_for_all() || shape_.deterministic))
+      tiers_->add_transit(require_pinned(size_.transit_bytes()), size_.transit_bytes());
+    staging_ = require_pinned(loading_room(*model_));
+  }
+
+  void load(const stage_setting& setting) override {
+    activate();
+    const auto& c = shape_.config;
+    const std::span staging(staging_.get(), loading_room(*model_));
+    load_dense(gpu, setting.file, model_->weights, staging, workers_, setting.progress);
     forget_pages();
-    if (shape_.offloads) pin_ram(setting);
+    if (shape_.offloads) pin_experts(setting.whole.checks.pin_limit);
     clear_draft_pages();
     if (!separately_) capture_graphs();  // A graph cannot hold buffers that come and go.
-    make_cache(setting.own);
-    if (tiers_) load_experts(setting, {staging.get(), staging_bytes});
+    gpu.wait();
+    const std::uint64_t free = cuda::backend::free_bytes(), room = free - std::min(free, setting.own.vram.reserve);
+    const int slots = shape_.offloads ? setting.own.expert_slots : c.all_experts();
+    rest_.emplace(expert_vram::setting{model_->weights.experts, slots, shape_.offloads, size_.span_bytes(), room},
+                  cuda::backend::allocate, separately_);
+    if (tiers_) {
+      tiers_->add_vram(rest_->slots(), model_->host.addresses);
+      load_experts(gpu, setting.file, *tiers_, c.experts, staging, workers_, setting.progress);
+      upload_addresses();
+    }
     if (shape_.offloads) {
-      const auto& c = shape_.config;
+      const double link_rate = card_.rates.link_beside_cpu;
       service_.emplace(
-          miss_service::setting{model_->host.misses, c.experts, c.experts_used, link_rate_, model_->landing}, *tiers_,
+          miss_service::setting{model_->host.misses, c.experts, c.experts_used, link_rate, model_->landing}, *tiers_,
           setting.host);
-      if (!shape_.deterministic) model_->places.cpu = &share_.emplace(setting.host, model_->host.share, link_rate_);
+      if (!shape_.deterministic) model_->places.cpu = &share_.emplace(setting.host, model_->host.share, link_rate);
     }
     gpu.wait();
+    staging_.reset();
   }
 
   /// Transfers from RAM may be under way.
@@ -61,13 +78,13 @@ class gpu_stage final : gpu_owner, public basic_stage<cuda::backend> {
   std::uint64_t unpinned_bytes() const override { return unpinned_bytes_; }
 
   double upload_seconds() const override {
-    return tiers_ ? std::max(tiers_->bytes_outside_vram() / link_rate_, disk_seconds()) : 0;
+    return tiers_ ? std::max(tiers_->bytes_outside_vram() / card_.rates.link, disk_seconds()) : 0;
   }
 
   std::shared_ptr<std::byte> pin(std::span<std::byte> ram) override {
     activate();
     touch_pages(ram, workers_);
-    return cuda::backend::map(ram);
+    return pins_.wish(ram, cuda::backend::map);
   }
 
   bool run(const pass& work, std::span<const row_info> rows) override {
@@ -97,8 +114,8 @@ class gpu_stage final : gpu_owner, public basic_stage<cuda::backend> {
     const int rows = static_cast<int>(entries.size()), layer = shape_.config.main_layers();
     prepare_draft(entries, step, hooks);
     settled({}, [&] {
-      if (service_) service_->start(rows, layer, layer + 1);
-      rows <= std::ssize(draft_graphs_) ? gpu.launch(draft_graphs_[rows - 1]) : queue_draft(rows);
+      const bool gated = start_window(rows, layer, layer + 1);
+      !gated&& rows <= std::ssize(draft_graphs_) ? gpu.launch(draft_graphs_[rows - 1]) : queue_draft(rows);
       hooks.meanwhile();
       finish_window();
     });
@@ -109,93 +126,37 @@ class gpu_stage final : gpu_owner, public basic_stage<cuda::backend> {
   using clock = std::chrono::steady_clock;
   using milliseconds = std::chrono::milliseconds;
 
+  /// How long a kernel waits for the host. A card that drives a display is reset after 2 s, and never waits for the
+  /// disk. Any other outlasts one that has to spin up.
+  static constexpr milliseconds display_patience{1500}, disk_patience{110'000};
+
+  void queue_window(int rows) {
+    const pass work = window_pass(rows, shape_.lengths.context);
+    forward_pass(gpu, window_scratch_, *model_, work).run();
+  }
+
   void queue_replay() { replay_pass(gpu, window_scratch_, *model_, shape_.lengths.draft_window); }
   void queue_draft(int rows) { draft_pass(gpu, window_scratch_, *model_, rows, shape_.lengths.context); }
 
   void capture_graphs() {
-    for (int rows = 1; rows <= graph_windows(shape_.lengths); ++rows) {
-      const pass work = window_pass(rows, shape_.lengths.context);
-      graphs_.push_back(gpu.capture([&] { forward_pass(gpu, window_scratch_, *model_, work).run(); }));
-    }
+    for (int rows = 1; rows <= graph_windows(shape_.lengths); ++rows)
+      graphs_.push_back(gpu.capture([&] { queue_window(rows); }));
     if (shape_.lengths.draft_window > 1) replay_graph_ = gpu.capture([&] { queue_replay(); });
     for (int rows = 1; rows <= graph_drafts(shape_.lengths) && shape_.config.has_draft_head(); ++rows)
       draft_graphs_.push_back(gpu.capture([&] { queue_draft(rows); }));
   }
 
-  std::uint64_t loading_room() const {
-    const auto& weights = model_->weights;
-    const std::uint64_t all = model_->dense_bytes + slot_bytes(weights.experts, shape_.config.all_experts());
-    std::uint64_t most = std::max(std::min(loading_bytes, all), largest_expert(weights.experts));
-    for (const auto& each : weights.loads) {
-      most = std::max<std::uint64_t>(most, each.tensor->bytes / each.tensor->shape[1] * layout::tiles::height);
-    }
-    return most;
-  }
-
-  /// Bytes a second. The first copy wakes the link from its idle speed.
-  double measure_link(std::span<const std::byte> pinned) {
-    const std::uint64_t bytes = std::min<std::uint64_t>(pinned.size(), size_.lasting_bytes());
-    clock::time_point began;
-    for (int round = 0; round < 2; ++round) {
-      began = clock::now();
-      gpu.copy(fixed_.get(), pinned.data(), bytes);
-      gpu.wait();
-    }
-    return bytes / std::chrono::duration<double>(clock::now() - began).count();
+  std::shared_ptr<std::byte> require_pinned(std::uint64_t bytes) {
+    return pins_.require(bytes, cuda::backend::allocate_mapped);
   }
 
   /// What cannot be pinned still works: the CPU takes its misses, and prompts upload it more slowly.
-  void pin_ram(const stage_setting& setting) {
-    if (!tiers_->ram().has_room_for_all() || shape_.deterministic) {
-      tiers_->add_transit(cuda::backend::allocate_mapped(size_.transit_bytes()));
-    }
+  void pin_experts(std::uint64_t refused_beyond) {
     std::uint64_t asked = 0;
-    const auto pin_within_limit = [&](std::span<std::byte> memory) {
-      return (asked += memory.size()) > setting.whole.checks.pin_limit ? nullptr : cuda::backend::map(memory);
+    const auto pin = [&](std::span<std::byte> memory) {
+      return (asked += memory.size()) > refused_beyond ? nullptr : pins_.wish(memory, cuda::backend::map);
     };
-    unpinned_bytes_ = tiers_->store().pin_with(pin_within_limit, setting.host.pool());
-  }
-
-  /// If the driver or another program took more than the plan expected, the cache shrinks to keep the reserve.
-  void make_cache(const stage_plan& own) {
-    const auto& layers = model_->weights.experts;
-    const std::uint64_t span = size_.span_bytes(), before_slots = shape_.offloads ? 0 : span;
-    gpu.wait();
-    const std::uint64_t free = cuda::backend::free_bytes(), room = free - std::min(free, own.vram.reserve);
-    std::vector<std::byte*> slots(shape_.offloads ? slots_within(layers, own.expert_slots, room)
-                                                  : shape_.config.all_experts());
-    const std::uint64_t bytes = slot_bytes(layers, static_cast<int>(slots.size()));
-    rest_ = cuda::backend::allocate(std::max(before_slots + bytes, span));
-    span_capacity_ = shape_.offloads ? std::max(bytes, span) : span;
-    slots_.emplace(rest_.get() + before_slots, bytes, separately_);
-    for (std::size_t s = 0; s < slots.size(); ++s) slots[s] = slots_->take<std::byte>(layers[s % layers.size()].bytes);
-    if (tiers_) tiers_->add_vram(slots, model_->host.addresses);
-  }
-
-  void load_experts(const stage_setting& setting, std::span<std::byte> staging) {
-    const int experts = shape_.config.experts;
-    const auto arrivals = tiers_->vram().fill([](int /*expert*/) { return true; });
-    tiers_->load_ram(setting.host.pool(), std::ref(setting.progress));
-    for (int l = 0; l < shape_.config.layer_count() && !tiers_->ram().has_room_for_all(); ++l) {
-      const auto& layer = model_->weights.experts[l];
-      const auto own =
-          std::ranges::equal_range(arrivals, l, {}, [&](const auto& each) { return each.expert / experts; });
-      const int all = static_cast<int>(own.size()), step = static_cast<int>(staging.size() / layer.bytes);
-      for (int first = 0; first < all; first += step) {
-        const int count = std::min(step, all - first);
-        setting.host.pool().for_each(count, [&](int i) {
-          layer.read(setting.file, own[first + i].expert % experts, &staging[i * layer.bytes]);
-        });
-        for (int i = 0; i < count; ++i) gpu.copy(own[first + i].slot, &staging[i * layer.bytes], layer.bytes);
-        gpu.wait();
-      }
-      layer.forget_file_copy(setting.file);
-      setting.progress(all * layer.bytes);
-    }
-    for (const auto& each : arrivals) {
-      if (const auto* copy = tiers_->ram().find(each.expert)) gpu.copy(each.slot, copy, tiers_->size_of(each.expert));
-    }
-    upload_addresses();
+    unpinned_bytes_ = tiers_->store().pin_with(pin, workers_);
   }
 
   void upload_addresses() {
@@ -213,14 +174,13 @@ class gpu_stage final : gpu_owner, public basic_stage<cuda::backend> {
       work.load_inputs(all, host.inputs);
       if (c.has_ngrams()) work.load_ngrams(all, host.ngrams);
       if (c.has_draft_head()) work.load_embeddings(all, host.embeddings);
-      if (service_) service_->start(work.rows, 0, c.main_layers());
-      gpu.launch(graphs_[work.rows - 1]);
+      start_window(work.rows, 0, c.main_layers()) ? queue_window(work.rows) : gpu.launch(graphs_[work.rows - 1]);
       finish_window();
       work.take_outputs(all, host.outputs);
       return;
     }
     // The service now has the CPU's workers, which a window's lookups do not need. It expects every layer.
-    if (service_) service_->start(work.rows, 0, c.main_layers());
+    start_window(work.rows, 0, c.main_layers());
     pass eager = work;
     eager.cancelled = {};
     eager.take_outputs = [&](row_range rows, const float* outputs) {
@@ -231,10 +191,27 @@ class gpu_stage final : gpu_owner, public basic_stage<cuda::backend> {
     finish_window();
   }
 
-  /// Sleeps while the service runs, so that it can have this core.
+  /// Returns whether the window is gated, and so cannot be a graph.
+  bool start_window(int rows, int first_layer, int end_layer) {
+    if (!service_) return false;
+    const bool gated = card_.drives_display && tiers_->any_on_disk();
+    gpu.watch(gated ? &*tiers_ : nullptr);
+    service_->start(rows, first_layer, end_layer);
+    return gated;
+  }
+
+  std::ptrdiff_t posted_layers() const {
+    return std::ranges::count_if(std::span(model_->host.misses.mailboxes, shape_.config.layer_count()),
+                                 [](miss_mailbox& box) { return std::atomic_ref(box.posted).load() != 0; });
+  }
+
+  /// Sleeps while the service runs, so that it can have this core. Each layer has its own deadline: a disk may be slow.
   void finish_window() {
-    const auto began = clock::now();
-    while (service_ && !service_->finished(milliseconds(100))) gpu.check(began);
+    auto progressed = clock::now();
+    for (std::ptrdiff_t posted = 0; service_ && !service_->finished(milliseconds(100));) {
+      if (const auto now = posted_layers(); std::exchange(posted, now) != now) progressed = clock::now();
+      gpu.check(progressed);
+    }
     gpu.wait();
     if (!service_) return;
     if (*model_->host.misses.gave_up != 0)
@@ -243,13 +220,14 @@ class gpu_stage final : gpu_owner, public basic_stage<cuda::backend> {
   }
 
   bool run_span(const pass& work) {
-    std::uint64_t bytes = span_capacity_;
+    std::uint64_t bytes = rest_->span_capacity();
     if (shape_.offloads) {
       bytes = std::min(bytes, measure_pass(*model_, work).scratch_bytes);
       gpu.wait();  // The last refill reads what changes here.
       for (const auto& each : tiers_->lend(bytes)) gpu.copy(each.to, each.from, each.bytes);
+      if (work.rows > telling_rows) tiers_->begin_span(work.rows);
     }
-    arena scratch(rest_.get(), bytes, scratch_separately_);
+    arena scratch(rest_->scratch(), bytes, scratch_separately_);
     return forward_pass(gpu, scratch, *model_, work).run();
   }
 
@@ -274,17 +252,20 @@ class gpu_stage final : gpu_owner, public basic_stage<cuda::backend> {
     if (service_) service_->abandon();
     advance_clock(work);
     if (!shape_.offloads || work.rows <= max_window) return;
+    tiers_->end_span();
     for (const auto& each : tiers_->refill()) gpu.copy(each.to, each.from, each.bytes);
     upload_addresses();
   }
 
+  gpu_info card_;
   cpu::worker_pool& workers_;
+  pin_budget& pins_;
   arena::allocator separately_, scratch_separately_;
-  std::uint64_t window_bytes_, span_capacity_ = 0, unpinned_bytes_ = 0;
-  double link_rate_ = 0;  ///< Bytes a second.
-  std::shared_ptr<std::byte> fixed_, rest_, pinned_;
+  std::uint64_t window_bytes_, unpinned_bytes_ = 0;
+  std::shared_ptr<std::byte> fixed_, pinned_;
+  std::shared_ptr<std::byte> staging_;  ///< Until the weights are loaded.
   arena lasting_, window_scratch_, host_;
-  std::optional<arena> slots_;
+  std::optional<expert_vram> rest_;
   std::optional<miss_service> service_;
   std::optional<cpu_share> share_;
   std::vector<cuda::graph> graphs_, draft_graphs_;

@@ -3,7 +3,7 @@
 
 #include "moraine/cpu/backend.hpp"
 #include "moraine/engine/runner/stage_loading.hpp"
-#include "moraine/plan/placement.hpp"
+#include "moraine/plan/sizing.hpp"
 
 namespace moraine::detail {
 
@@ -16,6 +16,7 @@ struct stage_setting {
   const model_config& config;  ///< Of the whole model.
   cpu::backend& host;
   load_progress& progress;
+  pin_budget& pins;
 
   stage_shape shape(target processor) const {
     auto part = config.slice(own.first_layer, own.layers);
@@ -53,6 +54,9 @@ struct draft_hooks {
 class stage {
  public:
   virtual ~stage() = default;
+
+  /// Reads the weights, and takes the memory that it could do without. All stages are made before any does this.
+  virtual void load(const stage_setting& setting) = 0;
 
   virtual const model_config& config() const = 0;
   /// Null for a model without experts.
@@ -136,7 +140,10 @@ class basic_stage : public stage {
 
  protected:
   basic_stage(Backend& backend, const stage_setting& setting)
-      : backend_(backend), shape_(setting.shape(backend.processor())), size_(setting.file, shape_) {}
+      : backend_(backend),
+        shape_(setting.shape(backend.processor())),
+        size_(setting.file, shape_),
+        disk_rate_(setting.whole.disk_rate) {}
 
   /// Lays the model out in memory that the derived class keeps.
   void bind(const stage_setting& setting, arena& memory, arena& host_memory, int ram_slots) {
@@ -178,7 +185,7 @@ class basic_stage : public stage {
     }
   }
 
-  double disk_seconds() const { return tiers_ ? tiers_->bytes_on_disk() / placer::disk_rate : 0; }
+  double disk_seconds() const { return tiers_ ? tiers_->bytes_on_disk() / disk_rate_ : 0; }
 
   void advance_clock(const pass& work) {
     if (tiers_) tiers_->advance_clock(std::min(work.rows, telling_rows));
@@ -187,6 +194,7 @@ class basic_stage : public stage {
   Backend& backend_;
   stage_shape shape_;
   footprint size_;
+  double disk_rate_;
   std::optional<bound_model> model_;
   std::optional<expert_tiers> tiers_;
 };

@@ -4,7 +4,8 @@
 #include "moraine/cpu/worker_pool.hpp"
 #include "moraine/format/decode.hpp"
 #include "moraine/format/layout.hpp"
-#include "moraine/model/weights.hpp"
+#include "moraine/memory/expert_tiers.hpp"
+#include "moraine/plan/sizing.hpp"
 
 namespace moraine::detail {
 
@@ -82,6 +83,42 @@ void load_dense(Backend& backend, const gguf::model& file, const model_weights& 
   }
   const auto divisors = weights.rope_divisors ? read_floats(file, *weights.rope_divisors) : std::vector<float>{};
   for (const auto& rope : weights.ropes) put(rope.frequencies, rope_frequencies(rope.config, divisors));
+}
+
+/// The pinned RAM through which a stage's weights go to a GPU.
+inline std::uint64_t loading_room(const bound_model& model) {
+  const auto& weights = model.weights;
+  const std::uint64_t all = model.dense_bytes + slot_bytes(weights.experts, model.shape.config.all_experts());
+  std::uint64_t most = std::max(std::min(loading_bytes, all), largest_expert(weights.experts));
+  for (const auto& each : weights.loads) {
+    most = std::max<std::uint64_t>(most, each.tensor->bytes / each.tensor->shape[1] * layout::tiles::height);
+  }
+  return most;
+}
+
+/// Fills the slots of VRAM and RAM. What only VRAM gets goes through `staging`. Copies may still be under way.
+template <backend Backend>
+void load_experts(Backend& gpu, const gguf::model& file, expert_tiers& tiers, int experts, std::span<std::byte> staging,
+                  cpu::worker_pool& pool, load_progress& progress) {
+  const auto arrivals = tiers.vram().fill([](int /*expert*/) { return true; });
+  tiers.load_ram(pool, std::ref(progress));
+  for (int l = 0; l < std::ssize(tiers.layers()) && !tiers.ram().has_room_for_all(); ++l) {
+    const auto& layer = tiers.layers()[l];
+    const auto own = std::ranges::equal_range(arrivals, l, {}, [&](const auto& each) { return each.expert / experts; });
+    const int all = static_cast<int>(own.size()), step = static_cast<int>(staging.size() / layer.bytes);
+    for (int first = 0; first < all; first += step) {
+      const int count = std::min(step, all - first);
+      pool.for_each(count,
+                    [&](int i) { layer.read(file, own[first + i].expert % experts, &staging[i * layer.bytes]); });
+      for (int i = 0; i < count; ++i) gpu.copy(own[first + i].slot, &staging[i * layer.bytes], layer.bytes);
+      gpu.wait();
+    }
+    layer.forget_file_copy(file);
+    progress(all * layer.bytes);
+  }
+  for (const auto& each : arrivals) {
+    if (const auto* copy = tiers.ram().find(each.expert)) gpu.copy(each.slot, copy, tiers.size_of(each.expert));
+  }
 }
 
 }  // namespace moraine::detail

@@ -6,6 +6,7 @@
 
 #include "moraine/engine/runner/ngram_rows.hpp"
 #include "moraine/engine/runner/staged_memory.hpp"
+#include "moraine/os/read_queue.hpp"
 
 namespace moraine::detail {
 
@@ -31,7 +32,11 @@ class staged_runner final : public runner {
       bytes += slot_bytes(layers, std::min(each.experts, each.expert_slots + each.ram_slots));
     }
     load_progress progress(report, bytes);
-    for (const auto& each : plan_.stages) stages_.push_back(make_stage({file, plan_, each, c_, cpu_, progress}));
+    const auto setting = [&](std::size_t s) {
+      return stage_setting{file, plan_, plan_.stages[s], c_, cpu_, progress, pins_};
+    };
+    for (std::size_t s = 0; s < plan_.stages.size(); ++s) stages_.push_back(make_stage(setting(s)));
+    for (std::size_t s = 0; s < stages_.size(); ++s) stages_[s]->load(setting(s));
     if (weights.ngram_table) ngrams_.emplace(file, *weights.ngram_table, c_.ngrams, expected_costs());
 
     embedding_rows_ = os::pages(embedding_->bytes);
@@ -42,6 +47,7 @@ class staged_runner final : public runner {
   }
 
   int open() override {
+    pins_.give_headroom();  // The prefix cache has pinned its RAM by now.
     const int sequence = sequences_.open();
     for (const auto& each : stages_) each->clear(sequence);
     return sequence;
@@ -142,8 +148,19 @@ class staged_runner final : public runner {
   std::vector<std::string> warnings() const override {
     std::uint64_t unpinned = 0;
     for (const auto& each : stages_) unpinned += each->unpinned_bytes();
-    if (unpinned == 0) return {};
-    return {message(ceil_div(unpinned, mib), " MiB of experts could not be pinned. Answers are the same, but slower")};
+    std::vector<std::string> found;
+    if (unpinned > 0) {
+      found.push_back(
+          message(ceil_div(unpinned, mib), " MiB of experts could not be pinned. Answers are the same, but slower"));
+    }
+    std::uint64_t bytes = 0;
+    for (const auto& each : file_.tensors()) bytes += each.bytes;
+    // A small model is soon read from anywhere.
+    if (const auto name = os::slow_file_system(file_.path()); !name.empty() && bytes > gib) {
+      found.push_back(message(file_.path().string(), " is on a ", name, " file system, which is slow to read. ",
+                              "Move it to a Linux one, such as your home folder under WSL2"));
+    }
+    return found;
   }
 
  private:
@@ -288,6 +305,7 @@ class staged_runner final : public runner {
   std::optional<ngram_rows> ngrams_;
   os::pages embedding_rows_;
   os::pages residual_;  ///< (span, streams, width), on its way from one stage to the next
+  pin_budget pins_{plan_.pin_limit.value_or(UINT64_MAX)};
   std::vector<std::unique_ptr<stage>> stages_;
   staged_memory memory_{sequences_, stages_};
 };

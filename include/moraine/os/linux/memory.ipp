@@ -34,11 +34,37 @@ pages::~pages() {
   if (data_) ::munmap(data_, round_up(size_, huge_page));
 }
 
-std::uint64_t free_ram_bytes(const std::filesystem::path& root) {
+namespace {
+
+/// ZFS shrinks its cache on demand, down to a minimum, but the kernel counts it as used.
+std::uint64_t zfs_spare_bytes(const std::filesystem::path& root) {
+  std::ifstream in(root / "proc/spl/kstat/zfs/arcstats");
+  std::uint64_t size = 0, least = 0, type = 0;  // A line is "size 4 1234".
+  for (std::string word; in >> word;) {
+    if (word == "size") in >> type >> size;
+    if (word == "c_min") in >> type >> least;
+  }
+  return size - std::min(size, least);
+}
+
+}  // namespace
+
+std::uint64_t system_ram_bytes(const std::filesystem::path& root) {
   const auto meminfo = root / "proc/meminfo";
   const auto available_kib = number_after(meminfo, "MemAvailable:");
   if (!available_kib) throw error(message(meminfo.string(), ": cannot read MemAvailable"));
-  return std::min(*available_kib * 1024, cgroup_free_bytes(root));
+  return *available_kib * 1024 + zfs_spare_bytes(root);
+}
+
+std::uint64_t free_ram_bytes(const std::filesystem::path& root) {
+  return std::min(system_ram_bytes(root), cgroup_free_bytes(root));
+}
+
+std::uint64_t most_ram_bytes(const std::filesystem::path& root) {
+  const auto bytes = [&](const char* label) { return number_after(root / "proc/meminfo", label).value_or(0) * 1024; };
+  const std::uint64_t programs = bytes("AnonPages:") + bytes("Shmem:"), total = bytes("MemTotal:");
+  const std::uint64_t held = programs - std::min(programs, bytes("SwapFree:")) + bytes("Unevictable:");
+  return std::min(std::max(total - std::min(total, held), system_ram_bytes(root)), cgroup_free_bytes(root));
 }
 
 }  // namespace moraine::detail::os

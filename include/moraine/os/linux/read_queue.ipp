@@ -65,6 +65,16 @@ void read_plainly(std::span<const read_queue::request> requests) {
 
 }  // namespace
 
+std::string_view slow_file_system(long type) {
+  constexpr long fuse_magic = 0x65735546;
+  return type == V9FS_MAGIC ? "9p" : type == fuse_magic ? "FUSE" : "";
+}
+
+std::string_view slow_file_system(const std::filesystem::path& path) {
+  struct statfs system{};
+  return ::statfs(path.c_str(), &system) == 0 ? slow_file_system(system.f_type) : "";
+}
+
 /// The kernel writes only to the slots' buffers, so a read that was given up on can do no harm when it ends.
 class read_queue::ring {
  public:

@@ -1,17 +1,14 @@
+// Words a plan for a terminal.
 #pragma once
 
+#include <array>
 #include <format>
 
-#include "moraine/core/base.hpp"
 #include "moraine/plan/plan.hpp"
+#include "moraine/plan/units.hpp"
 
 namespace moraine {
 namespace detail {
-
-inline std::string in_units(std::uint64_t bytes) {
-  if (bytes >= gib) return std::format("{:.2f} GiB", static_cast<double>(bytes) / gib);
-  return std::format("{} MiB", ceil_div(bytes, mib));
-}
 
 inline const char* name_of(kv_format kv) { return std::array{"f16", "int8", "k8v4", "q4_0"}.at(static_cast<int>(kv)); }
 

@@ -1,7 +1,7 @@
 // Checks the wishes, steps down from those that do not fit, and words the refusals.
 #pragma once
 
-#include "moraine/plan/impl/describe.ipp"
+#include "moraine/plan/ram_budget.hpp"
 #include "moraine/plan/search.hpp"
 
 namespace moraine {
@@ -10,21 +10,29 @@ namespace detail {
 class planner {
  public:
   planner(const gguf::model& file, machine host, const wishes& wanted)
-      : file_(file), host_(std::move(host)), wanted_(wanted), c_(read_config(file, wanted.yarn_factor)) {
+      : file_(file),
+        host_(std::move(host)),
+        wanted_(wanted),
+        ram_(host_, wanted),
+        c_(read_config(file, wanted.yarn_factor)) {
     if (wanted.devices == std::vector{cpu_device}) host_.gpus.clear();
+    if (wanted.deterministic) {  // Rounding depends on the plan, so that must not depend on a measurement.
+      for (gpu_info& each : host_.gpus) each.rates = {};
+      host_.disk_rate = machine{}.disk_rate;
+    }
     check_wishes();
     check_kernels();
     if (wanted.drafts && wanted.draft_head && !wanted.deterministic) with_head_ = with_draft_head(c_, file);
   }
 
-  plan choose() const {
+  plan choose() {
     const int asked = wanted_.context.value_or(std::min(default_context, c_.trained_context));
     std::vector<std::string> given_up;
     for (int context = asked;; context /= 2) {
-      const auto found = best_search(context, {});
-      const plan_search& search = *found;
+      auto found = best_search(context, {});
       const bool last = wanted_.context || context / 2 < least_context;
-      if (!search.fits() && last) refuse(search.best(), context);
+      if (!found->fits() && last) found = with_more_ram(std::move(found), context, given_up);
+      const plan_search& search = *found;
       // A default context must not crowd the experts out of RAM.
       const auto& ram = search.best().ram;
       const bool crowds = search.best().ram_share < 1 && ram.sequences > ram.budget / 4;
@@ -42,10 +50,26 @@ class planner {
 
   /// With the draft head or without.
   std::unique_ptr<plan_search> best_search(int context, std::optional<int> batch) const {
-    auto plain = std::make_unique<plan_search>(file_, c_, host_, wanted_, context, batch);
+    auto plain = std::make_unique<plan_search>(file_, c_, host_, wanted_, ram_.usual, context, batch);
     if (!with_head_) return plain;
-    auto drafting = std::make_unique<plan_search>(file_, *with_head_, host_, wanted_, context, batch);
+    auto drafting = std::make_unique<plan_search>(file_, *with_head_, host_, wanted_, ram_.usual, context, batch);
     return std::move(drafting->best().beats(plain->best()) ? drafting : plain);
+  }
+
+  /// Takes what it must of the RAM that is usually left to other programs, or else refuses.
+  std::unique_ptr<plan_search> with_more_ram(std::unique_ptr<plan_search> nearest, int context,
+                                             std::vector<std::string>& given_up) {
+    const std::uint64_t before = ram_.usual;
+    for (const std::uint64_t budget : {before + shortfall_of(nearest->best().ram), ram_.most}) {
+      if (budget <= ram_.usual || budget > ram_.most) continue;
+      ram_.usual = budget;
+      nearest = best_search(context, {});
+      if (!nearest->fits()) continue;
+      given_up.push_back(std::format("{} of the RAM that is usually left to other programs; --ram takes more",
+                                     in_units(budget - before)));
+      return nearest;
+    }
+    refuse(nearest->best(), context);
   }
 
   plan with_batch(const plan_search& free, int context, std::vector<std::string> given_up) const {
@@ -62,7 +86,8 @@ class planner {
     }
     if (!chosen) chosen = free.finish();
     if (wanted_.kv_resident > 0 && chosen->kv_resident == 0)
-      given_up.emplace_back("KV in RAM, which is only for sparse attention on a GPU");
+      given_up.push_back(message("KV in RAM, which is only for sparse attention on a GPU",
+                                 wanted_.pin_limit ? ", and must be within --pin-limit" : ""));
     if (wanted_.deterministic && wanted_.prefix_ram > 0U)
       given_up.emplace_back("the prefix cache, as a cached prompt is rounded differently");
     const auto outbid = [&](const char* what) {
@@ -84,6 +109,7 @@ class planner {
             std::format("--context {} is outside this model's range of 1 to {} tokens; --yarn stretches it", context,
                         c_.trained_context));
     require(wanted_.threads.value_or(1) >= 1 && wanted_.sequences >= 1, "threads and sequences must be at least 1");
+    require(wanted_.vram_experts.value_or(0) >= 0, "the number of experts in VRAM cannot be negative");
     require(wanted_.kv_resident.value_or(0) >= 0, "--kv-resident cannot be negative");
     require(wanted_.prefill_batch.value_or(1) >= 1 && wanted_.prefill_batch <= longest_batch,
             std::format("--prefill-batch must be from 1 to {}", longest_batch));
@@ -142,7 +168,7 @@ class planner {
     if (wanted_.ram && !nearest.ram.fits()) flags += " --ram " + enough(nearest.ram);
     if (!flags.empty()) advice += ", or allow" + flags;
     const auto fits = [&](const machine& host, int tokens) {
-      return plan_search(file_, c_, host, wanted_, tokens, {}).fits();
+      return plan_search(file_, c_, host, wanted_, ram_.most, tokens, {}).fits();
     };
     int shorter = context / 2;
     if (shorter >= least_context && fits(host_, least_context)) {
@@ -158,6 +184,7 @@ class planner {
   const gguf::model& file_;
   machine host_;
   const wishes& wanted_;
+  ram_budget ram_;
   model_config c_;
   std::optional<model_config> with_head_;
 };

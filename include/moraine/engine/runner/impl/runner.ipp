@@ -1,12 +1,16 @@
 // Finds the machine's processors, and loads a runner with a stage for each.
 #pragma once
 
+#include <map>
+#include <mutex>
 #include <set>
 
 #include "moraine/engine/runner/cpu_stage.hpp"
+#include "moraine/engine/runner/rates.hpp"
 #include "moraine/engine/runner/staged_runner.hpp"
 #include "moraine/memory/impl/table_reader.ipp"
 #include "moraine/os/topology.hpp"
+#include "moraine/plan/ram_budget.hpp"
 
 #ifdef MORAINE_WITH_CUDA
 #include "moraine/engine/runner/gpu_stage.hpp"
@@ -18,10 +22,40 @@ namespace {
 #ifdef MORAINE_WITH_CUDA
 bool has_gpu() { return cuda::device_count() > 0; }
 
-gpu_info survey_gpu(int device, int multiprocessors) {
+/// Measured once, so that a model that is loaded again gets the same plan.
+transfer_rates rates_of(int device, int threads) {
+  static std::mutex mutex;
+  static std::map<std::pair<int, int>, transfer_rates> known;
+  const std::lock_guard lock(mutex);
+  if (const auto found = known.find({device, threads}); found != known.end()) return found->second;
+  try {
+    constexpr std::uint64_t bytes = 32 * mib;
+    cuda::backend gpu(device);
+    const auto vram = cuda::backend::allocate(bytes), pinned = cuda::backend::allocate_mapped(4 * bytes);
+    ram_trial ram(threads);
+    // From several places in turn, as some CPUs would serve one from their cache.
+    const auto upload = [&, turn = 0]() mutable {
+      gpu.copy(vram.get(), pinned.get() + turn++ % 4 * bytes, bytes);
+      gpu.wait();
+      return bytes;
+    };
+    return known[{device, threads}] = measure_transfers(upload, ram);
+  } catch (const does_not_fit&) {
+    return {};  // The planner will say what is short.
+  }
+}
+
+gpu_info survey_gpu(int device, int multiprocessors, int threads) {
   const auto card = cuda::survey(device, multiprocessors);
-  return {device,          card.name,          card.processor.architecture, card.processor.multiprocessors,
-          card.free_bytes, card.context_bytes, card.drives_display,         card.bytes_per_second};
+  return {device,
+          card.name,
+          card.processor.architecture,
+          card.processor.multiprocessors,
+          card.free_bytes,
+          card.context_bytes,
+          card.drives_display,
+          card.bytes_per_second,
+          rates_of(device, threads)};
 }
 
 void release_gpu(int device) { cuda::release(device); }
@@ -30,7 +64,7 @@ std::unique_ptr<stage> make_gpu_stage(const stage_setting& setting) { return std
 #else
 [[noreturn]] void refuse_gpu() { throw unsupported("this build has no CUDA backend, so --device must be cpu"); }
 bool has_gpu() { return false; }
-gpu_info survey_gpu(int /*device*/, int /*multiprocessors*/) { refuse_gpu(); }
+gpu_info survey_gpu(int /*device*/, int /*multiprocessors*/, int /*threads*/) { refuse_gpu(); }
 void release_gpu(int /*device*/) {}
 std::unique_ptr<stage> make_gpu_stage(const stage_setting& /*setting*/) { refuse_gpu(); }
 #endif
@@ -53,10 +87,13 @@ void check_model(const gguf::model& file) {
 
 machine survey_machine(const wishes& wanted) {
   machine found;
-  for (const int device : gpus_for(wanted))
-    found.gpus.push_back(survey_gpu(device, wanted.multiprocessors.value_or(0)));
-  found.free_ram_bytes = os::free_ram_bytes();
   found.cores = static_cast<int>(os::usable_cores().size());
+  const int threads = std::clamp(wanted.threads.value_or(found.cores), 1, found.cores);
+  for (const int device : gpus_for(wanted))
+    found.gpus.push_back(survey_gpu(device, wanted.multiprocessors.value_or(0), threads));
+  found.free_ram_bytes = os::free_ram_bytes();
+  found.most_ram_bytes = os::most_ram_bytes();
+  found.system_ram_bytes = os::system_ram_bytes();
   return found;
 }
 
@@ -73,3 +110,17 @@ std::unique_ptr<runner> load_runner(const gguf::model& file, const plan& chosen,
 }
 
 }  // namespace moraine::detail
+
+moraine::machine moraine::survey_machine(const gguf::model& file, const wishes& wanted) {
+  using namespace detail;
+  machine found = survey_machine(wanted);
+  auto dense = arena::counting();
+  const model_config config = read_config(file);
+  const auto layers = bind_weights(file, config, {}, dense).experts;
+  if (config.experts == 0) return found;
+  // Roughly, as the plan is not made yet.
+  const std::uint64_t weights = dense.used() + slot_bytes(layers, config.all_experts());
+  if (weights > ram_budget(found, wanted).usual / 10 * 9 || wanted.expert_ram)
+    found.disk_rate = measure_disk(file, *layers[layers.size() / 2].sources[0].tensor);
+  return found;
+}

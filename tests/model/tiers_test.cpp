@@ -1,0 +1,238 @@
+// How experts come from the disk, and how RAM is pinned, with stand-ins for the GPU.
+#include <future>
+#include <numeric>
+
+#include "model/variants.hpp"
+#include "moraine/engine/runner/disk_gate.hpp"
+#include "moraine/engine/runner/expert_vram.hpp"
+#include "moraine/engine/runner/rates.hpp"
+#include "moraine/engine/runner/replanning.hpp"
+#include "moraine/model/waves.hpp"
+#include "moraine/model/weights.hpp"
+#include "moraine/os/read_queue.hpp"
+
+namespace moraine::test {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// The tiers of the tiny Flash-Next, with no VRAM.
+struct tiny_tiers {
+  static constexpr int experts = 12, used = 3, layers = 4;
+
+  gguf::model file{fixture(qwen4exp.folder.native()) / qwen4exp.file};
+  arena counting = arena::counting();
+  std::vector<expert_layout> layouts = bind_weights(file, read_config(file), {}, counting).experts;
+  std::size_t bytes = largest_expert(layouts);
+  expert_tiers tiers;
+
+  tiny_tiers(int ram_slots, int places) : tiers(file, {layouts, experts, used, ram_slots, {}}) {
+    const auto memory = std::make_shared<std::byte[]>(places * bytes);
+    tiers.add_transit({memory, memory.get()}, places * bytes);
+    detail::cpu::worker_pool pool(1);
+    tiers.load_ram(pool, [](std::uint64_t) {});
+  }
+
+  bool is_at(int expert, const std::byte* address) const {
+    std::vector<std::byte> expected(bytes);
+    layouts[expert / experts].read(file, expert % experts, expected.data());
+    return std::ranges::equal(expected, std::span(address, bytes));
+  }
+
+  /// As a GPU would: it reads a wave's experts as late as the host allows.
+  void run_layer(int layer, const std::vector<std::int32_t>& counts, int staged) {
+    const auto origins = tiers.locate(layer, counts, {});
+    std::vector<op::expert_tile> tiles(1000);
+    const auto waves = plan_waves({{}, 40, staged, bytes, nullptr, tiers.transit()}, counts, origins, tiles.data());
+    std::size_t done = 0;
+    const auto finish = [&](std::size_t end) {
+      for (; done < end; ++done) {
+        for (const auto& each : waves[done].reads) BOOST_REQUIRE(is_at(layer * experts + each.expert, each.into));
+      }
+    };
+    std::array<std::size_t, staging_buffers> after_last_use{};
+    for (std::size_t w = 0; w < waves.size(); ++w) {
+      const std::size_t awaited = std::exchange(after_last_use[waves[w].buffer], w + 1);
+      if (waves[w].reads.empty()) continue;
+      finish(awaited);
+      tiers.read(layer, waves[w].reads);
+    }
+    finish(waves.size());
+  }
+};
+
+/// Pins up to a limit that it does not tell.
+struct stingy_system {
+  std::uint64_t left;
+
+  std::shared_ptr<std::byte> operator()(std::span<std::byte> memory) {
+    if (memory.size() > left) return nullptr;
+    left -= memory.size();
+    return {memory.data(), [this, memory](std::byte*) { left += memory.size(); }};
+  }
+};
+
+/// Notes whether the kernel would have had to wait.
+struct instant_gpu {
+  bool waits = false;
+
+  static void copy(void* to, const void* from, std::size_t bytes) { std::memcpy(to, from, bytes); }
+  static void wait() {}
+  void run(const op::post_misses& post) {
+    miss_mailbox& box = post.channel.mailboxes[post.layer];
+    waits = std::atomic_ref(box.ordered) == 0 || std::atomic_ref(box.computed) == 0;
+  }
+};
+
+}  // namespace
+
+BOOST_AUTO_TEST_SUITE(tiers)
+
+BOOST_AUTO_TEST_CASE(streamed_experts_arrive_whatever_the_routing) {
+  std::mt19937 random(5);
+  for (const auto [ram_slots, staged, spare] : {std::array{0, 1, 0}, {0, 2, 4}, {16, 1, 2}, {16, 4, 8}, {40, 2, 0}}) {
+    tiny_tiers t(ram_slots, staging_buffers * staged + spare);
+    for (int span = 0; span < 12; ++span) {
+      t.tiers.begin_span(100);
+      const int end = span % 4 == 3 ? 2 : t.layers;  // Some are abandoned.
+      for (int layer = 0; layer < end; ++layer) {
+        std::vector<std::int32_t> counts(t.experts);
+        for (auto& count : counts) count = random() % 4 < span % 3U ? 0 : random() % 60;
+        counts[random() % t.experts] += 1;
+        t.run_layer(layer, counts, staged);
+      }
+      t.tiers.end_span();
+      t.tiers.advance_clock(64);
+      BOOST_TEST(t.tiers.ram().held() == ram_slots);
+      for (int expert = 0; expert < t.layers * t.experts; ++expert)
+        BOOST_REQUIRE(!t.tiers.ram().holds(expert) || t.is_at(expert, t.tiers.ram().find(expert)));
+    }
+  }
+}
+
+BOOST_AUTO_TEST_CASE(ram_keeps_what_a_whole_prompt_picked_most_and_reads_nothing_twice) {
+  tiny_tiers t(16, 12);
+  std::vector<std::int32_t> counts(t.experts, 1);
+  counts[10] = counts[11] = 50;
+  for (int layer = 0; layer < t.layers; ++layer) t.run_layer(layer, counts, 4);
+  t.tiers.end_span();
+  BOOST_TEST(t.tiers.traffic().on_disk == 32U);
+  for (int layer = 1; layer < t.layers; ++layer)
+    BOOST_TEST((t.tiers.ram().holds(layer * t.experts + 10) && t.tiers.ram().holds(layer * t.experts + 11)));
+}
+
+BOOST_AUTO_TEST_CASE(the_host_waits_for_a_slow_disk_in_the_place_of_the_gpu) {
+  tiny_tiers t(16, 12);  // RAM has the first four of each layer.
+  std::array<miss_mailbox, 2> boxes{};
+  std::vector<float> sent(32, 1.5F), received(32);
+  const auto post = [&](int layer, const std::array<std::int32_t, 3>& chosen) {
+    const miss_channel channel{boxes.data(), {1, 32, received.data()}};
+    return op::post_misses{channel, layer, t.experts, 3, chosen.data(), {}, {1, 32, sent.data()}, {}, {}, {}};
+  };
+  disk_gate<instant_gpu> gpu;
+  gpu.watch(&t.tiers);
+  gpu.run(post(0, {0, 1, 2}));
+  BOOST_TEST((gpu.waits && boxes[0].posted == 0U));
+
+  auto service = std::async(std::launch::async, [&box = boxes[1], &received] {
+    while (std::atomic_ref(box.posted) == 0) std::this_thread::yield();
+    const bool complete = box.chosen[2] == 9 && received[31] == 1.5F;
+    box.orders[2].kind = order_kind::on_cpu;
+    std::atomic_ref(box.ordered) = 1;
+    std::this_thread::sleep_for(50ms);
+    std::atomic_ref(box.computed) = 1;
+    return complete;
+  });
+  gpu.run(post(1, {0, 1, 9}));
+  BOOST_TEST(!gpu.waits);
+  BOOST_TEST(service.get());
+}
+
+BOOST_AUTO_TEST_CASE(slow_file_systems_are_known) {
+  BOOST_TEST(os::slow_file_system(0x01021997L) == "9p");
+  BOOST_TEST(os::slow_file_system(0x65735546L) == "FUSE");
+  BOOST_TEST(os::slow_file_system(0xEF53L) == "");
+  BOOST_TEST(os::slow_file_system("/proc") == "");
+}
+
+BOOST_AUTO_TEST_CASE(pinning_leaves_headroom_and_keeps_to_the_limit) {
+  const os::pages memory(16 * mib);
+  for (const auto [allowed, limit, granted] : {std::array{200, 1000, 6}, {1000, 100, 4}, {60, 1000, 0}, {1000, 1, 0}}) {
+    stingy_system system{allowed * mib};
+    pin_budget pins(limit * mib);
+    std::vector held{pins.require(32 * mib, [&](std::uint64_t bytes) { return system({memory.data(), bytes}); })};
+    while (held.back()) held.push_back(pins.wish({memory.data(), memory.size()}, std::ref(system)));
+    BOOST_TEST(std::ssize(held) == granted + 2);
+    BOOST_TEST(system.left >= std::min(pin_budget::headroom_bytes, (allowed - 32) * mib));
+    BOOST_TEST(!pins.wish({memory.data(), 4096}, std::ref(system)));
+  }
+}
+
+BOOST_AUTO_TEST_CASE(kv_that_cannot_be_pinned_goes_to_vram) {
+  const auto refusing = [](std::uint64_t) -> std::shared_ptr<std::byte> { throw does_not_fit("out of memory"); };
+  const auto plan_for = [](const wishes& wanted) {
+    plan made;
+    made.kv_resident = wanted.kv_resident.value_or(8192);
+    return made;
+  };
+  const auto load = [&](plan chosen) {
+    if (chosen.kv_resident > 0) pin_budget(gib).require(gib, refusing);
+    return chosen;
+  };
+  wishes wanted;
+  const plan loaded = load_or_replan(plan_for(wanted), wanted, plan_for, load);
+  BOOST_TEST((loaded.kv_resident == 0 && loaded.given_up.size() == 1U && wanted.kv_resident == 0));
+  const auto hopeless = [&](const plan&) { return pin_budget(gib).require(300 * mib, refusing); };
+  check_refused<does_not_fit>([&] { load_or_replan(plan_for({}), wanted, plan_for, hopeless); }, {"pin 300 MiB"});
+}
+
+BOOST_AUTO_TEST_CASE(the_cache_shrinks_to_the_vram_that_is_left) {
+  const std::vector<expert_layout> layers{{.bytes = 256}, {.bytes = 512}};
+  const auto allocate = [](std::uint64_t bytes) {
+    const auto memory = std::make_shared<os::pages>(bytes);
+    return std::shared_ptr<std::byte>(memory, memory->data());
+  };
+  const expert_vram cache({layers, 10, true, 1024, 2000}, allocate, {}),
+      resident({layers, 10, false, 1024, 0}, allocate, {});
+  BOOST_TEST((cache.slots().size() == 5U && cache.slots()[0] == cache.scratch() && cache.span_capacity() == 1792U));
+  BOOST_TEST((resident.slots().size() == 10U && resident.slots()[0] == resident.scratch() + 1024));
+}
+
+BOOST_AUTO_TEST_CASE(a_link_is_measured_once_it_is_awake) {
+  const auto began = std::chrono::steady_clock::now();
+  const auto upload = [&] {
+    std::this_thread::sleep_for(seconds_since(began) < 0.06 ? 20ms : 1ms);
+    return mib;
+  };
+  ram_trial ram(1);
+  const transfer_rates rates = measure_transfers(upload, ram);
+  BOOST_TEST((rates.link > mib / 10e-3 && rates.link < mib / 1e-3));
+  BOOST_TEST((rates.link_beside_cpu > 0 && rates.cpu_beside_link > 1e7 && rates.cpu > 1e7 && rates.cpu < 1e12));
+}
+
+BOOST_AUTO_TEST_CASE(the_disk_is_measured_only_if_experts_may_stay_on_it) {
+  const gguf::model file(fixture(qwen4exp.folder.native()) / qwen4exp.file);
+  BOOST_TEST(survey_machine(file, {.devices = {cpu_device}}).disk_rate == machine{}.disk_rate);
+  const double measured = survey_machine(file, {.devices = {cpu_device}, .ram = mib}).disk_rate;
+  BOOST_TEST((measured != machine{}.disk_rate && measured > 1e6));
+}
+
+BOOST_AUTO_TEST_CASE(the_cache_of_zfs_counts_as_free) {
+  const scratch_folder root;
+  write_file(root / "proc/meminfo", message("MemTotal: ", 64 * mib, " kB\nMemAvailable: ", 10 * mib, " kB\nSwapFree: ",
+                                            mib, " kB\nAnonPages: ", 8 * mib, " kB\nShmem: ", mib, " kB\n"));
+  BOOST_TEST(os::free_ram_bytes(root.path()) == 10 * gib);
+  BOOST_TEST(os::most_ram_bytes(root.path()) == 56 * gib);
+  write_file(root / "proc/spl/kstat/zfs/arcstats",
+             message("13 1 0x01 147 39984 1 2\nname type data\nc_min 4 ", 2 * gib, "\nc_max 4 ", 32 * gib, "\nsize 4 ",
+                     30 * gib, "\ndata_size 4 5\n"));
+  BOOST_TEST(os::free_ram_bytes(root.path()) == 38 * gib);
+  write_file(root / "proc/self/cgroup", "0::/\n");
+  write_file(root / "sys/fs/cgroup/memory.max", std::to_string(20 * gib));
+  BOOST_TEST((os::free_ram_bytes(root.path()) == 20 * gib && os::most_ram_bytes(root.path()) == 20 * gib));
+  BOOST_TEST(os::system_ram_bytes(root.path()) == 38 * gib);
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+
+}  // namespace moraine::test
