@@ -123,6 +123,13 @@ def test_other_programs_keys_about_the_weights_are_refused(refusal, key, value):
     assert re.search(f"unsupported: .*{key}", refusal(model))
 
 
+@pytest.mark.parametrize("key", ["model", "pre", "metaspace.prepend_scheme"])
+def test_a_tokenizer_that_we_lack_is_refused_from_the_header(refusal, key):
+    model = ModelFile(QWEN3)
+    model.keys[f"tokenizer.ggml.{key}"] = "other"
+    assert f"tokenizer.ggml.{key}" in refusal(model)
+
+
 def test_an_unknown_note_is_named_as_text(moraine, tmp_path):
     model = ModelFile(QWEN3)
     model.keys["someone.\x1b[2Jnote"] = "hello"
@@ -252,10 +259,31 @@ def test_a_model_with_an_indexer_uses_it(logits, ratios):
     assert np.array_equal(logits(changed, 100), logits(ModelFile(TINY), 100))
 
 
-def test_a_tensor_without_a_use_is_refused(refusal):
+def test_the_embedding_stands_in_for_a_missing_output(logits):
+    model = ModelFile(QWEN3MOE)
+    model.tensors["output.weight"] = model.tensors["token_embd.weight"]
+    expected = logits(model)
+    del model.tensors["output.weight"]
+    assert np.array_equal(logits(model), expected)
+
+
+def test_granite_applies_the_scales_that_others_refuse(logits, refusal):
+    model = ModelFile(QWEN3MOE)
+    model.keys = {key.replace("qwen3moe", "granitemoe"): value for key, value in model.keys.items()}
+    model.keys["general.architecture"], model.prefix = "granitemoe", "granitemoe."
+    model.tensors = {name: values for name, values in model.tensors.items() if not re.search("[qk]_norm", name)}
+    usual = logits(model)
+    # The norms undo a factor that the whole residual has.
+    assert distance(2 * logits(model.set({"logit_scale": 2, "embedding_scale": 4, "residual_scale": 4})), usual) < 0.01
+    assert distance(2 * logits(model.set({"residual_scale": 1})), usual) > 0.05
+    assert "rope.scaling.finetuned" in refusal(model.set({"rope.scaling.finetuned": False}))
+
+
+@pytest.mark.parametrize("name", ["blk.0.attn_norm.bias", "blk.0.ffn_up.scale", "blk.2.attn_norm.weight"])
+def test_a_tensor_without_a_use_is_refused(refusal, name):
     model = ModelFile(QWEN3)
-    model.tensors["blk.0.attn_norm.bias"] = np.ones(model["embedding_length"], "f4")
-    assert "blk.0.attn_norm.bias" in refusal(model)
+    model.tensors[name] = np.ones(model["embedding_length"], "f4")
+    assert name in refusal(model)
 
 
 def test_a_pruned_model_drafts_with_the_whole_ones_head(moraine, tmp_path):
@@ -283,3 +311,14 @@ def test_a_head_that_does_not_suit_is_named_with_its_reason(moraine, tmp_path):
         outputs = server.output(), moraine.succeed("plan", *moraine.on(model), "--context", 256).stderr
     for said in outputs:
         assert "mtp-other.gguf: not a draft head" in said and "mtp-cut.gguf: truncated" in said
+
+
+def test_damaged_keys_load_or_are_refused_with_one_line(moraine, tmp_path):
+    random = np.random.default_rng(2)
+    model = ModelFile(TINY)
+    keys = dict(model.keys)
+    values = [0, -1, 3, 0.5, np.uint64(2**63), np.float32("nan"), "text", ["a"], [1, 2], np.zeros(0, "u4"), True]
+    for key in (key for key in keys if key.startswith(model.prefix)):
+        model.keys = keys | {key: values[random.integers(len(values))]}
+        done = moraine.run("plan", *moraine.on(model.write(tmp_path / "m.gguf")), "--context", 1)
+        assert done.returncode == 0 or re.fullmatch(r"moraine: .*m\.gguf: .+\n", done.stderr), (key, done.stderr)

@@ -26,6 +26,9 @@ class tokenizer {
   /// Reads the `tokenizer.ggml.*` keys. Throws `unsupported` for other algorithms, `damaged_file` for bad tables.
   explicit tokenizer(const gguf::metadata& meta);
 
+  /// Throws `unsupported` for an algorithm or a setting that Moraine lacks, without the cost of reading the tables.
+  static void check_keys(const gguf::metadata& meta);
+
   /// Any bytes are accepted: those that are not UTF-8 become single-byte tokens, where the vocabulary has them.
   std::vector<token> encode(std::string_view text, encode_options options = {}) const;
 

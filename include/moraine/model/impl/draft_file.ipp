@@ -38,7 +38,8 @@ std::vector<std::filesystem::path> heads_beside(const std::filesystem::path& mod
     std::error_code ignored;
     for (const auto& each : std::filesystem::directory_iterator(place, ignored)) {
       const std::string name = each.path().filename();
-      if (boost::istarts_with(name, "mtp") && name.ends_with(".gguf") && each.is_regular_file(ignored))
+      if (boost::istarts_with(name, "mtp") && name.ends_with(".gguf") && each.is_regular_file(ignored) &&
+          !equivalent(each.path(), model, ignored))
         found.emplace_back(each.file_size(ignored), each.path());
     }
   }

@@ -3,6 +3,7 @@
 #include "moraine/core/quote.hpp"
 #include "moraine/model/summary.hpp"
 #include "moraine/model/weights.hpp"
+#include "moraine/text/tokenizer.hpp"
 
 namespace moraine {
 namespace {
@@ -28,6 +29,7 @@ model_summary check_model(const gguf::model& file) {
   const model_config config = read_config(file);
   auto memory = arena::counting();
   const model_weights weights = bind_weights(file, config, {}, memory);
+  if (file.meta().contains("tokenizer.ggml.model")) tokenizer::check_keys(file.meta());
   return {.architecture = config.architecture,
           .layers = config.layer_count(),
           .width = config.width,

@@ -12,11 +12,14 @@ namespace moraine::detail {
 
 namespace {
 
-const tokenizer_kind& find_tokenizer_kind(const gguf::metadata& meta) {
+const tokenizer_kind& checked_kind(const gguf::metadata& meta) {
   const auto name = meta.get<std::string>("tokenizer.ggml.model");
   std::string known;
   for (const tokenizer_kind& kind : tokenizer_kinds) {
-    if (kind.name == name) return kind;
+    if (kind.name == name) {
+      kind.check_keys(meta);
+      return kind;
+    }
     known += (known.empty() ? "" : ", ") + quote(kind.name);
   }
   throw unsupported(
@@ -86,8 +89,9 @@ struct tokenizer::tables {
   }
 };
 
-tokenizer::tokenizer(const gguf::metadata& meta)
-    : tables_(std::make_shared<const tables>(meta, find_tokenizer_kind(meta))) {}
+tokenizer::tokenizer(const gguf::metadata& meta) : tables_(std::make_shared<const tables>(meta, checked_kind(meta))) {}
+
+void tokenizer::check_keys(const gguf::metadata& meta) { checked_kind(meta); }
 
 std::vector<token> tokenizer::encode(std::string_view text, encode_options options) const {
   const byte_range all{0, text.size()};

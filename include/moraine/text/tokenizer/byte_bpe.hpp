@@ -39,17 +39,21 @@ class byte_bpe final : public ordinary_encoder {
     return true;
   }
 
+  static void check_keys(const gguf::metadata& meta) {
+    if (const auto name = meta.get<std::string>("tokenizer.ggml.pre", ""); !name.empty()) find_pre_tokenizer(name);
+    for (const char* key : {"tokenizer.ggml.normalizer.lowercase", "tokenizer.ggml.normalizer.strip_accents"}) {
+      if (meta.get(key, false)) throw unsupported(message(key, " is set, which is not supported"));
+    }
+    if (const char* key = "tokenizer.ggml.metaspace.prepend_scheme"; meta.get<std::string>(key, "never") != "never")
+      throw unsupported(message(key, " is set, which is not supported for byte-level BPE"));
+  }
+
   byte_bpe(const gguf::metadata& meta, const vocabulary& tokens)
       : tokens_(tokens),
         rules_(find_pre_tokenizer(pre_tokenizer_name(meta, tokens))),
         splitter_(rules_.stages),
         nfc_(meta.get("tokenizer.ggml.normalizer.nfc", rules_.nfc)),
         made_(tokens.size()) {
-    for (const char* key : {"tokenizer.ggml.normalizer.lowercase", "tokenizer.ggml.normalizer.strip_accents"}) {
-      if (meta.get(key, false)) throw unsupported(message(key, " is set, which is not supported"));
-    }
-    if (const char* key = "tokenizer.ggml.metaspace.prepend_scheme"; meta.get<std::string>(key, "never") != "never")
-      throw unsupported(message(key, " is set, which is not supported for byte-level BPE"));
     for (int byte = 0; byte < 256; ++byte) {
       byte_tokens_[byte] = tokens.find_ordinary(std::string(1, static_cast<char>(byte)));
       if (byte_tokens_[byte] != no_token) made_[byte_tokens_[byte]] = true;

@@ -25,7 +25,8 @@ class ordinary_encoder {
 };
 
 struct tokenizer_kind {
-  std::string_view name;  ///< The file's `tokenizer.ggml.model`.
+  std::string_view name;                           ///< The file's `tokenizer.ggml.model`.
+  void (*check_keys)(const gguf::metadata& meta);  ///< Refuses settings that it lacks, without reading the tables.
   vocabulary::speller spell;
   /// The vocabulary outlives the result.
   std::unique_ptr<const ordinary_encoder> (*make)(const gguf::metadata& meta, const vocabulary& tokens);
@@ -33,7 +34,7 @@ struct tokenizer_kind {
 
 template <class Encoder>
 constexpr tokenizer_kind kind_of_tokenizer(std::string_view name) {
-  return {name, Encoder::spell,
+  return {name, Encoder::check_keys, Encoder::spell,
           [](const gguf::metadata& meta, const vocabulary& tokens) -> std::unique_ptr<const ordinary_encoder> {
             return std::make_unique<const Encoder>(meta, tokens);
           }};
