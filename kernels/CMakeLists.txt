@@ -61,11 +61,14 @@ else()
   moraine_library(moraine_cuda)
 endif()
 
+moraine_library(moraine_grammar SOURCES host/grammar.cpp LINKS moraine_text)
+
 file(GLOB engine_sources CONFIGURE_DEPENDS host/model*.cpp host/plan*.cpp host/engine*.cpp)
-moraine_library(moraine_engine SOURCES ${engine_sources} LINKS moraine_cuda moraine_cpu moraine_text moraine_files)
+moraine_library(moraine_engine SOURCES ${engine_sources}
+                LINKS moraine_grammar moraine_cuda moraine_cpu moraine_text moraine_files)
 add_library(moraine::engine ALIAS moraine_engine)
 
-set(engine_parts moraine_files moraine_text moraine_cpu moraine_cuda moraine_engine)
+set(engine_parts moraine_files moraine_text moraine_cpu moraine_cuda moraine_grammar moraine_engine)
 set(engine_parts ${engine_parts} PARENT_SCOPE)
 set_target_properties(${engine_parts} PROPERTIES POSITION_INDEPENDENT_CODE ON)
 if(NOT PROJECT_IS_TOP_LEVEL AND NOT MORAINE_INSTALL) # They are then built only if something links them.

@@ -28,7 +28,7 @@ function(moraine_test_entry name program)
 endfunction()
 
 file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*.cpp */*.cu)
-list(FILTER sources EXCLUDE REGEX "^(support|layer_check|fuzz)/")
+list(FILTER sources EXCLUDE REGEX "^(support|layer_check|fuzz|grammar)/")
 list(TRANSFORM sources REPLACE "/.*" "" OUTPUT_VARIABLE areas)
 list(REMOVE_DUPLICATES areas)
 
@@ -98,5 +98,10 @@ add_test(NAME layer_check.gpu COMMAND layer_check -m ${tiny_model} --prompt 700 
 add_test(NAME layer_check.gpu_stages COMMAND layer_check -m ${tiny_model} --prompt 700 --device 0,0 --vram 2,1
                                              --kv-resident 128 --prefill-batch 200)
 set_tests_properties(layer_check.gpu layer_check.gpu_stages PROPERTIES SKIP_RETURN_CODE 77)
+
+# The tests in grammar/ are in Python, for its validator, and put their questions to this.
+add_executable(grammar_probe grammar/probe.cpp)
+target_link_libraries(grammar_probe PRIVATE moraine_grammar)
+moraine_light_build(grammar_probe)
 
 add_subdirectory(fuzz)

@@ -68,7 +68,7 @@ json::value service::parse(std::string_view body) const {
 
 generation service::submit(request wanted, const answer_rules& rules) const {
   const auto* talk = std::get_if<conversation>(&wanted.prompt);
-  wanted.constraint = talk && wanted.calls_tools ? formats.constrain(rules, talk->tools) : formats.constrain(rules);
+  wanted.constraint = formats.constrain(rules, talk && wanted.calls_tools ? talk->tools : json::array());
   if (!rules.parallel_calls) wanted.max_calls = 1;
   return model.generate(wanted);
 }

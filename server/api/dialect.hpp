@@ -10,8 +10,8 @@
 
 #include "api/fields.hpp"
 #include "api/outcome.hpp"
-#include "grammar/grammar.hpp"
 #include "moraine/engine/engine.hpp"
+#include "moraine/grammar/grammar.hpp"
 
 namespace moraine::server {
 
@@ -22,7 +22,7 @@ struct service {
   engine& model;
   std::string model_id;
   boost::json::object request_defaults;
-  grammars formats{model};
+  grammars formats{model.syntax()};
 
   /// A request's body, with the defaults for the fields that it leaves out.
   boost::json::value parse(std::string_view body) const;

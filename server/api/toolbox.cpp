@@ -2,6 +2,8 @@
 
 #include <spdlog/spdlog.h>
 
+#include <boost/json/serialize.hpp>
+
 #include "moraine/core/quote.hpp"
 
 namespace moraine::server {
@@ -43,6 +45,18 @@ std::optional<tool::kind> kind_of(const fields& definition) {
   return std::nullopt;
 }
 
+/// Templates show only a name, a description and parameters, so the rest goes into the description.
+std::optional<std::string> description_of(const fields& details, std::string_view space, std::string_view about_space) {
+  auto text = details.optional<std::string>("description");
+  const auto append = [&](std::string_view title, std::string_view part) {
+    text = detail::message(text.value_or(""), text && !text->empty() ? "\n\n" : "", title, ": ", part);
+  };
+  if (const auto* examples = details.find("input_examples")) append("Examples of input", json::serialize(*examples));
+  if (const auto* output = details.find("output_schema")) append("Schema of the output", json::serialize(*output));
+  if (!about_space.empty()) append(detail::message("About the tools of ", space), about_space);
+  return text;
+}
+
 /// Codex calls its default namespace `functions`, and its prompts name the tools there without it.
 std::string joined(std::string_view space, std::string_view name) {
   if (space.empty() || space == "functions") return std::string(name);
@@ -51,10 +65,12 @@ std::string joined(std::string_view space, std::string_view name) {
 
 }  // namespace
 
-void toolbox::add(const fields& definition, const std::string& space) {
+void toolbox::add(const fields& definition, const std::string& space, std::string_view about_space) {
   if (definition.text("type") == "namespace") {
     const auto name = read_name(definition);
-    for (const fields& inner : definition.required<std::vector<fields>>("tools")) add(inner, name);
+    std::string about = definition.optional<std::string>("description").value_or("");  // Once is enough.
+    for (const fields& inner : definition.required<std::vector<fields>>("tools"))
+      add(inner, name, std::exchange(about, {}));
     return;
   }
   const auto type = kind_of(definition);
@@ -66,7 +82,7 @@ void toolbox::add(const fields& definition, const std::string& space) {
   const std::string name = type == tool::kind::search ? tool::search_name : read_name(details);
   const char* schema_name = details.find("input_schema") ? "input_schema" : "parameters";
   const auto schema = details.optional<fields>(schema_name);
-  const auto description = details.optional<std::string>("description");
+  const auto description = description_of(details, space, about_space);
   const bool strict = details.optional<bool>("strict").value_or(false);
 
   std::string& shown = shown_names_[{space, name}];

@@ -8,8 +8,8 @@
 #include <utility>
 
 #include "api/fields.hpp"
-#include "grammar/grammar.hpp"
 #include "moraine/engine/request.hpp"
+#include "moraine/grammar/grammar.hpp"
 
 namespace moraine::server {
 
@@ -50,7 +50,7 @@ class toolbox {
     std::string strict_schema;  ///< Where the request has the schema, if that is strict.
   };
 
-  void add(const fields& definition, const std::string& space);
+  void add(const fields& definition, const std::string& space, std::string_view about_space = {});
   void read_choice(const fields& body, request& wanted, answer_rules& rules) const;
   std::string chosen_name(const fields& choice) const;
 

@@ -8,14 +8,14 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 LIBRARY = ROOT / "include/moraine"
-LAYERS = "core os format gguf convert text chat cpu cuda memory model plan engine".split()
+LAYERS = "core os format gguf convert text chat cpu cuda memory model plan engine grammar".split()
 CUDA_LAYERS = "ptx warp block device".split()
 ENGINE_LAYERS = "runner prefix decode schedule impl".split()
-SERVER_LAYERS = "web options grammar api http strata hub cli".split()
-SERVER_ONLY = r"boost/(beast|asio)|spdlog/|CLI/|xgrammar/|curl/|histedit\.h"
+SERVER_LAYERS = "web options api http strata hub cli".split()
+SERVER_ONLY = r"boost/(beast|asio)|spdlog/|CLI/|curl/|histedit\.h"
 GENERATED = r"page_files\.inc$"
 # What may be included outside os/ besides the standard library, whose headers have no dot in their names.
-PORTABLE = rf"[^.]+$|{SERVER_ONLY}|(boost|cub|openssl)/|(cuda_\w+|immintrin|pcre2|utf8proc)\.h$|{GENERATED}"
+PORTABLE = rf"[^.]+$|{SERVER_ONLY}|(boost|cub|openssl)/|(cuda\w*|immintrin|pcre2|utf8proc)\.h$|{GENERATED}"
 
 
 def sources(*folders):

@@ -68,7 +68,7 @@ std::pair<request, answer_rules> read_message_request(const fields& body) {
   answer_rules rules = tools.offer(body, wanted);
   const auto output = body.optional<fields>("output_config");
   rules.format = output && output->find("format") ? read_format(*output, "format") : read_format(body, "output_format");
-  if (rules.format) rules.format->strict = true;
+  if (rules.format) std::get<json_format>(*rules.format).strict = true;
   return {std::move(wanted), std::move(rules)};
 }
 

@@ -44,7 +44,7 @@ request read_completion(const fields& body) {
 
 std::optional<json_format> read_answer_format(const fields& body) {
   const auto schema = body.optional<fields>("json_schema");  // llama.cpp's.
-  if (schema) return json_format{.schema = schema->object(), .field = "json_schema"};
+  if (schema) return json_format{.schema = schema->object(), .strict = false, .field = "json_schema"};
   return read_format(body, "response_format");
 }
 
