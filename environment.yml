@@ -20,5 +20,4 @@ dependencies:
   - katex=0.16.9  # Is built into the page, to draw formulas.
   - libcurl=8.23
   - openssl=3.6
-  - python=3.12  # With pip, fetches the source of XGrammar.
-  - pip=26.2
+  - python=3.12  # Gathers the shared libraries and licences of an installation.

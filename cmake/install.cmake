@@ -45,12 +45,6 @@ if(MORAINE_SERVER)
                                            BUILD_WITH_INSTALL_RPATH ON)
   install(TARGETS moraine)
 
-  install(FILES ${xgrammar_root}/LICENSE ${xgrammar_root}/NOTICE DESTINATION ${doc_folder}/licenses/xgrammar)
-  file(READ ${xgrammar_root}/3rdparty/picojson/picojson.h notice LIMIT 4096)
-  string(REGEX MATCH "^[^#]+" notice "${notice}")
-  file(WRITE ${PROJECT_BINARY_DIR}/to-install/picojson/LICENSE "${notice}")
-  install(DIRECTORY ${PROJECT_BINARY_DIR}/to-install/picojson DESTINATION ${doc_folder}/licenses)
-
   # One file of each other package whose code is linked into the program.
   set(linked_in ${CLI11_CONFIG})
   if(MORAINE_CUDA)

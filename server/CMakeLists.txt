@@ -14,7 +14,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
 list(FILTER sources EXCLUDE REGEX "^(main\\.cpp$|hub/)")
 add_library(moraine_server STATIC ${sources})
 target_include_directories(moraine_server PUBLIC .)
-target_link_libraries(moraine_server PUBLIC moraine_engine Boost::json PRIVATE CLI11::CLI11 spdlog::spdlog xgrammar
+target_link_libraries(moraine_server PUBLIC moraine_engine Boost::json PRIVATE CLI11::CLI11 spdlog::spdlog
                       moraine_hub Boost::url PkgConfig::edit)
 moraine_light_build(moraine_server)
 # Most of the time to compile or lint these goes to their headers. They form one unit, in which private names must differ.

@@ -8,7 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from outsider import (
-    BUILD,
     CHECKPOINT,
     FIXTURES,
     QUESTION,
@@ -38,13 +37,10 @@ def fetched(tmp_path_factory):
         "MORAINE_CUDA": "OFF",
         "MORAINE_FORMATS": "q8_0",
         "MORAINE_EXTRA_FORMATS": "examples/format/q1_0.hpp",
-        "MORAINE_XGRAMMAR_ARCHIVE": next(BUILD.glob("xgrammar-*.tar.gz"), ""),
     }
     names = ["stream", "tensor", "kernel", "format"]
     user, _ = configure_examples(folder / "user", EXAMPLES, names, **settings)
-    assert not re.search(
-        "xgrammar|spdlog|moraine_server|test_", (user / "build.ninja").read_text().replace(str(folder), "")
-    )
+    assert not re.search("spdlog|moraine_server|test_", (user / "build.ninja").read_text().replace(str(folder), ""))
     configure_examples(folder / "user", EXAMPLES, names, MORAINE_SERVER="ON", MORAINE_INSTALL="ON")
     build(user)
     return user

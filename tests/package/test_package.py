@@ -27,7 +27,7 @@ from outsider import (
     run,
 )
 
-SERVER_ONLY = r"CLI11|spdlog|xgrammar|libcurl|CURL"
+SERVER_ONLY = r"CLI11|spdlog|libcurl|CURL"
 NO_BOOST = {"CMAKE_DISABLE_FIND_PACKAGE_Boost": "ON"}
 
 
@@ -86,7 +86,7 @@ def test_it_has_the_manual_and_every_licence(prefix):
     assert [name for name in [*manual, "README.md", "LICENSE"] if not (doc / name).is_file()] == []
     packages = re.findall(r"(?m)^(\S+) \S+: ", (doc / "licenses/packages.txt").read_text())
     assert {"libstdcxx", "libboost", "libhwloc", "pcre2", "cli11", "spdlog"} <= set(packages)
-    for name in [*packages, "ggml", "xgrammar", "picojson"]:
+    for name in [*packages, "ggml"]:
         assert sum(file.stat().st_size for file in (doc / "licenses" / name).glob("*")) > 500, name
 
 
