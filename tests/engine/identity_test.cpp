@@ -125,6 +125,26 @@ BOOST_AUTO_TEST_CASE(that_folder_serves_only_older_weights_and_one_scope) {
     BOOST_TEST(read_file(file).find("other key") == std::string::npos);
 }
 
+BOOST_AUTO_TEST_CASE(that_folder_does_not_serve_a_model_with_a_key_that_was_ignored_then) {
+  const std::string original = read_file(options.model);
+  const auto sampled_with = [&](const std::string& key, float value) {
+    // A second key pads the addition to 96 bytes, which keeps the tensors aligned.
+    const auto bytes_of = [](auto number) { return std::string(reinterpret_cast<char*>(&number), sizeof number); };
+    const auto pair = [&](const std::string& name) {
+      return bytes_of(std::uint64_t{name.size()}) + name + bytes_of(6U) + bytes_of(value);
+    };
+    const std::string added = pair("qwen3." + key) + pair("general." + std::string(50 - key.size(), 'x'));
+    const std::uint64_t keys = gguf::model(fixture("other-tiny/qwen3-tiny-f16.gguf")).meta().encoded().size() + 2;
+    write_file(options.model, original.substr(0, 16) + bytes_of(keys) + added + original.substr(24));
+    return detail::identify(gguf::model(options.model), {}).sampled;
+  };
+  for (const char* key : {"rope.scaling.attn_factor", "rope.scale_linear"}) {
+    BOOST_TEST(!sampled_with(key, 1).empty());
+    BOOST_TEST(sampled_with(key, 2).empty());
+  }
+  BOOST_TEST(!sampled_with("rope.scaling.factor", 2).empty());
+}
+
 BOOST_AUTO_TEST_CASE(a_load_takes_the_file_that_is_there_now) {
   engine model(options);
   cached(model);

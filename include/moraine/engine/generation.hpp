@@ -29,7 +29,8 @@ struct delta {
   std::string content{};
   std::optional<float> logprob{};            ///< If the request asked for `logprobs`.
   std::vector<scored_token> alternatives{};  ///< The likeliest first.
-  std::vector<call_piece> calls{};           ///< They follow `content`.
+  /// A first piece without a name carries on the open call, and so precedes the text. The others follow it.
+  std::vector<call_piece> calls{};
 };
 
 /// `tool_calls`: the answer ended by itself and has calls, all of them complete.
@@ -69,7 +70,7 @@ using event = std::variant<delta, summary>;
 struct completion {
   std::string reasoning{};
   std::string content{};
-  std::vector<tool_call> calls{};  ///< Without one that the answer's end cut short.
+  std::vector<tool_call> calls{};  ///< Only those that are whole.
   summary totals{};
 };
 

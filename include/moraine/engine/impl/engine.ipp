@@ -7,6 +7,7 @@
 #include <variant>
 
 #include "moraine/engine/engine.hpp"
+#include "moraine/engine/runner/replanning.hpp"
 #include "moraine/engine/schedule/generation_job.hpp"
 #include "moraine/engine/schedule/logits_job.hpp"
 #include "moraine/engine/schedule/prompter.hpp"
@@ -110,7 +111,7 @@ struct engine::state {
     detail::prepare(file, options);
     moraine::plan chosen = plan_now();
     options.wishes.context = chosen.context;  // Requests are accepted for it also while there is no plan.
-    if (!options.start_unloaded) return detail::load_as(file, std::move(chosen), options, {});
+    if (!options.start_unloaded) return load(std::move(chosen), {});
     release();
     return {std::move(chosen), nullptr};
   }
@@ -118,7 +119,13 @@ struct engine::state {
   detail::loaded_model reload(std::span<const int> ranking, const std::stop_token& stop) {
     if (!ranking.empty()) options.wishes.expert_ranking.assign(ranking.begin(), ranking.end());
     if (file.is_outdated()) reopen();
-    return detail::load_as(file, plan_now(), options, stop);
+    return load(plan_now(), stop);
+  }
+
+  detail::loaded_model load(moraine::plan chosen, const std::stop_token& stop) {
+    return detail::load_or_replan(
+        std::move(chosen), options.wishes, [this](const wishes&) { return plan_now(); },
+        [&](moraine::plan own) { return detail::load_as(file, std::move(own), options, stop); });
   }
 
   void reopen() {
@@ -133,7 +140,7 @@ struct engine::state {
   }
 
   moraine::plan plan_now() const {
-    moraine::plan chosen = make_plan(file, detail::survey_machine(options.wishes), options.wishes);
+    moraine::plan chosen = make_plan(file, survey_machine(file, options.wishes), options.wishes);
     if (chosen.vocabulary != vocabulary.size()) {
       throw damaged_file(detail::message(file.path().string(), ": the tokenizer has ", vocabulary.size(),
                                          " tokens, but the weights have ", chosen.vocabulary));

@@ -104,7 +104,8 @@ class prefix_disk {
           message(folder_.path().string(), ": it takes ", bytes, " bytes, and --prefix-disk allows ", setting_.limit));
     }
 
-    const auto turn = folder_.lock(setting_.patience);
+    // A process that is suspended with the lock must not hold up every save.
+    const auto turn = folder_.lock(failing_ ? std::chrono::milliseconds{} : setting_.patience);
     if (!turn) throw error(message(folder_.path().string(), ": another process keeps the folder locked"));
     index_.refresh(true);
     if (find(added->text.view()).length == added->text.size()) return;

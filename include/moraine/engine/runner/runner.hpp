@@ -101,9 +101,6 @@ class runner {
 /// Throws what `make_plan` would about the file itself. It is quick, where starting a GPU is not.
 void check_model(const gguf::model& file);
 
-/// Describes this machine as far as `wanted` needs it. Throws `unsupported` for a GPU that cannot be used.
-machine survey_machine(const wishes& wanted);
-
 /// Ends the CUDA contexts that surveying and loading for `wanted` have made. Nothing may be left that uses them.
 void release_gpus(const wishes& wanted);
 

@@ -6,7 +6,7 @@
 #include <chrono>
 
 #include "moraine/engine/prefix/model_identity.hpp"
-#include "moraine/gguf/model.hpp"
+#include "moraine/model/config.hpp"
 
 namespace moraine::detail {
 namespace {
@@ -34,6 +34,18 @@ std::string hash_of_samples(const gguf::model& file, const plan& chosen) {
     add(message(tensor.name, ' ', static_cast<int>(tensor.format), ' ', tensor.bytes, ' ', sample));
   });
   return to_string(hash.result());
+}
+
+/// Whether the file has a key that release 0.1 passed over and that changes the result. Where it took sparse attention
+/// for dense, its pages had another size, and so other names.
+bool was_misread(const gguf::model& file, const plan& chosen) {
+  const model_config config = read_config(file, chosen.yarn_factor);
+  const bool names_factor = chosen.yarn_factor || file.meta().contains(config.architecture + ".rope.scaling.factor");
+  return std::ranges::any_of(config.layers, [&](const layer_config& layer) {
+    const rope_config& rope = layer.attention.rope;
+    const bool other_blend = rope.fast_turns != 32 || rope.slow_turns != 1 || !rope.whole_pairs;
+    return rope.gain != 1 || (rope.yarn_length > 0 && other_blend) || (rope.factor != 1 && !names_factor);
+  });
 }
 
 std::string hash_of_contents(const os::file& shard) {
@@ -67,6 +79,7 @@ model_identity identify(const gguf::model& file, const plan& chosen, std::uint64
   found.exact = message(found.sampled, ' ', arithmetic_revision, ' ', chosen.exact_weights);
   for (const os::file& shard : file.shards())
     found.exact += ' ' + (bytes <= most_read ? hash_of_contents(shard) : stamp_of(shard));
+  if (was_misread(file, chosen)) found.sampled.clear();
   return found;
 }
 
