@@ -53,7 +53,8 @@ class expression_evaluator {
     add_arguments(given, node, here);
     if (!member) return invoke(subject, callee, given);
 
-    const builtin* method = find_method(defined(subject, callee).type(), callee.name);
+    require_defined(subject, callee);
+    const builtin* method = find_method(subject.type(), callee.name);
     if (!method) method = find_changing_method(subject.type(), callee.name);
     if (method) return (*method)(subject, given, context_);
     if (subject.is_number()) lack("the method ", quote(callee.name), " of a number");
@@ -68,11 +69,10 @@ class expression_evaluator {
  private:
   using form = expression::form;
 
-  /// The value of the node's first operand.
-  static const value& defined(const value& subject, const expression& node) {
+  /// `subject` is the value of the node's first operand.
+  static void require_defined(const value& subject, const expression& node) {
     const std::string& name = node.operands[0].name;
     if (subject.is(kind::undefined)) fail(name.empty() ? "an item" : name, " is undefined");
-    return subject;
   }
 
   static value invoke(const value& function, const expression& source, const arguments& given) {
@@ -125,13 +125,16 @@ class expression_evaluator {
 
   /// Finishes a node that needs all its operands.
   value combine(const expression& node, std::vector<value> operands) {
+    if (node.type == form::attribute || node.type == form::subscript || node.type == form::slice) {
+      require_defined(operands[0], node);
+    }
     switch (node.type) {
       case form::list: return value::list(std::move(operands));
       case form::tuple: return value::tuple(std::move(operands));
       case form::dict: return make_dict(operands);
-      case form::attribute: return attribute(defined(operands[0], node), node.constant, context_);
-      case form::subscript: return subscript(defined(operands[0], node), operands[1], context_);
-      case form::slice: return slice(defined(operands[0], node), operands[1], operands[2], operands[3], work_);
+      case form::attribute: return attribute(operands[0], node.constant, context_);
+      case form::subscript: return subscript(operands[0], operands[1], context_);
+      case form::slice: return slice(operands[0], operands[1], operands[2], operands[3], work_);
       case form::sign: return with_sign(node.name, operands[0]);
       case form::arithmetic: return arithmetic(node.name, operands[0], operands[1], work_);
       case form::negation: return value::boolean(!is_true(operands[0]));

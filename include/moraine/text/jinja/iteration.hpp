@@ -61,7 +61,7 @@ inline std::vector<value> items_of(const value& subject, budget& work) {
 }
 
 /// A generator of the items that `fill` adds to its argument. Python makes them only when they are read, so a fault
-/// waits until then.
+/// waits until then. Work that ends in a fault must therefore be paid for too.
 template <class Fill>
 value generate(budget& work, Fill fill) {
   std::vector<value> items;

@@ -14,6 +14,7 @@
 #include "moraine/core/byte_order_mark.hpp"
 #include "moraine/text/jinja/numbers.hpp"
 #include "moraine/text/jinja/printing.hpp"
+#include "moraine/text/jinja/unicode.hpp"
 
 namespace moraine::detail::jinja {
 

@@ -1,6 +1,8 @@
 // Python's numbers: arithmetic, rounding, and reading them from text.
 #pragma once
 
+#include <utf8proc.h>
+
 #include <algorithm>
 #include <array>
 #include <charconv>
@@ -10,9 +12,9 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "moraine/text/jinja/strings.hpp"
-#include "moraine/text/jinja/unicode.hpp"
 
 namespace moraine::detail::jinja {
 
@@ -124,7 +126,7 @@ struct numeral {
   static char ascii_of(char32_t code) {
     if (code < 0x80) return static_cast<char>(code >= 'A' && code <= 'Z' ? code - 'A' + 'a' : code);
     int run = 0;  // Each script's digits stand in a row, from zero.
-    while (unicode().decimal(code - run)) ++run;
+    while (utf8proc_category(static_cast<utf8proc_int32_t>(code) - run) == UTF8PROC_CATEGORY_ND) ++run;
     return run == 0 ? '?' : static_cast<char>('0' + (run - 1) % 10);
   }
 };
@@ -141,9 +143,9 @@ inline std::optional<value> parse_integer(std::string_view text, std::int64_t ba
     digits.remove_prefix(2);
   }
   std::uint64_t size = 0;
-  const char* end = digits.data() + digits.size();
-  const auto [stop, status] = std::from_chars(digits.data(), end, size, base == 0 ? 10 : static_cast<int>(base));
-  if (stop != end || digits.empty()) return std::nullopt;
+  const int radix = base == 0 ? 10 : static_cast<int>(base);
+  const auto [stop, status] = std::from_chars(digits.data(), digits.data() + digits.size(), size, radix);
+  if (std::cmp_not_equal(stop - digits.data(), digits.size()) || digits.empty()) return std::nullopt;
   if (status != std::errc()) lack("an integer over 64 bits");
   return whole_number((read->negative ? -1.0L : 1.0L) * size);
 }

@@ -24,6 +24,7 @@ class percent_formatter {
 
   value run() && {
     const marked_text& text = format_.as_text();
+    work_.spend_bytes(2 * text.size());
     while (true) {
       const std::size_t begin = position();
       rest_.remove_prefix(std::min(rest_.find('%'), rest_.size()));
@@ -89,7 +90,6 @@ class percent_formatter {
     take_letter(rest_, "hlL");
     style.type = take_letter(rest_, "sracdiuoxXeEfFgG");
     if (!style.type) fail("the format has an unknown field at ", quote(format_.as_string().substr(begin - 1, 20)));
-    work_.spend_bytes(position() - begin);
     style.from_request = !format_.as_text().is_trusted({begin - 1, position()});
 
     const bool pads_zeros = zeros && style.align == '>' && !is_one_of(style.type, "srac");

@@ -36,10 +36,12 @@ inline value range_function(const call& c) {
   if (step == 0) fail("a range's step cannot be zero");
   const bool marked = std::ranges::any_of(c.given.positional, &value::is_tainted);
   std::vector<value> numbers;
-  for (long double i = start; step > 0 ? i < stop : i > stop; i += step) {
+  long double next = start;  // It cannot overflow.
+  while (step > 0 ? next < stop : next > stop) {
     if (numbers.size() == longest) exceed("a range may hold at most ", longest, " numbers");
     c.work.spend_steps();
-    numbers.emplace_back(value::integer(static_cast<std::int64_t>(i))).from_request = marked;
+    numbers.emplace_back(value::integer(static_cast<std::int64_t>(next))).from_request = marked;
+    next += step;
   }
   value range = value::sequence(kind::range, std::move(numbers));
   range.from_request = marked;

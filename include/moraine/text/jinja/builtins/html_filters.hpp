@@ -106,6 +106,7 @@ inline value xmlattr_filter(const call& c) {
     c.work.spend_steps();
     if (entries.items[i].is(kind::none) || entries.items[i].is(kind::undefined)) continue;
     const std::string& name = entries.keys[i].as_string();
+    c.work.spend_lookups(name.size());
     if (name.find_first_of(" \t\n\r\f\v/>=") != name.npos) fail(quote(name), " cannot name an attribute");
     out.append(std::exchange(separator, " "));
     out.append(escape(entries.keys[i], c.work).as_text());

@@ -43,7 +43,7 @@ inline value abs_filter(const call& c) {
 }
 
 inline value round_filter(const call& c) {
-  const std::string method = c.optional(1, value::trusted("common")).as_string();
+  const std::string_view method = c.bound[1] ? std::string_view(c.required(1).as_string()) : "common";
   const value decimals = c.optional(0, value::integer(0));
   if (method == "common") {
     if (decimals.is(kind::none)) return whole_number(std::nearbyint(c.self.as_number())).derived_from(c.self);
