@@ -1,6 +1,8 @@
 // Gets the answer to a conversation's last question, and writes it into that turn as it comes.
+import { with_files } from "./attachments.js";
 import { was_refused } from "./conversations.js";
 import { Failure, respond } from "./responses.js";
+import { numbers } from "./settings.js";
 
 /** @typedef {import("./conversations.js").Turn} Turn */
 /** @typedef {import("./server.js").Server} Server */
@@ -12,18 +14,18 @@ const retry_ms = 500;
  * The reasoning goes back too: only then does the prompt begin with what the server has cached.
  * @type {(turn: Turn) => object[]}
  */
-const items_of = ({ question, reasoning, answer }) => [
-  { role: "user", content: question },
+const items_of = ({ question, files, reasoning, answer }) => [
+  { role: "user", content: with_files(question, files) },
   ...(reasoning ? [{ type: "reasoning", content: [{ type: "reasoning_text", text: reasoning }] }] : []),
   ...(answer ? [{ role: "assistant", content: answer }] : []),
 ];
 
-/** @type {(turns: Turn[], settings: Values) => object} */
-const request_for = (turns, { system, effort, temperature }) => ({
+/** @type {(turns: Turn[], settings: Record<string, string>) => Record<string, unknown>} */
+const request_for = (turns, settings) => ({
   input: turns.filter((turn) => !was_refused(turn)).flatMap(items_of),
-  instructions: system || null,
-  reasoning: { effort: effort || null },
-  temperature: temperature ? Number(temperature) : null,
+  instructions: settings.system || null,
+  reasoning: { effort: settings.effort || null },
+  ...Object.fromEntries(Object.keys(numbers).flatMap((name) => (settings[name] ? [[name, +settings[name]]] : []))),
   store: false,
   return_progress: true,
 });
@@ -77,7 +79,8 @@ export class Answer extends EventTarget {
     const turn = this.#turn;
     try {
       const { status, usage } = await this.#respond_when_loaded(server);
-      turn.ending = status === "completed" ? "completed" : "length";
+      const at_limit = usage.output_tokens === this.#request.max_output_tokens;
+      turn.ending = status === "completed" ? "completed" : at_limit ? "limit" : "length";
       turn.prompt_tokens = usage.input_tokens;
       turn.cached_tokens = usage.input_tokens_details.cached_tokens;
       turn.answer_tokens = usage.output_tokens;

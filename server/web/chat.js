@@ -5,6 +5,7 @@ import { Conversation, has_output, new_turn } from "./conversations.js";
 import { by_id } from "./dom.js";
 import { Follower } from "./follower.js";
 import { announce, warn } from "./notices.js";
+import { TitleBar } from "./title_bar.js";
 import { TurnView } from "./turn_view.js";
 
 /** Sends `change` when it shows another conversation than before, or that one's id or title has changed. */
@@ -15,7 +16,8 @@ export class Chat extends EventTarget {
   #server;
   #settings;
   #follower = new Follower();
-  #composer = new Composer({ send: (text) => this.#ask(text), stop: () => this.current.running?.stop() });
+  #composer = new Composer({ send: (text, files) => this.#ask(text, files), stop: () => this.current.running?.stop() });
+  #title_bar = new TitleBar((id, name) => this.#rename(id, name));
   /** @type {TurnView[]} */
   #views = [];
   /** @type {TurnView | null} */
@@ -67,15 +69,32 @@ export class Chat extends EventTarget {
     this.dispatchEvent(new Event("change"));
   }
 
-  /** @param {string} question */
-  #ask(question) {
-    this.current.turns.push(new_turn(question));
+  /** @type {(question: string, files?: import("./attachments.js").Attachment[]) => void} */
+  #ask(question, files) {
+    this.current.turns.push(new_turn(question, files));
     this.#answer(this.current);
+  }
+
+  /**
+   * Goes on in a new conversation, so that the answers that followed the old question are not lost.
+   * @type {(turn: import("./conversations.js").Turn, question: string) => void}
+   */
+  #ask_instead(turn, question) {
+    history.pushState(null, "", location.href); // So that Back leads to the old one.
+    this.current = this.current.branch(this.current.turns.indexOf(turn));
+    this.#ask(question, turn.files);
+    this.#composer.focus();
+  }
+
+  /** @type {(id: string, name: string) => void} */
+  #rename(id, name) {
+    const conversation = this.#conversations.find(id);
+    if (conversation) this.#save(Object.assign(conversation, { name }));
   }
 
   #regenerate() {
     const [replaced] = this.current.turns.splice(-1);
-    this.current.turns.push(new_turn(replaced.question));
+    this.current.turns.push(new_turn(replaced.question, replaced.files));
     this.#answer(this.current, has_output(replaced) ? replaced : undefined);
     this.#composer.focus();
   }
@@ -83,7 +102,8 @@ export class Chat extends EventTarget {
   /** Takes back a question that has no answer. */
   #edit() {
     const conversation = this.current;
-    this.#composer.put_back(conversation.turns.splice(-1)[0].question);
+    const [{ question, files = [] }] = conversation.turns.splice(-1);
+    this.#composer.put_back(question, files);
     if (conversation.turns.length > 0) this.#save(conversation);
     else this.#conversations.remove(conversation);
   }
@@ -146,7 +166,11 @@ export class Chat extends EventTarget {
       this.#running_view = null;
     }
     for (const turn of turns.slice(views.length)) {
-      const view = new TurnView(turn, { regenerate: () => this.#regenerate(), edit: () => this.#edit() });
+      const view = new TurnView(turn, {
+        regenerate: () => this.#regenerate(),
+        edit: () => this.#edit(),
+        ask_instead: (question) => this.#ask_instead(turn, question),
+      });
       if (running && turn === turns.at(-1)) this.#running_view = view;
       else view.show_ended();
       views.push(view);
@@ -155,6 +179,7 @@ export class Chat extends EventTarget {
     const is_loading = ["loading", "unloaded"].includes(this.#server.report.state);
     if (running) this.#running_view?.show_running(running.progress, is_loading);
     by_id("welcome").hidden = turns.length > 0;
+    this.#title_bar.show(this.current);
     this.#composer.set_answering(running !== null);
   }
 }

@@ -1,30 +1,46 @@
 // The box in which the user types.
+import { Attachments } from "./attachments.js";
 import { by_id } from "./dom.js";
+import { warn } from "./notices.js";
+
+/** @typedef {import("./attachments.js").Attachment} Attachment */
 
 const draft_key = "moraine.draft";
 const touch = matchMedia("(pointer: coarse)");
+
+/**
+ * Whether the key sends what is in a box.
+ * @param {KeyboardEvent} event
+ */
+export function sends(event) {
+  // Safari ends a composition before the Enter that confirms it, and marks that key only by this code.
+  const composing = event.isComposing || event.keyCode === 229;
+  // A keyboard on a screen has no Shift+Enter.
+  return event.key === "Enter" && !composing && !event.shiftKey && (!touch.matches || event.ctrlKey || event.metaKey);
+}
+
+/** @type {(typed: string) => string} */
+export const as_question = (typed) => typed.replace(/^\s*\n/, "").trimEnd();
 
 export class Composer {
   #input = by_id("message", HTMLTextAreaElement);
   #send = by_id("send", HTMLButtonElement);
   #stop = by_id("stop");
+  #attachments = new Attachments(() => this.#changed());
+  #draft_is_kept = true;
 
-  /** @param {{send: (text: string) => void, stop: () => void}} actions */
+  /** @param {{send: (text: string, files: Attachment[]) => void, stop: () => void}} actions */
   constructor({ send, stop }) {
     const form = by_id("composer", HTMLFormElement);
     form.addEventListener("submit", (event) => {
       event.preventDefault();
       const text = this.#input.value;
-      if (this.#send.hidden || !text.trim()) return;
+      if (this.#send.hidden || this.#send.disabled) return;
       this.#set("");
-      send(text.replace(/^\s*\n/, "").trimEnd());
+      send(as_question(text), this.#attachments.take());
     });
     this.#input.addEventListener("keydown", (event) => {
-      // Safari ends a composition before the Enter that confirms it, and marks that key only by this code.
-      const composing = event.isComposing || event.keyCode === 229;
-      // A keyboard on a screen has no Shift+Enter.
-      const sends = !event.shiftKey && (!touch.matches || event.ctrlKey || event.metaKey);
-      if (event.key !== "Enter" || composing || !sends) return;
+      if (!sends(event)) return;
       event.preventDefault();
       form.requestSubmit();
     });
@@ -32,7 +48,11 @@ export class Composer {
     // It takes the place of Send, so the second half of a double click lands on it.
     this.#stop.addEventListener("click", ({ detail }) => detail < 2 && stop());
     window.addEventListener("resize", () => this.#fit());
-    this.#with_drafts((drafts) => this.#set(drafts.getItem(draft_key) ?? ""));
+    try {
+      this.#set(sessionStorage.getItem(draft_key) ?? "");
+    } catch {
+      // The storage is turned off, so there is no draft.
+    }
   }
 
   /** @param {boolean} answering */
@@ -45,9 +65,10 @@ export class Composer {
 
   /**
    * Before what has been typed since.
-   * @param {string} text
+   * @type {(text: string, files: Attachment[]) => void}
    */
-  put_back(text) {
+  put_back(text, files) {
+    this.#attachments.put_back(files);
     this.#set([text, this.#input.value].filter(Boolean).join("\n\n"));
     this.#input.focus();
   }
@@ -65,9 +86,10 @@ export class Composer {
   }
 
   #changed() {
-    this.#send.disabled = !this.#input.value.trim();
+    const { files, is_reading } = this.#attachments;
+    this.#send.disabled = is_reading || (!this.#input.value.trim() && files.length === 0);
     this.#fit();
-    this.#with_drafts((drafts) => drafts.setItem(draft_key, this.#input.value));
+    this.#keep_draft();
   }
 
   #fit() {
@@ -75,12 +97,14 @@ export class Composer {
     this.#input.style.height = `${this.#input.scrollHeight}px`;
   }
 
-  /** @param {(drafts: Storage) => void} use */
-  #with_drafts(use) {
+  #keep_draft() {
     try {
-      use(sessionStorage);
+      sessionStorage.setItem(draft_key, this.#input.value);
+      this.#draft_is_kept = true;
     } catch {
-      // The storage is full or turned off. The draft is still in the box, and only a reload would lose it.
+      if (!this.#input.value || !this.#draft_is_kept) return;
+      this.#draft_is_kept = false;
+      warn("The browser's storage did not take what you have typed, so reloading the page would lose it.");
     }
   }
 }

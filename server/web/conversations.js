@@ -1,12 +1,15 @@
 // The saved conversations. Each is a record of its own, so that two tabs meet only if they use the same one.
 import * as storage from "./storage.js";
 
+/** @typedef {import("./attachments.js").Attachment} Attachment */
+
 /**
  * @typedef {object} Turn
  * @property {string} question
+ * @property {Attachment[]} [files] Attached to the question.
  * @property {string} reasoning
  * @property {string} answer
- * @property {string} ending `open`, `completed`, `stopped`, `length` or `failed`.
+ * @property {string} ending `open`, `completed`, `stopped`, `length`, `limit` or `failed`.
  * @property {string} error
  * @property {number} reasoning_seconds
  * @property {number} prompt_tokens This and the rest are 0 unless the server has ended the answer.
@@ -18,9 +21,10 @@ import * as storage from "./storage.js";
 const prefix = "moraine.conversation.";
 const title_length = 80;
 
-/** @type {(question: string) => Turn} */
-export const new_turn = (question) => ({
+/** @type {(question: string, files?: Attachment[]) => Turn} */
+export const new_turn = (question, files = []) => ({
   question,
+  ...(files.length > 0 && { files }),
   reasoning: "",
   answer: "",
   ending: "open",
@@ -41,17 +45,29 @@ export const has_output = (turn) => Boolean(turn.reasoning || turn.answer);
  */
 export const was_refused = (turn) => turn.ending === "failed" && !has_output(turn);
 
+/** @type {(turn: Turn) => boolean} */
+const is_sound_turn = (turn) =>
+  storage.is_like(turn, new_turn("")) &&
+  (turn.files ?? []).every((file) => storage.is_like(file, { name: "", text: "" }));
+
 /** @type {(record: any) => boolean} */
 const is_sound = (record) =>
   typeof record.updated === "number" &&
+  storage.is_like_or_lacks(record, { name: "" }) &&
   record.turns.length > 0 &&
-  record.turns.every((/** @type {unknown} */ turn) => storage.is_like(turn, new_turn("")));
+  record.turns.every(is_sound_turn);
+
+/** @type {(text: string) => string} */
+const shortened = (text) =>
+  text.trim().slice(0, title_length).replace(/\s+/g, " ").replace(/[\ud800-\udbff]$/, "");
 
 const new_id = () => Array.from(crypto.getRandomValues(new Uint32Array(2)), (part) => part.toString(36)).join("");
 
 export class Conversation {
   id = new_id();
   updated = 0;
+  /** The user's own title, or empty. */
+  name = "";
   /** @type {Turn[]} */
   turns = [];
   /** @type {storage.Unreadable | null} If set, it has no turns and is never written. */
@@ -64,8 +80,32 @@ export class Conversation {
 
   get title() {
     if (this.unreadable) return this.unreadable === "newer" ? "Saved by a newer version" : "Damaged conversation";
-    const start = this.turns[0]?.question.trim().slice(0, title_length) ?? "New chat";
-    return start.replace(/\s+/g, " ").replace(/[\ud800-\udbff]$/, "");
+    const [first] = this.turns;
+    return this.name || (first ? shortened(first.question || (first.files?.[0]?.name ?? "")) : "New chat");
+  }
+
+  /**
+   * Whether each word is somewhere in it, in either case.
+   * @param {string[]} words In lower case.
+   */
+  has_words(words) {
+    if (words.length === 0) return true;
+    const texts = this.turns.flatMap(({ question, answer, files = [] }) => [
+      question,
+      answer,
+      ...files.flatMap(({ name, text }) => [name, text]),
+    ]);
+    const all = [this.title, ...texts].join("\n").toLowerCase();
+    return words.every((word) => all.includes(word));
+  }
+
+  /**
+   * A new conversation with copies of the first `count` turns.
+   * @param {number} count
+   */
+  branch(count) {
+    const name = count > 0 || this.name ? `${this.title.replace(/ \(edited\)$/, "")} (edited)` : "";
+    return Object.assign(new Conversation(), { name, turns: structuredClone(this.turns.slice(0, count)) });
   }
 }
 
@@ -104,9 +144,9 @@ export class Conversations extends EventTarget {
     }
     this.#by_id.set(conversation.id, conversation);
     try {
-      const { updated, turns } = conversation;
+      const { updated, name, turns } = conversation;
       conversation.unsaved = true;
-      conversation.stored = storage.write(prefix + conversation.id, { updated, turns });
+      conversation.stored = storage.write(prefix + conversation.id, { updated, name, turns });
       conversation.unsaved = false;
     } finally {
       this.dispatchEvent(new Event("change"));
@@ -126,7 +166,9 @@ export class Conversations extends EventTarget {
   #load(id, stored) {
     const record = storage.decode(stored, is_sound);
     const content =
-      typeof record === "string" ? { unreadable: record } : { updated: record.updated, turns: record.turns };
+      typeof record === "string"
+        ? { unreadable: record }
+        : { updated: record.updated, name: record.name ?? "", turns: record.turns };
     this.#by_id.set(id, Object.assign(new Conversation(), content, { id, stored }));
   }
 

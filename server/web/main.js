@@ -36,6 +36,7 @@ function show_place() {
 
 function navigate() {
   by_id("chat").hidden = shows_monitor();
+  by_id("title-bar").classList.toggle("away", shows_monitor());
   by_id("monitor").hidden = !shows_monitor();
   server.watch(shows_monitor());
   if (shows_monitor()) {
@@ -62,7 +63,8 @@ server.addEventListener("report", () => {
 
 document.addEventListener("keydown", (event) => {
   const is_covered = document.querySelector("dialog[open], :popover-open") || shows_monitor();
-  if (event.key === "Escape" && !event.isComposing && !is_covered) chat.current.running?.stop();
+  const is_taken = event.defaultPrevented || event.isComposing || event.target === by_id("search");
+  if (event.key === "Escape" && !is_taken && !is_covered) chat.current.running?.stop();
 });
 by_id("open-settings").addEventListener("click", () => settings.open(server.report.state === "locked"));
 by_id("dismiss").addEventListener("click", () => warn(""));

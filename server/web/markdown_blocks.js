@@ -1,17 +1,33 @@
 // Markdown's blocks, read line by line as they arrive. A finished line is never read again.
+import { find_break } from "./markdown_inline.js";
+import {
+  alignment,
+  cells_of,
+  dedent,
+  fence,
+  formula_mark,
+  heading,
+  indent_of,
+  is_blank,
+  item_mark,
+  only_marks,
+  quote_mark,
+  rule,
+  task_mark,
+} from "./markdown_lines.js";
 
 /**
  * @typedef {object} Block
  * @property {"root" | "quote" | "list" | "item" | "paragraph" | "code" | "table" | "row" | "rule" | "heading" | "cell"
- *   | "prose" | "verbatim"} type
- * @property {Block[]} children Those of a paragraph are `prose`, and those of code `verbatim`.
- * @property {string} text Of a heading, cell, prose or verbatim.
+ *   | "prose" | "verbatim" | "formula" | "tex"} type A formula is `tex` until it is closed.
+ * @property {Block[]} children Those of a paragraph are `prose`, and those of code and tex `verbatim`.
+ * @property {string} text Of a heading, cell, prose, verbatim or formula.
  * @property {boolean} [growing] Its last line is unfinished.
  * @property {number} [level] Of a heading.
  * @property {number} [start] Of a numbered list.
  * @property {number} [indent] Of an item or code: the columns to take off its lines.
  * @property {number} [least_indent] Of an item: a line with less is outside it.
- * @property {string} [fence] Of code, unless it is indented code.
+ * @property {string} [fence] What closes tex, or code that is not indented code.
  * @property {string} [language]
  * @property {string} [align] Of a cell.
  * @property {boolean} [header] Of a cell.
@@ -23,43 +39,11 @@ export const max_depth = 16;
 /** Text is kept in pieces of about this many characters, so that only the last has to be drawn again. */
 const piece_length = 2000;
 
-const quote_mark = /^[ \t]*> ?/;
-const item_mark = /^[ \t]*(?:[-*+]|(\d{1,9})[.)])[ \t]+(?=\S)/;
-const task_mark = /^\[([ xX])\] /;
-const rule = /^[ \t]*([-*_])(?:[ \t]*\1){2,}[ \t]*$/;
-const heading = /^[ \t]*(#{1,6})[ \t](.*)$/s;
-const fence = /^[ \t]*(?:(`{3,})([^`]*)|(~{3,})(.*))$/s;
-/** An unfinished line like this could still become almost anything, and would flicker. */
-const only_marks = /^[-\s=*_`~#|:+>]{0,400}$|^\s{0,40}\d{1,3}[.)]? ?$/;
+/** A paragraph's line is broken when it is this long, since a browser lays out a whole line again when it grows. */
+const longest_line = 2 * piece_length;
 
 /** @type {(type: Block["type"], more?: Partial<Block>) => Block} */
 const block = (type, more) => ({ type, children: [], text: "", ...more });
-
-/** @type {(line: string) => boolean} */
-const is_blank = (line) => line.trim() === "";
-
-/** @type {(line: string) => number} */
-function indent_of(line) {
-  let columns = 0;
-  for (let at = 0; line[at] === " " || line[at] === "\t"; ++at) columns += line[at] === " " ? 1 : 4;
-  return columns;
-}
-
-/** @type {(line: string, columns?: number) => string} */
-function dedent(line, columns = 0) {
-  let at = 0;
-  for (; columns > 0 && (line[at] === " " || line[at] === "\t"); ++at) columns -= line[at] === " " ? 1 : 4;
-  return line.slice(at);
-}
-
-/** @type {(line: string) => string[]} */
-function cells_of(line) {
-  const inner = line.trim().replace(/^\||(?<!\\)\|$/g, "");
-  return inner.split(/(?<!\\)\|/).map((cell) => cell.trim().replaceAll("\\|", "|"));
-}
-
-/** @type {(ruler: string) => string} */
-const alignment = (ruler) => (!ruler.endsWith(":") ? "start" : ruler.startsWith(":") ? "center" : "end");
 
 /**
  * The unfinished last line is put into the tree too, and taken out again when more text comes. So between two calls
@@ -70,11 +54,13 @@ export class BlockParser {
 
   /** The quotes and items that the last line was in, after the root. */
   #open = [this.root];
-  /** @type {Block | null} The paragraph, code or table that the next line may continue. */
+  /** @type {Block | null} The paragraph, code, tex or table that the next line may continue. */
   #leaf = null;
   /** Blank lines after indented code, which are part of it only if it goes on. */
   #blanks = 0;
   #unfinished = "";
+  /** @type {"no" | "yes" | "never"} Whether the start of the current line has been broken off. */
+  #broken = "no";
   #shown_length = 0;
   /** @type {(() => void)[] | null} Not null while the tree has the unfinished line. */
   #undo = null;
@@ -84,22 +70,46 @@ export class BlockParser {
     const lines = text.split("\n");
     lines[0] = this.#unfinished + lines[0];
     this.#unfinished = lines.pop() ?? "";
-    const length = this.#unfinished.length;
-    // An endless line is read again only when it has grown by a share of itself, which keeps the total time linear.
-    if (lines.length === 0 && length > piece_length && length < 1.02 * this.#shown_length) return;
+    // What cannot be broken is read again only when it has grown by a share of itself, which keeps the time linear.
+    if (lines.length === 0 && this.#broken === "never" && this.#unfinished.length < 1.05 * this.#shown_length) return;
     this.#retract();
-    for (const line of lines) this.#take(line);
-    this.#shown_length = length;
-    if (only_marks.test(this.#unfinished)) return;
-    const before = { open: this.#open, leaf: this.#leaf, blanks: this.#blanks };
-    this.#undo = [() => ({ open: this.#open, leaf: this.#leaf, blanks: this.#blanks } = before)];
-    this.#take(this.#unfinished);
+    for (const line of lines) {
+      this.#take(this.#break_off(line));
+      this.#broken = "no";
+    }
+    this.#unfinished = this.#break_off(this.#unfinished);
+    this.#shown_length = this.#unfinished.length;
+    if (!only_marks.test(this.#unfinished)) this.#take_for_now(this.#unfinished);
   }
 
   end() {
     this.#retract();
     if (this.#unfinished) this.#take(this.#unfinished);
     this.#unfinished = "";
+  }
+
+  /**
+   * Takes the start of a paragraph's long line for good, and gives the rest. Where it breaks depends on no later text.
+   * @param {string} line
+   */
+  #break_off(line) {
+    while (line.length > longest_line && this.#broken !== "never") {
+      const end = find_break(line.slice(0, longest_line), piece_length, 1.5 * piece_length);
+      this.#take_for_now(line.slice(0, end));
+      const is_prose = this.#leaf?.type === "paragraph";
+      this.#retract();
+      if (is_prose) this.#take(line.slice(0, end));
+      line = line.slice(is_prose ? end : 0);
+      this.#broken = is_prose ? "yes" : "never";
+    }
+    return line;
+  }
+
+  /** @param {string} line */
+  #take_for_now(line) {
+    const before = { open: this.#open, leaf: this.#leaf, blanks: this.#blanks };
+    this.#undo = [() => ({ open: this.#open, leaf: this.#leaf, blanks: this.#blanks } = before)];
+    this.#take(line);
   }
 
   #retract() {
@@ -131,7 +141,7 @@ export class BlockParser {
   #add_line(leaf, line) {
     let piece = leaf.children.at(-1);
     if (!piece || piece.text.length >= piece_length) {
-      piece = this.#append(leaf, block(leaf.type === "code" ? "verbatim" : "prose"));
+      piece = this.#append(leaf, block(leaf.type === "paragraph" ? "prose" : "verbatim"));
     }
     this.#rewrite(piece, `${piece.text}${line}\n`);
   }
@@ -149,6 +159,10 @@ export class BlockParser {
 
   /** @param {string} whole_line */
   #take(whole_line) {
+    if (this.#broken === "yes" && this.#leaf) {
+      this.#add_line(this.#leaf, whole_line.trim());
+      return;
+    }
     let { line, depth } = this.#continue_containers(whole_line.replace(/\r$/, ""));
     if (depth === this.#open.length && this.#leaf && this.#continue_leaf(this.#leaf, line)) return;
     for (let rest; depth <= max_depth && (rest = this.#open_container(line, depth)) !== null; ++depth) line = rest;
@@ -175,10 +189,12 @@ export class BlockParser {
   /** @type {(leaf: Block, line: string) => boolean} */
   #continue_leaf(leaf, line) {
     if (leaf.type === "paragraph") return this.#underline(leaf, line) || this.#open_table(leaf, line);
+    if (leaf.type === "tex") return this.#continue_formula(leaf, line);
     if (leaf.type === "table") {
       if (!line.includes("|") || [heading, quote_mark, item_mark, fence].some((mark) => mark.test(line))) return false;
       const columns = leaf.children[0].children;
-      const children = cells_of(line).map((text, column) => block("cell", { text, align: columns[column]?.align }));
+      const cells = cells_of(line, columns.length);
+      const children = cells.map((text, column) => block("cell", { text, align: columns[column]?.align }));
       this.#append(leaf, block("row", { children }));
     } else if (leaf.fence) {
       const closes = line.trim().startsWith(leaf.fence) && /^(`+|~+)$/.test(line.trim());
@@ -192,6 +208,50 @@ export class BlockParser {
       this.#blanks = 0;
     }
     return true;
+  }
+
+  /**
+   * As in TeX, a formula does not go on after an empty line. So a stray mark spoils only its paragraph.
+   * @type {(tex: Block, line: string) => boolean}
+   */
+  #continue_formula(tex, line) {
+    const closer = tex.fence ?? "";
+    const end = line.indexOf(closer) + closer.length;
+    if (is_blank(line)) return /^(\$\$|\\\[)\n$/.test(tex.children[0].text);
+    if (end < closer.length) {
+      this.#add_line(tex, line);
+      return true;
+    }
+    const depth = this.#open.length;
+    const parent = this.#close(depth);
+    const text = tex.children.map((piece) => piece.text).join("") + line.slice(0, end);
+    this.#remove_last(parent);
+    this.#append(parent, block("formula", { text }));
+    if (!is_blank(line.slice(end))) this.#add_prose(line.slice(end).trim(), depth);
+    return true;
+  }
+
+  /** @type {(line: string, depth: number) => boolean} */
+  #open_formula(line, depth) {
+    const mark = formula_mark.exec(line);
+    if (!mark) return false;
+    const closer = mark[1] ? `\\end${mark[1]}` : mark[0] === "$$" ? "$$" : "\\]";
+    const before = line.slice(0, mark.index);
+    const prose = (this.#leaf?.type === "paragraph" ? this.#leaf.children.at(-1)?.text : "") + before;
+    const is_inside = prose.split("$$").length % 2 === 0 || prose.lastIndexOf("\\[") > prose.lastIndexOf("\\]");
+    if (is_inside || (!mark[1] && line.includes(closer, mark.index + 2))) return false;
+    if (before) this.#add_prose(before.trim(), depth);
+    const tex = this.#append(this.#close(depth), block("tex", { fence: closer }));
+    this.#leaf = tex;
+    if (mark[1]) return this.#continue_formula(tex, line); // It may end on this line.
+    this.#add_line(tex, line.slice(mark.index));
+    return true;
+  }
+
+  /** @type {(line: string, depth: number) => void} */
+  #add_prose(line, depth) {
+    if (this.#leaf?.type !== "paragraph") this.#leaf = this.#append(this.#close(depth), block("paragraph"));
+    this.#add_line(this.#leaf, line);
   }
 
   /** @type {(paragraph: Block, line: string) => boolean} */
@@ -265,11 +325,11 @@ export class BlockParser {
       this.#append(this.#close(depth), block("heading", { text, level: titled[1].length, growing: !!this.#undo }));
     } else if (rule.test(line)) {
       this.#append(this.#close(depth), block("rule"));
-    } else {
-      if (this.#leaf?.type !== "paragraph") {
-        this.#leaf = this.#append(this.#close(depth), block(indented ? "code" : "paragraph"));
-      }
-      this.#add_line(this.#leaf, indented ? dedent(line, 4) : line.trim());
+    } else if (indented) {
+      this.#leaf = this.#append(this.#close(depth), block("code"));
+      this.#add_line(this.#leaf, dedent(line, 4));
+    } else if (!this.#open_formula(line.trim(), depth)) {
+      this.#add_prose(line.trim(), depth);
     }
   }
 }

@@ -1,16 +1,59 @@
-// Markdown within a line: emphasis, code and links. Whatever else there is, HTML included, is text.
+// Markdown within a line: emphasis, code, formulas and links. Whatever else there is, HTML included, is text.
 
-/** @typedef {{type: "em" | "strong" | "del" | "code" | "a", children: Inline[], href?: string}} Span */
+/**
+ * @typedef {object} Span
+ * @property {"em" | "strong" | "del" | "code" | "a" | "math" | "span"} type
+ * @property {Inline[]} children Of a formula, its source with its marks.
+ * @property {string} [href]
+ * @property {string} [colour] Of a `span`, which is a part of code.
+ */
 /** @typedef {string | Span} Inline */
 /** @typedef {{mark: string, at: number}} Opener The mark is also the node `at`, as text, until something closes it. */
+
+/**
+ * A stretch of text that is outside every span.
+ * @typedef {object} Plain
+ * @property {number} start
+ * @property {number} end
+ * @property {number} at Its place among the nodes.
+ * @property {boolean} settled Nothing before it is open, so no later text changes what is before it.
+ */
 
 /** Older marks stay text. This bounds the nesting, and the search for a partner. */
 export const max_open = 8;
 
+/** The end of a growing text that is always parsed again. */
+const unsettled_length = 100;
+
+/** Each ends its search at the next mark of its kind, which keeps the time linear. */
+const formula = new RegExp(
+  [
+    /\\\((?:[^\\]|\\[^()])+\\\)/,
+    /\\\[(?!\w+\\\])(?:[^\\]|\\[^[\]])+\\\]/, // But `\[1\]` is a citation.
+    /\$\$(?:[^$\\]|\\[^])+\$\$/,
+    // Prices and the shell's variables have dollars too. Between spaces, only what looks like mathematics counts.
+    /(?<![\w$])\$(?!\s)(?:[^$\\`\n]|\\.)+(?<![\s(/:])\$(?![\w${(])/,
+    /(?<![\w$])\$ (?=[A-Za-z] \$|[\d.]+ \$|[^$\n]*[\\^_=+<>(])(?:[^$\\`\n]|\\.)+ \$(?![\w${]| \d)/,
+  ]
+    .map((part) => part.source)
+    .join("|"),
+  "y",
+);
+const unfinished_formula = /\\\((?:[^\\]|\\[^()])*\\?$|\\\[(?:[^\\]|\\[^[\]])*\\?$|\$\$[^$]*\$?$/y;
+
+/**
+ * The formula that starts there, with its marks.
+ * @type {(text: string, at: number) => string | undefined}
+ */
+export function formula_at(text, at) {
+  formula.lastIndex = at;
+  return formula.exec(text)?.[0];
+}
+
 const token = new RegExp(
   [
     /\\[!-/:-@[-`{-~]/,
-    /`+|\*+|_+|~+|!?\[|\]/,
+    /`+|\*+|_+|~+|!?\[|\]|\$/,
     /<(?:https?:\/\/|mailto:)[^\s<>]{1,2048}>/,
     /\bhttps?:\/\/(?:[^\s<>()[\]`*"，。、）]|\([^\s<>()]{0,256}\)){1,2048}/,
   ]
@@ -45,6 +88,10 @@ class InlineParser {
   #openers = [];
   /** @type {Map<number, number>} For each length, where the last run of that many backticks starts. */
   #last_ticks = new Map();
+  /** @type {Plain[]} */
+  plain = [];
+  /** A mark has been left as text, which more text could change. */
+  #undecided = false;
   #at = 0;
   #text;
   #growing;
@@ -61,21 +108,29 @@ class InlineParser {
 
   parse() {
     for (let start = 0, found; (found = this.#match(token)); start = this.#at) {
-      this.#nodes.push(this.#text.slice(start, found.index));
+      this.#add_plain(start, found.index);
       const mark = found[0];
       this.#at = found.index + mark.length;
-      if (mark[0] === "\\") this.#nodes.push(mark[1]);
+      if (["$", "\\(", "\\["].includes(mark)) this.#formula(mark, found.index);
+      else if (mark[0] === "\\") this.#nodes.push(mark[1]);
       else if (mark[0] === "`") this.#code(mark);
       else if ("*_~".includes(mark[0])) this.#emphasis(mark, this.#text[found.index - 1]);
       else if (mark === "]") this.#link();
       else if (mark.endsWith("[")) this.#open(mark);
       else this.#address(mark);
     }
-    this.#nodes.push(this.#text.slice(this.#at));
+    this.#add_plain(this.#at, this.#text.length);
     // What is being written in bold is shown in bold, rather than as asterisks that go away.
     const bold = this.#growing && this.#openers.findLast(({ mark }) => mark === "**");
     if (bold) this.#wrap(bold, 2, { type: "strong" });
     return this.#nodes;
+  }
+
+  /** @type {(start: number, end: number) => void} */
+  #add_plain(start, end) {
+    const settled = this.#openers.length === 0 && !this.#undecided;
+    this.plain.push({ start, end, at: this.#nodes.length, settled });
+    this.#nodes.push(this.#text.slice(start, end));
   }
 
   /** @param {RegExp} pattern */
@@ -96,10 +151,22 @@ class InlineParser {
    */
   #wrap(opener, length, kind) {
     const span = { ...kind, children: this.#nodes.splice(opener.at + 1) };
+    while ((this.plain.at(-1)?.at ?? -1) > opener.at) this.plain.pop();
     this.#nodes[opener.at] = opener.mark = opener.mark.slice(length);
     this.#openers.length = this.#openers.indexOf(opener) + (opener.mark ? 1 : 0);
     this.#nodes.push(span);
     return span;
+  }
+
+  /** @type {(mark: string, start: number) => void} */
+  #formula(mark, start) {
+    this.#at = start;
+    const whole = formula_at(this.#text, start);
+    const text = whole ?? (this.#growing ? this.#match(unfinished_formula)?.[0] : undefined);
+    this.#at += (text ?? mark).length;
+    this.#undecided ||= !whole && (mark !== "$" || !this.#text.includes("$", this.#at));
+    if (whole) this.#nodes.push({ type: "math", children: [whole] });
+    else this.#nodes.push(text ?? (mark === "\\[" && this.#match(/\w+\\\]/y) ? "[" : mark));
   }
 
   /** @param {string} ticks */
@@ -115,6 +182,7 @@ class InlineParser {
     } else if (this.#growing) {
       this.#at = end;
     } else {
+      this.#undecided = true;
       this.#nodes.push(ticks);
       return;
     }
@@ -175,10 +243,56 @@ class InlineParser {
 }
 
 /**
+ * A place from `least` to `most` at which to break the text: after a sentence or a word outside all spans, if it can.
+ * @type {(text: string, least: number, most: number) => number}
+ */
+export function find_break(text, least, most) {
+  const parser = new InlineParser(text, false);
+  parser.parse();
+  for (const gap of [/[.!?] |[。！？]/u, /\s/u, /[^]/u]) {
+    for (const { start, end } of parser.plain) {
+      const from = Math.max(start, /[\udc00-\udfff]/.test(text[least]) ? least + 1 : least);
+      const found = gap.exec(text.slice(from, Math.min(end, most)));
+      if (found) return from + found.index + found[0].length;
+    }
+  }
+  return /[\udc00-\udfff]/.test(text[most]) ? most - 1 : most;
+}
+
+/**
  * @param {string} text
  * @param {boolean} growing More may follow, so what is open is shown as if it were closed.
  * @returns {Inline[]}
  */
 export function parse_inline(text, growing = false) {
   return new InlineParser(growing ? text.replace(/[*~]{1,3}$/, "") : text, growing).parse();
+}
+
+/** Parses a text each time that it has grown, but not again the start that is settled. */
+export class GrowingText {
+  #settled = "";
+  /** @type {Inline[]} */
+  #nodes = [];
+
+  /** @param {string} text */
+  parse(text) {
+    if (!text.startsWith(this.#settled)) [this.#settled, this.#nodes] = ["", []];
+    const rest = text.slice(this.#settled.length);
+    if (rest.length > 2 * unsettled_length) this.#settle(rest);
+    return this.#nodes.concat(parse_inline(text.slice(this.#settled.length), true));
+  }
+
+  /** @param {string} rest */
+  #settle(rest) {
+    const parser = new InlineParser(rest, false);
+    parser.parse();
+    for (const { start, end, settled } of parser.plain.reverse()) {
+      const space = settled ? rest.slice(start, Math.min(end, rest.length - unsettled_length)).lastIndexOf(" ") : -1;
+      if (space < 0) continue;
+      const part = rest.slice(0, start + space + 1);
+      this.#nodes.push(...parse_inline(part));
+      this.#settled += part;
+      return;
+    }
+  }
 }

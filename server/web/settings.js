@@ -5,8 +5,27 @@ import * as storage from "./storage.js";
 
 const key = "moraine.settings";
 
+/** The settings that are numbers, by their names in a request. */
+export const numbers = {
+  temperature: "",
+  top_k: "",
+  top_p: "",
+  min_p: "",
+  repeat_penalty: "",
+  presence_penalty: "",
+  frequency_penalty: "",
+  seed: "",
+  max_output_tokens: "",
+};
+
+/** What every record has. */
+const required = { system: "", effort: "", temperature: "", theme: "", api_key: "" };
+
 /** By the names of the form's fields. An empty one leaves the choice to the server or the system. */
-const defaults = { system: "", effort: "", temperature: "", theme: "", api_key: "" };
+const defaults = { ...required, ...numbers };
+
+/** @type {(record: object) => boolean} */
+const is_sound = (record) => storage.is_like(record, required) && storage.is_like_or_lacks(record, numbers);
 
 /** Sends `change`. */
 export class Settings extends EventTarget {
@@ -22,6 +41,8 @@ export class Settings extends EventTarget {
     this.#load();
     window.addEventListener("storage", (event) => [key, null].includes(event.key) && this.#load());
     this.#form.addEventListener("submit", () => this.#save());
+    // The browser cannot point at a wrong value that is folded away.
+    this.#form.addEventListener("invalid", () => (by_id("sampling", HTMLDetailsElement).open = true), true);
     by_id("settings-cancel").addEventListener("click", () => this.#dialog.close());
     by_id("settings-discard").addEventListener("click", () => {
       storage.remove(key);
@@ -38,6 +59,8 @@ export class Settings extends EventTarget {
     by_id("key-note").textContent = for_key ? refusal : "";
     by_id("settings-unreadable").hidden = !this.#unreadable;
     by_id("settings-flaw").textContent = this.#unreadable === "newer" ? "from a newer version" : "damaged";
+    const sampling = by_id("sampling", HTMLDetailsElement);
+    sampling.open = [...sampling.querySelectorAll("input")].some((field) => field.value);
     this.#dialog.showModal();
     if (for_key) this.#field("api_key").focus();
   }
@@ -49,9 +72,9 @@ export class Settings extends EventTarget {
 
   #load() {
     const stored = storage.read(key);
-    const record = stored === null ? defaults : storage.decode(stored, (found) => storage.is_like(found, defaults));
+    const record = stored === null ? defaults : storage.decode(stored, is_sound);
     this.#unreadable = typeof record === "string" ? record : null;
-    this.#apply(typeof record === "string" ? {} : record);
+    this.#apply(typeof record === "string" ? {} : { ...defaults, ...record });
   }
 
   #save() {

@@ -1,5 +1,6 @@
 // The list of conversations.
 import { by_id, element, icon_button } from "./dom.js";
+import { counted } from "./format.js";
 import { announce, warn } from "./notices.js";
 
 /** @typedef {import("./conversations.js").Conversation} Conversation */
@@ -7,6 +8,7 @@ import { announce, warn } from "./notices.js";
 export class Sidebar {
   #conversations;
   #list = by_id("conversations");
+  #search = by_id("search", HTMLInputElement);
   #dialog = by_id("confirm", HTMLDialogElement);
   #doomed_id = "";
 
@@ -14,6 +16,10 @@ export class Sidebar {
   constructor(conversations) {
     this.#conversations = conversations;
     conversations.addEventListener("change", () => this.#draw());
+    this.#search.addEventListener("input", () => {
+      this.#draw();
+      announce(`${counted(this.#list.childElementCount, "conversation")} found`);
+    });
     this.#dialog.addEventListener("close", () => this.#dialog.returnValue === "delete" && this.#delete());
     // On a narrow screen it is a drawer.
     const drawer = by_id("sidebar");
@@ -34,7 +40,12 @@ export class Sidebar {
   #draw() {
     const controls = () => [...this.#list.querySelectorAll("a, button")];
     const focused = controls().findIndex((control) => control === document.activeElement);
-    this.#list.replaceChildren(...this.#conversations.list().map((each) => this.#entry(each)));
+    const all = this.#conversations.list();
+    const words = this.#search.value.toLowerCase().match(/\S+/g) ?? [];
+    const found = all.filter((each) => each.has_words(words));
+    this.#list.replaceChildren(...found.map((each) => this.#entry(each)));
+    this.#search.hidden = all.length < 2 && words.length === 0;
+    by_id("nothing-found").hidden = words.length === 0 || found.length > 0;
     /** @type {HTMLElement | undefined} */ (controls()[focused])?.focus();
     this.mark_current();
   }

@@ -1,4 +1,4 @@
-// Versioned records in the browser's local storage. docs/page.md has their form.
+// Versioned records in the browser's local storage. docs/formats.md has their form.
 
 const version = 1;
 
@@ -43,6 +43,12 @@ export function write(key, record) {
  */
 export const is_like = (value, example) =>
   Object.entries(example).every(([name, member]) => typeof value?.[name] === typeof member);
+
+/**
+ * The same for members that older records lack.
+ * @type {(value: any, example: object) => boolean}
+ */
+export const is_like_or_lacks = (value, example) => is_like({ ...example, ...value }, example);
 
 /** @type {(text: string, is_sound: (record: any) => boolean) => Record<string, any> | Unreadable} */
 export function decode(text, is_sound) {

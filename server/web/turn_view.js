@@ -4,11 +4,17 @@ import { copy_button } from "./copy.js";
 import { element, icon, icon_button, set_text } from "./dom.js";
 import { counted, duration, number, percent, speed } from "./format.js";
 import { MarkdownView } from "./markdown.js";
+import { question_view } from "./question_view.js";
 
 /** @typedef {import("./conversations.js").Turn} Turn */
 
 /** @type {Record<string, string>} */
-const endings = { open: "Not finished", stopped: "Stopped", length: "Cut short: the context is full" };
+const endings = {
+  open: "Not finished",
+  stopped: "Stopped",
+  length: "Cut short: the context is full",
+  limit: "Cut short by your limit on tokens",
+};
 
 /** @param {Turn} turn */
 function summary_of(turn) {
@@ -40,7 +46,8 @@ export class TurnView {
 
   /**
    * @param {Turn} turn
-   * @param {{regenerate: () => void, edit: () => void}} actions Offered while it is the last turn.
+   * @param {{regenerate: () => void, edit: () => void, ask_instead: (question: string) => void}} actions The first
+   *   two are offered while it is the last turn.
    */
   constructor(turn, actions) {
     this.turn = turn;
@@ -49,7 +56,7 @@ export class TurnView {
       "article",
       { class: "turn" },
       element("h2", { class: "unseen" }, "You"),
-      element("div", { class: "question", dir: "auto" }, turn.question),
+      question_view(turn, actions.ask_instead),
       element("h2", { class: "unseen" }, "Answer"),
       this.#reply,
     );

@@ -113,8 +113,8 @@ BOOST_AUTO_TEST_CASE(marks_follow_letters_through_any_string_operations) {
   for (int trial = 0; trial < 6000; ++trial) {
     const std::string source = random_string_expression(random, 1 + trial % 3);
     BOOST_TEST_INFO_SCOPE(source);
-    const marked_text out =
-        render(macros + "{{ " + source + " }}", R"({"a": " jq é\tW\n<w> ", "b": "wjq", "d": {"j": "q w"}, "n": 106})");
+    const marked_text out = render(message(macros, "{{ ", source, " }}"),
+                                   R"({"a": " jq é\tW\n<w> ", "b": "wjq", "d": {"j": "q w"}, "n": 106})");
     for (std::size_t i = 0; i < out.size(); ++i) {
       const std::size_t letter = std::string_view("jqwJQWvyzVYZ").find(out.text()[i]);
       if (letter == std::string_view::npos) continue;

@@ -2,8 +2,9 @@
 import assert from "node:assert/strict";
 import test from "node:test";
 
+import { highlight } from "../../server/web/highlight.js";
 import { BlockParser, max_depth } from "../../server/web/markdown_blocks.js";
-import { max_open, parse_inline } from "../../server/web/markdown_inline.js";
+import { GrowingText, max_open, parse_inline } from "../../server/web/markdown_inline.js";
 import { pieces_of, random_markdown, seeded } from "./random_markdown.mjs";
 
 function parse(pieces, ended = true) {
@@ -20,7 +21,7 @@ const spell_inline = (nodes) =>
 
 /** As `type{content}`, with only what tells the examples apart. */
 function spell({ type, children, text, growing, level, start, language, align }) {
-  const own = type === "verbatim" ? text : spell_inline(parse_inline(text.trimEnd(), growing));
+  const own = ["verbatim", "formula"].includes(type) ? text : spell_inline(parse_inline(text.trimEnd(), growing));
   const content = own + children.map(spell).join("");
   const detail = level ?? start ?? language ?? (align === "start" ? "" : align) ?? "";
   return ["root", "prose", "verbatim"].includes(type) ? content : `${type}${detail && `:${detail}`}{${content}}`;
@@ -81,12 +82,79 @@ test("block examples", () => {
   }
 });
 
+test("formulas arrive whole, and prices stay prices", () => {
+  const formulas = String.raw`\(ax^2\); \(a_1 *b* \{c\}\); \[ [a](b) \\[2pt] \]; $a_1*b_2$; $ x $; $ a = \$ $; $$_a_$$`;
+  for (const formula of formulas.split("; ")) {
+    assert.equal(spell(parse([`*So* ${formula}, _too_`])), `paragraph{em{So} math{${formula}}, em{too}}`);
+  }
+  for (const [text, wanted = `paragraph{${text}}`] of [
+    ["From $5 to $10, $5-$10, US$5 or US$ 6, 5 $ and 6 $ more, $HOME/$USER, $(a)$(b), ($5) or ($ 6)"],
+    ["\\(a and \\[b + c"],
+    ["`$a$` \\$b\\$ \\[1\\]", "paragraph{code{$a$} $b$ [1]}"],
+    ["\\[\na\n- b\n===\n\\]\nc", "formula{\\[\na\n- b\n===\n\\]}paragraph{c}"],
+    ["So: $$\n\n+ a\n$$, then", "paragraph{So:}formula{$$\n+ a\n$$}paragraph{, then}"],
+    ["a $$b\nc $$\nd", "paragraph{a math{$$b\nc $$}\nd}"],
+    ["1. a\n   $$\n- b\n$$\n2. c", "list:1{item{paragraph{a}formula{$$\n- b\n$$}}item{paragraph{c}}}"],
+    ["\\begin{align*}\na \\\\\n\\end{align*}", "formula{\\begin{align*}\na \\\\\n\\end{align*}}"],
+    ["$$ a *b*\n\n*c*", "tex{$$ a *b*\n}paragraph{em{c}}"],
+    ["a|b\n-|-\n$|x|$|$\\|y\\|$", "table{row{cell{a}cell{b}}row{cell{math{$|x|$}}cell{math{$\\|y\\|$}}}}"],
+    ["a|b\n-|-\n$5|6$", "table{row{cell{a}cell{b}}row{cell{$5}cell{6$}}}"],
+  ]) {
+    assert.equal(spell(parse([text])), wanted);
+  }
+});
+
+test("a long line is shown without delay, and breaks inside no span", () => {
+  for (const unit of ["Some **bold. Words** and \\(a. b\\) `c. d`. ", "[a b](http://h.test/) ", "中文", "😀", "a😀"]) {
+    const count = Math.ceil(20_000 / unit.length);
+    const root = parse(unit.repeat(count).match(/.{1,7}/gs), false);
+    const pieces = root.children[0].children;
+    assert.ok(pieces.every(({ text }) => text.length < 6002 && text.isWellFormed()));
+    const wanted = `paragraph{${spell_inline(parse_inline(unit)).repeat(count)}}`;
+    assert.equal(spell(root).replace(/\s/g, ""), wanted.replace(/\s/g, ""));
+  }
+});
+
+test("a growing text looks the same as when it is parsed from its start", () => {
+  const words = ["word", "word", "word", "*a", "b*", "**c", "d**", "`", "\\(", "\\)", "$5", "$x", "y$", "[e", "f]"];
+  for (let seed = 1; seed <= 40; ++seed) {
+    const random = seeded(seed);
+    const growing = new GrowingText();
+    for (let text = ""; text.length < 1500; ) {
+      text += ` ${random() < 0.8 ? "plain" : words[Math.floor(random() * words.length)]}`;
+      assert.equal(spell_inline(growing.parse(text)), spell_inline(parse_inline(text, true)), text);
+    }
+  }
+});
+
+test("colours", () => {
+  const spell_code = (...given) => highlight(...given).parts.map(([kind, text]) => (kind ? `${kind}{${text}}` : text));
+  for (const [language, text, wanted, awaited = ""] of [
+    ["C++", 'if (a.new > 1.5f) "\\"//" // b', 'keyword{if} (a.new > number{1.5f}) string{"\\"//"} comment{// b}'],
+    ["python title", "'a\nNone x1 # b", "string{'a}\nkeyword{None} x1 comment{# b}"],
+    ["rust", "&'a str, 'b'", "&'a str, string{'b'}"],
+    ["sql", "Select 1 -- a", "keyword{Select} number{1} comment{-- a}"],
+    ["sh", "echo $# #a", "echo $# comment{#a}"],
+    ["js", "if */ if", "comment{if */} keyword{if}", "*/"],
+    ["constructor", "if 1", "if 1"],
+  ]) {
+    assert.equal(spell_code(text, language, awaited).join(""), wanted);
+  }
+  assert.equal(highlight('a = """b\n', "py", "").awaited, '"""');
+  for_seeds((text, random, name) => {
+    const language = ["c", "js", "py", "html", "yaml", "sql"][Math.floor(random() * 6)];
+    const { parts } = highlight(text, language, random() < 0.2 ? "`" : "");
+    assert.equal(parts.map(([, part]) => part).join(""), text, name);
+  });
+});
+
 test("half-written marks are not shown", () => {
   for (const [text, wanted] of [
     ["a **b", "paragraph{a strong{b}}"],
     ["a **b*", "paragraph{a strong{b}}"],
     ["a `b", "paragraph{a code{b}}"],
     ["a [b](http://h.te", "paragraph{a b}"],
+    ["a \\(b *c* d", "paragraph{a \\(b *c* d}"],
     ["a\n-", "paragraph{a}"],
     ["```c\na\n``", "code:c{a\n}"],
     ["```c\na\nb", "code:c{a\nb\n}"],
@@ -129,7 +197,8 @@ test("nesting is bounded", () => {
 
 test("time is linear for texts that are made to be slow", () => {
   const units = [" ", "*a ", "a* ", "[", "[a](", "[a](b", "![", "`a``", "<http://", "http://a(", "|", "- ", "> ", " #"];
-  const lines = ["a\n", "- a\n", "a|b\n-|-\n", "```\n", "    a\n", "\n"];
+  units.push("\\(", "\\[ ", " $a", "$ ", "$$a");
+  const lines = ["$$\n", "\\[\n", "a\n", "- a\n", "a|b\n-|-\n", "```\n", "    a\n", "\n"];
   const ticks = Array.from({ length: 600 }, (_, at) => "`".repeat(at + 1)).join("a");
   for (const text of [...[...units, ...lines].map((unit) => `${unit.repeat(200_000 / unit.length)}.`), ticks]) {
     const before = process.cpuUsage().user;

@@ -6,6 +6,8 @@ const marks = [
   ...["|", " | ", "\n|-|:-:|\n", "\n| a | b |\n|-|-|\n", "*", " *", "**", " **", "***", "_", " _", "~~", "`", "``"],
   ...["[", "![", "]", "](http://127.0.0.1/a) ", "](javascript:f()) ", "](mailto:a) ", "](data:,a) ", "<", ">", "<b>"],
   ...[" http://127.0.0.1/b ", "<https://127.0.0.1/c>", "&lt;"],
+  ...["$", " $", "$ ", "$$", "\n$$", "\\(", "\\)", "\n\\[", "\\]", "\n\\begin{cases}", "\\end{cases}"],
+  ...["\n```c\n", "/*", "*/", '"'],
 ];
 
 /** Numbers from 0 to 1, from the generator in Numerical Recipes. */
@@ -14,9 +16,9 @@ export function seeded(seed) {
   return () => ((state = Math.imul(state, 1664525) + 1013904223) >>> 0) / 2 ** 32;
 }
 
-/** Its words are `W0W`, `W1W` and so on. One text in ten has lines long enough to fill a piece. */
+/** Its words are `W0W`, `W1W` and so on. One text in ten has lines long enough to fill a piece, or to be broken. */
 export function random_markdown(random) {
-  const filler = random() < 0.1 ? " filler".repeat(100) : "";
+  const filler = random() < 0.1 ? " filler".repeat(random() < 0.5 ? 100 : 400) : "";
   const part = (_, at) => (random() < 0.35 ? `W${at}W${filler}` : marks[Math.floor(random() * marks.length)]);
   return Array.from({ length: Math.ceil(random() * 80) }, part).join("");
 }

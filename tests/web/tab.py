@@ -3,9 +3,14 @@
 import json
 
 from playwright.sync_api import expect
+from scripted import END, thought
 
 PATIENCE_MS = 30_000
 PREFIX = "moraine.conversation."
+
+
+def said(*answers):
+    return [thought("") + answer + END for answer in answers]
 
 
 def slowly(start):
@@ -58,6 +63,17 @@ class Tab:
         self.titles.filter(has_text=title).hover()
         self.button(f"Delete {title}").click()
         self.button("Delete").click()
+
+    def rename(self, title):
+        self.button("Rename").click()
+        self.page.get_by_role("textbox", name="Title").fill(title)
+        self.button("Save").click()
+
+    def export(self):
+        """The file's name and text."""
+        with self.page.expect_download() as started:
+            self.button("Export").click()
+        return started.value.suggested_filename, started.value.path().read_text(encoding="utf-8")
 
     def stored(self):
         return self.page.evaluate("({...localStorage})")

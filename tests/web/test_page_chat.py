@@ -72,11 +72,13 @@ def test_the_keyboard_is_enough(tab, model):
     expect(tab.page.locator("#announcer")).to_have_text("Stopped")
 
     reached = []
-    for _ in range(9):
+    for _ in range(12):
         keys.press("Shift+Tab")
         reached.append(tab.page.evaluate("document.activeElement.ariaLabel ?? document.activeElement.innerText"))
-    assert reached[:5] == ["Regenerate", "Copy answer", "Transcript", "Settings", "Monitor"]
-    assert reached[5:] == ["Delete a 日本", "a 日本", "New chat", "Skip the list of conversations"]
+    assert reached[:5] == ["Attach text files", "Regenerate", "Copy answer", "Edit question", "Transcript"]
+    assert reached[5:] == ["Export", "Rename", "Settings", "Monitor", "Delete a 日本", "a 日本", "New chat"]
+    keys.press("Shift+Tab")
+    expect(tab.button("Skip the list of conversations")).to_be_focused()
     keys.press("Enter")
     expect(tab.message).to_be_focused()
 
@@ -130,6 +132,29 @@ def test_settings_are_kept_and_sent(visit, model):
     model.will_say(thought("") + "Yes." + END)
     tab.ask("Ready?")
     assert "effort low\nBe brief." in model.has_read() and tab.sent[0]["temperature"] == 0
+
+
+def test_samplers_are_sent_only_when_set(tab, model):
+    model.will_say(*[thought("") + "word " * 50 + END] * 2)
+    tab.ask("Plain")
+    fields = {"Top-k": 5, "Top-p": 0.5, "Min-p": 0, "Repeat penalty": 1.1, "Presence penalty": -1}
+    fields |= {"Frequency penalty": 0.25, "Seed": 7, "Most tokens": 20}
+    tab.button("Settings").click()
+    tab.page.get_by_text("Sampling").click()
+    tab.page.get_by_label("Top-p").fill("2")
+    tab.page.get_by_text("Sampling").click()
+    tab.button("Save").click()
+    expect(tab.page.get_by_label("Top-p")).to_be_focused()
+    for label, value in fields.items():
+        tab.page.get_by_label(label).fill(str(value))
+    tab.button("Save").click()
+    tab.page.reload()
+    tab.ask("Sampled")
+    expect(tab.summaries.last).to_contain_text(re.compile("your limit on tokens.* 20 tokens"))
+    names = "top_k top_p min_p repeat_penalty presence_penalty frequency_penalty seed max_output_tokens".split()
+    assert {name: tab.sent[1][name] for name in tab.sent[1].keys() - tab.sent[0].keys()} == dict(
+        zip(names, fields.values(), strict=True)
+    )
 
 
 def test_a_question_that_is_too_long_is_kept_but_blocks_nothing(tab, model):

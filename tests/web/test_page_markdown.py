@@ -29,6 +29,13 @@ if (a < b)
 \treturn;
 ```"""
 
+# For what is too long for the scripted model.
+DRAW = """async (text) => {
+    const view = new (await import("/web/markdown.js")).MarkdownView();
+    view.show(text, true);
+    document.getElementById("turns").append(view.element);
+}"""
+
 
 def test_the_parser():
     done = subprocess.run(["node", HERE / "markdown.test.mjs"], capture_output=True, text=True, check=False)
@@ -88,6 +95,57 @@ def test_html_and_scripts_stay_text_even_without_the_security_policy(visit, mode
         assert select.select([bystander], [], [], 0)[0] == []
 
 
+def test_formulas_are_drawn_and_code_is_coloured(tab, model):
+    code = "/* " + "if\n" * 900 + "*/ if"  # The comment outlasts a piece.
+    answer = r"Take \(ax^2\) in $\mathbb{R}$, for $5." + "\n\n\\[\n\\boxed{\\frac{1}{2}}\n\\]\n\n\\(\\nothing{a}\\)"
+    model.will_say(thought("") + answer + "\n```py\nif 'a': 1 # b\n```" + END)
+    tab.ask("Show me")
+    expect(tab.answers.locator("math")).to_have_text(["ax2", "ℝ", "12"])
+    expect(tab.answers.locator(".formula").first).to_have_attribute("title", r"\(ax^2\)")
+    above, below = (part.bounding_box() for part in tab.answers.locator("[display=block] .boxed mfrac > *").all())
+    assert above["y"] + above["height"] <= below["y"]
+    expect(tab.answers.locator(".tex")).to_have_text(r"\(\nothing{a}\)")
+    expect(tab.answers.locator("code :is(.keyword, .string, .number, .comment)")).to_have_text(
+        ["if", "'a'", "1", "# b"]
+    )
+    tab.page.evaluate(DRAW, r"$$a = b \\ c = d \tag{1}$$")
+    expect(tab.page.locator("mtr")).to_have_text(["a=b", "c=d(1)"])
+    colours = "parts => new Set(parts.map(part => getComputedStyle(part).color)).size"
+    assert tab.answers.locator("code span").evaluate_all(colours) == 5
+    tab.page.evaluate(DRAW, f"```c\n{code}")
+    expect(tab.page.locator("#turns > .prose .keyword")).to_have_count(1)
+
+
+@pytest.mark.parametrize("bypass_csp", [False, True])
+def test_hostile_formulas_and_code_stay_in_their_box(visit, model, bypass_csp):
+    tab = visit(model.url, bypass_csp=bypass_csp)
+    formulas = [
+        r"\href{javascript:ran=1}{a} \url{http://127.0.0.1:1/} \includegraphics{http://127.0.0.1:1/a.png}",
+        r"\htmlStyle{position:fixed}{a} \htmlId{message}{b} \htmlClass{error}{c}",
+        r"\text{<img src=x onerror=ran=1></math><script>ran=1</script>} \fcolorbox{red}{red}{a} \pmb{b}",
+        r"\def\a{\a\a}\a",
+        r"\edef\a{aa}" + r"\edef\a{\a\a}" * 60,
+        "{" * 4000 + "a" + "}" * 4000,
+        r"\sqrt{" * 300 + "a" + "}" * 300,
+        r"\left(\frac{1}{" * 17 + "a" + r"}\right)" * 17,
+        r"\left(" * 35 + "a" + r"\right)" * 35,
+        r"\begin{alignat}{999999999} a \end{alignat}",
+        r"\begin{align\relax at}{999999999} a \end{alignat}",
+        r"\rule{9999em}{9999em} \kern-9999em \raisebox{9999em}{a} \llap{over other text}",
+    ]
+    code = '"</span><img src=x onerror=ran=1>" /* <script>ran=1</script>'
+    text = "".join(f"\\[\n{formula}\n\\]\n\n" for formula in formulas) + f"```js\n{code}\n```"
+    tab.page.evaluate(DRAW, text)
+    shown = tab.page.locator("#turns")
+    expect(shown.locator(".formula, .tex")).to_have_count(len(formulas))
+    expect(shown.locator("a, img, script, mglyph, .error, [id], [style], [src], [onerror], math [href]")).to_have_count(
+        0
+    )
+    expect(shown.locator("code")).to_have_text(code)
+    assert shown.locator(".formula").last.bounding_box()["height"] < 1000
+    assert tab.page.evaluate("[window.ran, scroller.scrollWidth - scroller.clientWidth]") == [None, 0]
+
+
 def test_streaming_ends_with_the_same_nodes_as_drawing_at_once(tab):
     tab.page.route("**/random.js", lambda route: route.fulfill(path=HERE / "random_markdown.mjs"))
     differing = tab.page.evaluate("""async () => {
@@ -106,19 +164,45 @@ def test_streaming_ends_with_the_same_nodes_as_drawing_at_once(tab):
 
 
 def test_the_work_of_drawing_grows_only_as_the_answer_does(tab):
-    """Counts the characters that are put into the page, for answers that are all one block."""
+    """Counts the characters in the nodes that are added or changed, for answers that are all one block."""
     growths = tab.page.evaluate("""async () => {
         const { MarkdownView } = await import("/web/markdown.js");
         const work = (start, unit, length) => {
             const view = new MarkdownView(), text = start + unit.repeat(length / unit.length);
             const observer = new MutationObserver(() => {});
-            observer.observe(view.element, { childList: true, subtree: true });
+            observer.observe(view.element, { childList: true, subtree: true, characterData: true });
             for (let end = 0; end < text.length; end += 23) view.show(text.slice(0, end), false);
-            const added = observer.takeRecords().flatMap((record) => [...record.addedNodes]);
-            return added.reduce((sum, node) => sum + node.textContent.length, 0);
+            const changed = observer.takeRecords().flatMap(({ type, target, addedNodes }) =>
+                type === "characterData" ? [target] : [...addedNodes]);
+            return changed.reduce((sum, node) => sum + node.textContent.length, 0);
         };
         const line = "a line of some length, as prose has them\\n";
         const answers = [["", line], ["```\\n", line], ["", `- ${line}`], ["a|b\\n-|-\\n", `a|${line}`], ["", "word "]];
         return answers.map(([start, unit]) => work(start, unit, 40_000) / work(start, unit, 10_000));
     }""")
     assert all(3 < growth < 5 for growth in growths), growths  # 16 if it were quadratic.
+
+
+def test_a_long_paragraph_is_laid_out_in_parts(tab):
+    """A browser lays out a whole box again when its text changes, so no box may grow without bound."""
+    longest, lag = tab.page.evaluate("""async () => {
+        const view = new (await import("/web/markdown.js")).MarkdownView();
+        const text = "Some words, and more. ".repeat(5000), solid = (some) => some.replace(/\\s/g, "").length;
+        for (let end = 0; end < text.length; end += 50) view.show(text.slice(0, end), false);
+        view.show(text, false);
+        const boxes = [...view.element.querySelectorAll(".lines")].map((box) => box.textContent.length);
+        return [Math.max(...boxes), solid(text) - solid(view.element.textContent)];
+    }""")
+    assert longest <= 4000 and lag == 0
+
+
+def test_a_selection_outlasts_the_growth_of_its_line(tab):
+    selected = tab.page.evaluate("""async () => {
+        const view = new (await import("/web/markdown.js")).MarkdownView();
+        document.getElementById("turns").append(view.element);
+        view.show("- Some **words** and", false);
+        getSelection().selectAllChildren(view.element.querySelector("strong"));
+        view.show("- Some **words** and *more* of them", false);
+        return String(getSelection());
+    }""")
+    assert selected == "words"

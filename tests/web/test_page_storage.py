@@ -1,20 +1,17 @@
 """Saved conversations: reloads, two tabs, and a store that is full, damaged, newer or turned off."""
 
 import json
+from pathlib import Path
 
 from playwright.sync_api import expect
-from scripted import END, thought
-from tab import PREFIX, slowly
+from scripted import thought
+from tab import PREFIX, said, slowly
 
 FILL = """() => {
     for (let size = 1 << 22, key = 0; size > 0; ) {
         try { localStorage[key++] = "x".repeat(size); } catch { size >>= 1; }
     }
 }"""
-
-
-def said(*answers):
-    return [thought("") + answer + END for answer in answers]
 
 
 def test_new_switch_reload_and_delete(tab, model):
@@ -106,6 +103,66 @@ def test_a_full_store_is_reported_and_saves_once_there_is_room(tab, model):
     expect(tab.warning).to_be_hidden()
     tab.page.reload()
     expect(tab.answers).to_have_text("Two.")
+
+
+def test_a_failed_write_is_reported_and_costs_nothing_older(tab, model):
+    model.will_say(*said("One.", "Two."))
+    tab.ask("First")
+    tab.button("Settings").click()
+    tab.button("Save").click()
+    tab.page.evaluate(FILL)
+    before = tab.stored()
+
+    tab.button("Settings").click()
+    tab.page.get_by_label("System text").fill("Be brief.")
+    tab.button("Save").click()
+    expect(tab.warning).to_contain_text("settings will last only until")
+    tab.rename("A longer title")
+    expect(tab.warning).to_contain_text("not saved")
+    tab.ask("Second")
+    expect(tab.warning).to_contain_text("storage is full")
+    assert "Two." in tab.export()[1]
+    tab.page.evaluate(FILL.replace("localStorage", "sessionStorage"))
+    tab.message.fill("A draft")
+    expect(tab.warning).to_contain_text("did not take what you have typed")
+    assert tab.stored() == before
+
+
+def test_what_the_first_release_stored_opens_whole(tab, model):
+    saved = json.loads((Path(__file__).parents[1] / "fixtures/page-0.1/storage.json").read_text(encoding="utf-8"))
+    records = saved["localStorage"]
+    tab.page.evaluate("all => Object.keys(all).forEach(store => Object.assign(window[store], all[store]))", saved)
+    tab.page.reload()
+    expect(tab.message).to_have_value(saved["sessionStorage"]["moraine.draft"])
+    conversations = {key: json.loads(text)["turns"] for key, text in records.items() if key.startswith(PREFIX)}
+    endings = {turn["ending"] for turns in conversations.values() for turn in turns}
+    assert endings == {"completed", "stopped", "length", "failed", "open"}
+    expect(tab.titles).to_have_count(len(conversations))
+
+    def letters(text):
+        return "".join(filter(str.isalpha, text))
+
+    for key, turns in conversations.items():
+        tab.page.locator(f"a[href='#chat/{key.removeprefix(PREFIX)}']").click()
+        expect(tab.questions).to_have_text([turn["question"] for turn in turns])
+        expect(tab.errors).to_have_text([turn["error"] for turn in turns if turn["error"]])
+        for member, views in {"answer": tab.answers, "reasoning": tab.page.locator("details > .prose")}.items():
+            assert list(map(letters, views.all_text_contents())) == [letters(turn[member]) for turn in turns]
+    settings = json.loads(records["moraine.settings"])
+    tab.button("Settings").click()
+    for name in settings.keys() - {"version"}:
+        expect(tab.page.locator(f"#settings [name={name}]")).to_have_value(settings[name])
+    tab.button("Cancel").click()
+    assert tab.stored() == records
+
+    key, turns = next((key, turns) for key, turns in conversations.items() if len(turns) > 1)
+    tab.page.locator(f"a[href='#chat/{key.removeprefix(PREFIX)}']").click()
+    expect(tab.questions).to_have_count(len(turns))
+    model.will_say(*said("Again."))
+    tab.ask("And now?")
+    assert (tab.sent[0]["instructions"], tab.sent[0]["temperature"]) == (settings["system"], 0)
+    assert {"role": "assistant", "content": turns[0]["answer"]} in tab.sent[0]["input"]
+    assert json.loads(tab.stored()[key])["turns"][:-1] == turns
 
 
 def test_it_chats_where_storage_is_turned_off(visit, model):
