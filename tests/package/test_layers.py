@@ -2,6 +2,7 @@
 
 import re
 from functools import cache
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -9,9 +10,17 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 LIBRARY = ROOT / "include/moraine"
 LAYERS = "core os format gguf convert text chat cpu cuda memory model plan engine grammar".split()
-CUDA_LAYERS = "ptx warp block device".split()
-ENGINE_LAYERS = "runner prefix decode schedule impl".split()
-SERVER_LAYERS = "web options api http strata hub cli".split()
+# The order within each folder that has several. Anywhere, detail/ comes first and impl/ last.
+INNER_LAYERS = {
+    "include/moraine/text": "tokenizer jinja",
+    "include/moraine/chat": "reply syntax history",
+    "include/moraine/cuda": "tuning ptx warp block device",
+    "include/moraine/model": "arch blocks",
+    "include/moraine/engine": "runner prefix decode schedule",
+    "include/moraine/grammar": "text schema match",
+    "server": "web options api http strata hub cli",
+    "server/api": "anthropic openai responses llama",
+}
 SERVER_ONLY = r"boost/(beast|asio)|spdlog/|CLI/|curl/|histedit\.h"
 GENERATED = r"page_files\.inc$"
 # What may be included outside os/ besides the standard library, whose headers have no dot in their names.
@@ -58,7 +67,7 @@ def upward_includes(root, layers):
     def rank(path):
         return layers.index(path.relative_to(root).parts[0])
 
-    files = {file for file in sources(root) if file.relative_to(root).parts[0] in layers}
+    files = {file for file in sources(*root.glob("*/")) if file.relative_to(root).parts[0] in layers}
     return {(name(a), name(b)) for a in files for b in includes(a)[0] if b in files and rank(b) > rank(a)}
 
 
@@ -72,13 +81,22 @@ def test_each_folder_includes_only_those_above_it():
     assert upward_includes(LIBRARY, LAYERS) == set()
 
 
-@pytest.mark.parametrize(
-    ("root", "layers"),
-    [(LIBRARY / "cuda", CUDA_LAYERS), (LIBRARY / "engine", ENGINE_LAYERS), (ROOT / "server", SERVER_LAYERS)],
-)
-def test_inner_folders_are_in_order_too(root, layers):
-    assert sorted(path.name for path in root.iterdir() if path.is_dir()) == sorted(layers)
-    assert upward_includes(root, layers) == set()
+def inner_folders():
+    return sorted(
+        path for path in [*LIBRARY.rglob("*"), ROOT / "server", *(ROOT / "server").rglob("*")] if path.is_dir()
+    )
+
+
+@pytest.mark.parametrize("root", [root for root in inner_folders() if any(root.glob("*/"))], ids=name)
+def test_inner_folders_are_in_order_too(root):
+    own = [path.name for path in root.glob("*/") if path.name not in ("detail", "impl")]
+    layers = INNER_LAYERS.get(name(root), " ".join(own[:1])).split()
+    assert set(own) <= set(layers), "give the new folder its place in INNER_LAYERS"
+    assert upward_includes(root, ["detail", *layers, "impl"]) == set()
+
+
+def test_no_includes_go_in_a_circle():
+    TopologicalSorter({source: includes(source)[0] for source in sources("include", "server")}).prepare()
 
 
 @pytest.mark.parametrize(("folder", "most"), [(ROOT / "server", 4), (LIBRARY / "engine", 10)])
@@ -110,3 +128,17 @@ def test_only_os_makes_system_calls():
     found = {(name(file), header) for file in others for header in includes(file)[1] if not re.match(PORTABLE, header)}
     assert found == set()
     assert [name(file) for file in others if re.search(r'"/(proc|sys|dev)/', file.read_text(encoding="utf-8"))] == []
+
+
+def test_only_os_handles_signals_and_changes_the_environment():
+    others = [file for file in sources("include", "kernels", "server") if not file.is_relative_to(LIBRARY / "os")]
+    words = r"<csignal>|\b(std::signal|std::raise|sigaction|setenv|putenv|unsetenv)\("
+    found = [name(file) for file in others if re.search(words, file.read_text(encoding="utf-8"))]
+    assert found == ["server/http/server.cpp"]  # It names the signals that Asio waits for.
+
+
+def test_the_server_uses_no_impl_or_detail_file():
+    for source in sources("server"):
+        assert [
+            name(file) for file in includes(source)[0] if {"impl", "detail"} & set(file.relative_to(ROOT).parts)
+        ] == []
