@@ -155,6 +155,29 @@ def test_statements(compare: Comparison) -> None:
     assert compare([(source, {}) for source in sources]) == 1
 
 
+def test_random_programs_scope_their_variables_alike(compare):
+    rng = random.Random(6)
+    simple = ["{{ V }}", "{{ V }}", "{% set V = N %}", "{% set V = V ~ N %}", "{% set n.x = V %}", "{{ n.x }}"]
+    blocks = [
+        "{% if V %}@{% else %}@{% endif %}",
+        "{% for V in [N, 0] if V != 1 %}@{{ loop.last }}{% else %}@{% endfor %}",
+        "{% for i in 'xy' %}@{% if V %}{% continue %}{% endif %}@{% endfor %}",
+        "{% with V = V %}@{% endwith %}",
+        "{% set V %}@{% endset %}",
+        "{% filter trim %}@{% endfilter %}",
+        "{% macro m(V=N) %}@{% endmacro %}{% set V = N %}{{ m() }}",
+        "{% call(V) twice() %}@{% endcall %}",
+    ]
+
+    def program(depth):
+        source = "".join(rng.choices(simple + (blocks if depth else []), k=rng.randrange(1, 4)))
+        fill = {"V": lambda: rng.choice("ab"), "N": lambda: str(rng.randrange(4)), "@": lambda: program(depth - 1)}
+        return "".join(fill[letter]() if letter in fill else letter for letter in source)
+
+    start = "{% set n = namespace(x=0) %}{% macro twice() %}{{ caller(1) }}{{ caller(0) }}{% endmacro %}"
+    assert compare((start + program(3) + "{{ a }}{{ b }}", {}) for _ in range(300)) == 1
+
+
 def test_lists_and_dicts_change_as_in_python(compare):
     rng = random.Random(5)
     steps = "l.append(@) l.extend([@,@]) l.extend(l) l.insert(@,@) l.pop() l.pop(@) l.remove(@) l.reverse() l.sort()"
