@@ -28,12 +28,13 @@ std::string made_up_text(int words, unsigned seed) {
   return text + "\n\nA history of the bicycle\n\nThe first vehicles with two wheels";
 }
 
-summary run_case(engine& model, const std::string& text, int prompt_tokens, int answer_tokens) {
+summary run_case(engine& model, const std::string& text, int prompt_tokens, int answer_tokens, sampling drawing) {
+  drawing.seed = drawing.seed.value_or(0);
   std::vector<token> tokens = model.tokenize(text, {.parse_special = false});
   if (tokens.size() > static_cast<std::size_t>(prompt_tokens))
     tokens.erase(tokens.begin(), tokens.end() - prompt_tokens);
   generation events = model.generate(
-      {.prompt = std::move(tokens), .sampling = {.seed = 0}, .max_tokens = answer_tokens, .ignore_eos = true});
+      {.prompt = std::move(tokens), .sampling = std::move(drawing), .max_tokens = answer_tokens, .ignore_eos = true});
   summary totals;
   while (const auto next = events.next()) {
     if (const auto* last = std::get_if<summary>(&*next)) totals = *last;
@@ -116,9 +117,10 @@ void bench(const model_settings& settings, const bench_options& options) {
   const int prompt = options.prompt.value_or(std::min(4096, model.plan().context - options.answer));
 
   // Wakes the processors, and lets the expert cache and the choice of drafts settle.
-  run_case(model, made_up_text(prompt, 1), std::min(prompt, 64), std::min(options.answer, 64));
+  run_case(model, made_up_text(prompt, 1), std::min(prompt, 64), std::min(options.answer, 64), options.drawing);
   gain gained{model.status(), {}};
-  const summary totals = run_case(model, options.text ? own_text : made_up_text(prompt, 2), prompt, options.answer);
+  const summary totals =
+      run_case(model, options.text ? own_text : made_up_text(prompt, 2), prompt, options.answer, options.drawing);
   gained.after = model.status();
 
   const auto count = [&](std::uint64_t engine_status::* counter) {

@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <exception>
 #include <iostream>
+#include <sstream>
 #include <string>
 
 #include "cli/flags.hpp"
@@ -25,6 +26,16 @@ using detail::os::environment_variable;
 constexpr int usage_status = 2;
 constexpr const char* key_variable = "MORAINE_API_KEY";
 
+/// A key that has been commented out must not let anyone in.
+std::string without_comments(const std::string& text) {
+  std::istringstream lines(text);
+  std::string kept;
+  for (std::string line; std::getline(lines, line);) {
+    if (line.find_first_not_of(" \t") != line.find('#')) kept += line + '\n';
+  }
+  return kept;
+}
+
 /// A restarted server has its predecessor's keys in the environment, since their file may have been a pipe.
 std::vector<std::string> read_keys(const serve_sources& sources, bool restarted) {
   for (const char* name : {key_variable, "LLAMA_API_KEY"}) {
@@ -32,7 +43,8 @@ std::vector<std::string> read_keys(const serve_sources& sources, bool restarted)
     if (inherited && (restarted || !(sources.key || sources.key_file))) return parse_keys(*inherited, name);
   }
   std::vector<std::string> keys;
-  if (const auto& file = sources.key_file) keys = parse_keys(read_text_file(*file, "API keys"), file->string());
+  if (const auto& file = sources.key_file)
+    keys = parse_keys(without_comments(read_text_file(*file, "API keys")), file->string());
   if (sources.key) std::ranges::move(parse_keys(*sources.key, "--api-key"), std::back_inserter(keys));
   return keys;
 }
@@ -59,7 +71,7 @@ void settle_request_defaults(given_flags& given) try {
   for (const auto& [name, value] : given.llama.request_defaults) {
     value.is_null() ? static_cast<void>(defaults.erase(name)) : static_cast<void>(defaults[name] = value);
   }
-  chat_request(defaults);
+  given.timing.drawing = chat_request(defaults).sampling;
   given.chatting.request_defaults = defaults;
 } catch (const bad_request& mistake) {
   refuse_as_typed(given, mistake.what());

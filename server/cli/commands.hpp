@@ -32,6 +32,7 @@ struct bench_options {
   std::optional<int> prompt;  ///< Tokens. Default: 4,096, or what the context leaves.
   int answer = 256;
   std::optional<std::filesystem::path> text;  ///< Whose end is the prompt.
+  sampling drawing{};
   bool json = false;
 };
 

@@ -158,7 +158,7 @@ class translator {
       case renamed: return pass(target, given);
       case number: defaults[target] = read_number(given); return;
       case limit: defaults[target] = given.as(any_integer) < 0 ? boost::json::value() : read_number(given); return;
-      case text: defaults[target] = given.value; return;
+      case text: defaults[target] = given.value == "default" ? boost::json::value() : given.value.c_str(); return;
       case list:
         if (!defaults[target].is_array()) defaults[target].emplace_array();
         if (target == "stop" || given.value != "none")

@@ -2,8 +2,8 @@
 #pragma once
 
 #include <numeric>
-#include <set>
 
+#include "hub/checkpoint.hpp"
 #include "hub/choices.hpp"
 #include "hub/commands.hpp"
 #include "hub/store.hpp"
@@ -141,39 +141,8 @@ class puller {
     }
   }
 
-  /// Of a small file, unverified.
-  std::string text_of(const remote_file& file) {
-    std::string text;
-    hub_.fetch(file, 0, file.size, [&](std::string_view bytes) { text += bytes; });
-    return text;
-  }
-
-  const remote_file* want(const std::string& path, bool required) {
-    const remote_file* file = repository_.find(path);
-    if (!file && required) throw unsupported(message("it lacks ", detail::quote(path)));
-    if (!file) return nullptr;
-    if (!path.ends_with(".safetensors") && file->size > client::most_text_bytes) {
-      throw unsupported(message(path, " is over ", client::most_text_bytes / detail::mib, " MiB"));
-    }
-    model_.push_back(*file);
-    return file;
-  }
-
   void choose_checkpoint() try {
-    check_checkpoint_config(text_of(*want("config.json", true)));
-    for (const char* path : {"tokenizer.json", "tokenizer_config.json"}) want(path, true);
-    for (const char* path : {"generation_config.json", "chat_template.jinja"}) want(path, false);
-    if (const std::string index = "model.safetensors.index.json";
-        !want("model.safetensors", !repository_.find(index))) {
-      const json_document text(index, text_of(*want(index, true)));
-      const json_field map = text.root()["weight_map"];
-      std::set<std::string> shards;
-      for (const auto& entry : map.object()) {
-        const std::string shard = *shards.insert(map[entry.key()].text()).first;
-        if (!is_plain(shard) || !shard.ends_with(".safetensors")) map[entry.key()].refuse();
-      }
-      for (const std::string& shard : shards) want(shard, true);
-    }
+    model_ = checkpoint_files(hub_, repository_).list();
     const std::string quant = lower(name_.quant);
     if (!quant.empty() && quant != "q8_0" && quant != "bf16") {
       throw unsupported(message("the formats are Q8_0 and BF16, not ", name_.quant));

@@ -29,7 +29,7 @@ def planned(moraine, line):
         ("-ctk q8_0 -ctv q4_0 -cram 0 --vram 4G", "--kv k8v4 --prefix-ram 0 --vram 4G"),
         ("-ctk q5_1 -ctv q5_1 --spec-type none --vram 4G", "--kv q8_0 --draft none --vram 4G"),
         ("--rope-scaling yarn --rope-freq-scale 0.25 --vram 4G", "--yarn 4 --vram 4G"),
-        ("--mirostat 0 --yarn-ext-factor -1.00 --reasoning-format deepseek --jinja --vram 4G", "--vram 4G"),
+        ("--mirostat 0 --yarn-ext-factor -1.00 --reasoning-effort default --jinja --vram 4G", "--vram 4G"),
     ],
 )
 def test_their_flags_mean_ours(moraine, theirs, ours):
@@ -87,6 +87,14 @@ def test_the_name_and_the_defaults_reach_requests(moraine, monkeypatch):
         assert answer() == answer(temperature=2, seed=7) != answer(seed=8)
         assert answer()[:2] == ("tiny", 12) and answer(max_tokens=3)[1] == 3
         assert server.request("GET", "/v1/models").status == 401
+
+
+def test_a_key_that_is_commented_out_lets_nobody_in(moraine, tmp_path, monkeypatch):
+    (tmp_path / "keys").write_text("# Who may come in\r\n#old\r\n  #older\r\nnew#1\r\n")
+    monkeypatch.setenv("LLAMA_ARG_API_KEY_FILE", str(tmp_path / "keys"))
+    with moraine.serve(TINY, "-c", 64) as server:
+        replies = [server.request("GET", "/v1/models", None, {"x-api-key": key}) for key in ("#old", "#older", "new#1")]
+    assert [reply.status for reply in replies] == [401, 401, 200]
 
 
 def test_hf_pulls_the_usual_size_once(moraine, hub):
