@@ -192,7 +192,7 @@ void chat(const model_settings& settings, const chat_options& options) {
   terminal_chat talk(settings, options, stop);
   std::string question = at_terminal ? "" : input.take(false).value_or("");
   if (options.prompt) question = has_words(question) ? question + "\n\n" + *options.prompt : *options.prompt;
-  if (!has_words(question)) throw error("there is nothing to answer: give a prompt, pipe one in, or use a terminal");
+  if (!has_words(question)) return print_note(std::cerr, "there is nothing to answer: give a prompt, or pipe one in");
   talk.ask(question);
   if (stop.raised()) throw interrupted();
 }

@@ -6,11 +6,9 @@
 #include "api/plan_json.hpp"
 #include "cli/commands.hpp"
 #include "cli/profiles.hpp"
-#include "moraine/engine/runner/runner.hpp"
 #include "moraine/model/summary.hpp"
 #include "options/console.hpp"
 #include "options/values.hpp"
-#include "strata/expert_caps.hpp"
 
 namespace moraine::server {
 namespace {
@@ -20,9 +18,9 @@ namespace json = boost::json;
 constexpr int default_architecture = 86;
 
 /// This machine, but for the memories whose sizes are given.
-machine assumed_machine(const wishes& wanted, const std::vector<int>& architectures) {
+machine assumed_machine(const gguf::model& file, const wishes& wanted, const std::vector<int>& architectures) {
   const bool imagined = !wanted.vram.empty() && wanted.devices != std::vector{cpu_device};
-  machine host = detail::survey_machine(imagined ? wishes{.devices = {cpu_device}} : wanted);
+  machine host = imagined ? survey_machine({.devices = {cpu_device}}) : survey_machine(file, wanted);
   for (std::size_t i = 0; imagined && i < wanted.vram.size(); ++i) {
     const int architecture =
         architectures.empty() ? default_architecture : architectures[std::min(i, architectures.size() - 1)];
@@ -60,11 +58,10 @@ void check_template(const engine_options& model) try {
 }  // namespace
 
 void show_plan(const model_settings& settings, const plan_options& options) {
-  engine_options model = with_given_profile(settings);
+  const engine_options model = with_given_profile(settings);
   const gguf::model file = open_with_head(model);
   if (model.chat_template) check_template(model);
-  const machine host = assumed_machine(model.wishes, options.architectures);
-  if (settings.caps.any()) model.wishes = expert_capper(file, host, model.wishes).apply(settings.caps, std::cerr);
+  const machine host = assumed_machine(file, model.wishes, options.architectures);
   const plan chosen = make_plan(file, host, model.wishes);
   if (options.json) {
     std::cout << json::serialize(plan_json(chosen)) << '\n';

@@ -14,7 +14,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-detail::profile_shape shape_of(const model_summary& config) { return {config.layers, config.experts}; }
+profile_shape shape_of(const model_summary& config) { return {config.layers, config.experts}; }
 
 /// Named for the model's contents, so that it survives moving or renaming the file.
 std::optional<fs::path> cached_profile(const gguf::model& file, const model_summary& config) {
@@ -27,9 +27,9 @@ std::optional<fs::path> cached_profile(const gguf::model& file, const model_summ
   return *folder / "moraine" / std::format("{}-{:08x}.bin", config.architecture, sum.checksum());
 }
 
-std::vector<int> read_if_usable(const fs::path& path, detail::profile_shape shape, std::ostream& notes) {
+std::vector<int> read_if_usable(const fs::path& path, profile_shape shape, std::ostream& notes) {
   try {
-    return detail::read_expert_profile(path, shape);
+    return read_expert_profile(path, shape);
   } catch (const error& failure) {
     print_note(notes, std::string("ignored an expert profile: ") + failure.what());
     return {};
@@ -42,10 +42,10 @@ bool same_file(const fs::path& one, const std::optional<fs::path>& other) {
 }
 
 /// Throws unless what is there may go: a profile of this shape, or a damaged one. `ours` is a name that Moraine chose.
-void check_replaceable(const fs::path& path, detail::profile_shape shape, bool ours) try {
-  if (std::error_code absent; exists(path, absent)) detail::read_expert_profile(path, shape);
+void check_replaceable(const fs::path& path, profile_shape shape, bool ours) try {
+  if (std::error_code absent; exists(path, absent)) read_expert_profile(path, shape);
 } catch (const damaged_file&) {
-  if (!ours && !is_empty(path) && !detail::is_expert_profile(path)) throw;
+  if (!ours && !is_empty(path) && !is_expert_profile(path)) throw;
 }
 
 /// A short run picks few experts, so the earlier ranking goes on behind them.
@@ -62,7 +62,7 @@ engine_options with_given_profile(const model_settings& settings) {
   engine_options options = settings.engine;
   if (const auto& given = settings.profile.given) {
     const auto shape = shape_of(check_model(gguf::model(options.model)));
-    options.wishes.expert_ranking = detail::read_expert_profile(*given, shape);
+    options.wishes.expert_ranking = read_expert_profile(*given, shape);
   }
   return options;
 }
@@ -93,7 +93,7 @@ engine_options with_learning(const model_settings& settings, std::ostream& notes
       try {
         check_replaceable(path, shape, ours);
         create_directories(absolute(path).parent_path());
-        detail::write_expert_profile(path, shape, merged(latest, earlier));
+        write_expert_profile(path, shape, merged(latest, earlier));
       } catch (const std::exception& failure) {
         print_note(notes, unkept + failure.what());
       }

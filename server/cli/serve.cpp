@@ -15,12 +15,10 @@
 #include "cli/profiles.hpp"
 #include "cli/streams.hpp"
 #include "http/server.hpp"
-#include "moraine/engine/runner/runner.hpp"
 #include "moraine/os/process.hpp"
 #include "moraine/os/signals.hpp"
 #include "moraine/text/utf8.hpp"
 #include "options/console.hpp"
-#include "strata/expert_caps.hpp"
 
 namespace moraine::server {
 namespace {
@@ -74,11 +72,6 @@ engine_options options_for(const model_settings& settings, const serve_options& 
   loading.idle_unload = options.idle_unload;
   loading.owns_gpus = true;
   if (options.access.keys.size() == 1) loading.inheriting_scope = options.access.keys.front();
-  if (settings.caps.any()) {
-    const gguf::model file = open_for_planning(loading);
-    const machine host = detail::survey_machine(loading.wishes);
-    loading.wishes = expert_capper(file, host, loading.wishes).apply(settings.caps, std::cout);
-  }
   return loading;
 }
 

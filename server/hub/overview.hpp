@@ -6,7 +6,7 @@
 #include "hub/commands.hpp"
 #include "hub/fit.hpp"
 #include "hub/store.hpp"
-#include "moraine/engine/runner/runner.hpp"
+#include "moraine/plan/plan.hpp"
 #include "moraine/text/utf8.hpp"
 
 namespace moraine::server::hub {
@@ -90,7 +90,7 @@ class overview {
   };
 
   static pc_memory survey(const models_options& options) try {
-    const machine host = detail::survey_machine(options.vram.empty() ? wishes{} : wishes{.devices = {cpu_device}});
+    const machine host = survey_machine(options.vram.empty() ? wishes{} : wishes{.devices = {cpu_device}});
     pc_memory pc{options.vram, options.ram.value_or(host.free_ram_bytes)};
     std::erase(pc.vram, 0);
     for (const gpu_info& card : host.gpus) pc.vram.push_back(card.free_bytes + card.context_bytes);

@@ -22,18 +22,9 @@ struct profile_options {
   std::optional<std::filesystem::path> learned{};  ///< Default: a file for this model in the user's cache folder.
 };
 
-/// From a Strata config.
-struct expert_caps {
-  std::optional<int> vram_experts{};  ///< On each GPU, as much memory as this many of the largest experts take.
-  std::optional<std::uint64_t> ram_bytes{};
-
-  bool any() const { return vram_experts || ram_bytes; }
-};
-
 struct model_settings {
   engine_options engine{};
   profile_options profile{};
-  expert_caps caps{};
 };
 
 struct connection_limits {

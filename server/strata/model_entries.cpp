@@ -88,12 +88,12 @@ void translation::read_memory() {
                                         }};
   for (const auto* name : {"--expert-cache", "expert_cache"}) {
     if (const auto count = entries_.take(name, cache_value)) {
-      model_.caps.vram_experts = *count < 0 ? std::nullopt : count;
+      wanted_.vram_experts = *count < 0 ? std::nullopt : count;
     }
   }
   constexpr value_kind<double> budget_value{"", "a number of GiB", parse_number<0.0, 1e6>};
   if (const double budget = entries_.take("--resident-budget-gib", budget_value).value_or(0); budget > 0) {
-    model_.caps.ram_bytes = static_cast<std::uint64_t>(budget * 1024 * detail::mib);
+    wanted_.expert_ram = static_cast<std::uint64_t>(budget * 1024 * detail::mib);
   }
 }
 

@@ -15,11 +15,11 @@ import pytest
 from program import PATIENCE, TINY
 
 ESCAPES = "\x1b]52;c;aGk=\x07\x9b2J"  # Sets the clipboard, and clears the screen.
-PLAIN = "{{ messages[-1].content }}"
+PLAIN = "{% for each in messages %}{{ each.content }}{% endfor %}"
 TELL = """{{ raise_exception('<<' ~ messages | length ~ ' ' ~ messages[-1].content | length ~ ' '
     ~ (messages | map(attribute='content') | join('|'))[:40] | tojson ~ '>>') }}"""
 # Refuses every chat from the command line, with what it was given.
-TELLING = "{% if tells %}" + TELL + "{% endif %}{% for each in messages %}{{ each.content }}{% endfor %}"
+TELLING = "{% if tells %}" + TELL + "{% endif %}" + PLAIN
 TOLD = r"<<(\d+) (\d+) (.*?)>>"
 
 
@@ -104,9 +104,9 @@ def test_piped_text_and_the_prompt_are_one_message(moraine, flags, piped, more, 
     assert done.returncode == 1 and [json.loads(told[2]) for told in re.findall(TOLD, done.stderr)] == [expected]
 
 
-def test_nothing_to_answer_is_an_error(moraine, flags):
+def test_nothing_to_answer_only_loads_the_model(moraine, flags):
     done = moraine.run(*flags(PLAIN), stdin=b" \n")
-    assert done.returncode == 1 and "nothing to answer" in done.stderr
+    assert (done.returncode, done.stdout) == (0, "") and "nothing to answer" in done.stderr
 
 
 def test_the_flags_for_sampling_apply(moraine, flags):

@@ -78,10 +78,12 @@ def test_a_config_for_the_whole_context(moraine, tmp_path):
     assert [chosen[key] for key in ("context", "kv", "kv_resident", "batch")] == [262144, "int8", 32768, 6400]
 
 
-def test_a_cap_on_the_experts_that_cannot_hold_is_reported(moraine, tmp_path):
-    config = write_config(tmp_path, "--expert-cache 1")
-    done = moraine.succeed("plan", "--config", config, "--vram", "12GiB", "--ram", "64GiB")
-    assert "--expert-cache is too small" in done.stderr
+def test_a_cap_on_the_experts_holds(moraine, tmp_path):
+    flags = ["--vram", "12GiB", "--ram", "64GiB"]
+    free, capped = (
+        plan(moraine, "--config", write_config(tmp_path, args), *flags) for args in ("", "--expert-cache 20")
+    )
+    assert capped["devices"][0]["expert_slots"] <= 20 < free["devices"][0]["expert_slots"]
 
 
 def test_parallel_requests_are_planned(moraine):
@@ -94,7 +96,9 @@ def test_parallel_requests_are_planned(moraine):
 def test_serve_follows_a_config_and_runs_nothing(moraine, tmp_path):
     command = f"touch {tmp_path / 'ran'}"
     keys = {"model_name": "mine", "sampling": {"temperature": 0}, "reasoning_effort": "none", "before_load": command}
-    (tmp_path / "chat_template.jinja").write_text("a{% if enable_thinking != false %} b c{% endif %}")
+    (tmp_path / "chat_template.jinja").write_text(
+        "{{ messages[0].content }}{% if enable_thinking != false %} b c{% endif %}"
+    )
     keys["tokenizer"] = str(tmp_path)
     with moraine.serve(None, "--config", write_config(tmp_path, "--max-context 128", **keys)) as server:
         (model,) = server.request("GET", "/v1/models").json()["data"]

@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-namespace moraine::detail {
+namespace moraine {
 
 struct profile_shape {
   int layers = 0;
@@ -22,4 +22,4 @@ bool is_expert_profile(const std::filesystem::path& path);
 /// Replaces the file at once or not at all, with one that only its owner can read. `ranking` names no expert twice.
 void write_expert_profile(const std::filesystem::path& path, profile_shape shape, std::span<const int> ranking);
 
-}  // namespace moraine::detail
+}  // namespace moraine

@@ -8,7 +8,7 @@
 #include "moraine/engine/expert_profile.hpp"
 #include "moraine/os/file.hpp"
 
-namespace moraine::detail {
+namespace moraine {
 namespace {
 
 /// The file is this header, the ranked experts, and a table of each expert's rank that nothing reads.
@@ -31,18 +31,22 @@ static_assert(sizeof(profile_header) == 24 && sizeof(profile_entry) == 4);  // S
 }  // namespace
 
 std::vector<int> read_expert_profile(const std::filesystem::path& path, profile_shape shape) {
-  const auto damage = [&](const auto&... parts) { return damaged_file(message(path.string(), ": ", parts...)); };
-  const os::file file(path);
+  const auto damage = [&](const auto&... parts) {
+    return damaged_file(detail::message(path.string(), ": ", parts...));
+  };
+  const detail::os::file file(path);
   constexpr profile_header ours;
   profile_header header{.magic = {}};
   if (file.size() >= sizeof header) file.read_at(0, std::as_writable_bytes(std::span(&header, 1)));
   if (header.magic != ours.magic) throw damage("not an expert profile: it has no STRP header");
   if (header.version != ours.version) {
-    throw unsupported(message(path.string(), ": an expert profile of version ", header.version, "; only 1 is known"));
+    throw unsupported(
+        detail::message(path.string(), ": an expert profile of version ", header.version, "; only 1 is known"));
   }
   if (std::cmp_not_equal(header.layers, shape.layers) || std::cmp_not_equal(header.experts, shape.experts)) {
-    throw unsupported(message(path.string(), ": the profile is for ", header.layers, " layers of ", header.experts,
-                              " experts, and the model has ", shape.layers, " of ", shape.experts));
+    throw unsupported(detail::message(path.string(), ": the profile is for ", header.layers, " layers of ",
+                                      header.experts, " experts, and the model has ", shape.layers, " of ",
+                                      shape.experts));
   }
   std::vector<bool> listed(static_cast<std::size_t>(shape.layers) * shape.experts);
   if (header.ranked > header.slots || header.ranked > listed.size()) {
@@ -65,7 +69,7 @@ std::vector<int> read_expert_profile(const std::filesystem::path& path, profile_
 }
 
 bool is_expert_profile(const std::filesystem::path& path) {
-  const os::file file(path);
+  const detail::os::file file(path);
   std::array<char, 4> start{};
   if (file.size() >= start.size()) file.read_at(0, std::as_writable_bytes(std::span(start)));
   return start == profile_header{}.magic;
@@ -82,11 +86,11 @@ void write_expert_profile(const std::filesystem::path& path, profile_shape shape
                               .experts = static_cast<std::uint32_t>(shape.experts),
                               .slots = static_cast<std::uint32_t>(ranks.size()),
                               .ranked = static_cast<std::uint32_t>(entries.size())};
-  os::output_file out(path, os::readers::owner);
+  detail::os::output_file out(path, detail::os::readers::owner);
   out.append(std::as_bytes(std::span(&header, 1)));
   out.append(std::as_bytes(std::span(entries)));
   out.append(std::as_bytes(std::span(ranks)));
   out.commit();
 }
 
-}  // namespace moraine::detail
+}  // namespace moraine
