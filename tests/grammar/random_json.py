@@ -120,8 +120,6 @@ def spell_number(rng, number):
     ways = [repr(number), plain, plain + ("0" if "." in plain else ".0")]
     if value != 0:
         ways += [f"{value:e}", f"{value:E}".replace("+", "")]
-    if value != int(value):
-        ways += [f"{value.scaleb(2):f}e-02", f"{value.scaleb(-1):f}e1"]
     return rng.choice(ways)
 
 

@@ -178,11 +178,7 @@ class answer_cursor {
       return false;
     }
 
-    bool read(json_cursor& part) {
-      if (is_blank(static_cast<char>(byte)) && part.ended()) branch({}, trail{});
-      return part.push(byte);
-    }
-
+    bool read(json_cursor& part) const { return part.push(byte); }
     bool read(string_cursor& part) const { return part.push(byte, false); }
     bool read(network_cursor& part) const { return part.push(byte); }
     bool read(trail& part) const { return is_outer_blank(part.blanks); }

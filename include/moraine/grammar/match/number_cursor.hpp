@@ -2,14 +2,15 @@
 #pragma once
 
 #include <algorithm>
-#include <string>
+#include <cmath>
 
 #include "moraine/grammar/schema/numbers.hpp"
 
 namespace moraine::detail::grammar {
 
-/// Any spelling will do, with one exception. Where only whole numbers are allowed, an exponent is not negative, and a
-/// fraction is zeros or as in 1.5e3. Otherwise 250 would pass for the start of 250e-1, and 19.99 for that of 19.99e2.
+/// An exponent could save almost any digits: under a maximum of 100, 250 might be the start of 250e-1. A model that
+/// meant 250 would then be unable to stop. So digits must be on their way to an allowed number without an exponent,
+/// unless they are in scientific notation. For the same reason, a whole number has no negative exponent.
 class number_cursor {
  public:
   /// False if no number goes on so.
@@ -23,26 +24,16 @@ class number_cursor {
   }
 
   bool may_become(const number_shape& allowed) const {
-    if (allowed.whole && (negative_exponent_ || (has_fraction_ && !scientific_))) return false;
-    const bool may_grow = part_ < part::exponent_sign && (!allowed.whole || part_ <= part::whole || scientific_);
-    if (digits_ == 0) {
-      if (!may_grow || (allowed.whole && part_ != part::start)) return allowed.meets(0, 0);
-      return has(allowed, 0, largest_decimal());
-    }
-    // From the largest scale down, which is the likeliest to hold a multiple.
-    const int least = std::max(0, allowed.whole ? decimal_places - places_ : 0);
-    const decimal top = negative_ ? -allowed.low : allowed.high;
-    const decimal bottom = std::max(negative_ ? -allowed.high : allowed.low, allowed.step);
-    if (top <= 0) return false;
-    const int top_digits = std::min(decimal_digits, static_cast<int>(msb(top) * 0.30103) + 2);
-    for (int scale = top_digits - count_; scale >= least; --scale) {
-      if (!may_have_exponent(scale - decimal_places + places_)) continue;
-      const decimal first = digits_ * power_of_ten(scale);
-      const decimal last = may_grow ? first + power_of_ten(scale) - 1 : first;
-      if (last < bottom) return false;
-      if (has(allowed, first, last)) return true;
-    }
-    return false;
+    if (part_ == part::start) return has(allowed, 0, largest_decimal());
+    if (allowed.whole && negative_exponent_) return false;
+    const int plain = decimal_places - places_;
+    const int least = allowed.whole ? plain : 0;
+    if (part_ >= part::exponent_sign)
+      return digits_ == 0 ? allowed.meets(0, 0) : reaches(allowed, digits_, least, false);
+    if (part_ == part::whole && digits_ != 0 && reaches(allowed, digits_, plain, true)) return true;
+    if (has(allowed, digits_ * power_of_ten(plain), (digits_ + 1) * power_of_ten(plain) - 1)) return true;
+    if (!scientific_ || (count_ > usual_digits && reaches(allowed, digits_ / 10, least + 1, false))) return false;
+    return reaches(allowed, digits_, least, true);
   }
 
   /// Whether it is in the shape as it stands. It must be one that it `may_become`.
@@ -60,6 +51,7 @@ class number_cursor {
  private:
   enum class part { start, whole, point, fraction, exponent_sign, exponent_start, exponent };
   static constexpr int max_exponent_digits = 3;
+  static constexpr int usual_digits = 20;  // After so many, a number that needs an exponent gets it as soon as it can.
 
   bool enter(part next) {
     part_ = next;
@@ -72,6 +64,23 @@ class number_cursor {
     return negative_ ? allowed.meets(-last, -first) : allowed.meets(first, last);
   }
 
+  /// Whether `digits` times 10^scale is allowed for some scale from `least` on. `may_grow`: more digits may follow.
+  bool reaches(const number_shape& allowed, const decimal& digits, int least, bool may_grow) const {
+    const decimal top = negative_ ? -allowed.low : allowed.high;
+    const decimal bottom = std::max(negative_ ? -allowed.high : allowed.low, allowed.step);
+    if (top < digits) return false;
+    // From the largest scale down, which is the likeliest to hold a multiple.
+    const int largest = static_cast<int>(static_cast<double>(msb(top) - msb(digits) + 1) * std::log10(2));
+    for (int scale = largest; scale >= least; --scale) {
+      if (!may_have_exponent(scale - decimal_places + places_)) continue;
+      const decimal first = digits * power_of_ten(scale);
+      const decimal last = may_grow ? first + power_of_ten(scale) - 1 : first;
+      if (last < bottom) return false;
+      if (has(allowed, first, last)) return true;
+    }
+    return false;
+  }
+
   bool push_digit(int digit) {
     if (part_ == part::whole && digits_ == 0) return false;
     digits_ = digits_ * 10 + digit;
@@ -80,8 +89,7 @@ class number_cursor {
       scientific_ = count_ == 1;
       return enter(part::whole);
     }
-    has_fraction_ |= digit != 0;
-    return (++places_ <= decimal_places || digit != 0) && enter(part::fraction);
+    return ++places_ <= decimal_places && enter(part::fraction);
   }
 
   bool push_exponent(char byte, bool digit) {
@@ -109,7 +117,6 @@ class number_cursor {
   int count_ = 0;       // Of those, from the first that is not zero.
   int places_ = 0;
   bool scientific_ = false;  // One digit stands before the point, and it is not zero.
-  bool has_fraction_ = false;
   bool negative_exponent_ = false;
   int exponent_ = 0;
   int exponent_digits_ = 0;
