@@ -42,7 +42,7 @@ class background_reader {
   ticket start(std::vector<direct_reader::request> requests) {
     const std::lock_guard lock(mutex_);
     untaken_ += requests.size();
-    wanted_.notify_all();
+    wanted_.notify_one();
     return queue_.emplace_back(std::make_shared<job>(std::move(requests)));
   }
 
@@ -68,15 +68,16 @@ class background_reader {
   }
 
  private:
-  /// A short queue is shared out, which ends it soonest. A long one gives each thread a few MiB at once.
+  /// Takes the matrices of three experts at once. Sharing out fewer costs more in waking threads than it saves.
   void work(direct_reader& reader, std::unique_lock<std::mutex>& lock) {
     std::vector<direct_reader::request> requests;
     std::vector<ticket> owners;
-    for (const auto count = std::clamp<std::size_t>(untaken_ / readers, 1, 8); requests.size() < count; --untaken_) {
+    for (const auto count = std::min<std::size_t>(untaken_, 9); requests.size() < count; --untaken_) {
       while (queue_.front()->taken == queue_.front()->requests.size()) queue_.pop_front();
       const ticket& next = owners.emplace_back(queue_.front());
       requests.push_back(next->requests[next->taken++]);
     }
+    if (untaken_ > 0) wanted_.notify_one();
     lock.unlock();
     std::exception_ptr failure;
     try {

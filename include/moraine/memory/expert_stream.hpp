@@ -35,6 +35,7 @@ class expert_stream {
     started_ = own_.size();
     // Places come round in the order in which they will be free.
     std::vector<place*> round;
+    round.reserve(places_.size());
     for (const item& each : own_) round.push_back(each.at);
     for (place& each : places_) {
       if (!each.held) round.push_back(&each);
@@ -45,6 +46,7 @@ class expert_stream {
     released_ = 0;
     start_reads();
     std::vector<std::byte*> addresses;
+    addresses.reserve(own_.size());
     for (const item& each : own_) addresses.push_back(each.at->memory);
     return addresses;
   }

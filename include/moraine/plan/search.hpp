@@ -131,8 +131,11 @@ class plan_search {
       cards.push_back(
           &options_.emplace_back(gpu, budget_of(i), reserve, costs_for(processor, false), costs_for(processor, true)));
     }
-    // Code and threads; the header and tokenizer; the CUDA driver, and the buffer that weights are loaded through.
-    std::uint64_t program = 32 * mib + 400ULL * c_.vocabulary + (cards.empty() ? 0 : 192 * mib + loading_bytes);
+    // Code and threads; the header and tokenizer; the CUDA driver; and the buffer that weights are loaded through,
+    // which is freed before the embedding is read.
+    const std::uint64_t embedding = file_.find("token_embd.weight")->bytes;
+    const std::uint64_t for_gpus = 192 * mib + loading_bytes - std::min(loading_bytes, embedding);
+    std::uint64_t program = 32 * mib + 400ULL * c_.vocabulary + (cards.empty() ? 0 : for_gpus);
     auto* cpu = with_cpu ? costs_for({}, false) : nullptr;
     if (const auto* table = costs_.back().size.model().weights.ngram_table) program += table_reader::ram_bytes(*table);
     placer prices{c_,
@@ -141,7 +144,7 @@ class plan_search {
                   wanted_.deterministic,
                   ram_,
                   program,
-                  file_.find("token_embd.weight")->bytes,
+                  embedding,
                   wanted_.deterministic ? 0 : wanted_.prefix_ram,
                   vram_experts_cap(),
                   wanted_.expert_ram.value_or(UINT64_MAX),

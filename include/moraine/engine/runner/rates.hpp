@@ -72,9 +72,9 @@ inline double measure_disk(const gguf::model& file, const gguf::tensor& from) {
   background_reader reader(file);
   std::mt19937_64 random(std::random_device{}());  // A drive has a cache of its own.
   const auto read = [&](std::uint64_t pieces) {
-    std::vector<direct_reader::request> requests;
+    std::vector<direct_reader::request> requests(pieces);
     for (std::uint64_t i = 0; i < pieces; ++i)
-      requests.push_back({&from, random() % (from.bytes - piece + 1), {memory.data() + i * piece, piece}});
+      requests[i] = {&from, random() % (from.bytes - piece + 1), {memory.data() + i * piece, piece}};
     reader.finish(reader.start(std::move(requests)));
     return pieces * piece;
   };

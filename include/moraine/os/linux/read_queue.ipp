@@ -27,6 +27,7 @@ namespace {
 
 constexpr std::uint64_t sector_bytes = 4096;  // What any disk's direct reads must be aligned to, at most.
 constexpr std::uint64_t largest_slot = 256 << 10;
+constexpr std::size_t first_reads = 32;
 constexpr std::chrono::seconds disk_patience{100};  // A disk that sleeps may take half a minute to spin up.
 
 /// Room for a request wherever it starts, unless it must be read in pieces.
@@ -155,6 +156,8 @@ class read_queue::ring {
     io_uring_prep_read(entry, direct.handle.get(), buffer(own), round_up(lead + size, direct.alignment),
                        rest.offset - lead);
     io_uring_sqe_set_data(entry, &own);
+    // The disk starts on a batch's first reads while the next are prepared. `collect` meets any failure again.
+    if (busy() <= first_reads && busy() % 4 == 0) io_uring_submit(&ring_);
     rest = {rest.from, rest.offset + size, rest.into.subspan(size)};
   }
 

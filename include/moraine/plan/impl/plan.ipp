@@ -137,7 +137,7 @@ class planner {
       const attention_config& a = layer.attention;
       const bool usual_heads = a.head_size == 64 || a.head_size == 128 || a.head_size == 256;
       const auto heads = std::format("attention heads of 64, 128 or 256, not {}", a.head_size);
-      require(usual_heads || wanted_.kv == kv_format::f16, prefix + "quantized KV needs " + heads);
+      require(usual_heads || wanted_.kv == kv_format::f16, message(prefix, "quantized KV needs ", heads));
       on_gpu(usual_heads, heads);
       on_gpu(a.heads / a.kv_heads <= 16, "at most 16 query heads for each KV head");
     }
