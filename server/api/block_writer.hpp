@@ -3,11 +3,13 @@
 
 #include <boost/json/serialize.hpp>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
 
-#include "api/dialect.hpp"
+#include "api/outcome.hpp"
+#include "api/progress.hpp"
 
 namespace moraine::server {
 
@@ -34,13 +36,14 @@ class block_writer : public answer_writer {
 
   std::string write(const delta& piece) final {
     progress_.end();
+    std::span<const call_piece> calls = piece.calls;
+    if (!calls.empty() && calls.front().name.empty()) {  // It carries on the open call, and so comes before the text.
+      write_call(calls.front());
+      calls = calls.subspan(1);
+    }
     if (!piece.reasoning.empty()) append(block::kind::reasoning, piece.reasoning);
     if (!piece.content.empty()) append(block::kind::text, piece.content);
-    for (const call_piece& call : piece.calls) {
-      if (!call.name.empty()) start({block::kind::call, call.name});
-      if (!call.arguments.empty()) append(block::kind::call, call.arguments);
-      if (call.complete) end(true);
-    }
+    for (const call_piece& call : calls) write_call(call);
     return flush();
   }
 
@@ -71,6 +74,12 @@ class block_writer : public answer_writer {
 
   /// Adds what every event has.
   virtual void stamp(boost::json::object& /*data*/) {}
+
+  void write_call(const call_piece& call) {
+    if (!call.name.empty()) start({block::kind::call, call.name});
+    if (!call.arguments.empty()) append(block::kind::call, call.arguments);
+    if (call.complete) end(true);
+  }
 
   void start(block next) {
     end_answer(true);

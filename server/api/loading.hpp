@@ -36,7 +36,7 @@ inline pending_reply load_model(engine& model) {
 }
 
 /// As in Strata, `wait=1` is a switch and not a second.
-inline std::chrono::steady_clock::time_point end_of_wait(std::optional<std::string_view> wait) {
+inline std::chrono::steady_clock::time_point end_of_wait(const std::optional<std::string>& wait) {
   using clock = std::chrono::steady_clock;
   if (wait == "1" || wait == "true") return clock::time_point::max();
   const auto seconds = wait ? parse_number<0.0, 1e6>(*wait) : 0.0;
@@ -51,7 +51,7 @@ inline bool is_busy(const engine& model) {
 }
 
 /// The engine gets its order only once it is idle, so a client that stops waiting leaves none behind.
-inline pending_reply unload_model(engine& model, std::optional<std::string_view> wait) {
+inline pending_reply unload_model(engine& model, const std::optional<std::string>& wait) {
   return [&model, limit = end_of_wait(wait), order = std::shared_future<void>()]() mutable -> std::optional<reply> {
     try {
       if (!order.valid() && !is_busy(model)) order = model.unload();

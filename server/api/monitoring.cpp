@@ -3,14 +3,11 @@
 #include <algorithm>
 #include <array>
 #include <boost/json/serialize.hpp>
-#include <cmath>
 #include <format>
 
 #include "api/plan_json.hpp"
-#include "moraine/engine/decode/sampler.hpp"
-#include "moraine/gguf/model.hpp"
+#include "api/settings.hpp"
 #include "moraine/text/utf8.hpp"
-#include "options/text_file.hpp"
 #include "options/version.hpp"
 
 namespace moraine::server {
@@ -156,35 +153,25 @@ reply overview(const engine* model, std::string_view id, bool with_experts) {
 }
 
 /// Under llama.cpp's names.
-json::object default_sampling(const gguf::metadata& meta, const json::object& request_defaults) {
-  const detail::sampling_values model = detail::recommended_sampling(meta);
-  const auto tidy = [](float value) { return std::round(value * 1e6) / 1e6; };
-  json::object values{{"temperature", tidy(model.temperature)},
-                      {"top_k", model.top_k},
-                      {"top_p", tidy(model.top_p)},
-                      {"min_p", tidy(model.min_p)},
-                      {"repeat_penalty", tidy(model.repetition_penalty)},
-                      {"presence_penalty", tidy(model.presence_penalty)},
-                      {"frequency_penalty", tidy(model.frequency_penalty)},
-                      {"n_predict", -1}};
-  for (const auto& [name, value] : request_defaults)
-    values[name == "repetition_penalty" ? "repeat_penalty" : name] = value;
+json::object default_sampling(const engine& model, const json::object& request_defaults) {
+  const json::value given = request_defaults;
+  json::object values = describe_sampling(read_sampling(fields(given)), model.default_sampling());
+  values.insert(request_defaults.begin(), request_defaults.end());
+  values.erase("repetition_penalty");
+  values.emplace("n_predict", -1);
   return values;
 }
 
 }  // namespace
 
 void monitor::describe(const engine& model, const engine_options& loaded) {
-  const gguf::model file(loaded.model);
-  const std::string source = loaded.chat_template ? read_text_file(*loaded.chat_template, "a chat template")
-                                                  : file.meta().get<std::string>("tokenizer.chat_template", {});
   const json::object settings{{"n_ctx", model.plan().context},
-                              {"params", default_sampling(file.meta(), api_.options().request_defaults)}};
+                              {"params", default_sampling(model, api_.options().request_defaults)}};
   properties_ = json::object{{"default_generation_settings", settings},
                              {"total_slots", model.plan().sequences},
                              {"model_alias", api_.options().model_id},
                              {"model_path", detail::to_valid_utf8(loaded.model.string())},
-                             {"chat_template", detail::to_valid_utf8(source)},
+                             {"chat_template", detail::to_valid_utf8(model.syntax().chat_template)},
                              {"modalities", json::object{{"vision", false}, {"audio", false}}},
                              {"endpoint_slots", true},
                              {"endpoint_metrics", true},
@@ -198,8 +185,7 @@ reply monitor::properties(const engine& model) const {
 }
 
 std::optional<reply> monitor::handle(std::string_view method, std::string_view target, int connections) const {
-  std::string_view path = path_in(target);
-  if (path.ends_with('/')) path.remove_suffix(1);
+  const std::string_view path = route_in(target);
   if (path != "/metrics" && path != "/props" && path != "/slots" && path != "/monitor") return std::nullopt;
   if (method != "GET") return routes::wrong_method("GET", method, path);
   const engine* model = api_.model();

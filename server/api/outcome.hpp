@@ -17,10 +17,15 @@ namespace moraine::server {
 
 using header_list = std::vector<std::pair<std::string, std::string>>;
 
+/// Gives a text in pieces, and then an empty one.
+using body_source = std::function<std::string()>;
+
 struct reply {
   unsigned status = 200;
   std::string body{};  ///< JSON, unless the headers have a `Content-Type`.
   header_list headers{};
+  body_source rest{};   ///< If there is one, the body goes on with this.
+  std::string cause{};  ///< Of a refusal, for the log.
 };
 
 /// A reply that has to wait for something. It is asked for until it is there, or the client has left.
@@ -35,8 +40,14 @@ class answer_writer {
   virtual bool streamed() const = 0;
 
   virtual std::string opening() = 0;
+
+  /// The events that follow are those of this one of `answer::choices`.
+  virtual void turn_to(std::size_t /*choice*/) {}
   virtual std::string write(const delta& piece) = 0;
   virtual std::string write(const summary& totals) = 0;
+
+  /// After the last summary: what is left of a document.
+  virtual body_source rest() { return {}; }
 
   /// What a stream sends when it has been silent for a while.
   virtual std::string keep_alive(const prompt_progress& /*progress*/) { return ": keep-alive\n\n"; }
@@ -47,9 +58,15 @@ class answer_writer {
 
 /// A request that the engine has accepted.
 struct answer {
-  generation events;
+  std::vector<generation> choices;
   std::unique_ptr<answer_writer> writer;
   header_list headers{};
+
+  static answer of(generation only, std::unique_ptr<answer_writer> writer, header_list headers = {}) {
+    answer made{{}, std::move(writer), std::move(headers)};
+    made.choices.push_back(std::move(only));
+    return made;
+  }
 };
 
 /// What is said over one WebSocket, without the socket. Calls never overlap. Destroying it cancels its requests.

@@ -3,12 +3,16 @@
 #include <algorithm>
 #include <array>
 #include <boost/json/serialize.hpp>
+#include <map>
+#include <mutex>
 
 #include "api/anthropic/anthropic.hpp"
+#include "api/llama/llama.hpp"
 #include "api/loading.hpp"
 #include "api/openai/openai.hpp"
 #include "api/page.hpp"
 #include "api/responses/responses.hpp"
+#include "moraine/core/quote.hpp"
 #include "moraine/text/utf8.hpp"
 
 namespace moraine::server {
@@ -16,7 +20,7 @@ namespace {
 
 namespace json = boost::json;
 
-constexpr std::string_view messages_path = "/v1/messages", responses_path = "/v1/responses";
+constexpr std::string_view messages_path = "/messages", responses_path = "/responses", model_path = "/models/";
 
 /// What a route works with.
 struct call {
@@ -41,39 +45,54 @@ outcome health(const call& in) {
   return json_reply(state);
 }
 
-/// One list has the members that OpenAI's clients read, and those that Anthropic's do.
-outcome models(const call& in) {
+/// It has the members that OpenAI's clients read, and those that Anthropic's do.
+json::object model_entry(const call& in) {
   const std::string& id = in.options.model_id;
   const int context = in.served.model.plan().context;
-  const json::object status{{"value", is_loaded(in.served.model) ? "loaded" : "unloaded"}};
-  json::array list;
-  list.emplace_back(json::object{{"id", id},
-                                 {"object", "model"},
-                                 {"created", in.started},
-                                 {"owned_by", "moraine"},
-                                 {"max_model_len", context},
-                                 {"status", status},
-                                 {"type", "model"},
-                                 {"display_name", id},
-                                 {"created_at", "1970-01-01T00:00:00Z"},  // Anthropic's word for "unknown".
-                                 {"lifecycle", "active"},
-                                 {"max_input_tokens", context}});
+  return {{"id", id},
+          {"object", "model"},
+          {"created", in.started},
+          {"owned_by", "moraine"},
+          {"max_model_len", context},
+          {"status", json::object{{"value", is_loaded(in.served.model) ? "loaded" : "unloaded"}}},
+          {"type", "model"},
+          {"display_name", id},
+          {"created_at", "1970-01-01T00:00:00Z"},  // Anthropic's word for "unknown".
+          {"lifecycle", "active"},
+          {"max_input_tokens", context}};
+}
+
+outcome models(const call& in) {
+  const std::string& id = in.options.model_id;
+  return json_reply({{"object", "list"},
+                     {"data", json::array(1, model_entry(in))},
+                     {"has_more", false},
+                     {"first_id", id},
+                     {"last_id", id}});
+}
+
+outcome one_model(const call& in) {
+  const std::string_view name = route_in(in.target).substr(model_path.size());
+  if (percent_decoded(name) == in.options.model_id) return json_reply(model_entry(in));
+  return openai::error_reply({404, "there is no model " + detail::quote(name), "model", "model_not_found"});
+}
+
+outcome count_chat_tokens(const call& in) {
   return json_reply(
-      {{"object", "list"}, {"data", std::move(list)}, {"has_more", false}, {"first_id", id}, {"last_id", id}});
+      {{"object", "response.input_tokens"}, {"input_tokens", openai::chat_prompt(in.served, in.body).size()}});
 }
 
-outcome tokenize(const call& in) {
-  in.body.only_default("with_pieces", false);
-  const auto tokens =
-      in.served.model.tokenize(in.body.required<std::string>("content"),
-                               {.add_bos = in.body.optional<bool>("add_special").value_or(false),
-                                .parse_special = in.body.optional<bool>("parse_special").value_or(true)});
-  return json_reply({{"tokens", json::array(tokens.begin(), tokens.end())}});
+outcome not_offered(const call&) {
+  return openai::error_reply({501, "this server only generates text; embeddings and reranking need another server"});
 }
 
-outcome detokenize(const call& in) {
-  const std::string bytes = in.served.model.detokenize(in.body.required<std::vector<token>>("tokens"));
-  return json_reply({{"content", detail::to_valid_utf8(bytes)}});
+template <auto Handle>
+outcome with_body(const call& in) {
+  if constexpr (std::invocable<decltype(Handle), const service&, const fields&>) {
+    return Handle(in.served, in.body);
+  } else {
+    return Handle(in.served, in.stored, in.body);
+  }
 }
 
 outcome load(const call& in) { return load_model(in.served.model); }
@@ -87,31 +106,35 @@ struct route {
   bool reads_body = method == "POST";
 };
 
+/// As `route_in` gives paths. A name follows `model_path`.
 constexpr std::array table{
     route{"GET", "/", health},  // Claude Code probes it.
+    route{"GET", "/v1", health},
     route{"GET", "/health", health},
-    route{"GET", "/v1/models", models},
+    route{"GET", "/models", models},
+    route{"GET", model_path, one_model},
     route{"POST", "/load", load, false},
-    route{"POST", "/v1/load", load, false},
     route{"POST", "/unload", unload, false},
-    route{"POST", "/v1/unload", unload, false},
-    route{"POST", "/tokenize", tokenize},
-    route{"POST", "/detokenize", detokenize},
-    route{"POST", "/v1/completions",
-          [](const call& in) -> outcome { return openai::complete_text(in.served, in.body); }},
-    route{"POST", "/v1/chat/completions",
-          [](const call& in) -> outcome { return openai::complete_chat(in.served, in.body); }},
-    route{"POST", messages_path,
-          [](const call& in) -> outcome { return anthropic::create_message(in.served, in.body); }},
-    route{"POST", "/v1/messages/count_tokens",
-          [](const call& in) -> outcome { return anthropic::count_tokens(in.served, in.body); }},
-    route{"POST", responses_path, [](const call& in) { return responses::create(in.served, in.stored, in.body); }},
-    route{"POST", "/v1/responses/input_tokens",
-          [](const call& in) -> outcome { return responses::count_tokens(in.served, in.stored, in.body); }},
+    route{"POST", "/tokenize", with_body<llama::tokenize>},
+    route{"POST", "/detokenize", with_body<llama::detokenize>},
+    route{"POST", "/apply-template", with_body<llama::apply_template>},
+    route{"POST", "/completion", with_body<llama::complete>},
+    route{"POST", "/infill", with_body<llama::fill_in>},
+    route{"POST", "/completions", with_body<openai::complete_text>},
+    route{"POST", "/chat/completions", with_body<openai::complete_chat>},
+    route{"POST", "/chat/completions/input_tokens", count_chat_tokens},
+    route{"POST", messages_path, with_body<anthropic::create_message>},
+    route{"POST", "/messages/count_tokens", with_body<anthropic::count_tokens>},
+    route{"POST", responses_path, with_body<responses::create>},
+    route{"POST", "/responses/input_tokens", with_body<responses::count_tokens>},
+    route{"POST", "/embeddings", not_offered, false},
+    route{"POST", "/embedding", not_offered, false},
+    route{"POST", "/rerank", not_offered, false},
+    route{"POST", "/reranking", not_offered, false},
 };
 
 reply error_reply(const refusal& problem, std::string_view target) {
-  return target.starts_with(messages_path) ? anthropic::error_reply(problem) : openai::error_reply(problem);
+  return route_in(target).starts_with(messages_path) ? anthropic::error_reply(problem) : openai::error_reply(problem);
 }
 
 reply still_loading(const route_options& options, std::string_view target) {
@@ -121,20 +144,26 @@ reply still_loading(const route_options& options, std::string_view target) {
 
 }  // namespace
 
-std::optional<std::string_view> query_value(std::string_view target, std::string_view name) {
-  for (auto rest = target.substr(path_in(target).size()); !rest.empty();) {
-    const std::string_view pair = rest.substr(1, rest.find('&', 1) - 1);
-    if (pair.substr(0, pair.find('=')) == name) return pair.substr(std::min(name.size() + 1, pair.size()));
-    rest.remove_prefix(pair.size() + 1);
-  }
-  return std::nullopt;
-}
-
 struct routes::state {
-  service served;
-  responses::store stored;
+  /// What belongs to one API key.
+  struct account {
+    service served;
+    responses::store stored{};
+  };
 
-  state(engine& model, const route_options& options) : served{model, options.model_id, options.request_defaults} {}
+  engine& model;
+  const route_options& options;
+  grammars formats{model.syntax()};
+  std::mutex mutex{};
+  std::map<std::string, std::unique_ptr<account>> accounts{};
+
+  account& account_of(const std::string& key) {
+    const std::lock_guard lock(mutex);
+    auto& found = accounts[key];
+    if (!found)
+      found = std::make_unique<account>(service{model, formats, options.model_id, options.request_defaults, key});
+    return *found;
+  }
 };
 
 routes::routes(route_options options) : options_(std::move(options)) {}
@@ -146,26 +175,28 @@ void routes::attach(engine& loaded) {
   engine_ = &loaded;
 }
 
-outcome routes::handle(std::string_view method, std::string_view target, std::string_view body) const {
-  const std::string_view path = path_in(target);
-  const auto* found = std::ranges::find(table, path, &route::path);
-  if (found == table.end()) return refuse(404, detail::message("there is no route ", path), target);
+outcome routes::handle(std::string_view method, std::string_view target, std::string body,
+                       const std::string& key) const {
+  const std::string_view path = route_in(target);
+  const auto* found = std::ranges::find(table, path.starts_with(model_path) ? model_path : path, &route::path);
+  if (found == table.end()) return refuse(404, detail::message("there is no route ", path_in(target)), target);
   if (found->method != method) return wrong_method(found->method, method, target);
   if (!attached()) return still_loading(options_, target);
   try {
-    const json::value document = found->reads_body ? state_->served.parse(body) : json::object();
-    return found->handle({state_->served, state_->stored, options_, started_, target, fields(document)});
+    auto& [served, stored] = state_->account_of(key);
+    const json::value document = found->reads_body ? served.parse(std::exchange(body, {})) : json::object();
+    return found->handle({served, stored, options_, started_, target, fields(document)});
   } catch (const std::exception& failure) {
     return error_reply(refusal::of(failure), target);
   }
 }
 
-std::variant<reply, std::unique_ptr<socket_session>> routes::open_socket(std::string_view target) const {
-  if (path_in(target) != responses_path) {
-    return refuse(404, detail::message("the only WebSocket is at ", responses_path), target);
-  }
+std::variant<reply, std::unique_ptr<socket_session>> routes::open_socket(std::string_view target,
+                                                                         const std::string& key) const {
+  if (route_in(target) != responses_path) return refuse(404, "the only WebSocket is at /v1/responses", target);
   if (!attached()) return still_loading(options_, target);
-  return responses::open_session(state_->served, state_->stored);
+  auto& [served, stored] = state_->account_of(key);
+  return responses::open_session(served, stored);
 }
 
 std::optional<reply> routes::load_failure(std::string_view target) const {

@@ -11,6 +11,7 @@
 #include <variant>
 
 #include "api/outcome.hpp"
+#include "api/target.hpp"
 #include "moraine/engine/engine.hpp"
 
 namespace moraine::server {
@@ -22,11 +23,6 @@ struct route_options {
 };
 
 inline bool is_loaded(const engine& model) { return model.residence().state == load_state::ready; }
-
-inline std::string_view path_in(std::string_view target) { return target.substr(0, target.find('?')); }
-
-/// The value of `name` in the target's query string. It is not decoded.
-std::optional<std::string_view> query_value(std::string_view target, std::string_view name);
 
 /// Any thread may call any member.
 class routes {
@@ -41,11 +37,13 @@ class routes {
   const route_options& options() const { return options_; }
 
   /// Never waits for the engine, but a POST takes as long as parsing and tokenizing it and compiling its schema.
-  /// Errors become replies.
-  outcome handle(std::string_view method, std::string_view target, std::string_view body) const;
+  /// Errors become replies. `key` is the one that admitted the request: what it stores and caches is for that key
+  /// alone.
+  outcome handle(std::string_view method, std::string_view target, std::string body, const std::string& key) const;
 
   /// What to do with a request to upgrade `target` to a WebSocket. Never waits. A session must not outlive this object.
-  std::variant<reply, std::unique_ptr<socket_session>> open_socket(std::string_view target) const;
+  std::variant<reply, std::unique_ptr<socket_session>> open_socket(std::string_view target,
+                                                                   const std::string& key) const;
 
   /// The refusal for a request that has waited in vain for the model. Empty unless the last load has failed.
   std::optional<reply> load_failure(std::string_view target) const;

@@ -3,54 +3,69 @@
 
 #include <boost/json/array.hpp>
 #include <boost/json/object.hpp>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
 
-#include "api/fields.hpp"
+#include "api/content.hpp"
 
 namespace moraine::server {
 
-/// A client sends its history again on every turn, so one refusal would repeat for ever. So what a
-/// text model cannot read becomes a note. The blocks of all three APIs are understood in each, since routers mix them.
+/// A client sends its history again on every turn, so one refusal would repeat for ever. So next to nothing in it is
+/// refused, but for an attachment that the newest question is about.
 class transcript {
  public:
-  static constexpr std::string_view between_blocks = "\n\n";
-
-  transcript() = default;
+  explicit transcript(prompt_budget& budget) : budget_(budget), content_(budget) {}
 
   /// Carries on from what `messages` gave.
-  explicit transcript(boost::json::array earlier) : messages_(std::move(earlier)) {}
+  void resume(boost::json::array earlier) { messages_ = std::move(earlier); }
 
   /// A message's `role`, with `developer` as `system` and `function` as `tool`. Only an unknown one is refused.
   static std::string role_of(const fields& message);
 
-  /// A message's `content`, which may be null. A user's message that has none at all is a mistake in a program.
-  static const boost::json::value* content_of(const fields& message);
-
   /// Starts an empty message. Otherwise what is added joins the last one, if that has the same role.
   boost::json::object& begin(std::string_view role);
 
+  /// A message in the form of any API. `between` parts its blocks.
+  void add_message(const fields& message, std::string_view between = between_blocks);
+
   /// `content` is a string, a block, a list of those, or null.
   void add(std::string_view role, const boost::json::value* content, std::string_view between = between_blocks);
+
+  // These take text that `content()` has read.
   void say(std::string_view role, std::string_view text, std::string_view between = between_blocks);
   void reason(std::string_view text);
+  void result(std::string_view id, std::string_view text, bool failed = false);
+
+  /// Reasoning that may have been sealed, here or by another server.
+  void reason(std::string_view text, std::string_view sealed);
 
   /// `arguments` is an object, the JSON of one, or whatever else the client has kept.
   void call(std::string_view id, std::string_view name, const boost::json::value* arguments);
-  void result(std::string_view id, const boost::json::value* content, bool failed = false);
 
-  /// For `conversation::messages`.
-  boost::json::array messages() && { return std::move(messages_); }
+  content_reader& content() { return content_; }
 
-  /// The text in `content`, with notes for the rest.
-  static std::string text_of(const boost::json::value* content, std::string_view between = between_blocks);
+  /// For `conversation::messages`. `continued`: a last message of the assistant's is no answer yet.
+  /// Throws `bad_request` if the user's newest message has an attachment that cannot be read, and no answer.
+  boost::json::array messages(bool continued = false) &&;
 
  private:
+  struct attachment {
+    std::string field, what;
+    std::size_t place;  ///< Of the first message after it.
+  };
+
   boost::json::object& turn(std::string_view role);
   void add_block(std::string_view role, const boost::json::value& value, std::string_view between);
+  void add_reasoning(const fields& message);
+  void add_calls(const boost::json::value* calls);
+  boost::json::object arguments_of(const boost::json::value* given);
 
+  prompt_budget& budget_;
+  content_reader content_;
   boost::json::array messages_;
+  std::optional<attachment> unread_;
 };
 
 /// The object that `text` spells in JSON, or else one that holds the text.

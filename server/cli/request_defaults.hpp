@@ -1,8 +1,8 @@
 // The defaults that flags give for a request's fields are read as a request is, so they have the same names and limits.
 #pragma once
 
-#include "api/dialect.hpp"
 #include "api/fields.hpp"
+#include "api/settings.hpp"
 
 namespace moraine::server {
 

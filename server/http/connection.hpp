@@ -9,6 +9,7 @@
 #include <boost/beast/websocket/rfc6455.hpp>
 #include <optional>
 
+#include "api/refusal.hpp"
 #include "http/peer.hpp"
 #include "http/websocket.hpp"
 
@@ -49,7 +50,8 @@ class http_connection {
 
  private:
   using request_parser = http::request_parser<http::string_body>;
-  static constexpr std::size_t max_early_bytes = detail::mib;  // Of the next request, sent during an answer.
+  static constexpr std::size_t max_early_bytes = detail::mib;        // Of the next request, sent during an answer.
+  static constexpr std::size_t unchunked_bytes = 4 * transfer_size;  // A shorter reply has a Content-Length.
   static constexpr std::chrono::milliseconds pending_pause{20};
 
   /// Empty if there is nothing more to say on this connection.
@@ -63,9 +65,9 @@ class http_connection {
     peer_.keep_open();
     if (early || !parser.is_done()) co_return early;
 
-    const auto& message = parser.get();
+    auto& message = parser.get();
     if (websocket::is_upgrade(message)) {
-      auto opened = site_.api.open_socket(target_);
+      auto opened = site_.api.open_socket(target_, key_);
       if (auto* refusal = std::get_if<reply>(&opened)) co_return std::move(*refusal);
       websocket_connection upgraded(peer_, site_, std::get<std::unique_ptr<socket_session>>(std::move(opened)));
       co_await upgraded.serve(parser.release());
@@ -75,7 +77,11 @@ class http_connection {
     const std::string_view method = header_only_ ? "GET" : message.method_string();
     std::optional<outcome> result = site_.watched.handle(method, target_, site_.connections);
     if (result) co_return result;
-    const auto handle = [&] { result = site_.api.handle(method, target_, message.body()); };
+    const auto handle = [&] {
+      const std::size_t bytes = message.body().size();
+      result = site_.api.handle(method, target_, std::move(message.body()), key_);
+      give_back_memory(bytes);
+    };
     if (method == "POST") {
       co_await peer_.off_thread(handle);
     } else {
@@ -138,8 +144,11 @@ class http_connection {
     }
     const std::string_view path = path_in(target_), method = header_only_ ? "GET" : head.method_string();
     if (auto file = routes::page(method, path)) return file;
-    if (has_key(site_.access, sent)) return std::nullopt;
-    if (path == "/health" && method == "GET") return site_.watched.bare_health();
+    if (auto key = admitting_key(site_.access, sent)) {
+      key_ = *std::move(key);
+      return std::nullopt;
+    }
+    if (route_in(target_) == "/health" && method == "GET") return site_.watched.bare_health();
     reply refusal =
         routes::refuse(401, "the API key is missing or wrong; send it as Authorization: Bearer or x-api-key", target_);
     refusal.headers.emplace_back("WWW-Authenticate", "Bearer");
@@ -192,10 +201,32 @@ class http_connection {
   }
 
   awaitable<void> send(reply whole) {
+    log_refusal(whole.status, path_in(target_), whole.cause);
+    fill(whole, unchunked_bytes);
+    const bool in_pieces = whole.rest && !header_only_;
+    keep_alive_ = keep_alive_ && (!in_pieces || chunked());
     auto head = header(whole.status, "application/json");
     for (const auto& [name, value] : whole.headers) head.set(name, value);
-    head.content_length(whole.body.size());
-    co_await write(detail::message(head.base(), header_only_ ? "" : whole.body));
+    if (!in_pieces) {
+      head.content_length(whole.body.size());
+      co_return co_await write(detail::message(head.base()).append(header_only_ ? std::string_view() : whole.body));
+    }
+    head.chunked(chunked());
+    co_await write(detail::message(head.base()));
+    while (!whole.body.empty()) {
+      co_await write(framed(std::exchange(whole.body, {})));
+      fill(whole, transfer_size);
+    }
+    co_await write(last_chunk());
+  }
+
+  /// Moves the rest into the body until that has so many bytes, or the rest is gone.
+  static void fill(reply& whole, std::size_t bytes) {
+    while (whole.rest && whole.body.size() < bytes) {
+      const std::string piece = whole.rest();
+      whole.body += piece;
+      if (piece.empty()) whole.rest = nullptr;
+    }
   }
 
   awaitable<void> send_when_ready(pending_reply work) {
@@ -215,6 +246,8 @@ class http_connection {
 
   /// HTTP/1.0 has no chunks: there a stream ends with its connection.
   bool chunked() const { return version_ >= 11; }
+
+  std::string last_chunk() const { return chunked() ? "0\r\n\r\n" : ""; }
 
   std::string stream_header(const header_list& extra) {
     keep_alive_ = keep_alive_ && chunked();
@@ -236,7 +269,7 @@ class http_connection {
     const bool streamed = running.writer->streamed();
     watch_for_close();
     if (streamed) {
-      if (auto refusal = co_await await_load(running.events)) {
+      if (auto refusal = co_await await_load(running.choices.front())) {
         stop_watching();
         co_return co_await send(*std::move(refusal));
       }
@@ -245,9 +278,10 @@ class http_connection {
 
     reply unsent{.headers = std::move(running.headers)};
     auto keep_alive_due = steady_clock::now() + silence_limit;
-    while (!collect(running, unsent)) {
+    std::vector<bool> ended(running.choices.size());
+    while (!collect(running, ended, unsent)) {
       if (streamed && unsent.body.empty() && steady_clock::now() >= keep_alive_due) {
-        unsent.body = running.writer->keep_alive(running.events.progress());
+        unsent.body = running.writer->keep_alive(running.choices.front().progress());
         keep_alive_due = steady_clock::now() + silence_limit;
       }
       if (streamed && !unsent.body.empty()) {
@@ -258,8 +292,9 @@ class http_connection {
       }
     }
     stop_watching();
+    running.choices.clear();  // After one has failed, the others may still be running.
     if (streamed) {
-      co_await write(framed(unsent.body) + (chunked() ? "0\r\n\r\n" : ""));
+      co_await write(framed(unsent.body) + last_chunk());
     } else {
       co_await send(std::move(unsent));
     }
@@ -278,21 +313,28 @@ class http_connection {
 
   /// Adds events that are ready to `unsent`, and returns whether the answer is complete.
   /// If it is not and there is nothing to stream, the next event wakes the peer.
-  bool collect(answer& running, reply& unsent) {
+  bool collect(answer& running, std::vector<bool>& ended, reply& unsent) {
     const auto end_with = [&](reply refusal) {
       refusal.body.insert(0, unsent.body);
       unsent = std::move(refusal);
       return true;
     };
     try {
-      while (running.events.ready(wake_)) {
-        const event next = running.events.next().value();
-        unsent.body += std::visit([&](const auto& each) { return running.writer->write(each); }, next);
-        if (const auto* totals = std::get_if<summary>(&next)) {
-          log_totals(*totals);
-          return true;
+      for (std::size_t i = 0; i < ended.size(); ++i) {
+        running.writer->turn_to(i);
+        while (!ended[i] && running.choices[i].ready(wake_)) {
+          const event next = running.choices[i].next().value();
+          unsent.body += std::visit([&](const auto& each) { return running.writer->write(each); }, next);
+          if (const auto* totals = std::get_if<summary>(&next)) {
+            log_totals(*totals);
+            ended[i] = true;
+          }
+          if (running.writer->streamed() && unsent.body.size() >= transfer_size) break;
         }
-        if (running.writer->streamed() && unsent.body.size() >= transfer_size) break;
+      }
+      if (std::ranges::count(ended, false) == 0) {
+        unsent.rest = running.writer->rest();
+        return true;
       }
     } catch (const std::exception& failure) {
       spdlog::error("{}", failure.what());
@@ -337,7 +379,7 @@ class http_connection {
   beast::flat_buffer buffer_;
   std::shared_ptr<std::monostate> watching_;  ///< Exists during an answer. A watch ends with it.
 
-  std::string target_;
+  std::string target_, key_;
   std::optional<std::string> shared_origin_;
   unsigned version_ = 11;
   bool keep_alive_ = true;

@@ -14,6 +14,7 @@
 
 #include "api/monitoring.hpp"
 #include "api/routes.hpp"
+#include "moraine/os/process.hpp"
 #include "options/settings.hpp"
 
 namespace moraine::server {
@@ -27,6 +28,11 @@ inline constexpr std::chrono::seconds silence_limit{5};  // After which a client
 inline constexpr std::chrono::seconds linger_time{5};    // For a client to take notice of our last words.
 inline constexpr std::size_t transfer_size = 64 * 1024;
 inline constexpr std::string_view stopping_reason = "the server is shutting down";
+
+/// For after a request of this size: the allocator would keep what a large one has freed.
+inline void give_back_memory(std::size_t request_bytes) {
+  if (request_bytes > 4 * transfer_size) detail::os::trim_heap();
+}
 
 /// What a server's connections share.
 struct site {

@@ -17,7 +17,9 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr auto shutdown_grace = 2s;  // For the last errors and close frames to reach their clients.
-constexpr int max_turned_away = 64;  // Clients beyond the limit that are being told so. Further ones are cut off.
+
+/// Clients beyond the limit that are being told so. Further ones are cut off.
+int max_turned_away(const connection_limits& limits) { return std::min(64, limits.connections / 4 + 1); }
 
 tcp::acceptor listen_on(asio::io_context& io, const std::string& host, std::uint16_t port) {
   try {
@@ -56,7 +58,7 @@ struct http_server::state {
         spdlog::warn("cannot accept a connection: {}", failure.message());
         asio::steady_timer pause(io, 1s);
         co_await pause.async_wait();
-      } else if (std::ssize(peers) - shared.connections < max_turned_away ||
+      } else if (std::ssize(peers) - shared.connections < max_turned_away(shared.limits) ||
                  shared.connections < shared.limits.connections) {
         start(std::make_shared<peer>(std::move(socket)));
       }

@@ -120,7 +120,10 @@ class websocket_connection {
       backlog_bytes_ += message.size() + reply_bytes;
       const std::string_view text(static_cast<const char*>(message.data().data()), message.size());
       receiving_ = true;
-      co_await peer_.off_thread([&] { session_->receive(text); });
+      co_await peer_.off_thread([&] {
+        session_->receive(text);
+        give_back_memory(text.size());
+      });
       receiving_ = false;
       last_use_ = steady_clock::now();
       peer_.wake();

@@ -108,18 +108,22 @@ inline std::string key_protocol(std::string_view key) {
   return protocol;
 }
 
-inline bool has_key(const access_rules& rules, const credentials& sent) {
+/// The key that admits the request, which is empty if the server has none. Of several, the first in `rules`.
+inline std::optional<std::string> admitting_key(const access_rules& rules, const credentials& sent) {
+  if (rules.keys.empty()) return "";
   std::vector<std::string> offered = list_items(sent.api_key);
   if (lower_case(sent.authorization).starts_with("bearer ")) {
     std::ranges::move(list_items(sent.authorization.substr(7)), std::back_inserter(offered));
   }
   const std::vector<std::string> protocols = list_items(sent.socket_protocols);
-  bool found = rules.keys.empty();
+  std::optional<std::string> admitting;
   for (const std::string& key : rules.keys) {
+    bool found = false;
     for (const std::string& each : offered) found |= same_secret(each, key);
     for (const std::string& each : protocols) found |= same_secret(each, key_protocol(key));
+    if (found && !admitting) admitting = key;
   }
-  return found;
+  return admitting;
 }
 
 /// A site can point its own name at this machine, and is then its own origin. It cannot do that with an address.

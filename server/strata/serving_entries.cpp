@@ -1,6 +1,6 @@
 // The entries about the server, its clients and their answers.
-#include "api/dialect.hpp"
 #include "api/fields.hpp"
+#include "api/settings.hpp"
 #include "strata/translation.hpp"
 
 namespace moraine::server::strata {

@@ -155,7 +155,7 @@ def test_a_template_file_replaces_the_models(moraine, tmp_path):
     ("old", "new", "reason"),
     [
         (b"tokenizer.chat_template", b"tokenizer.chat_unknown_", "no chat template"),
-        (b"{%- for message in messages %}", b"{%- include 'another.jinja' %}", "cannot be used.*include"),
+        (b"{%- for message in messages %}", b"{%- for message on messages %}", "cannot be used.*line"),
     ],
 )
 def test_a_model_without_a_usable_template_still_completes(moraine, tmp_path, old, new, reason):

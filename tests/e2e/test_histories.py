@@ -147,7 +147,7 @@ PICTURE = {"type": "image", "source": {"type": "base64", "media_type": "image/we
         ({"type": "file", "file": {"filename": "a.pdf", "file_data": "UklGRg=="}}, "a.pdf\n" + NO_DOCUMENT),
         ({"type": "input_file", "filename": "a.pdf", "file_data": "UklGRg=="}, "a.pdf\n" + NO_DOCUMENT),
         ({"type": "search_result", "title": "T", "source": "S", "content": [text("Found")]}, "T\nS\nFound"),
-        ({"type": "input_audio", "input_audio": {"data": "UklGRg=="}}, '"input_audio" was left out'),
+        ({"type": "input_audio", "input_audio": {"data": "UklGRg=="}}, "A recording was left out"),
         ({"type": "tool_reference", "tool_name": "f"}, "The tool f is available"),
         ({"temperature": 7}, '{"temperature":7}'),
     ],
@@ -160,7 +160,7 @@ def test_f33_what_is_not_text_becomes_a_note(uncached, block, shown):
         (MESSAGES, {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "x", "content": content}]}),
         (RESPONSES, {"type": "function_call_output", "call_id": "orphan", "output": content}),
     ]:
-        prompt = prompt_of(uncached, path, [HI, last])
+        prompt = prompt_of(uncached, path, [HI, last, HI])
         assert in_order(prompt, "Before", shown, "After") and "UklGRg" not in prompt
 
 

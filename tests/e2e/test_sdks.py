@@ -96,6 +96,7 @@ def test_a_schema_is_enforced(scripted, chat):
 @pytest.mark.parametrize("force", ["any", "switch"])
 def test_a_call_can_be_forced(scripted, chat, force):
     switch = {"type": "object", "properties": {"on": {"type": "boolean"}}, "required": ["on"]}
+    switch["additionalProperties"] = False  # Or else the tiny model would make some up without end.
     scripted.will_say(thought("Hm.") + END)
     tools = {"switch": switch} | (TOOLS if force == "switch" else {})
     said = chat.ask("Hi", tools=tools, force=force, seed=1, parallel_tool_calls=False)

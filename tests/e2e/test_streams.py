@@ -70,7 +70,7 @@ def test_the_order_of_a_response(scripted, summary):
     assert events[4]["summary_index" if summary else "content_index"] == 0
 
 
-@pytest.mark.parametrize("cut", ["ity>", "pwll"])
+@pytest.mark.parametrize("cut", ["Llan", "pwll"])
 def test_f25_half_a_call_never_looks_ready(scripted, cut):
     limit = len(scripted.tokens(ANSWER.partition(cut)[0]))
     scripted.will_say(*[ANSWER] * 3)

@@ -303,6 +303,8 @@ BOOST_AUTO_TEST_CASE(defaults_come_from_the_model) {
   BOOST_TEST(values.top_p == 0.9F);
   BOOST_TEST(values.min_p == 0.F);
   BOOST_TEST(values.with({.top_k = 3}).top_k == 3);
+  BOOST_TEST(unapplied_sampling({"model.gguf", {{"general.sampling.mirostat", gguf_encode(2)}}}).size() == 1);
+  BOOST_TEST(unapplied_sampling({"model.gguf", {{"general.sampling.mirostat", gguf_encode(0)}}}).empty());
   BOOST_TEST(recommended_sampling({}).min_p == sampling_values{}.min_p);
 }
 

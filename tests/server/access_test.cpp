@@ -13,13 +13,16 @@ BOOST_AUTO_TEST_SUITE(access_tests)
 
 BOOST_AUTO_TEST_CASE(only_the_whole_key_admits) {
   const access_rules rules{.keys = {"abab", "other-key"}};
-  BOOST_TEST((has_key(rules, {.api_key = "abab"}) && has_key(rules, {.authorization = "BEARER other-key"})));
-  for (const char* near : {"", "ab", "ababab", "abaB"}) BOOST_TEST(!has_key(rules, {.api_key = near}), near);
+  BOOST_TEST(admitting_key(rules, {.api_key = "abab"}).value() == "abab");
+  BOOST_TEST(admitting_key(rules, {.authorization = "BEARER other-key"}).value() == "other-key");
+  for (const char* near : {"", "ab", "ababab", "abaB"})
+    BOOST_TEST(!admitting_key(rules, {.api_key = near}).has_value(), near);
 
   std::mt19937_64 random(5);
   for (int round = 0; round < 5000; ++round) {
     const std::string header = test::mutate("Bearer other-key", 16, random);
-    const bool admitted = has_key(rules, {.authorization = header, .api_key = header, .socket_protocols = header});
+    const auto admitted =
+        admitting_key(rules, {.authorization = header, .api_key = header, .socket_protocols = header});
     BOOST_REQUIRE(!admitted || header.find("other-key") != header.npos);
   }
 }

@@ -29,7 +29,7 @@ struct request {
   bool ignore_eos = false;          ///< The model's end tokens do not end the answer.
   std::optional<int> logprobs{};    ///< Reports each token's log-probability, and this many alternatives.
   std::optional<int> reasoning_budget{};  ///< Reasoning is closed after this many tokens, and the answer begins.
-  bool calls_tools = true;                ///< Otherwise the conversation's tools are shown, but a call is only text.
+  bool calls_tools = true;                ///< Otherwise tools are shown, but a call is left out of the answer.
   std::optional<int> max_calls{};         ///< The answer ends with this many tool calls.
   std::shared_ptr<moraine::constraint> constraint{};  ///< Serves this request alone.
 

@@ -1,10 +1,11 @@
-// OpenAI's two completion APIs, with llama.cpp's additions.
+// OpenAI's two completion APIs, with the additions of llama.cpp and vLLM.
 #pragma once
 
 #include <memory>
-#include <string>
 
-#include "api/dialect.hpp"
+#include "api/choice_writer.hpp"
+#include "api/fields.hpp"
+#include "api/refusal.hpp"
 
 namespace moraine::server::openai {
 
@@ -12,18 +13,11 @@ namespace moraine::server::openai {
 answer complete_chat(const service& served, const fields& body);
 answer complete_text(const service& served, const fields& body);
 
-/// The form in which a client wants its answer.
-struct answer_form {
-  const service& served;
-  progress_report progress;
-  bool streamed = false;
-  bool usage_chunk = false;
-  bool logprobs = false;
-  int prompt_tokens = 0;
-};
+/// The prompt that `complete_chat` would submit.
+std::vector<token> chat_prompt(const service& served, const fields& body);
 
-std::unique_ptr<answer_writer> make_chat_writer(const answer_form& form);
-std::unique_ptr<answer_writer> make_text_writer(const answer_form& form);
+std::unique_ptr<choice_writer> make_chat_writer(const choice_form& form);
+std::unique_ptr<choice_writer> make_text_writer(const choice_form& form);
 
 /// What an error's body has as its `error`.
 boost::json::object error_of(const refusal& problem);

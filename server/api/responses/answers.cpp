@@ -1,6 +1,7 @@
 // From the engine's events to the Responses API's events and items.
 #include <ctime>
 
+#include "api/ids.hpp"
 #include "api/openai/openai.hpp"
 #include "api/responses/custom.hpp"
 #include "api/responses/responses.hpp"

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "api/dialect.hpp"
+#include "api/body.hpp"
 #include "api/toolbox.hpp"
 
 namespace moraine::server::responses {

@@ -7,6 +7,7 @@
 
 #include "api/block_writer.hpp"
 #include "api/responses/store.hpp"
+#include "api/service.hpp"
 #include "api/toolbox.hpp"
 
 namespace moraine::server::responses {

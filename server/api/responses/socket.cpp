@@ -6,6 +6,7 @@
 #include <map>
 #include <thread>
 
+#include "api/ids.hpp"
 #include "api/openai/openai.hpp"
 #include "api/responses/responses.hpp"
 #include "moraine/core/quote.hpp"
@@ -21,8 +22,8 @@ constexpr std::size_t max_waiting = 64;  // Behind others in their lanes.
 constexpr std::size_t max_waiting_bytes = 32 * detail::mib;
 
 struct waiting_request {
-  json::value body;
-  std::size_t bytes;
+  std::string text;  ///< Parsed, it could take many times as much.
+  std::string previous_id;
 };
 
 struct lane {
@@ -58,12 +59,14 @@ class session final : public socket_session {
   void receive(std::string_view text) override {
     std::string name;
     try {
-      json::value body = served_.parse(text);
+      json::value body = parse_body(text);
       const fields message(body);
       name = read_lane(message);
       const auto type = message.required<std::string>("type");
       if (type == "response.create") {
-        create(name, {std::move(body), text.size()});
+        std::string previous_id(message.text("previous_response_id"));
+        body.emplace_null();
+        create(name, {std::string(text), std::move(previous_id)});
       } else if (type == "response.interrupt" || type == "response.cancel") {
         interrupt(name, message);
       } else if (type != "response.processed") {  // Codex's acknowledgement.
@@ -109,24 +112,25 @@ class session final : public socket_session {
     lane& chosen = lanes_[name];
     // Preparing it here holds up the whole session, so it must have nothing else to do.
     if (waiting_ == 0 && std::ranges::none_of(lanes_, [](const auto& each) { return each.second.busy(); })) {
-      prepare(name, chosen, std::move(wanted.body))();
+      prepare(name, chosen, std::move(wanted))();
       return run(name, chosen);
     }
-    if (waiting_ >= max_waiting || waiting_bytes_ + wanted.bytes > max_waiting_bytes) {
+    if (waiting_ >= max_waiting || waiting_bytes_ + wanted.text.size() > max_waiting_bytes) {
       throw queue_full(detail::message("at most ", max_waiting, " requests, or ", max_waiting_bytes,
                                        " bytes of them, may wait in the lanes of a connection"));
     }
     ++waiting_;
-    waiting_bytes_ += wanted.bytes;
+    waiting_bytes_ += wanted.text.size();
     chosen.waiting.push_back(std::move(wanted));
   }
 
   /// Gives the slow part of starting a request, which touches nothing in the session.
-  std::packaged_task<turn()> prepare(const std::string& name, lane& chosen, json::value body) {
+  std::packaged_task<turn()> prepare(const std::string& name, lane& chosen, waiting_request wanted) {
     chosen.id = random_id("resp_");
-    chosen.previous_id = fields(body).text("previous_response_id");
+    chosen.previous_id = std::move(wanted.previous_id);
     std::packaged_task<turn()> work([&served = served_, &stored = stored_, name, id = chosen.id,
-                                     previous = recall(chosen.previous_id), body = std::move(body)] {
+                                     previous = recall(chosen.previous_id), text = std::move(wanted.text)]() mutable {
+      const json::value body = served.parse(std::exchange(text, {}));
       const fields message(body);
       answer_form form{.id = id, .frames = framing::lines, .progress = progress_report(message), .lane = name};
       return start(served, stored, message, std::move(form), previous.get());
@@ -163,8 +167,8 @@ class session final : public socket_session {
     }
     if (each.waiting.empty()) return false;
     --waiting_;
-    waiting_bytes_ -= each.waiting.front().bytes;
-    auto work = prepare(name, each, std::move(each.waiting.front().body));
+    waiting_bytes_ -= each.waiting.front().text.size();
+    auto work = prepare(name, each, std::move(each.waiting.front()));
     each.waiting.pop_front();
     each.starter = std::jthread([work = std::move(work), wake]() mutable {  // This thread serves every client.
       work();
@@ -230,6 +234,7 @@ class session final : public socket_session {
   /// Without a `status`, Codex passes over an error and goes on waiting.
   void refuse(const std::string& name, const std::exception& failure) {
     const refusal problem = refusal::of(failure);
+    log_refusal(problem.status, "WebSocket", problem.message);
     json::object event{{"type", "error"}, {"status", problem.status}, {"error", openai::error_of(problem)}};
     if (problem.status == 429) event["headers"] = json::object{{"retry-after", refusal::retry_seconds}};
     send(name, std::move(event));

@@ -16,13 +16,13 @@ namespace moraine::server::responses {
 /// As JSON text, whose size is known.
 struct remembered {
   std::string id;
-  std::string input;   ///< The whole history before the answer: `messages`, and the `tools` that its items brought.
+  std::string input;   ///< The whole history before the answer: `messages`, and what its items brought.
   std::string output;  ///< `output`, with the finished items.
 
   std::size_t bytes() const { return input.size() + output.size(); }
 };
 
-/// Forgets first what was used longest ago. Any thread may call any member.
+/// Each API key has its own. Forgets first what was used longest ago. Any thread may call any member.
 class store {
  public:
   static constexpr std::size_t max_responses = 1024;

@@ -47,4 +47,7 @@ struct sampling_values {
 /// A model that recommends any filter gets only the filters it names. Throws `bad_request` for a value out of range.
 sampling_values recommended_sampling(const gguf::metadata& meta);
 
+/// A warning for each recommendation that those values leave out.
+std::vector<std::string> unapplied_sampling(const gguf::metadata& meta);
+
 }  // namespace moraine::detail

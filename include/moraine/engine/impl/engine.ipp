@@ -55,6 +55,7 @@ void prepare(gguf::model& file, const engine_options& options) {
   if (options.wishes.drafts && options.wishes.draft_head)
     warn(options, moraine::add_draft_head(file, options.draft_head));
   warn(options, moraine::check_model(file).warnings);
+  warn(options, unapplied_sampling(file.meta()));
 }
 
 loaded_model load_as(const gguf::model& file, plan chosen, const engine_options& options, const std::stop_token& stop) {

@@ -163,7 +163,9 @@ sampler make_sampler(const request& wanted, const sampling_values& defaults, std
   for (const token_bias& each : wanted.sampling.logit_bias) check_token("logit_bias", each.id, vocabulary);
   for (const token id : wanted.stop_tokens) check_token("stop_tokens", id, vocabulary);
   if (wanted.min_tokens < 0) throw bad_request("min_tokens", message("must be 0 or more, not ", wanted.min_tokens));
-  sampler made(defaults.with(wanted.sampling), wanted.sampling.seed.value_or(default_seed), prompt,
+  sampling_values values = defaults.with(wanted.sampling);
+  for (const token id : vocabulary.suppressed()) values.logit_bias.push_back({id, ban});
+  sampler made(values, wanted.sampling.seed.value_or(default_seed), prompt,
                [vocabulary](token id) { return vocabulary.bytes(id); });
   std::vector<token> endings = wanted.stop_tokens;
   endings.insert(endings.end(), vocabulary.end_tokens().begin(), vocabulary.end_tokens().end());

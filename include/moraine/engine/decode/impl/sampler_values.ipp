@@ -120,6 +120,18 @@ sampling_values recommended_sampling(const gguf::metadata& meta) {
   return (names_a_filter ? sampling_values{.top_k = 0, .top_p = 1, .min_p = 0} : sampling_values{}).with(given);
 }
 
+std::vector<std::string> unapplied_sampling(const gguf::metadata& meta) {
+  std::vector<std::string> warnings;
+  if (recommended<int>(meta, "mirostat").value_or(0) != 0) {
+    warnings.emplace_back("general.sampling.mirostat: Moraine has no Mirostat, and samples with the other defaults");
+  }
+  if (!recommended<std::string>(meta, "sequence").value_or("").empty()) {
+    warnings.emplace_back(
+        "general.sampling.sequence: the order of sampling is the usual one, unless a request gives its own");
+  }
+  return warnings;
+}
+
 }  // namespace moraine::detail
 
 namespace moraine {

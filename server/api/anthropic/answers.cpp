@@ -1,76 +1,13 @@
+// From the engine's events and errors to the Messages API's.
 #include "api/anthropic/anthropic.hpp"
-
 #include "api/block_writer.hpp"
-#include "api/toolbox.hpp"
+#include "api/ids.hpp"
 #include "api/transcript.hpp"
 
 namespace moraine::server::anthropic {
 namespace {
 
 namespace json = boost::json;
-
-/// The tools that blocks of a message bring with them.
-void add_tools_in(const json::value* content, toolbox& tools) {
-  if (!content || !content->is_array()) return;
-  json::array definitions;
-  for (const json::value& each : content->get_array()) {
-    if (!each.is_object() || fields(each).text("type") != "tool_addition") continue;
-    if (const auto* definition = fields(each).within("tool").find("definition")) definitions.push_back(*definition);
-  }
-  const json::value list = std::move(definitions);
-  tools.add_lenient(&list);
-}
-
-/// A last turn of the assistant's is one to carry on, unless it ends in calls. An empty one says nothing.
-void settle_last_turn(conversation& talk) {
-  if (talk.messages.empty()) return;
-  const fields last(talk.messages.back());
-  if (last.text("role") != "assistant" || last.find("tool_calls")) return;
-  talk.continue_last = !last.text("content").empty();
-  if (!talk.continue_last) talk.messages.pop_back();
-}
-
-conversation read_conversation(const fields& body, toolbox& tools) {
-  conversation talk = read_template_settings(body);
-  const auto take_effort = [&](const fields& owner) {
-    const auto output = owner.optional<fields>("output_config");
-    if (const auto effort = output ? read_effort(*output, "effort") : std::nullopt) talk.effort = effort;
-  };
-  if (talk.effort == reasoning_effort::none) talk.effort.reset();  // Here only `thinking` decides that.
-  take_effort(body);
-
-  transcript history;
-  history.add("system", body.find("system"));
-  for (const fields& message : body.required<std::vector<fields>>("messages")) {
-    history.add(transcript::role_of(message), transcript::content_of(message));
-    add_tools_in(message.find("content"), tools);
-    take_effort(message);
-  }
-  talk.messages = std::move(history).messages();
-  settle_last_turn(talk);
-  if (talk.messages.empty()) body.refuse("messages", "must have at least one message that is not empty");
-
-  const auto thinking = body.optional<fields>("thinking");
-  if (!thinking || thinking->text("type") == "disabled") talk.effort = reasoning_effort::none;
-  return talk;
-}
-
-std::pair<request, answer_rules> read_message_request(const fields& body) {
-  request wanted = read_request(body, {"max_tokens"});
-  wanted.stop = body.optional<std::vector<std::string>>("stop_sequences").value_or(wanted.stop);
-  if (const auto thinking = body.optional<fields>("thinking"); thinking && thinking->find("budget_tokens")) {
-    wanted.reasoning_budget = read_count(*thinking, "budget_tokens");
-  }
-  toolbox tools;
-  tools.add_listed(body);
-  wanted.prompt = read_conversation(body, tools);
-
-  answer_rules rules = tools.offer(body, wanted);
-  const auto output = body.optional<fields>("output_config");
-  rules.format = output && output->find("format") ? read_format(*output, "format") : read_format(body, "output_format");
-  if (rules.format) std::get<json_format>(*rules.format).strict = true;
-  return {std::move(wanted), std::move(rules)};
-}
 
 const char* stop_reason(const summary& totals) {
   switch (totals.reason) {
@@ -106,15 +43,14 @@ json::object error_body(const refusal& problem) {
 
 class message_writer final : public block_writer {
  public:
-  message_writer(const std::string& model_id, const fields& body)
+  message_writer(const std::string& model_id, const fields& body, int prompt_tokens)
       : block_writer(body.optional<bool>("stream").value_or(false) ? framing::server_sent : framing::document,
                      progress_report(body)),
         hides_thinking_(body.within("thinking").text("display") == "omitted"),
         message_{{"id", random_id("msg_")},  {"type", "message"},      {"role", "assistant"},     {"model", model_id},
-                 {"content", json::array()}, {"stop_reason", nullptr}, {"stop_sequence", nullptr}} {}
-
-  /// What is cached is not known yet. The last event corrects the figures.
-  void expect(int prompt_tokens) { message_["usage"] = usage_of({.prompt_tokens = prompt_tokens}); }
+                 {"content", json::array()}, {"stop_reason", nullptr}, {"stop_sequence", nullptr}} {
+    message_["usage"] = usage_of({.prompt_tokens = prompt_tokens});  // The last event corrects it for what was cached.
+  }
 
   std::string opening() override {
     emit("message_start", {{"message", message_}});
@@ -198,17 +134,8 @@ class message_writer final : public block_writer {
 
 }  // namespace
 
-answer create_message(const service& served, const fields& body) {
-  auto [wanted, rules] = read_message_request(body);
-  auto writer = std::make_unique<message_writer>(served.model_id, body);
-  generation events = served.submit(std::move(wanted), rules);
-  writer->expect(events.progress().total);
-  return {std::move(events), std::move(writer)};
-}
-
-reply count_tokens(const service& served, const fields& body) {
-  const int tokens = served.model.count_tokens(std::get<conversation>(read_message_request(body).first.prompt));
-  return {.body = json::serialize(json::object{{"input_tokens", tokens}})};
+std::unique_ptr<answer_writer> make_writer(const std::string& model_id, const fields& body, int prompt_tokens) {
+  return std::make_unique<message_writer>(model_id, body, prompt_tokens);
 }
 
 reply error_reply(const refusal& problem) { return problem.with_body(error_body(problem)); }

@@ -1,0 +1,155 @@
+#include "api/content.hpp"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <array>
+#include <boost/json/serialize.hpp>
+
+#include "api/attached_file.hpp"
+
+namespace moraine::server {
+namespace {
+
+namespace json = boost::json;
+
+bool is_opaque(std::string_view member) {
+  constexpr std::array names{"cache_control", "prompt_cache_breakpoint", "signature", "fingerprint"};
+  return member.starts_with("encrypted_") || std::ranges::find(names, member) != names.end();
+}
+
+std::string_view first_text(const fields& owner, std::initializer_list<const char*> names) {
+  for (const char* name : names) {
+    if (!owner.text(name).empty()) return owner.text(name);
+  }
+  return {};
+}
+
+/// In Messages, plain base64 is a PDF.
+std::string_view media_type_of(const fields& source) {
+  if (source.find("media_type")) return source.text("media_type");
+  return source.text("type") == "base64" || source.text("filename").ends_with(".pdf") ? "application/pdf" : "";
+}
+
+}  // namespace
+
+std::string content_reader::take(std::string_view text) {
+  budget_.spend(prompt_budget::cost_of_text(text));
+  return std::string(text);
+}
+
+std::string content_reader::leave_out(std::string_view what, std::string_view why) {
+  std::string note = take(detail::message("[", what, " was left out: ", why, ".]"));
+  if (!unread_) unread_ = what;
+  pass_over(what);
+  return note;
+}
+
+void content_reader::pass_over(std::string_view what) {
+  if (losses_.find(what) == losses_.npos) losses_.append(" ").append(what).append(".");
+}
+
+void content_reader::log_losses() const {
+  if (!losses_.empty()) spdlog::info("left out of the history:{}", losses_);
+}
+
+std::string content_reader::text_of(const json::value* content, std::string_view between) {
+  if (!content || content->is_null()) return "";
+  if (content->is_string()) return take(content->get_string());
+  if (content->is_object()) return part_text(fields(*content));
+  if (!content->is_array()) return take(json::serialize(*content));
+  std::string text;
+  for (const json::value& part : content->get_array()) join(text, text_of(&part), between);
+  return text;
+}
+
+std::string content_reader::part_text(const fields& part) {
+  const std::string_view type = part.text("type");
+  if (type.ends_with("text") || (type.empty() && part.find("text") && part.object().size() == 1)) {
+    return text_of(part.find(part.find("text") ? "text" : "content"));
+  }
+  if (auto text = attachment_text(part)) return *std::move(text);
+  if (type == "refusal") return take(part.text("refusal"));
+  if (type == "compaction") {
+    return part.find("content") ? text_of(part.find("content"))
+                                : leave_out("A summary of earlier messages", "another server encrypted it");
+  }
+  if (type == "tool_reference") return "[The tool " + take(part.text("tool_name")) + " is available.]";
+  if (type == "tool_addition" || type == "tool_removal") {
+    const auto name =
+        first_text(part.within("tool").within("definition"), {"name", "server_name", "mcp_server_name", "type"});
+    return "[The tool " + take(name) + (type == "tool_addition" ? " is available.]" : " is no longer available.]");
+  }
+  return json::serialize(readable(part));
+}
+
+/// Empty if the part is something else. A tool's data may have a `type` such as "file" too, but it has no source.
+std::optional<std::string> content_reader::attachment_text(const fields& part) {
+  const std::string_view type = part.text("type");
+  const auto has_any = [&](std::initializer_list<std::string_view> names) {
+    return std::ranges::any_of(names, [&](std::string_view name) { return part.find(name) != nullptr; });
+  };
+  const bool has_source =
+      has_any({type, "source", "data", "image_url", "audio_url", "video_id", "file_id", "file_data", "file_url"});
+  const bool is_bare = part.object().size() == 1 || type.starts_with("input_");
+  if (!has_source && !is_bare) return std::nullopt;
+  const auto is_about = [&](std::string_view word) { return type.find(word) != type.npos; };
+  if (is_about("image") || is_about("screenshot")) return leave_out("An image") + take(part.text("caption"));
+  if (is_about("audio")) return leave_out("A recording");
+  if (is_about("video")) return leave_out("A video");
+  if (type == "document" || type == "search_result" || type == "container_upload" || type.ends_with("file")) {
+    return document_text(part);
+  }
+  return std::nullopt;
+}
+
+std::string content_reader::document_text(const fields& part) {
+  const fields source = part.within("source").within("file");
+  std::string text = take(part.text("title"));
+  for (const std::string_view line : {source.text("filename"), part.text("source"), part.text("context")}) {
+    join(text, take(line), "\n");
+  }
+  const std::string_view data = first_text(source, {"file_data", "data", "file_url", "url"});
+  if (source.find("content")) {
+    join(text, text_of(source.find("content")), "\n");
+  } else if (source.text("type") == "text") {
+    join(text, take(data), "\n");
+  } else if (const auto file = data.empty() ? std::nullopt : attached_text(data, media_type_of(source))) {
+    join(text, take(*file), "\n");
+  } else {
+    join(text, leave_out("A document"), "\n");
+  }
+  return text;
+}
+
+json::object content_reader::readable(const fields& whole, std::initializer_list<std::string_view> skipped) {
+  json::object shown;
+  for (const auto& [name, value] : whole.object()) {
+    if (is_opaque(name) || std::ranges::count(skipped, std::string_view(name)) > 0) continue;
+    budget_.spend(prompt_budget::token_bytes + name.size());
+    shown[name] = readable_value(value);
+  }
+  return shown;
+}
+
+json::value content_reader::readable_value(const json::value& value) {
+  if (const auto* text = value.if_string();
+      text && text->starts_with("data:") && text->subview(0, 100).find(";base64,") != text->npos) {
+    const auto file = attached_text(*text, "");
+    return json::string(file ? take(*file) : leave_out("A file"));
+  }
+  if (!value.is_structured()) {
+    budget_.spend_on(&value);
+    return value;
+  }
+  budget_.spend(prompt_budget::token_bytes);
+  if (value.is_object()) {
+    const auto text = attachment_text(fields(value));
+    return text ? json::value(*text) : json::value(readable(fields(value)));
+  }
+  json::array shown;
+  for (const json::value& each : value.get_array()) shown.push_back(readable_value(each));
+  return shown;
+}
+
+}  // namespace moraine::server

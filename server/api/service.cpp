@@ -1,0 +1,48 @@
+#include "api/service.hpp"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+
+#include "api/outcome.hpp"
+#include "api/settings.hpp"
+
+namespace moraine::server {
+
+boost::json::value service::parse(std::string_view body) const {
+  boost::json::value document = parse_body(body);
+  boost::json::object& given = document.get_object();
+  const auto fill = [&](const boost::json::object& defaults, const fields& own) {  // Nothing is added while it looks.
+    boost::json::object missing;
+    for (const auto& [name, value] : defaults) {
+      const bool overridden = name == "enable_thinking" && sets_reasoning(fields(document));
+      if (!overridden && !gives_setting(own, name)) missing[name] = value;
+    }
+    return missing;
+  };
+  boost::json::object missing = fill(request_defaults, fields(document));
+  if (const auto* variables = request_defaults.if_contains("chat_template_kwargs");
+      variables && variables->is_object()) {
+    const fields own = fields(document)["chat_template_kwargs"];
+    boost::json::object all = fill(variables->get_object(), own);
+    if (own) all.insert(own.object().begin(), own.object().end());
+    missing["chat_template_kwargs"] = std::move(all);
+  }
+  for (auto& member : missing) given[member.key()] = std::move(member.value());
+  return document;
+}
+
+generation service::submit(request& wanted, const answer_rules& rules) const {
+  static const boost::json::array no_tools;
+  const auto* talk = std::get_if<conversation>(&wanted.prompt);
+  wanted.constraint = formats.constrain(rules, talk && wanted.calls_tools ? talk->tools : no_tools);
+  if (!rules.parallel_calls) wanted.max_calls = 1;
+  return model.generate(wanted);
+}
+
+void log_totals(const summary& totals) {
+  spdlog::info("prompt of {} tokens ({} cached) at {:.0f} a second, answer of {} at {:.1f}", totals.prompt_tokens,
+               totals.cached_tokens, totals.prompt_rate(), totals.answer_tokens, totals.answer_rate());
+}
+
+}  // namespace moraine::server
