@@ -420,7 +420,7 @@ BOOST_FIXTURE_TEST_CASE(a_default_plan_leaves_2_gib_of_ram, flash_next) {
   const auto file = open();
   machine host = with_card(6 * gib, 86, 23 * gib);
   const auto budget = [&](const wishes& wanted) { return make_plan(file, host, wanted).ram.budget; };
-  BOOST_TEST(budget({}) == 21 * gib);
+  BOOST_TEST((budget({}) == 21 * gib && usual_ram_bytes(host) == 21 * gib));
   BOOST_TEST(budget({.ram = 22 * gib}) == 22 * gib);
   BOOST_TEST(budget({.ram = 40 * gib}) == 23 * gib - 512 * mib);
   host.most_ram_bytes = 30 * gib;

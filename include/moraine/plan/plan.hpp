@@ -84,16 +84,15 @@ struct machine {
   double disk_rate = 2e9;              ///< Bytes a second of the model's file.
 };
 
-namespace detail {
-machine survey_machine(const wishes& wanted);
-}
-
 /// Describes this machine as far as `wanted` needs it. A process measures each GPU's rates once, in about 0.3 s.
 /// Throws `unsupported` for a GPU that cannot be used.
-using detail::survey_machine;
+machine survey_machine(const wishes& wanted);
 
 /// Also measures the disk, if experts may have to stay on it.
 machine survey_machine(const gguf::model& file, const wishes& wanted);
+
+/// What a plan takes at most, unless `wishes::ram` says otherwise or the model needs more.
+std::uint64_t usual_ram_bytes(const machine& host);
 
 /// Bytes in one memory, by purpose.
 struct memory_use {

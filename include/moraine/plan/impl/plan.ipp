@@ -200,6 +200,8 @@ gpu_info imagined_gpu(int architecture, std::uint64_t bytes) {
   return {-1, "a card that is not present", architecture, multiprocessors, bytes - context, context};
 }
 
+std::uint64_t usual_ram_bytes(const machine& host) { return detail::ram_budget(host, {}).usual; }
+
 plan make_plan(const gguf::model& file, const machine& host, const wishes& wanted) {
   return detail::planner(file, host, wanted).choose();
 }

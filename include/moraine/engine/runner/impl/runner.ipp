@@ -8,7 +8,6 @@
 #include "moraine/engine/runner/cpu_stage.hpp"
 #include "moraine/engine/runner/rates.hpp"
 #include "moraine/engine/runner/staged_runner.hpp"
-#include "moraine/memory/impl/table_reader.ipp"
 #include "moraine/os/topology.hpp"
 #include "moraine/plan/ram_budget.hpp"
 
@@ -85,18 +84,6 @@ void check_model(const gguf::model& file) {
   bind_weights(file, read_config(file), {}, memory);
 }
 
-machine survey_machine(const wishes& wanted) {
-  machine found;
-  found.cores = static_cast<int>(os::usable_cores().size());
-  const int threads = std::clamp(wanted.threads.value_or(found.cores), 1, found.cores);
-  for (const int device : gpus_for(wanted))
-    found.gpus.push_back(survey_gpu(device, wanted.multiprocessors.value_or(0), threads));
-  found.free_ram_bytes = os::free_ram_bytes();
-  found.most_ram_bytes = os::most_ram_bytes();
-  found.system_ram_bytes = os::system_ram_bytes();
-  return found;
-}
-
 void release_gpus(const wishes& wanted) {
   const std::vector<int> named = gpus_for(wanted);
   for (const int device : std::set(named.begin(), named.end())) release_gpu(device);
@@ -111,7 +98,22 @@ std::unique_ptr<runner> load_runner(const gguf::model& file, const plan& chosen,
 
 }  // namespace moraine::detail
 
-moraine::machine moraine::survey_machine(const gguf::model& file, const wishes& wanted) {
+namespace moraine {
+
+machine survey_machine(const wishes& wanted) {
+  using namespace detail;
+  machine found;
+  found.cores = static_cast<int>(os::usable_cores().size());
+  const int threads = std::clamp(wanted.threads.value_or(found.cores), 1, found.cores);
+  for (const int device : gpus_for(wanted))
+    found.gpus.push_back(survey_gpu(device, wanted.multiprocessors.value_or(0), threads));
+  found.free_ram_bytes = os::free_ram_bytes();
+  found.most_ram_bytes = os::most_ram_bytes();
+  found.system_ram_bytes = os::system_ram_bytes();
+  return found;
+}
+
+machine survey_machine(const gguf::model& file, const wishes& wanted) {
   using namespace detail;
   machine found = survey_machine(wanted);
   auto dense = arena::counting();
@@ -124,3 +126,5 @@ moraine::machine moraine::survey_machine(const gguf::model& file, const wishes& 
     found.disk_rate = measure_disk(file, *layers[layers.size() / 2].sources[0].tensor);
   return found;
 }
+
+}  // namespace moraine

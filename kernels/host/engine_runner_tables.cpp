@@ -1,0 +1,2 @@
+// Compiles the reader of the n-gram table.
+#include "moraine/memory/impl/table_reader.ipp"
