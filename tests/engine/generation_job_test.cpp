@@ -136,6 +136,9 @@ BOOST_AUTO_TEST_CASE(a_budget_closes_the_reasoning_and_leaves_room) {
   BOOST_TEST(output.content == std::string(10, 'x'));
   BOOST_TEST(run("<think>", {.max_tokens = 2 + closing, .reasoning_budget = 0}, reply_phase::undecided) == "|x|");
   BOOST_TEST(run("a</think>b<|im_end|>", {.reasoning_budget = 3}, reply_phase::reasoning) == "a|b|");
+  const std::string twice = "a" + std::string(closing, '1') + "b\n<think>\n";
+  run(twice, {.max_tokens = 40 + length(twice), .reasoning_budget = 1}, reply_phase::reasoning);
+  BOOST_TEST((output.reasoning == "a" && output.content.starts_with("b\nxx")), output.shown());
   test::check_refused<bad_request>([&] { run("", {.reasoning_budget = -1}); }, {"reasoning_budget"});
 }
 

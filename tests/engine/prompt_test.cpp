@@ -5,6 +5,7 @@
 #include "moraine/engine/engine.hpp"
 #include "moraine/engine/schedule/prompter.hpp"
 #include "moraine/gguf/model.hpp"
+#include "moraine/gguf/writer.hpp"
 #include "support/fixtures.hpp"
 #include "text/random_text.hpp"
 
@@ -31,6 +32,11 @@ const std::string with_calls =
     "<tool_call>{{ c.id + ' ' + c.function.name + c.function.arguments }}"
     "{% else %}{{ m.tool_call_id }}{{ m.content }}{% endif %}<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}";
+const std::string no_user_after_result =
+    "{{ tools|tojson if tools }}{% for m in messages %}"
+    "{% if m.role == 'user' and not loop.first and loop.previtem.role == 'tool' %}"
+    "{{ raise_exception('an answer is due') }}{% endif %}{% endfor %}" +
+    any_role;
 const std::string with_parts =
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{% for p in m.content %}{{ p.text }}{% endfor %}<|im_end|>\n"
     "{% endfor %}<|im_start|>assistant\n\n";
@@ -105,7 +111,8 @@ void check_untidy_histories(const std::string& source) {
     for (const std::string& part : expected) {
       // Turns that must be joined keep their calls for the end.
       BOOST_TEST_REQUIRE(has(text, part), part << " is not in " << text);
-      if (source != alternating) BOOST_TEST_REQUIRE((at = text.find(part, at)) != std::string::npos, text);
+      if (source != alternating && source != no_user_after_result)
+        BOOST_TEST_REQUIRE((at = text.find(part, at)) != std::string::npos, text);
     }
   }
 }
@@ -113,7 +120,8 @@ void check_untidy_histories(const std::string& source) {
 BOOST_AUTO_TEST_SUITE(prompts)
 
 BOOST_AUTO_TEST_CASE(poor_templates_show_any_history) {
-  for (const std::string& source : {any_role, alternating, listing, with_calls, with_parts, one_question})
+  for (const std::string& source :
+       {any_role, alternating, listing, with_calls, no_user_after_result, with_parts, one_question})
     check_untidy_histories(source);
 }
 
@@ -289,6 +297,20 @@ BOOST_AUTO_TEST_CASE(a_template_that_ignores_the_user_is_refused) {
     test::check_refused<unsupported>([&] { const templated model(source); },
                                      {"chat.jinja", "never shows the user's message"});
   }
+}
+
+BOOST_AUTO_TEST_CASE(a_models_second_template_serves_chats_with_tools) {
+  const templated model(any_role);
+  gguf_values values{{"tokenizer.chat_template.tool_use", gguf_encode(listing)}};
+  const auto offers = [&](const json::array& tools) {
+    const prompter prompts({}, gguf::metadata("test", values), model.vocabulary);
+    BOOST_TEST((prompts.syntax().calls == call_form::json_list));
+    return model.vocabulary.decode(prompts.encode(conversation{{{"user", "Hi"}}, {}, tools}).tokens);
+  };
+  BOOST_TEST(offers({}).starts_with("<|im_start|>user\nHi"));
+  values["tokenizer.chat_template"] = gguf_encode("Plain" + any_role);
+  BOOST_TEST(offers({}).starts_with("Plain"));
+  BOOST_TEST(has(offers(one_tool("Lists.")), "Answer with <|tool_call|>."));
 }
 
 BOOST_AUTO_TEST_CASE(the_template_decides_the_syntax) {

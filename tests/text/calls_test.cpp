@@ -186,12 +186,14 @@ BOOST_AUTO_TEST_CASE(untidy_json_is_mended) {
   check_arguments(R"({'text': 'a "b" \x41', flag: True, 'sizes': (1, 2,),})",
                   R"({"text": "a \"b\" \u0041", "flag": true, "sizes": [1, 2]})");
   check("<tool_call>{\"name\": \"edit\", \"arguments\": {\"line\": 1, \"text\": }}</tool_call>" + xml("ls"),
-        R"(||edit({"line": 1  ls({}))");
+        R"(||edit({"line": 1ls({}))");
 }
 
 BOOST_AUTO_TEST_CASE(values_may_be_in_pythons_spelling) {
   check_value("sizes", "['a', \"it's\", None, (1,)]", R"(["a", "it's", null, [1]])");
   check_value("options", "{'a': True, 'b': {2: 'x\\n'}}", R"({"a": true, "b": {"2": "x\n"}})");
+  check_value("line", "'7'", "7");
+  check_value("line", "'x'", R"("'x'")");
   check_value("sizes", "[see notes]", R"("[see notes]")");
   check_value("text", "['a']", R"("['a']")");
   check_value("undeclared", "['a']", R"("['a']")");
@@ -211,6 +213,7 @@ BOOST_AUTO_TEST_CASE(untidy_xml_is_read_as_meant) {
 }
 
 BOOST_AUTO_TEST_CASE(half_a_call_is_never_complete) {
+  check(R"(<tool_call>{"name": "edit", "arguments": {"line": 1,)" + xml("ls"), R"(||edit({"line": 1ls({}))");
   check("<tool_call>\n<function=run_shell>\n<parameter=command>\nrm -r /tmp", R"(||run_shell({"command":"rm -r /tmp)");
   check("<tool_call>\n<function=run_shell>\n<parameter=cwd>\n/\n</parameter>", R"(||run_shell({"cwd":"/")");
   check(R"(<tool_call>{"name": "run_shell", "arguments": {"command": "rm -r /tmp)",
@@ -220,9 +223,9 @@ BOOST_AUTO_TEST_CASE(half_a_call_is_never_complete) {
 
 BOOST_AUTO_TEST_CASE(a_value_may_hold_whole_calls) {
   const std::string call = xml("edit", {{"text", "a"}, {"line", "1"}});
-  for (const std::string& text :
-       {"Like so:\n" + call + '\n' + call + "\nThe end.", call, std::string("<parameter=line>\n2\n</parameter>\n."),
-        std::string("<a>\n</parameters>\n</function>\n</a>")}) {
+  const std::string manual = "Like so:\n" + call + '\n' + call + "\nThe end.";
+  for (const std::string& text : {manual, call, std::string("<parameter=line>\n2\n</parameter>\n."),
+                                  std::string("<a>\n</parameters>\n</function>\n</a>")}) {
     check(xml("edit", {{"text", text}}) + '\n' + xml("ls"),
           "||edit(" + json::serialize(json::object{{"text", text}}) + ")ls({})");
   }
@@ -264,6 +267,11 @@ BOOST_AUTO_TEST_CASE(calls_that_are_not_wanted_leave_no_markup) {
 
 BOOST_AUTO_TEST_CASE(under_a_constraint_nothing_is_mended) {
   const setting exact{.constrained = true};
+  const setting bare{.written_in = &syntax::llama3(), .constrained = true};
+  check(R"({"name": "ls", "parameters": {}}; {"name": "ls", "parameters": {}})", "||ls({})ls({})", bare);
+  for (const std::string answer : {R"({"tool": "ls", "size": {"a": 1}})", R"({"name": "ls"})", R"([{"a": 1}])"}) {
+    check(answer, '|' + answer + '|', bare);
+  }
   const std::string text = "a</parameter><parameter=line>\n</function>\n</tool_call>";
   check(xml("edit", {{"text", text}}), "||edit(" + json::serialize(json::object{{"text", text}}) + ')', exact);
   for (const std::string evading :

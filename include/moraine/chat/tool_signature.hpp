@@ -29,7 +29,7 @@ struct json_types {
   bool has(unsigned some) const { return (bits & some) != 0; }
 
   /// The JSON for bare text that spells one of these types other than a string. Unless a string is among them, it
-  /// may be untidy or in Python's spelling.
+  /// may be untidy, in quotes or in Python's spelling.
   std::optional<std::string> convert(std::string_view text) const;
 
   /// False if no text that starts like this converts. Looks at a few bytes only.

@@ -38,8 +38,6 @@ class history {
 
   void add_empty_query() { turns_.insert(turns_.begin() + leading_system(), {"user"}); }
 
-  void extend_last(std::string_view text) { turns_.back().content.append(text, true); }
-
   marked_text render(const chat_template& source, render_options options) const {
     boost::json::array messages;
     std::vector<marked_text> contents;

@@ -41,6 +41,14 @@ struct template_traits {
   std::array<bool, effort_names.size()> efforts{};  ///< Those that it does not refuse.
   const chat_syntax* syntax = nullptr;
 
+  /// For a history that the template refuses all the same: users and the assistant take turns, with nothing but text.
+  template_traits plainest() const {
+    template_traits plain = *this;
+    plain.late_system = plain.repeated_roles = plain.assistant_first = false;
+    plain.calls = plain.results = plain.lone_results = false;
+    return plain;
+  }
+
   static template_traits of(const chat_template& source);
 };
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <exception>
 #include <optional>
 #include <utility>
 
@@ -71,18 +72,34 @@ carried carried_on(const conversation& talk, const turn& last) {
   return last.content.empty() && last.reasoning && !last.reasoning_is_closed ? carried::reasoning : carried::content;
 }
 
-marked_text render_history(history& turns, const chat_template& source, const render_options& options) {
-  try {
-    return turns.render(source, options);
-  } catch (const bad_request& first) {
-    // Some templates insist on a user's message that passes their own test of being a question.
-    turns.add_empty_query();
+// It stands where a message is carried on, and keeps the template from trimming that message's end.
+constexpr std::string_view continuation_mark = "\uE000continued\uE000";
+
+std::vector<turn> read_turns(const conversation& talk, const reasoning_markers& markers) {
+  if (talk.messages.empty()) throw bad_request("messages", "must not be empty");
+  std::vector<turn> turns;
+  for (const boost::json::value& each : talk.messages) turns.push_back(turn::read(each, turns.size(), markers));
+  return turns;
+}
+
+/// Templates have rules that no probe foresees, so a history that is refused is tried in two more forms.
+marked_text render_turns(const std::vector<turn>& turns, const boost::json::array& tools, const template_traits& traits,
+                         const chat_template& source, const render_options& options) {
+  std::exception_ptr first;
+  const template_traits plainest = traits.plainest();
+  for (const auto& [form, adds_query] : {std::pair(&traits, false), {&traits, true}, {&plainest, false}}) {
+    history shown(turns, tools, *form);
+    // Some insist on a user's message that passes their own test of being a question.
+    if (adds_query) shown.add_empty_query();
     try {
-      return turns.render(source, options);
+      return shown.render(source, options);
+    } catch (const template_gap&) {
+      throw;
     } catch (const bad_request&) {
-      throw bad_request(first);
+      if (!first) first = std::current_exception();
     }
   }
+  std::rethrow_exception(first);
 }
 
 }  // namespace
@@ -92,11 +109,7 @@ chat_format::chat_format(chat_template source) : source_(std::move(source)), tra
 }
 
 chat_format::rendered_chat chat_format::render(const conversation& talk) const {
-  if (talk.messages.empty()) throw bad_request("messages", "must not be empty");
-  std::vector<turn> given;
-  for (const boost::json::value& each : talk.messages) {
-    given.push_back(turn::read(each, given.size(), syntax().reasoning));
-  }
+  std::vector<turn> given = read_turns(talk, syntax().reasoning);
   boost::json::object variables = variables_of(talk, traits_);
   const carried part = carried_on(talk, given.back());
   std::string said = part == carried::content ? given.back().content.text() : "";
@@ -107,21 +120,18 @@ chat_format::rendered_chat chat_format::render(const conversation& talk) const {
     variables["enable_thinking"] = true;
   }
 
-  history turns(std::move(given), talk.tools, traits_);
-  // The mark also keeps the template from trimming the end of the message.
-  constexpr std::string_view mark = "\uE000continued\uE000";
-  if (part == carried::content) turns.extend_last(mark);
+  if (part == carried::content) given.back().content.append(continuation_mark, true);
   const auto whole_tools = traits_.needs_whole_tools ? with_all_members(talk.tools) : boost::json::array();
   const auto* tools = traits_.needs_whole_tools ? &whole_tools : &talk.tools;
   const bool opens_turn =
       part == carried::reasoning || (part == carried::nothing && (talk.add_generation_prompt || talk.continue_last));
-  marked_text text = render_history(turns, source_,
-                                    {.tools = traits_.tools && !tools->empty() ? tools : nullptr,
-                                     .variables = &variables,
-                                     .add_generation_prompt = opens_turn});
+  marked_text text = render_turns(given, talk.tools, traits_, source_,
+                                  {.tools = traits_.tools && !tools->empty() ? tools : nullptr,
+                                   .variables = &variables,
+                                   .add_generation_prompt = opens_turn});
 
   if (part == carried::content) {
-    const std::size_t end = text.text().rfind(mark);
+    const std::size_t end = text.text().rfind(continuation_mark);
     if (end == std::string::npos) throw bad_request("messages", "the chat template does not show the last message");
     return {text.slice({0, end}), {reply_phase::content, std::move(said)}};
   }

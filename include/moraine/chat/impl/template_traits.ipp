@@ -109,7 +109,7 @@ void find_tool_traits(template_probe& probe, template_traits& traits) {
   traits.lone_results = traits.results && probe.shows("uat");
   const std::string result = traits.results ? "t" : "u";
   traits.parallel_calls = probe.render(traits.results ? "uptt" : "upu").has(message(probe.argument, 1));
-  traits.text_with_calls = probe.shows("uc" + result);
+  traits.text_with_calls = probe.render("uc" + result + "au").has(message(probe.text_start, 1));
   traits.text_before_calls = probe.shows("uak" + result + "au");
   traits.system_always = probe.shows("su") && probe.shows("suk" + result);
 

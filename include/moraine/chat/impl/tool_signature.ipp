@@ -157,6 +157,7 @@ std::optional<std::string> json_types::convert(std::string_view text) const {
     json = json_mender::mend(json).value_or("");
     value = boost::json::parse(json, failed, {}, argument_limits);
   }
+  if (!failed && value.is_string() && !has(string)) return convert(value.get_string());
   if (failed || value.is_string() || !has(of(value).bits)) return std::nullopt;
   return json;
 }
@@ -167,7 +168,7 @@ bool json_types::may_convert(std::string_view start) const {
   start = without_trailing_blanks(start.substr(leading_blanks(start)));
   if (start.empty()) return true;
   if (start[0] == '{' || start[0] == '[') return has(start[0] == '{' ? object : array);
-  if (start[0] == '(') return has(array) && !has(string);
+  if (start[0] == '(' || start[0] == '"' || start[0] == '\'') return !has(string);
   if (start.find_first_not_of("0123456789+-.eE") == std::string_view::npos) return has(integer | fraction);
   return std::ranges::any_of(json_words, [&](const json_word& word) {
     return has(word.type) && (word.json.starts_with(start) || word.python.starts_with(start));

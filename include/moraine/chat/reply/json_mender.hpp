@@ -9,7 +9,8 @@
 
 namespace moraine::detail {
 
-/// Reads one value. What it writes is always the start of valid JSON, and sound JSON keeps its meaning.
+/// Reads one value. What it writes is always the start of valid JSON, and all of it only if the value is
+/// whole. Sound JSON keeps its meaning.
 /// It mends escapes, line breaks and quotes within strings, and any one mark that is missing or doubled.
 class json_mender {
  public:
@@ -62,7 +63,7 @@ class json_mender {
   }
 
   step_result close(std::string& out) {
-    out += std::exchange(gap_, {}) + (in_object() ? '}' : ']');
+    if (open_.size() > 1 || !lost_) out += std::exchange(gap_, {}) + (in_object() ? '}' : ']');
     open_.pop_back();
     return end_value();
   }
@@ -85,6 +86,7 @@ class json_mender {
       gap_.clear();
       return close(out);
     }
+    if (in.at("<")) return broken;  // Another tag, which may begin the next call.
     if (wants_value_) return read_value(in, out);
     if (in.at_any(",:")) {
       in.skip();

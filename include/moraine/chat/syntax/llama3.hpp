@@ -13,7 +13,8 @@ inline const chat_syntax& llama3() {
     if (sample.has(name + R"(, "parameters": {"key")") || sample.has(name + R"(, "arguments": )")) return true;
     constexpr std::string_view start = R"({"name": )";
     for (std::size_t at = 0; (at = sample.text.find(start, at)) != std::string::npos;) {
-      if (sample.text.compare(at += start.size(), name.size(), name) != 0) return true;
+      at += start.size();
+      if (sample.text.compare(at, name.size(), name) != 0) return true;
     }
     return false;
   };

@@ -66,8 +66,8 @@ class generation_job final : public job {
   std::vector<std::uint32_t> allowed_;
   std::optional<token> reasoning_opener_;
   std::optional<int> reasoning_budget_;
-  std::vector<token> closing_;  ///< What is still to be forced to close the reasoning, the next token last.
-  bool closes_ = false;
+  std::vector<token> closing_;  ///< What is forced to close a block of reasoning.
+  std::size_t forced_ = 0;      ///< How many of those have been, for the latest block.
   summary totals_;
   clock::time_point started_;
   std::shared_ptr<event_queue> events_ = std::make_shared<event_queue>();

@@ -29,19 +29,27 @@ class prompter {
   prompter(const engine_options& options, const gguf::metadata& meta, tokenizer vocabulary);
 
   encoded_prompt encode(const std::string& text) const { return encode(vocabulary_.encode(text)); }
-  encoded_prompt encode(std::vector<token> tokens) const { return {.tokens = std::move(tokens), .syntax = syntax_}; }
+  encoded_prompt encode(std::vector<token> tokens) const {
+    return {.tokens = std::move(tokens), .syntax = &model_syntax()};
+  }
   encoded_prompt encode(const conversation& talk) const;
 
   answer_syntax syntax() const;
 
  private:
-  void use_template(std::string source, const gguf::metadata& meta);
+  struct usable_template {
+    std::string source;
+    chat_format format;
+  };
+
+  usable_template prepare(std::string source, const gguf::metadata& meta) const;
+  std::optional<usable_template> find_in_model(const gguf::metadata& meta, std::string_view key);
+  const chat_syntax& model_syntax() const;
 
   tokenizer vocabulary_;
-  std::string template_source_;
-  std::optional<chat_format> chat_;
-  std::string no_chat_;  ///< The reason, if there is no template.
-  const chat_syntax* syntax_;
+  std::optional<usable_template> plain_;
+  std::optional<usable_template> for_tools_;  ///< Some models have a second template, for chats with tools.
+  std::string no_chat_ = "the model has no chat template";  ///< The reason, if there is neither.
 };
 
 }  // namespace moraine::detail

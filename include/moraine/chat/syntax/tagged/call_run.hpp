@@ -71,10 +71,11 @@ class call_run {
   void begin(call_lead lead) {
     made_ = {};
     sent_.reset();
-    continues_list_ = false;
     in_json_ = lead.form == call_lead::json;
+    const bool is_next = std::exchange(continues_list_, false);
     if (in_json_) {
-      call_.emplace<json_call>(*setting_, !doubts_.untagged);
+      // Under a constraint, a bare object is not on trial, but it may be an answer in a format.
+      call_.emplace<json_call>(*setting_, !doubts_.untagged && (lead.opened || is_next || !setting_->constrained));
     } else {
       call_.emplace<xml_call>(*setting_, on_trial());
     }
@@ -86,10 +87,6 @@ class call_run {
     auto* xml = std::get_if<xml_call>(&call_);
     const step_result result = xml ? xml->step(in, made_) : std::get<json_call>(call_).step(in, made_);
     if (result == refused || (result == broken && on_trial())) return refused;
-    // The last bracket would make half a call look whole.
-    if (result == broken && made_.arguments.size() > sent_.value_or(0) && made_.arguments.ends_with('}')) {
-      made_.arguments.pop_back();
-    }
     if (!on_trial() && made_.tool) {
       if (!sent_) out.begin_call(made_.tool->name);
       out.add_arguments(std::string_view(made_.arguments).substr(sent_.value_or(0)));

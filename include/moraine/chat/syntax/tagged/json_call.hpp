@@ -89,8 +89,8 @@ class json_call {
 
   step_result read_value(cursor& in, call_text& made) {
     const step_result result = value_->read(in, made.certain ? made.arguments : text_);
-    if (result != whole) return result == broken && !announced_ ? refused : result;
-    if (made.certain) return !value_->ended_early() || tool_->has_all_required(made.arguments) ? whole : broken;
+    if (result != whole) return result == broken && !announced_ && !made.certain ? refused : result;
+    if (made.certain) return value_->ended_early() ? made.end_early() : whole;
     value_.reset();
     std::string json = std::exchange(text_, {});
     if (role_ == role::parameter) members_ += json;

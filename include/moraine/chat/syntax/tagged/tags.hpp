@@ -36,6 +36,14 @@ struct call_text {
   bool certain = false;                  ///< What has been read is a call, whatever follows.
   const tool_signature* tool = nullptr;  ///< Null for a certain call that names none, which is then dropped.
   std::string arguments{};
+
+  /// For a call that ended where more arguments could have come. Half a call loses the bracket that was just added,
+  /// so that it does not look whole.
+  step_result end_early() {
+    if (!tool || tool->has_all_required(arguments)) return step_result::whole;
+    arguments.pop_back();
+    return step_result::broken;
+  }
 };
 
 }  // namespace moraine::detail::syntax::tagged

@@ -26,9 +26,14 @@ class xml_call {
   static bool begins(cursor in) { return take_like(in, function_open) || in.at(parameter_open); }
 
   step_result step(cursor& in, call_text& made) {
-    if (json_) return json_->read(in, made.arguments);
+    if (json_) {
+      const step_result result = json_->read(in, made.arguments);
+      return result == whole && json_->ended_early() ? made.end_early() : result;
+    }
     return try_step(in, [&](cursor& at) {
-      return !made.certain ? read_head(at, made) : at_value_start_ ? read_value_start(at) : read_value(at, made);
+      if (!made.certain) return read_head(at, made);
+      if (keys_.empty()) return read_first_key(at, made);
+      return at_value_start_ ? read_value_start(at) : read_value(at, made);
     });
   }
 
@@ -90,6 +95,10 @@ class xml_call {
       if (!named || (tool_ && named != tool_)) return in.starved() ? waiting : in.at_end() ? broken : refused;
       tool_ = named;
     }
+    if (tool_ && in.at(parameter_open) && !in.starved()) {  // The name need not wait for the key.
+      made = {true, tool_, "{"};
+      return going;
+    }
     sequel next = take_parameter(in);
     if (next.kind == sequel::none && (take_like(in, function_close) || take_call_close(in))) next.kind = sequel::end;
     const bool is_json = next.kind == sequel::none && in.at("{");
@@ -113,10 +122,15 @@ class xml_call {
     return going;
   }
 
+  step_result read_first_key(cursor& in, call_text& made) {
+    sequel next = take_parameter(in);
+    return in.starved() ? waiting : go_on(std::move(next), made);
+  }
+
   step_result go_on(sequel next, call_text& made) {
     if (next.kind != sequel::parameter) {
       made.arguments += '}';
-      return next.kind == sequel::end || !tool_ || tool_->has_all_required(made.arguments) ? whole : broken;
+      return next.kind == sequel::end ? whole : made.end_early();
     }
     made.arguments += (keys_.empty() ? "" : ",") + json_quoted(next.key) + ':';
     types_ = tool_ ? tool_->types_of(next.key) : json_types{};

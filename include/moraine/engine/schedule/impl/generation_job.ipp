@@ -85,7 +85,6 @@ generation_job::generation_job(encoded_prompt prompt, const request& wanted, con
       throw bad_request("reasoning_budget", message("must be 0 or more, not ", *reasoning_budget_));
     }
     closing_ = vocabulary_.encode(marked_text::trusted(std::string(markers.closing)));
-    std::ranges::reverse(closing_);
     const int room = std::min(max_tokens_ / 4, answer_room) + static_cast<int>(closing_.size());
     reasoning_budget_ = std::min(*reasoning_budget_, max_tokens_ - room);
   }
@@ -133,11 +132,10 @@ void generation_job::end(std::exception_ptr failure) {
 }
 
 token generation_job::choose(logit_view logits) {
-  closes_ |=
+  const bool is_over_budget =
       reasoning_budget_ && parser_.phase() == reply_phase::reasoning && totals_.reasoning_tokens >= *reasoning_budget_;
-  if (closes_ && !closing_.empty()) {
-    const token forced = closing_.back();
-    closing_.pop_back();
+  if ((is_over_budget || forced_ > 0) && forced_ < closing_.size()) {
+    const token forced = closing_[forced_++];
     sampler_.note(forced);
     return forced;
   }
@@ -197,6 +195,7 @@ std::optional<finish_reason> generation_job::spell(delta& next) {
                               std::ranges::count(stop_strings_, bytes) > 0 && !(was_reasoning && constraint_);
   const bool ends = is_stop_token || is_stop_string;
   if (!ends) add(is_shown(next.id) ? parser_.push(bytes) : parser_.push_unseen(bytes));
+  if (!was_reasoning && parser_.phase() == reply_phase::reasoning) forced_ = 0;
   if (was_reasoning || parser_.phase() == reply_phase::reasoning) ++totals_.reasoning_tokens;
 
   const bool cut = !ends && !parser_.stopped();

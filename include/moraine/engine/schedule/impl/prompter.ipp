@@ -25,11 +25,11 @@ std::string read_template(const std::filesystem::path& path) {
 
 /// A template that the user names must work. The model's own may fail, which leaves raw prompts.
 prompter::prompter(const engine_options& options, const gguf::metadata& meta, tokenizer vocabulary)
-    : vocabulary_(std::move(vocabulary)), syntax_(&find_syntax({})) {
+    : vocabulary_(std::move(vocabulary)) {
   if (const auto& path = options.chat_template) {
     std::string source = read_template(*path);
     try {
-      use_template(std::move(source), meta);
+      plain_ = prepare(std::move(source), meta);
     } catch (const damaged_file& fault) {
       throw damaged_file(message(path->string(), ": ", fault.what()));
     } catch (const unsupported& fault) {
@@ -37,38 +37,49 @@ prompter::prompter(const engine_options& options, const gguf::metadata& meta, to
     }
     return;
   }
-  no_chat_ = "the model has no chat template";
-  if (auto source = meta.get<std::string>("tokenizer.chat_template", {}); !source.empty()) {
-    try {
-      use_template(std::move(source), meta);
-      return;
-    } catch (const error& fault) {
-      no_chat_ = message("the model's chat template cannot be used (", fault.what(), ")");
-    }
-  }
+  for_tools_ = find_in_model(meta, "tokenizer.chat_template.tool_use");
+  plain_ = find_in_model(meta, "tokenizer.chat_template");
+  if (!plain_) plain_ = for_tools_;
   no_chat_ += "; chat needs one from --chat-template";
-  if (options.on_no_chat) options.on_no_chat(no_chat_);
+  if (!plain_ && options.on_no_chat) options.on_no_chat(no_chat_);
 }
 
-void prompter::use_template(std::string source, const gguf::metadata& meta) {
-  syntax_ = &chat_.emplace(chat_template(source, template_tokens::of(vocabulary_, meta))).syntax();
-  template_source_ = std::move(source);
+prompter::usable_template prompter::prepare(std::string source, const gguf::metadata& meta) const {
+  chat_format format(chat_template(source, template_tokens::of(vocabulary_, meta)));
+  return {std::move(source), std::move(format)};
+}
+
+std::optional<prompter::usable_template> prompter::find_in_model(const gguf::metadata& meta, std::string_view key) {
+  auto source = meta.get<std::string>(key, {});
+  if (source.empty()) return std::nullopt;
+  try {
+    return prepare(std::move(source), meta);
+  } catch (const error& fault) {
+    no_chat_ = message("the model's chat template cannot be used (", fault.what(), ")");
+    return std::nullopt;
+  }
+}
+
+const chat_syntax& prompter::model_syntax() const {
+  return plain_ ? (for_tools_ ? for_tools_ : plain_)->format.syntax() : find_syntax({});
 }
 
 encoded_prompt prompter::encode(const conversation& talk) const {
-  if (!chat_) throw bad_request("messages", no_chat_);
-  auto [text, start] = chat_->render(talk);
+  if (!plain_) throw bad_request("messages", no_chat_);
+  const chat_format& format = (for_tools_ && !talk.tools.empty() ? for_tools_ : plain_)->format;
+  auto [text, start] = format.render(talk);
   auto tokens = vocabulary_.encode(text);
-  auto boundaries = token_uses(vocabulary_, syntax_->tokens).turn_boundaries(tokens);
-  return {std::move(tokens), std::move(start), std::move(boundaries), signatures_of(talk.tools), syntax_};
+  auto boundaries = token_uses(vocabulary_, format.syntax().tokens).turn_boundaries(tokens);
+  return {std::move(tokens), std::move(start), std::move(boundaries), signatures_of(talk.tools), &format.syntax()};
 }
 
 answer_syntax prompter::syntax() const {
-  const token_uses uses(vocabulary_, syntax_->tokens);
-  answer_syntax described{{}, uses.stops(), syntax_->form, syntax_->frame, template_source_};
+  const chat_syntax& own = model_syntax();
+  const token_uses uses(vocabulary_, own.tokens);
+  answer_syntax described{{}, uses.stops(), own.form, own.frame, plain_ ? plain_->source : ""};
   for (token id = 0; id < vocabulary_.size(); ++id) {
-    described.spellings.emplace_back(!vocabulary_.is_control(id) || uses.is_call_marker(id) ? vocabulary_.bytes(id)
-                                                                                            : "");
+    const bool is_shown = !vocabulary_.is_control(id) || uses.is_call_marker(id);
+    described.spellings.emplace_back(is_shown ? vocabulary_.bytes(id) : "");
   }
   return described;
 }
