@@ -1,5 +1,5 @@
 // Compiles the models' descriptions.
 #include "moraine/model/impl/config.ipp"
-#include "moraine/model/impl/draft_file.ipp"
+#include "moraine/model/impl/draft_head.ipp"
 #include "moraine/model/impl/summary.ipp"
 #include "moraine/model/impl/weights.ipp"

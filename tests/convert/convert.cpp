@@ -219,7 +219,9 @@ BOOST_FIXTURE_TEST_SUITE(settings, checkpoint)
 
 BOOST_AUTO_TEST_CASE(vocabulary_merges_and_special_tokens) {
   set("generation_config.json", "/eos_token_id", "[7, 5]");
+  set("tokenizer_config.json", "/sep_token", R"("<s>")");
   const gguf::metadata meta = convert().meta();
+  BOOST_TEST(meta.get<int>("tokenizer.ggml.seperator_token_id") == 4);
   BOOST_TEST(meta.get<strings>("tokenizer.ggml.tokens") ==
              (strings{"a", "b", "ab", "abb", "<s>", "</s>", "[PAD6]", "<think>", "[PAD8]"}));
   BOOST_TEST(meta.get<std::vector<int>>("tokenizer.ggml.token_type") == (std::vector{1, 1, 1, 1, 3, 3, 5, 4, 5}));

@@ -322,3 +322,14 @@ def test_damaged_keys_load_or_are_refused_with_one_line(moraine, tmp_path):
         model.keys = keys | {key: values[random.integers(len(values))]}
         done = moraine.run("plan", *moraine.on(model.write(tmp_path / "m.gguf")), "--context", 1)
         assert done.returncode == 0 or re.fullmatch(r"moraine: .*m\.gguf: .+\n", done.stderr), (key, done.stderr)
+
+
+def test_suppressed_tokens_are_never_written(moraine, tmp_path):
+    def answer(model):
+        with moraine.serve(model.write(tmp_path / "m.gguf"), "--context", 256) as server:
+            reply = server.post(COMPLETIONS, prompt=[40, 41], max_tokens=8, temperature=0, ignore_eos=True, logprobs=0)
+        return reply["choices"][0]["logprobs"]["token_ids"]
+
+    model = ModelFile(QWEN3)
+    favourites = model.keys["tokenizer.ggml.suppress_tokens"] = answer(model)
+    assert set(answer(model)).isdisjoint(favourites)

@@ -8,7 +8,7 @@
 #include "moraine/core/mailbox.hpp"
 #include "moraine/engine/runner/runner.hpp"
 #include "moraine/gguf/model.hpp"
-#include "moraine/model/draft_file.hpp"
+#include "moraine/model/summary.hpp"
 #include "support/fixtures.hpp"
 
 namespace moraine::test {

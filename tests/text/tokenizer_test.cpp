@@ -192,7 +192,7 @@ BOOST_AUTO_TEST_CASE(merging_equals_its_definition) {
     for (int i = 0; i < 24; ++i) {
       const std::string left = tokens[random() % tokens.size()], right = tokens[random() % tokens.size()];
       if (std::ranges::count(tokens, left + right) == 0) tokens.push_back(left + right);
-      merges.push_back(left + " " + right);
+      merges.push_back(message(left, " ", right));
     }
     std::ranges::shuffle(merges, random);
     std::string text;

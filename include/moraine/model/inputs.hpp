@@ -1,4 +1,4 @@
-// What the host looks up for each token: its embedding, from RAM, and its n-gram rows, from the file.
+// What the host looks up for each token: its embedding and its n-gram rows.
 #pragma once
 
 #include <array>
@@ -39,14 +39,6 @@ class ngram_window {
 
 inline void decode_row(format_id format, const std::byte* table, std::int64_t row, std::span<float> out) {
   decode(format, table + row * info_of(format).row_bytes(std::ssize(out)), out);
-}
-
-/// For rows of up to 4,096 values.
-inline void read_row(const gguf::model& file, const gguf::tensor& table, std::uint64_t row, std::span<float> out) {
-  std::array<std::byte, 4096 * sizeof(float)> stored;
-  const std::uint64_t bytes = info_of(table.format).row_bytes(table.shape[0]);
-  file.read(table, row * bytes, std::span(stored).first(bytes));
-  decode(table.format, stored.data(), out);
 }
 
 }  // namespace moraine::detail

@@ -148,8 +148,15 @@ inline void add_special_token_keys(gguf_values& values, const tokenizer_sources&
   const auto set = [&](const char* role, std::int64_t id) {
     values[message("tokenizer.ggml.", role, "_token_id")] = encode_count(id);
   };
-  if (from.settings["unk_token"]) set("unknown", tokens.find(from.settings["unk_token"]));
-  if (from.settings["pad_token"]) set("padding", tokens.find(from.settings["pad_token"]));
+  // Templates may print these. GGUF's name for the third is misspelt.
+  constexpr std::pair<const char*, const char*> printed[] = {{"unk_token", "unknown"},
+                                                             {"pad_token", "padding"},
+                                                             {"sep_token", "seperator"},
+                                                             {"cls_token", "cls"},
+                                                             {"mask_token", "mask"}};
+  for (const auto& [field, role] : printed) {
+    if (from.settings[field]) set(role, tokens.find(from.settings[field]));
+  }
 
   auto bos = read_leading_token(from.tokenizer["post_processor"], tokens);
   const bool add_bos = bos || from.settings["add_bos_token"].flag_or(false);
