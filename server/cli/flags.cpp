@@ -129,7 +129,7 @@ CLI::App& add_pull_command(CLI::App& program, hub::pull_options& options) {
 CLI::App& add_models_command(CLI::App& program, hub::models_options& options) {
   CLI::App& command = *program.add_subcommand("models", "List the models to pull, and which of them fit this PC");
   add(command, "--vram", options.vram, cards_value, "The cards of another PC; 0 for none (default: what is free)");
-  add(command, "--ram", options.ram, size_value, "The RAM that is free on another PC (default: what is free)");
+  add(command, "--ram", options.ram, size_value, "The RAM to spare on another PC (default: what is free, less 2GiB)");
   command.add_flag("--json", options.json, "Print JSON");
   return command;
 }

@@ -8,6 +8,7 @@
 #include <iostream>
 #include <mutex>
 #include <thread>
+#include <tuple>
 #include <utility>
 
 #include "moraine/core/base.hpp"
@@ -88,8 +89,8 @@ class log_queue {
       writing_ = true;
       lock.unlock();
       if (const auto failure = detail::os::write_to(stream::output, lines); failure && !std::exchange(reported, true)) {
-        detail::os::write_to(stream::errors,
-                             "moraine: cannot write the log, and carries on: " + failure.message() + '\n');
+        std::ignore = detail::os::write_to(
+            stream::errors, "moraine: cannot write the log, and carries on: " + failure.message() + '\n');
       }
       lock.lock();
       writing_ = false;
@@ -125,7 +126,8 @@ std::string inert(std::string_view text) {
 void open_streams() {
   detail::os::reserve_standard_streams();
   detail::os::survive_failed_writes();
-  std::cerr.rdbuf(new passing_buffer(false, [](std::string_view text) { detail::os::write_to(stream::errors, text); }));
+  std::cerr.rdbuf(new passing_buffer(
+      false, [](std::string_view text) { std::ignore = detail::os::write_to(stream::errors, text); }));
   std::cout.rdbuf(new passing_buffer(!detail::os::is_terminal(stream::output), [](std::string_view text) {
     if (output_failure == 0) output_failure = detail::os::write_to(stream::output, text).value();
   }));

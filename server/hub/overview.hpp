@@ -25,7 +25,7 @@ class overview {
     for (const std::uint64_t card : pc_.vram) cards += (cards.empty() ? "" : " + ") + in_gib(card);
     std::string text =
         std::format("With {} and {} of RAM{}:\n\n", cards.empty() ? "no GPU" : cards + " of VRAM", in_gib(pc_.ram),
-                    free_disk_ ? " free, and " + in_units(*free_disk_) + " of disk" : "");
+                    free_disk_ ? " to spare, and " + in_units(*free_disk_) + " of disk" : "");
     const auto line = [&](const auto&... cells) { text += std::format("{:<19}{:>9}  {:<11}{:<28}{}\n", cells...); };
     line("NAME", "DOWNLOAD", "HERE", "WEIGHTS IN", "ABOUT");
     for (const row& each : rows_) {
@@ -91,7 +91,7 @@ class overview {
 
   static pc_memory survey(const models_options& options) try {
     const machine host = survey_machine(options.vram.empty() ? wishes{} : wishes{.devices = {cpu_device}});
-    pc_memory pc{options.vram, options.ram.value_or(host.free_ram_bytes)};
+    pc_memory pc{options.vram, options.ram.value_or(usual_ram_bytes(host))};
     std::erase(pc.vram, 0);
     for (const gpu_info& card : host.gpus) pc.vram.push_back(card.free_bytes + card.context_bytes);
     return pc;

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <iostream>
 #include <thread>
+#include <tuple>
 
 #include "hub/names.hpp"
 #include "moraine/os/signals.hpp"
@@ -84,7 +85,7 @@ class terminal {
     if (!line_open_) say(activity_);
     const std::string line = std::format("[{:{}}]{}", std::string(cells * share, '#'), cells, figures);
     // Past `std::cerr`, which lets no command through. A line that wrapped could not be redrawn.
-    detail::os::write_to(detail::os::stream::errors, '\r' + line.substr(0, columns - 1) + "\x1b[K");
+    std::ignore = detail::os::write_to(detail::os::stream::errors, '\r' + line.substr(0, columns - 1) + "\x1b[K");
     line_open_ = true;
   }
 

@@ -6,7 +6,7 @@ import re
 
 import pytest
 from hub_fixtures import hub, store  # noqa: F401
-from program import COMPLETIONS, ROOT, TINY
+from program import CHAT, COMPLETIONS, ROOT, TINY
 
 # ruff: noqa: F811
 
@@ -62,6 +62,7 @@ def test_variables_give_way_to_the_command_line(moraine, monkeypatch):
         ("-c lots", "-c: expected a number of tokens"),
         ("-ctk q3", "-ctk: expected a type"),
         ("--temp", "--temp: needs a value"),
+        ("--samplers top_k;magic", '--samplers: "magic" is not'),
         ("--top-p 7", "--top-p: "),
         ("--reasoning-effort utmost", "--reasoning-effort: "),
         ("--chat-template-kwargs [1]", "expected a JSON object"),
@@ -87,6 +88,24 @@ def test_the_name_and_the_defaults_reach_requests(moraine, monkeypatch):
         assert answer() == answer(temperature=2, seed=7) != answer(seed=8)
         assert answer()[:2] == ("tiny", 12) and answer(max_tokens=3)[1] == 3
         assert server.request("GET", "/v1/models").status == 401
+
+
+def test_every_default_is_one_that_all_apis_take(moraine):
+    line = """-c 256 --top-k 5 --top-p 0.9 --min-p 0 --top-nsigma -1 --typical 0.9 --xtc-probability 0.1
+        --xtc-threshold 0.2 --repeat-penalty 1.1 --repeat-last-n -1 --presence-penalty 1
+        --frequency-penalty 0 --dry-multiplier 0.8
+        --dry-base 1.75 --dry-allowed-length 2 --dry-penalty-last-n -1 --dry-sequence-breaker none -r \\n\\n -n 2
+        --samplers penalties;dry;top_k;temperature --no-cache-prompt --reasoning off --reasoning-budget -1 -s -1"""
+    chat = {"messages": [{"role": "user", "content": "Hello"}]}
+    bodies = {CHAT: chat, COMPLETIONS: {"prompt": "Hello"}, "/v1/messages": chat, "/v1/responses": {"input": "Hello"}}
+    with moraine.serve(TINY, *line.split()) as server:
+        for path, body in bodies.items():
+            usage = server.post(path, **body)["usage"]
+            assert usage.get("completion_tokens", usage.get("output_tokens")) <= 2
+        lengths = [
+            server.post(CHAT, **chat, **more)["usage"]["prompt_tokens"] for more in ({}, {"reasoning_effort": "high"})
+        ]
+        assert lengths[0] != lengths[1] and "warning" not in server.output()
 
 
 def test_a_key_that_is_commented_out_lets_nobody_in(moraine, tmp_path, monkeypatch):

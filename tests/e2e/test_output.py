@@ -1,6 +1,7 @@
 """What becomes of a command's output: files, standard output, the log and errors."""
 
 import contextlib
+import http.client
 import os
 import resource
 import shutil
@@ -118,6 +119,20 @@ def test_a_log_cannot_stop_the_server(moraine, reader):
         server.process.terminate()
         assert server.process.wait(PATIENCE) == 0
         assert server.process.stderr.read().count(b"cannot write the log") == (reader == "has left")
+
+
+def test_a_reader_that_comes_back_is_told_what_it_missed(moraine):
+    requests = 9000
+    with piped_server(moraine) as server:
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", server.port, timeout=PATIENCE)) as connection:
+            for _ in range(requests):
+                connection.request("GET", "/" + "x" * 99)
+                connection.getresponse().read()
+        kept = 0
+        while not (line := server.process.stdout.readline()).startswith(b"note: "):
+            assert line.endswith(b"\n") and b"404" in line
+            kept += 1
+        assert line.startswith(b"note: %d lines were dropped" % (requests - kept))
 
 
 @pytest.mark.parametrize("disposition", [signal.SIG_DFL, signal.SIG_IGN], ids=["terminal", "nohup"])
