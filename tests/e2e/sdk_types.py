@@ -55,7 +55,7 @@ class Sample:
             return kind(1)
         word = f"w{next(self._serial)}"
         self.words[word] = path
-        return {"key": word} if typing.get_origin(kind) is dict else word
+        return {"key": word} if kind is object or typing.get_origin(kind) is dict else word
 
 
 def samples(kind: Any) -> Iterator[Sample]:

@@ -134,6 +134,19 @@ def test_every_item_of_a_response_reaches_the_model(uncached):
         check_shown(sample, uncached.has_read(), ["result"] if kind == "image_generation_call" else repeats)
 
 
+@pytest.mark.parametrize(("path", "request_type"), SDK_TYPES[::2])
+def test_all_of_a_tool_that_the_client_runs_reaches_the_model(uncached, path, request_type):
+    own = ["function"] if path == CHAT else ["function", "custom", "namespace"]
+    made = [each for kind in objects(members(request_type)["tools"]) for each in samples(kind)]
+    chosen = [each for each in made if each.value["type"] in own]
+    assert chosen
+    for sample in chosen:  # A sample's schema means nothing, so none is compiled.
+        uncached.will_say()
+        body = {"tools": [sample.value], "tool_choice": "none"}
+        assert send(uncached.server, path, **body).status == 200
+        check_shown(sample, uncached.has_read())
+
+
 def prompt_of(scripted, path, **change):
     scripted.will_say()
     reply = send(scripted.server, path, **change)

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from program import CHAT, COMPLETIONS, TINY
 from scripted import MESSAGES, RESPONSES
+from web_socket import WebSocket
 
 SIZE, MIB = 31_000_000, 2**20
 HI = '{"role": "user", "content": "Hi"}'
@@ -44,6 +45,14 @@ def test_a_vast_request_is_refused_in_bounded_memory(moraine, shape):
         assert reply.status == 400 and re.search("too long|more than", reply.json()["error"]["message"])
         peak, kept = memory(server, "VmHWM") - before, memory(server, "VmRSS") - before
         assert peak < 8 * SIZE and kept < 64 * MIB, (peak // MIB, kept // MIB)
+
+
+def test_so_is_a_vast_message_on_a_websocket(moraine):
+    with moraine.serve(TINY, "--context", 512) as server, WebSocket(server) as socket:
+        before = memory(server, "VmRSS")
+        socket.create(input="a" * SIZE)
+        assert socket.turn()[-1]["response"]["error"]["code"] == "context_length_exceeded"
+        assert memory(server, "VmHWM") - before < 8 * SIZE
 
 
 def test_scores_are_written_as_they_are_sent(tiny):
