@@ -46,7 +46,7 @@ if(MORAINE_SERVER)
   install(TARGETS moraine)
 
   # One file of each other package whose code is linked into the program.
-  set(linked_in ${CLI11_CONFIG})
+  set(linked_in ${CLI11_CONFIG} ${MORAINE_KATEX}/LICENSE)
   if(MORAINE_CUDA)
     list(APPEND linked_in ${CUDA_cudart_static_LIBRARY})
     foreach(folder IN LISTS CUDAToolkit_INCLUDE_DIRS)

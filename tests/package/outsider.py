@@ -16,6 +16,7 @@ from program import CHAT, FIXTURES, ROOT, Server  # noqa: E402
 BUILD = ROOT / "build"
 CHECKPOINT = ROOT / "models/smollm2"
 VECTORS = FIXTURES / "quant-vectors/quant-vectors.gguf"
+EXAMPLE_NAMES = sorted(folder.name for folder in (ROOT / "docs/examples").iterdir())
 QUESTION = "What is the capital of France?"
 GLIBC = r"(ld-linux-x86-64|lib(c|m|dl|rt|pthread|resolv|util))[.-]"
 DRIVER = r"lib(cuda|nvidia)[.-]"
@@ -109,10 +110,19 @@ def check_reads_a_tensor(program, name):
     assert np.array_equal(np.array(values, np.float32), expected)
 
 
-def public_headers(include):
-    """Those that the manual lists."""
+def check_engine_examples(programs, model):
+    call, answer = run(programs / "tools", model).split("\n", 1)
+    assert call == 'temperature{"city":"Oslo"}' and "7" in answer
+    assert run(programs / "schema", model) == '{"capital":"Paris"}\n'
+    word, chance = run(programs / "logits", model, "The capital of France is the city of").rsplit(" ", 1)
+    assert word == '" Paris"' and 0.9 < float(chance) < 1
+
+
+def public_headers(include, target=r"\w+"):
+    """Those that the manual lists for a CMake target."""
     section = (ROOT / "docs/library.md").read_text(encoding="utf-8").split("## Public headers")[1].split("\n## ")[0]
-    patterns = re.findall(r"`(\w+/[\w*]+\.(?:hpp|cuh))`", section)
+    rows = " ".join(re.findall(rf"(?m)^\| ([^|]+) \|.*\| {target} \|$", section))
+    patterns = re.findall(r"`(\w+/[\w*]+\.(?:hpp|cuh))`", rows)
     found = [sorted((include / "moraine").glob(pattern)) for pattern in patterns]
     assert found and all(found), patterns
     return sorted({header for headers in found for header in headers})

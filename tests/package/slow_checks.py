@@ -9,12 +9,14 @@ import numpy as np
 import pytest
 from outsider import (
     CHECKPOINT,
+    EXAMPLE_NAMES,
     FIXTURES,
     QUESTION,
     ROOT,
     attempt,
     build,
     cached,
+    check_engine_examples,
     check_reads_a_tensor,
     check_serves_by_itself,
     configure_examples,
@@ -38,10 +40,9 @@ def fetched(tmp_path_factory):
         "MORAINE_FORMATS": "q8_0",
         "MORAINE_EXTRA_FORMATS": "examples/format/q1_0.hpp",
     }
-    names = ["stream", "tensor", "kernel", "format"]
-    user, _ = configure_examples(folder / "user", EXAMPLES, names, **settings)
+    user, _ = configure_examples(folder / "user", EXAMPLES, EXAMPLE_NAMES, **settings)
     assert not re.search("spdlog|moraine_server|test_", (user / "build.ninja").read_text().replace(str(folder), ""))
-    configure_examples(folder / "user", EXAMPLES, names, MORAINE_SERVER="ON", MORAINE_INSTALL="ON")
+    configure_examples(folder / "user", EXAMPLES, EXAMPLE_NAMES, MORAINE_SERVER="ON", MORAINE_INSTALL="ON")
     build(user)
     return user
 
@@ -90,6 +91,7 @@ def test_the_installed_program_serves_a_real_model_by_itself(prefix, model, tmp_
 def test_the_examples_run(fetched, model):
     for program in ("stream", "stream_from_plugin"):
         assert "Paris" in run(fetched / program, model, QUESTION)
+    check_engine_examples(fetched, model)
     for name in ("Q8_0", "Q1_0"):
         check_reads_a_tensor(fetched / "tensor", name)
     assert run(fetched / "on_cpu") == "0 of 300 results are wrong\n"

@@ -9,6 +9,7 @@ import pytest
 from outsider import (
     BUILD,
     CHECKPOINT,
+    EXAMPLE_NAMES,
     QUESTION,
     ROOT,
     VECTORS,
@@ -16,6 +17,7 @@ from outsider import (
     bare_environment,
     build,
     cached,
+    check_engine_examples,
     check_reads_a_tensor,
     check_serves_by_itself,
     configure_command,
@@ -55,7 +57,7 @@ def model(prefix):
 @pytest.fixture(scope="module")
 def examples(prefix):
     """The archive's own copies, built against it."""
-    names = ["stream", "kernel", "format"]
+    names = [name for name in EXAMPLE_NAMES if name != "tensor"]  # That one is built from git.
     folder, _ = configure_examples(
         prefix.parent / "user", prefix / "share/doc/moraine/docs/examples", names, CMAKE_PREFIX_PATH=prefix
     )
@@ -85,7 +87,7 @@ def test_it_has_the_manual_and_every_licence(prefix):
     manual = [file.relative_to(ROOT) for file in (ROOT / "docs").rglob("*") if file.is_file()]
     assert [name for name in [*manual, "README.md", "LICENSE"] if not (doc / name).is_file()] == []
     packages = re.findall(r"(?m)^(\S+) \S+: ", (doc / "licenses/packages.txt").read_text())
-    assert {"libstdcxx", "libboost", "libhwloc", "pcre2", "cli11", "spdlog"} <= set(packages)
+    assert {"libstdcxx", "libboost", "libhwloc", "pcre2", "cli11", "spdlog", "katex"} <= set(packages)
     for name in [*packages, "ggml"]:
         assert sum(file.stat().st_size for file in (doc / "licenses" / name).glob("*")) > 500, name
 
@@ -94,6 +96,16 @@ def test_it_has_the_manual_and_every_licence(prefix):
 def test_the_engine_streams_an_answer(examples, model, program):
     assert "Paris" in run(examples / program, model, QUESTION)
     assert len((ROOT / "docs/examples/stream/stream.cpp").read_text().splitlines()) <= 20
+
+
+def test_the_engine_calls_tools_follows_schemas_and_gives_logits(examples, model):
+    check_engine_examples(examples, model)
+
+
+def test_each_example_is_run():
+    tests = "".join(file.read_text() for file in Path(__file__).parent.glob("*.py"))
+    programs = [file.stem for file in (ROOT / "docs/examples").glob("*/*.c*")]
+    assert [program for program in programs if f'"{program}"' not in tests] == []
 
 
 def test_the_engine_links_nothing_of_the_server(examples):
@@ -120,9 +132,9 @@ def test_a_format_from_outside(examples):
 def test_each_public_header_compiles_by_itself(prefix):
     """The kernel example starts with the one for CUDA."""
     boost = ["-isystem", cached("HWLOC_INCLUDE_DIR")]
-    for header in public_headers(prefix / "include"):
-        if header.suffix == ".hpp":
-            assert errors_alone(header, prefix / "include", *(boost if header.parent.name == "engine" else [])) == ""
+    for target, flags in (("headers", []), ("engine", boost)):
+        for header in public_headers(prefix / "include", target):
+            assert header.suffix != ".hpp" or errors_alone(header, prefix / "include", *flags) == ""
 
 
 def test_without_the_engines_dependencies_an_installation_gives_headers(prefix, tmp_path):
