@@ -63,6 +63,7 @@ def random_schema(rng, depth, kind=None):
         "array": {
             "items": inner,
             "prefixItems": lambda: [inner() for _ in range(rng.randint(1, 2))],
+            "uniqueItems": lambda: True,
             "minItems": lambda: rng.randrange(3),
             "maxItems": lambda: rng.randrange(4),
         },
@@ -84,6 +85,10 @@ def random_schema(rng, depth, kind=None):
         chance = 0.8 if name in ("properties", "items") else 0.12 if name.startswith(("dep", "propertyN")) else 0.3
         if rng.random() < chance and (depth > 0 or kind in TYPES[:5]):
             schema[name] = make()
+    if schema.get("uniqueItems"):
+        strings = rng.choice([random_schema(rng, 0, "string"), {"enum": some(STRINGS, 3)}])
+        schema["items"] = strings | {"type": "string"}
+        schema.pop("prefixItems", None)
     general = [
         lambda: {"enum": [random_value(rng, 1) for _ in range(8)]},
         lambda: {"$ref": rng.choice(["#/$defs/small", "#/$defs/tree"])},
@@ -138,6 +143,8 @@ def spell(rng, value):
         return listed("[", [spell(rng, item) for item in value], "]")
     if isinstance(value, dict):
         names = rng.sample(list(value), len(value))
+        if rng.random() < 0.5:  # Where names must come after the required ones, chance alone would rarely do.
+            names.sort(key=lambda name: name not in NAMES)
         return listed("{", [f"{spell(rng, name)}{blank()}:{blank()}{spell(rng, value[name])}" for name in names], "}")
     if isinstance(value, str):
         return spell_string(rng, value)

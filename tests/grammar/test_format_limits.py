@@ -89,6 +89,13 @@ def test_past_a_limit_a_schema_is_refused_or_only_loosened(probe, part, cause, v
     assert probe.writable(texts, schema=schema, strict=False, masks=False) == texts[:1]
 
 
+def test_alternatives_that_pile_up_end_the_answer(probe):
+    wide = {"anyOf": [{"const": f"c{i}"} for i in range(9000)]}
+    schema = {"anyOf": [{"items": {"$ref": "#/$defs/wide"}} for _ in range(50)], "$defs": {"wide": wide}}
+    with pytest.raises(Refused, match="cannot go on: a value has over 20000 alternatives"):
+        probe.ask(['["c1"]'], schema=schema)
+
+
 def test_references_that_double_are_read_once(probe):
     assert probe.writable(["1", "1.5"], schema=chain(30, lambda link: {"allOf": [link, link]})) == ["1"]
     with pytest.raises(Refused, match="nest more than"):

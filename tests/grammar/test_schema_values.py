@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from collections import Counter
 
 import pytest
@@ -39,7 +40,7 @@ def compare(probe, seed, tally, kind=None, wrap=lambda schema: {"schema": schema
             tally["empty"] += 1
             assert not [value for value in candidates(rng, [], 30) if is_valid(json.dumps(value))], where
             return
-        assert "differ from a schema" in str(refusal), where
+        assert re.search("differ from a schema|occur twice|only for lists of strings", str(refusal)), where
         tally["loosened"] += 1
         walked, fields["strict"] = [], False
     assert [text for text in walked if not is_valid(text)] == [], where
@@ -137,6 +138,7 @@ def test_text_may_surround_optional_calls_but_not_evade_their_schema(syntax):
         assert probe.writable(["[1]", good, "Text", "[2]"], tools=tools(schema), schema={"const": [1]}) == ["[1]", good]
 
 
+TAGS = {"items": {"type": "string", "maxLength": 1}, "uniqueItems": True}
 ABC = {"properties": {"a": {}, "b": {}, "c": {}}, "required": ["b", "c"]}
 
 
@@ -161,6 +163,8 @@ ABC = {"properties": {"a": {}, "b": {}, "c": {}}, "required": ["b", "c"]}
         ({"pattern": r"^\p{Lu}\p{L}*$"}, ['"Éa中"'], ['"éa"', '"A1"']),
         ({"pattern": r"^(?=.*\d)(?!.*x)[a-z\d]+$"}, ['"ab1"'], ['"ab"', '"x1"']),
         ({"type": "string", "nullable": True, "maxLength": None}, ["null", '"a"'], ["1"]),
+        (TAGS, ['["a","b"]', '["","a"]'], ['["a","\\u0061"]', '["",""]', '["ab"]']),
+        ({"anyOf": [TAGS, {"maxItems": 2}]}, ['["a","a"]', '["a","b","c"]', '["ab",1]'], ['["a","b","a"]']),
         ({"items": [{"const": 1}], "additionalItems": False}, ["[1]", "[]"], ["[1,1]"]),
         ({"dependencies": {"a": ["b"], "c": {"maxProperties": 1}}}, ['{"a":1,"b":1}'], ['{"a":1}', '{"b":1,"c":1}']),
         ({}, ["\n\n[" + " " * 256 + "]", "[" * 128 + "]" * 128], ["[" + " " * 257 + "]", "[" * 129 + "]" * 129]),

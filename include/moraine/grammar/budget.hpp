@@ -49,7 +49,8 @@ class budget {
     bytes_ += bytes;
     if (bytes_ - reported_ < small) return;
     const std::size_t more = bytes_ - std::exchange(reported_, bytes_);
-    if ((*shared_ += more) > max_shared_bytes) throw queue_full("too many large schemas are in use; try again shortly");
+    if (shared_->fetch_add(more) + more > max_shared_bytes)
+      throw queue_full("too many large schemas are in use; try again shortly");
   }
 
  private:

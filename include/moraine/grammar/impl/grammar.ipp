@@ -64,7 +64,8 @@ class plan_constraint final : public constraint {
       masks_.splice(masks_.begin(), masks_, known);
       return known->second;
     }
-    const auto tick = [start = os::thread_time()] {
+    const auto tick = [start = os::thread_time(), earliest = std::chrono::steady_clock::now() + max_mask_time] {
+      if (std::chrono::steady_clock::now() < earliest) return;  // This clock is the cheaper to read.
       if (os::thread_time() - start > max_mask_time) throw unenforceable("checking one token took over a second");
     };
     std::vector<std::uint32_t> found = tokens_->after(path_, tick);

@@ -137,7 +137,9 @@ class answer_plan {
   boost::json::value readable(const tool_signature& signature) const {
     boost::json::object schema{{"type", "object"}};
     if (!frame.parameters) return schema;
-    const auto ends_key = [&](unsigned char byte) { return byte < ' ' || byte == frame.parameters->after_key[0]; };
+    const auto ends_key = [&](unsigned char byte) {
+      return byte < ' ' || frame.parameters->after_key.starts_with(static_cast<char>(byte));
+    };
     boost::json::object& properties = schema["properties"].emplace_object();
     for (const auto& [name, types] : signature.parameters) {
       properties[name] = std::ranges::any_of(name, ends_key) ? boost::json::value(false) : bare_values(types);

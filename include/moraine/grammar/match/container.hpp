@@ -2,9 +2,8 @@
 #pragma once
 
 #include <algorithm>
-#include <functional>
 #include <memory>
-#include <span>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -19,21 +18,25 @@ using container_ptr = std::shared_ptr<const container>;  ///< Null where no valu
 
 /// Immutable, so that cursors share it. Alternatives lie side by side on each level, and never multiply with depth.
 struct container {
+  static constexpr std::size_t max_options = 20'000;
+
   using names = std::vector<std::string>;  ///< Sorted.
 
   struct candidate {
     const node* owner = nullptr;
     const array_shape* array = nullptr;
-    const object_shape* object = nullptr;
+    const object_shape* object = nullptr;  ///< An array of unique strings has both.
     long required_met = 0;
     const node* member = nullptr;  ///< For the value that is being written.
+
+    bool is_set() const { return array && object; }
   };
 
   container_ptr parent{};
   int room = 0;  ///< The greatest height that a member may have.
   std::vector<candidate> alive{};
   long count = 0;
-  std::string key{};
+  std::optional<std::string> key{};  ///< The last.
   std::shared_ptr<const names> earlier_keys{};
   mutable std::shared_ptr<const names> all_keys{};  ///< Made on first use, since most keys are only tried.
 
@@ -47,7 +50,7 @@ struct container {
     container inner{outer, outer->room - 1};
     for (const node* owner : outer->members()) {
       for (const auto& shape : owner->values->arrays) {
-        if (!object && shape->height <= outer->room) inner.alive.push_back({owner, shape.get()});
+        if (!object && shape->height <= outer->room) inner.alive.push_back({owner, shape.get(), shape->names.get()});
       }
       for (const auto& shape : owner->values->objects) {
         if (object && shape->height <= outer->room) inner.alive.push_back({owner, nullptr, shape.get()});
@@ -67,13 +70,24 @@ struct container {
     return narrowed;
   }
 
-  bool is_object() const { return alive[0].object != nullptr; }
+  bool is_object() const { return !alive[0].array; }
+  bool may_be_set() const { return std::ranges::any_of(alive, &candidate::is_set); }
 
+  /// For the value that is being written, but for those of sets. Throws `unenforceable` if a cursor for it would be too
+  /// large.
   node_list members() const {
     node_list all;
-    for (const candidate& each : alive) all.push_back(each.member);
+    for (const candidate& each : alive) {
+      if (!each.is_set()) all.push_back(each.member);
+    }
     std::ranges::sort(all);
     all.erase(std::unique(all.begin(), all.end()), all.end());
+    std::size_t options = 0;
+    for (const node* each : all) {
+      const value_set& values = *each->values;
+      options += std::max({values.numbers.size(), values.strings.size(), values.arrays.size(), values.objects.size()});
+    }
+    if (options > max_options) throw unenforceable(message("a value has over ", max_options, " alternatives"));
     return all;
   }
 
@@ -89,7 +103,7 @@ struct container {
   }
 
   container_ptr with_item() const {
-    container next{parent, room, {}, count + 1};
+    container next{parent, room, {}, count + 1, {}, may_be_set() ? shared_keys() : nullptr};
     for (candidate each : alive) {
       each.member = each.array->item(count);
       if (count < each.array->most && each.member->height <= room) next.alive.push_back(each);
@@ -99,7 +113,7 @@ struct container {
 
   container_ptr with_key(const std::string& name) const {
     if (has_key(name)) return nullptr;
-    container next{parent, room, {}, count + 1, name, all_keys};
+    container next{parent, room, {}, count + 1, name, shared_keys()};
     for (candidate each : alive) {
       const object_shape::property* own = each.object->find(name);
       each.member = each.object->value_of(name);
@@ -110,14 +124,18 @@ struct container {
     return next.alive.empty() ? nullptr : std::make_shared<container>(std::move(next));
   }
 
-  const names& keys() const {
-    if (!all_keys) {
-      names all = count > 0 ? *earlier_keys : names();
-      if (count > 0) all.insert(std::ranges::lower_bound(all, key), key);
-      all_keys = std::make_shared<names>(std::move(all));
+  /// After a string that matches those nodes, and that is `text` if some set has taken all of it.
+  container_ptr after_string(const node_list& matched, const std::string* text) const {
+    container next{parent, room, {}, count, text ? std::optional(*text) : std::nullopt, shared_keys()};
+    for (const candidate& each : alive) {
+      const bool fits = each.is_set() ? text && each.object->value_of(*text) && !has_key(*text)
+                                      : std::ranges::binary_search(matched, each.member);
+      if (fits) next.alive.push_back(each);
     }
-    return *all_keys;
+    return next.alive.empty() ? nullptr : std::make_shared<container>(std::move(next));
   }
+
+  const names& keys() const { return *shared_keys(); }
 
   bool has_key(std::string_view name) const { return std::ranges::binary_search(keys(), name); }
 
@@ -132,102 +150,19 @@ struct container {
   }
 
  private:
+  const std::shared_ptr<const names>& shared_keys() const {
+    if (!key && earlier_keys) return earlier_keys;
+    if (!all_keys) {
+      names all = earlier_keys ? *earlier_keys : names();
+      if (key) all.insert(std::ranges::lower_bound(all, *key), *key);
+      all_keys = std::make_shared<names>(std::move(all));
+    }
+    return all_keys;
+  }
+
   bool has_spare_place(const candidate& some) const {
     return some.object->most - count > some.object->required - some.required_met;
   }
-};
-
-/// The next key of an object. It is never one that the object has already.
-class key_cursor {
- public:
-  explicit key_cursor(container_ptr object) : object_(std::move(object)) {
-    for (const container::candidate& each : object_->alive) {
-      if (!object_->takes_others(each)) continue;
-      for (const object_shape::family& some : each.object->others) {
-        if (some.value->height <= object_->room) others_.push_back({each.object, some.names.get()});
-      }
-    }
-  }
-
-  /// Before the first byte: whether there can be another key at all.
-  bool possible() const { return goes_on(all_characters[0]) || goes_on(all_characters[1]) || ended(); }
-
-  bool between_characters() const { return reader_.between_characters(); }
-
-  bool push(unsigned char byte, bool escapes) {
-    const character_reader::candidates next = reader_.push(byte, escapes);
-    if (std::ranges::none_of(next, [&](character_range some) { return goes_on(some); })) return false;
-    if (!between_characters()) return true;
-    append_character(text_, next[0].first);
-    for (option& each : others_) each.state = each.names->after(each.state, next[0].first);
-    std::erase_if(others_, [](const option& each) { return each.state < 0; });
-    return true;
-  }
-
-  /// The object, if the key ends here.
-  container_ptr ended() const { return object_->with_key(text_); }
-
-  const std::string& text() const { return text_; }
-
-  outlook ahead() const {
-    const auto is_free = [](const option& each) { return (*each.names)[each.state].keeps_plain_text; };
-    if (reader_.in_escape() || std::ranges::none_of(others_, is_free)) return {};
-    return {unlimited, token_traits::marker, !between_characters()};
-  }
-
-  bool operator==(const key_cursor&) const = default;
-
- private:
-  struct option {
-    const object_shape* shape;
-    const language* names;
-    int state = 0;
-    bool operator==(const option&) const = default;
-  };
-
-  /// Those of a sorted list that have one of the characters after the text so far.
-  template <class Entry, class Name>
-  std::span<const Entry> going_on(const std::vector<Entry>& sorted, Name name_of, character_range next) const {
-    const auto before = [&](char32_t limit) {
-      return std::ranges::partition_point(sorted, [&](const Entry& each) {
-        std::string_view name = std::invoke(name_of, each);
-        if (!name.starts_with(text_)) return name < text_;
-        name.remove_prefix(text_.size());
-        return name.empty() || take_character(name) < limit;
-      });
-    };
-    return {before(next.first), before(next.last + 1)};
-  }
-
-  bool goes_on(character_range next) const {
-    if (next.empty()) return false;
-    return std::ranges::any_of(others_, [&](const option& each) { return has_unused_name(each, next); }) ||
-           std::ranges::any_of(object_->alive, [&](const container::candidate& each) {
-             return std::ranges::any_of(going_on(each.object->declared, &object_shape::property::name, next),
-                                        [&](const auto& own) { return object_->takes(each, own); });
-           });
-  }
-
-  bool has_unused_name(const option& some, character_range next) const {
-    long names = 0;
-    for (const edge& way : edges_on((*some.names)[some.state].next, next)) {
-      const character_range shared = way.on.within(next);
-      names += (shared.last - shared.first + 1) * (*some.names)[way.to].endings;
-    }
-    if (names == 0 || names >= unlimited) return names != 0;
-    for (const auto& own : going_on(some.shape->declared, &object_shape::property::name, next)) {
-      names -= some.names->has(own.name) ? 1 : 0;
-    }
-    for (const std::string& used : going_on(object_->keys(), std::identity(), next)) {
-      names -= some.names->has(used) && !some.shape->find(used) ? 1 : 0;
-    }
-    return names > 0;
-  }
-
-  container_ptr object_;
-  std::vector<option> others_;
-  std::string text_;
-  character_reader reader_;
 };
 
 }  // namespace moraine::detail::grammar

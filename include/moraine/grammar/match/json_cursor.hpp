@@ -1,12 +1,13 @@
 // One JSON value as it is being written. It takes a byte only if some valid value goes on so.
 #pragma once
 
+#include <optional>
 #include <string_view>
 #include <utility>
 #include <variant>
 #include <vector>
 
-#include "moraine/grammar/match/container.hpp"
+#include "moraine/grammar/match/key_cursor.hpp"
 #include "moraine/grammar/match/number_cursor.hpp"
 #include "moraine/text/blanks.hpp"
 
@@ -36,6 +37,10 @@ class json_cursor {
 
   outlook ahead() const {
     if (const auto* text = std::get_if<string_cursor>(&part_)) return text->ahead().in_json();
+    if (const auto* item = std::get_if<set_item>(&part_)) {
+      if (!item->unique) return item->other.ahead().in_json();
+      return item->unique->ahead().among_others().in_json();
+    }
     const auto* key = std::get_if<key_cursor>(&part_);
     return key ? key->ahead().in_json() : outlook{};
   }
@@ -63,6 +68,13 @@ class json_cursor {
     bool operator==(const number&) const = default;
   };
 
+  /// A string in an array that may turn out to be a set, or another array.
+  struct set_item {
+    std::optional<key_cursor> unique;
+    string_cursor other;
+    bool operator==(const set_item&) const = default;
+  };
+
   // Each `read` may replace `part_`, and touches its argument no more after that.
 
   bool enter(container_ptr open, expected next) {
@@ -83,7 +95,7 @@ class json_cursor {
       case expected::separator: break;
     }
     if (depth_ == 0) return false;
-    if (byte == (open_->is_object() ? '}' : ']')) {
+    if (open_->is_object() ? byte == '}' : byte == ']') {
       --depth_;
       return enter(open_->closed(), expected::separator);
     }
@@ -116,11 +128,13 @@ class json_cursor {
   }
 
   bool begin_string() {
-    string_cursor& text = part_.emplace<string_cursor>();
+    string_cursor text;
     for (const node* owner : open_->members()) {
       for (const auto& shape : owner->values->strings) text.add(owner, *shape);
     }
-    return !text.empty();
+    if (!open_->may_be_set()) return !part_.emplace<string_cursor>(std::move(text)).empty();
+    part_ = set_item{key_cursor(open_), std::move(text)};
+    return true;
   }
 
   bool begin_word(unsigned which, std::string_view rest) {
@@ -132,7 +146,7 @@ class json_cursor {
   }
 
   bool read(word& spelled, unsigned char byte) {
-    if (spelled.rest[0] != byte) return false;
+    if (spelled.rest[0] != static_cast<char>(byte)) return false;
     spelled.rest.remove_prefix(1);
     return !spelled.rest.empty() || enter(open_, expected::separator);
   }
@@ -140,6 +154,16 @@ class json_cursor {
   bool read(string_cursor& text, unsigned char byte) {
     if (byte != '"' || !text.between_characters()) return text.push(byte, true);
     return enter(container::after_member(open_, text.matched()), expected::separator);
+  }
+
+  bool read(set_item& item, unsigned char byte) {
+    if (byte == '"' && (item.unique ? item.unique->between_characters() : item.other.between_characters())) {
+      return enter(open_->after_string(item.other.matched(), item.unique ? &item.unique->text() : nullptr),
+                   expected::separator);
+    }
+    if (item.unique && !item.unique->push(byte, true)) item.unique.reset();
+    if (!item.other.empty()) item.other.push(byte, true);
+    return item.unique || !item.other.empty();
   }
 
   bool read(key_cursor& key, unsigned char byte) {
@@ -166,7 +190,7 @@ class json_cursor {
   container_ptr open_;  // The innermost.
   bool bare_;
   int depth_ = 0;
-  std::variant<gap, word, number, string_cursor, key_cursor> part_{gap{expected::value, 0, 0}};
+  std::variant<gap, word, number, string_cursor, key_cursor, set_item> part_{gap{expected::value, 0, 0}};
 };
 
 }  // namespace moraine::detail::grammar

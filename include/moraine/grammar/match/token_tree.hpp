@@ -70,7 +70,7 @@ class token_tree {
     if (room >= 0) return keep_up_to(room, 0, static_cast<int>(ids_.size()));
 
     for (int at = 0, steps = 0; at + 1 < std::ssize(branches_);) {
-      if (++steps % 256 == 0) tick();
+      if (++steps % 16 == 0) tick();
       const branch& here = branches_[at];
       if (std::ssize(path) == here.depth) path.push_back(path.back());
       Cursor& cursor = path[here.depth] = path[here.depth - 1];

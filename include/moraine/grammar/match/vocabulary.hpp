@@ -83,7 +83,7 @@ class vocabulary {
     int ticks = 0;
     trees_[0].mark(path, found, [&] { ++ticks; });
     const std::size_t bytes = where.text->bytes() + sizeof found[0] * found.size();
-    if (ticks < 4 || bytes > max_kept_bytes / 16) return found;
+    if (ticks < 64 || bytes > max_kept_bytes / 16) return found;
 
     const std::lock_guard lock(mutex_);
     if (kept_bytes_ + bytes > max_kept_bytes) {

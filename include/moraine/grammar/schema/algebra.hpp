@@ -54,7 +54,7 @@ class value_algebra {
     std::vector<condition> all;
     std::ranges::set_union(left->conditions, right->conditions, std::back_inserter(all));
     const auto opposed = [](condition a, condition b) { return a.source == b.source && a.constant == b.constant; };
-    return std::ranges::adjacent_find(all, opposed) != all.end() ? none : intern(std::move(all));
+    return std::ranges::adjacent_find(all, opposed) != all.end() ? none : intern(all);
   }
 
   /// A list with the shape, or an empty one if that plainly has no value.
@@ -108,7 +108,7 @@ class value_algebra {
   }
 
  private:
-  node* intern(std::vector<condition> conditions) {
+  node* intern(const std::vector<condition>& conditions) {
     cost_.spend(2 * sizeof(condition) * conditions.size());
     if (const auto found = known_.find(conditions); found != known_.end()) return found->second;
     cost_.spend(128);
@@ -204,6 +204,7 @@ class value_algebra {
   shapes<array_shape> meet(const array_shape& left, const array_shape& right) {
     array_shape shape{
         {}, both(left.rest, right.rest), std::max(left.fewest, right.fewest), std::min(left.most, right.most)};
+    shape.unique = left.unique || right.unique;
     const long listed = std::max(std::ssize(left.prefix), std::ssize(right.prefix));
     cost_.spend(listed);
     for (long i = 0; i < std::min(shape.fewest, listed + 1); ++i) {
@@ -297,6 +298,7 @@ class value_algebra {
     std::vector<array_shape> pieces = other_counts(own, taken, any_array());
     const long listed = std::max(std::ssize(own.prefix), std::ssize(taken.prefix));
     const long most = std::min(own.most, taken.most);
+    if (taken.unique && !own.unique && most > 1) throw unenforceable("it asks that some item occur twice");
     if (most > listed + max_spelled_items && !outside(own.rest, taken.rest).empty()) {
       throw unenforceable("it asks that some item of a long array differ from a schema");
     }

@@ -90,7 +90,9 @@ class assertions {
     const auto* prefix = old ? items : schema.find("prefixItems");
     const auto* rest = old ? schema.find("additionalItems") : items;
     array_shape shape{{}, node_or_any(rest), schema.count("minItems", 0), schema.count("maxItems", unlimited)};
-    if (!prefix && !rest && shape.fewest == 0 && shape.most == unlimited) return algebra_.everything.arrays;
+    shape.unique = schema.is_true("uniqueItems");
+    if (!prefix && !rest && !shape.unique && shape.fewest == 0 && shape.most == unlimited)
+      return algebra_.everything.arrays;
     for (const auto& each : listed(prefix)) shape.prefix.push_back(algebra_.node_of({&each}));
     return algebra_.just(std::move(shape));
   }

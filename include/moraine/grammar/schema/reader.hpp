@@ -61,6 +61,7 @@ class schema_reader {
         std::ranges::for_each(shape->others, reach, &object_shape::family::value);
       }
     }
+    for (array_shape* each : arrays) keep_items_apart(*each);
     measure(std::move(reached), std::move(arrays), std::move(objects));
     read_.clear();
     return top;
@@ -91,6 +92,23 @@ class schema_reader {
       };
       if (learned + std::erase_if(arrays, fits) + std::erase_if(objects, fits) == 0) return;
     }
+  }
+
+  /// This waits until all that restricts the items is known.
+  void keep_items_apart(array_shape& shape) try {
+    if (!shape.unique || shape.most <= 1) return;
+    const value_set& items = *shape.rest->values;
+    if (!shape.prefix.empty() || items.words != 0 || !items.numbers.empty() || !items.arrays.empty() ||
+        !items.objects.empty()) {
+      throw unenforceable("it is supported only for lists of strings");
+    }
+    const auto names = assertions_.named_from(items.strings).at(0);
+    if (names->others.empty()) return;
+    names->others[0].value = shape.rest;
+    shape.most = std::min(shape.most, (*names->others[0].names)[0].endings);
+    shape.names = names;
+  } catch (const unenforceable& limit) {
+    pass_over("uniqueItems", limit.what());
   }
 
   void pass_over(std::string_view keyword, std::string_view reason) const {
@@ -307,7 +325,6 @@ class schema_reader {
       pass_over(keyword, "it is not supported");
       values.exact = false;
     };
-    refuse("uniqueItems", !values.arrays.empty() && schema.is_true("uniqueItems"));
     refuse("contains", !values.arrays.empty());
     refuse("unevaluatedItems", !values.arrays.empty() && !schema.is_true("unevaluatedItems"));
     refuse("unevaluatedProperties", !values.objects.empty() && !schema.is_true("unevaluatedProperties"));

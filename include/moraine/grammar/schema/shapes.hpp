@@ -73,24 +73,6 @@ struct string_shape {
   }
 };
 
-struct array_shape {
-  std::vector<node*> prefix{};
-  node* rest = nullptr;
-  long fewest = 0;
-  long most = unlimited;
-  int height = no_height;
-
-  node* item(long index) const { return index < std::ssize(prefix) ? prefix[index] : rest; }
-
-  /// Whether it has an array whose items have at most the height `room`.
-  bool fits(int room) const {
-    for (long i = 0; i < std::min(fewest, std::ssize(prefix) + 1); ++i) {
-      if (item(i)->height > room) return false;
-    }
-    return true;
-  }
-};
-
 struct object_shape {
   struct property {
     std::string name;
@@ -135,6 +117,26 @@ struct object_shape {
       names = std::min(unlimited, names + (each.value->height <= room ? each.undeclared : 0));
     }
     return names >= fewest;
+  }
+};
+
+struct array_shape {
+  std::vector<node*> prefix{};
+  node* rest = nullptr;
+  long fewest = 0;
+  long most = unlimited;
+  bool unique = false;
+  std::shared_ptr<object_shape> names{};  ///< Strings that must differ are written as the keys of an object are.
+  int height = no_height;
+
+  node* item(long index) const { return index < std::ssize(prefix) ? prefix[index] : rest; }
+
+  /// Whether it has an array whose items have at most the height `room`.
+  bool fits(int room) const {
+    for (long i = 0; i < std::min(fewest, std::ssize(prefix) + 1); ++i) {
+      if (item(i)->height > room) return false;
+    }
+    return fewest <= most;
   }
 };
 

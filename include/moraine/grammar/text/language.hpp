@@ -60,7 +60,10 @@ class language {
   static language_ptr of(const expression& whole, budget& cost) {
     network graph({&whole, 1}, cost);
     std::vector<state> states;
-    for (int i = 0; i < graph.size(); ++i) states.push_back({graph.edges_of(i), graph.accepts(i)});
+    while (std::ssize(states) < graph.size()) {  // Asking for edges adds states.
+      const auto next = static_cast<int>(states.size());
+      states.push_back({graph.edges_of(next), graph.accepts(next)});
+    }
     return finish(std::move(states));
   }
 
