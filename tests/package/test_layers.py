@@ -6,6 +6,7 @@ from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
+from outsider import public_headers
 
 ROOT = Path(__file__).resolve().parents[2]
 LIBRARY = ROOT / "include/moraine"
@@ -21,6 +22,8 @@ INNER_LAYERS = {
     "server": "web options api http strata hub cli",
     "server/api": "anthropic openai responses llama",
 }
+# What the server may include besides the public headers. None of it knows about inference.
+UTILITIES = "core/base.hpp core/quote.hpp text/utf8.hpp os/*.hpp convert/npy.hpp engine/expert_profile.hpp".split()
 SERVER_ONLY = r"boost/(beast|asio)|spdlog/|CLI/|curl/|histedit\.h"
 GENERATED = r"page_files\.inc$"
 # What may be included outside os/ besides the standard library, whose headers have no dot in their names.
@@ -142,3 +145,21 @@ def test_the_server_uses_no_impl_or_detail_file():
         assert [
             name(file) for file in includes(source)[0] if {"impl", "detail"} & set(file.relative_to(ROOT).parts)
         ] == []
+
+
+def test_definitions_are_compiled_once_and_are_no_private_headers():
+    for source in sources("include", "kernels", "server", "tests", "bench", "docs"):
+        if source.parent == ROOT / "kernels/host" or source == LIBRARY / "gguf/src.hpp":
+            continue
+        definitions = [file for file in includes(source)[0] if file.suffix == ".ipp"]
+        assert all(source.suffix == ".ipp" and file.parent == source.parent for file in definitions), name(source)
+
+
+def test_the_server_uses_only_public_headers_and_plain_utilities():
+    allowed = {*public_headers(LIBRARY.parent), *(file for each in UTILITIES for file in LIBRARY.glob(each))}
+    allowed |= {file for file in reached(LIBRARY / "engine/engine.hpp") if file.parent == LIBRARY / "engine"}
+    used = {(source, file) for source in sources("server") for file in includes(source)[0]}
+    private = {
+        (name(source), name(file)) for source, file in used if file.is_relative_to(LIBRARY) and file not in allowed
+    }
+    assert private == set()
