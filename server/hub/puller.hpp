@@ -76,7 +76,7 @@ class puller {
 
   /// A pinned model never changes, so this needs no network.
   std::optional<stored_model> pinned_and_present() const {
-    const auto present = name_.pinned ? store_.find(name_) : std::nullopt;
+    auto present = name_.pinned ? store_.find(name_) : std::nullopt;
     if (!present || present->revision != name_.pinned->revision) return std::nullopt;
     if (name_.pinned->draft.bytes > 0 && !options_.no_draft && !present->has(&stored_file::name, "mtp")) return {};
     if (name_.pinned->checkpoint > 0 && options_.keep_checkpoint && present->files.size() == 1) return {};

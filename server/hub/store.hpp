@@ -142,7 +142,7 @@ class store {
 
   /// Also of a model that is damaged, or whose download is unfinished.
   std::optional<fs::path> folder_of(const model_name& name) const {
-    const fs::path own = folder_for(name, name.quant);
+    fs::path own = folder_for(name, name.quant);
     if (stored_model::read(own) || exists(own / stored_model::work_name)) return own;
     const auto found = find(name);
     return found ? std::optional(found->folder) : std::nullopt;

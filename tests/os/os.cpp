@@ -211,14 +211,14 @@ BOOST_AUTO_TEST_CASE(no_path_or_link_leads_an_output_onto_an_input) {
   create_directory_symlink(path() / "in", path() / "folder");
   {
     const os::input_guard inputs;
-    os::file{path() / "in/a"};
-    os::file{path() / "in/c.partial"};
+    BOOST_TEST(os::file(path() / "in/a").size() == 5U);
+    BOOST_TEST(os::file(path() / "in/c.partial").size() == 5U);
     BOOST_TEST(os::read_whole(path() / "in/b", mib, "a test") == "input");
     for (const char* name : {"in/a", "in/../in/b", "in/c", "symbolic", "hard", "linked", "folder/a"}) {
       check_refused<error>([&] { replace_file(path() / name, "output"); }, {"one of the inputs"});
     }
     os::output_file early(path() / "in/late");
-    os::file{path() / "in/late"};
+    BOOST_TEST(os::file(path() / "in/late").size() == 5U);
     check_refused<error>([&] { early.commit(); }, {"one of the inputs"});
   }
   replace_file(path() / "linked", "output");
