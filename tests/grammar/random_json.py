@@ -114,7 +114,10 @@ def spell_string(rng, text):
         units = letter.encode("utf-16-be").hex(" ", 2).split()
         escaped = "".join("\\u" + rng.choice([unit, unit.upper()]) for unit in units)
         plain = json.dumps(letter, ensure_ascii=False)[1:-1]
-        return [plain] * 4 + [escaped, "\\/" if letter == "/" else plain]
+        return [plain] * 4 + [
+            plain if "0" <= letter <= "~" and letter != "\\" else escaped,
+            "\\/" if letter == "/" else plain,
+        ]
 
     return '"' + "".join(rng.choice(spellings(letter)) for letter in text) + '"'
 

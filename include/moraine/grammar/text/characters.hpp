@@ -96,8 +96,9 @@ class character_reader {
   candidates start(unsigned char byte, bool escapes) {
     if (escapes && byte < ' ') return {};
     if (escapes && byte == '\\') {
+      // Where only letters may follow, a model that wants another word would take this way out, and pick blindly.
       next_ = part::escape;
-      return of({0, last_character});
+      return {character_range{0, '/'}, {'\\', '\\'}, {0x7F, last_character}};
     }
     if (byte < 0x80) return {character_range{byte, byte}};
     if (byte < 0xC2 || byte > 0xF4) return {};
