@@ -30,9 +30,6 @@ void trim_heap();
 /// How long the calling thread has run on a CPU.
 std::chrono::nanoseconds thread_time();
 
-/// Lets the process's other threads go before the calling one.
-void lower_thread_priority();
-
 /// Where the user's programs keep what they can make again. Empty for a user with no home.
 std::optional<std::filesystem::path> user_cache_folder();
 

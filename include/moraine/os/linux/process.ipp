@@ -74,9 +74,6 @@ std::chrono::nanoseconds thread_time() {
   return std::chrono::seconds(now.tv_sec) + std::chrono::nanoseconds(now.tv_nsec);
 }
 
-// On Linux, each thread has a nice value of its own.
-void lower_thread_priority() { ::setpriority(PRIO_PROCESS, 0, ::getpriority(PRIO_PROCESS, 0) + 5); }
-
 std::optional<std::filesystem::path> user_cache_folder() {
   if (const char* given = std::getenv("XDG_CACHE_HOME"); given && *given == '/') return given;
   if (const char* home = std::getenv("HOME"); home && *home == '/') return std::filesystem::path(home) / ".cache";
