@@ -112,7 +112,7 @@ struct engine::state {
     detail::prepare(file, options);
     moraine::plan chosen = plan_now();
     options.wishes.context = chosen.context;  // Requests are accepted for it also while there is no plan.
-    if (!options.start_unloaded) return load(std::move(chosen), {});
+    if (!options.start_unloaded) return load(chosen, {});
     release();
     return {std::move(chosen), nullptr};
   }
@@ -123,9 +123,9 @@ struct engine::state {
     return load(plan_now(), stop);
   }
 
-  detail::loaded_model load(moraine::plan chosen, const std::stop_token& stop) {
+  detail::loaded_model load(const moraine::plan& chosen, const std::stop_token& stop) {
     return detail::load_or_replan(
-        std::move(chosen), options.wishes, [this](const wishes&) { return plan_now(); },
+        chosen, options.wishes, [this](const wishes&) { return plan_now(); },
         [&](moraine::plan own) { return detail::load_as(file, std::move(own), options, stop); });
   }
 

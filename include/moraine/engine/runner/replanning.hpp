@@ -8,10 +8,10 @@ namespace moraine::detail {
 
 /// Returns `load(chosen)`. If KV in RAM cannot be pinned, `wanted` gives that up, and `plan_for` is asked again.
 template <class Plan, class Load>
-auto load_or_replan(plan chosen, wishes& wanted, Plan plan_for, Load load) {
-  if (chosen.kv_resident == 0) return load(std::move(chosen));
+auto load_or_replan(const plan& chosen, wishes& wanted, Plan plan_for, Load load) {
+  if (chosen.kv_resident == 0) return load(chosen);
   try {
-    return load(std::move(chosen));
+    return load(chosen);
   } catch (const cannot_pin&) {
     wanted.kv_resident = 0;
   }

@@ -98,9 +98,6 @@ class runner {
   virtual std::vector<std::string> warnings() const { return {}; }
 };
 
-/// Throws what `make_plan` would about the file itself. It is quick, where starting a GPU is not.
-void check_model(const gguf::model& file);
-
 /// Ends the CUDA contexts that surveying and loading for `wanted` have made. Nothing may be left that uses them.
 void release_gpus(const wishes& wanted);
 

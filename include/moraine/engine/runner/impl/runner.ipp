@@ -79,11 +79,6 @@ std::vector<int> gpus_for(const wishes& wanted) {
 
 }  // namespace
 
-void check_model(const gguf::model& file) {
-  auto memory = arena::counting();
-  bind_weights(file, read_config(file), {}, memory);
-}
-
 void release_gpus(const wishes& wanted) {
   const std::vector<int> named = gpus_for(wanted);
   for (const int device : std::set(named.begin(), named.end())) release_gpu(device);
