@@ -1,6 +1,6 @@
 # What `cmake --install` and CPack's archive hold. Nothing in it depends on where it lies.
 set(doc_folder ${CMAKE_INSTALL_DATADIR}/doc/moraine)
-install(FILES LICENSE README.md environment.yml environment-cuda.yml DESTINATION ${doc_folder})
+install(FILES LICENSE README.md CHANGELOG.md environment.yml environment-cuda.yml DESTINATION ${doc_folder})
 install(DIRECTORY docs DESTINATION ${doc_folder})
 install(FILES include/moraine/format/detail/LICENSE.ggml DESTINATION ${doc_folder}/licenses/ggml)
 

@@ -46,7 +46,7 @@ def make_repository(folder):
     """A git URL of the working tree, without its tests."""
     for name in ("cmake", "docs", "include", "kernels", "server"):
         shutil.copytree(ROOT / name, folder / name)
-    for name in ("CMakeLists.txt", "LICENSE", "README.md", "environment.yml", "environment-cuda.yml"):
+    for name in ("CMakeLists.txt", "LICENSE", "README.md", "CHANGELOG.md", "environment.yml", "environment-cuda.yml"):
         shutil.copy(ROOT / name, folder)
     git = ["git", "-C", folder, "-c", "user.name=test", "-c", "user.email=test@example.com"]
     run(*git, "init", "--initial-branch=main")

@@ -85,7 +85,7 @@ def test_nothing_points_at_the_build(prefix):
 def test_it_has_the_manual_and_every_licence(prefix):
     doc = prefix / "share/doc/moraine"
     manual = [file.relative_to(ROOT) for file in (ROOT / "docs").rglob("*") if file.is_file()]
-    assert [name for name in [*manual, "README.md", "LICENSE"] if not (doc / name).is_file()] == []
+    assert [name for name in [*manual, "README.md", "CHANGELOG.md", "LICENSE"] if not (doc / name).is_file()] == []
     packages = re.findall(r"(?m)^(\S+) \S+: ", (doc / "licenses/packages.txt").read_text())
     assert {"libstdcxx", "libboost", "libhwloc", "pcre2", "cli11", "spdlog", "katex"} <= set(packages)
     for name in [*packages, "ggml"]:
