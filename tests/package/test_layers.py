@@ -23,7 +23,7 @@ INNER_LAYERS = {
     "server/api": "anthropic openai responses llama",
 }
 # What the server may include besides the public headers. None of it knows about inference.
-UTILITIES = "core/base.hpp core/quote.hpp text/utf8.hpp os/*.hpp convert/npy.hpp engine/expert_profile.hpp".split()
+UTILITIES = "core/base.hpp core/quote.hpp text/utf8.hpp os/*.hpp convert/npy.hpp".split()
 SERVER_ONLY = r"boost/(beast|asio)|spdlog/|CLI/|curl/|histedit\.h"
 GENERATED = r"page_files\.inc$"
 # What may be included outside os/ besides the standard library, whose headers have no dot in their names.
