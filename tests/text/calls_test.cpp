@@ -182,6 +182,8 @@ BOOST_AUTO_TEST_CASE(untidy_json_is_mended) {
   check_arguments(R"({"text": "v\d+ C:\users it\'s \u00e9 \ud83d."})",
                   R"({"text": "v\\d+ C:\\users it's \u00e9 \ufffd."})");
   check_arguments(R"x({"text": "print("a", "b")", "line": 1})x", R"x({"text": "print(\"a\", \"b\")", "line": 1})x");
+  check_arguments(R"({"text": "C:\Users\tom\new.txt \d: a\nb"})", R"({"text": "C:\\Users\\tom\\new.txt \\d: a\nb"})");
+  check_arguments("{\"text\": \"a\" // b\n, \"line\": 1, // c\n}", "{\"text\": \"a\", \n \"line\": 1 \n}");
   check_arguments(R"({"text": "say "hi""})", R"({"text": "say \"hi\""})");
   check_arguments(R"({'text': 'a "b" \x41', flag: True, 'sizes': (1, 2,),})",
                   R"({"text": "a \"b\" \u0041", "flag": true, "sizes": [1, 2]})");
@@ -210,6 +212,26 @@ BOOST_AUTO_TEST_CASE(untidy_xml_is_read_as_meant) {
   check("<tool_call>\n<function=run_shell>\nls\n</parameter>\n</function>\n</tool_call>", "||" + meant);
   check("Done.\n</tool_call>", "|Done.|");
   check("Look.\n<tool_call>\n<function=ed", "|Look.|");
+}
+
+BOOST_AUTO_TEST_CASE(tags_may_be_named_after_the_tool_and_its_keys) {
+  const auto check_body = [](const std::string& body) {
+    check("<tool_call>\n" + body + "\n</tool_call>\n" + xml("ls"), R"(||edit({"text":"a","line":1})ls({}))");
+  };
+  check_body("<function=edit>\n<parameter=text>\na\n</text>\n<parameter=line>\n1\n</line>\n</function>");
+  check_body("<function=edit><parameter=text>a</parameter=text><parameter=line>1</parameter></function=edit>");
+  check_body("<function=edit>\n<text>a</text>\n<line>\n1\n</line>\n</function>");
+  check_body("<edit>\n<parameter=text>\na\n</parameter>\n<parameter=line>\n1\n</parameter>\n</edit>");
+  check_body("edit\n<parameter=text>\na\n</parameter>\n<parameter=line>\n1\n</parameter>\n</function>");
+  check_body(
+      R"(<invoke name="edit"><parameter name="text">a</parameter><parameter name="line">1</parameter></invoke>)");
+  check_body("<function=edit>\r\n<parameter=text>\r\na\r\n</parameter>\r\n<parameter=line>\r\n1\r\n</parameter>\r\n");
+  check_body("edit\n{\"text\":\"a\",\"line\":1}");
+  check_body("```json\n{\"name\": \"edit\", \"arguments\": {\"text\":\"a\",\"line\":1}}\n```");
+
+  check_value("text", "a</text>\n<line>\n</edit>\r", R"("a</text>\n<line>\n</edit>\r")");
+  check_value("text", "</text>\n</function>", R"("</text>\n</function>")");
+  check("<function=edit><parameter=text><text>a</text>\n</function>", R"(||edit({"text":"<text>a</text>"}))");
 }
 
 BOOST_AUTO_TEST_CASE(half_a_call_is_never_complete) {
@@ -313,6 +335,11 @@ BOOST_AUTO_TEST_CASE(random_markup_parses_the_same_however_it_is_cut) {
                                             "</parameter>",
                                             "<parameter=line>",
                                             "</function>",
+                                            "</text>",
+                                            "<line>",
+                                            "edit",
+                                            "\r\n",
+                                            " // ",
                                             "</think>",
                                             "\n<think>\n",
                                             "```\n",

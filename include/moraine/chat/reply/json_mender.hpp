@@ -1,6 +1,7 @@
 // Turns a value in untidy JSON, or in Python's spelling, into JSON as it grows.
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <utility>
 
@@ -78,8 +79,11 @@ class json_mender {
       (wants_value_ ? out : gap_) += space;
       return going;
     }
+    const bool is_comment = !wants_value_ && in.at("//");
+    if (is_comment) in.take_until("\n");
     const bool tagged = at_end_tag(in);
     if (in.starved()) return waiting;
+    if (is_comment) return going;
     if (in.at_end() || tagged) {
       if (wants_value_ || (!tagged && (open_.size() > 1 || after_comma_ || first_))) return broken;
       ended_early_ = guessed_ = true;
@@ -168,6 +172,7 @@ class json_mender {
   step_result open_string(char quote, std::string& out) {
     quote_ = quote;
     inner_quotes_ = 0;
+    in_raw_word_ = false;
     out += '"';
     return going;
   }
@@ -175,6 +180,9 @@ class json_mender {
   step_result read_string(cursor& in, std::string& out) {
     if (const std::string_view run = in.take_run_until("\\\"',}]"); !run.empty()) {
       out += json_escaped(run);
+      in_raw_word_ &= std::ranges::all_of(run, [](char byte) {
+        return is_word_byte(byte) || std::string_view("_-.+*?").find(byte) != std::string_view::npos;
+      });
       return going;
     }
     if (in.at_end()) return in.starved() ? waiting : broken;
@@ -182,7 +190,8 @@ class json_mender {
     const bool is_quote = in.peek() == quote_;
     const bool ends = is_quote ? take_closing_quote(in) : lacks_closing_quote(in);
     std::string json = "\"";
-    if (!ends && in.at("\\")) {
+    const bool is_escape = !ends && in.at("\\") && !(in_raw_word_ && in.next().at_any("bfnrt"));
+    if (is_escape) {
       json = take_escape(in, quote_ == '\'');
     } else if (!ends) {
       in.skip();
@@ -190,6 +199,7 @@ class json_mender {
     }
     if (in.starved()) return waiting;
     out += json;
+    in_raw_word_ = !ends && in.since(start) == "\\";
     guessed_ |= ends && !is_quote;
     inner_quotes_ += is_quote ? 1 : 0;
     if (!ends) return going;
@@ -214,7 +224,9 @@ class json_mender {
       after.skip();
     } else if (!ends_value(after)) {
       const cursor next = after.past();
-      if (in_object() ? !key_at(next) : next.peek() != quote_ || next.offset() == after.offset()) return false;
+      const bool is_next =
+          in_object() ? key_at(next).has_value() : next.peek() == quote_ && next.offset() > after.offset();
+      if (!is_next && !after.at(" // ")) return false;
     }
     in = after;
     return true;
@@ -242,6 +254,7 @@ class json_mender {
   std::string gap_;   // White space that waits for a member or a bracket, since a comma may have to go before it.
   char quote_ = '\0';
   int inner_quotes_ = 0;
+  bool in_raw_word_ = false;  // It has a backslash that escapes nothing, so neither does the next: `C:\Users\new`.
   bool wants_value_ = true;
   bool first_ = true;
   bool after_comma_ = false;

@@ -15,9 +15,12 @@ namespace moraine::detail::syntax::tagged {
 
 /// What stands before a call's own text. Either form is read in any syntax, since a model may stray from its own.
 struct call_lead {
+  static constexpr std::string_view fence = "```";
+
   enum { none, xml, json } form = none;
   bool opened = false;  ///< By a tag.
   bool listed = false;
+  bool fenced = false;  ///< Within its tags, it is in a code block.
 
   static call_lead take(cursor& in, const call_frame& frame, bool constrained) {
     const auto take_opener = [&] {
@@ -26,11 +29,17 @@ struct call_lead {
     };
     call_lead lead;
     for (; take_opener(); in = in.past()) lead.opened = true;
-    if (lead.opened ? xml_call::begins(in) : !constrained && in.at(function_open)) {
+    cursor object = in;
+    lead.fenced = lead.opened && !constrained && object.take(fence);
+    if (lead.fenced) {
+      object.take_until(" \r\n<{[");
+      object = object.past();
+    }
+    if (lead.opened ? xml_call::begins(object) : !constrained && in.at(function_open)) {
       lead.form = xml;
+      in = object;
       return lead;
     }
-    cursor object = in;
     for (; object.take("["); object = object.past()) lead.listed = true;
     const bool may_lack_brace = !constrained && (lead.opened || frame.bare);
     if (!object.at("{") && !(may_lack_brace && key_at(object))) return lead;
@@ -72,6 +81,7 @@ class call_run {
     made_ = {};
     sent_.reset();
     in_json_ = lead.form == call_lead::json;
+    in_fence_ |= lead.fenced;
     const bool is_next = std::exchange(continues_list_, false);
     if (in_json_) {
       // Under a constraint, a bare object is not on trial, but it may be an answer in a format.
@@ -107,8 +117,8 @@ class call_run {
     call_lead lead = next.at(call_close) ? call_lead{} : call_lead::take(after_lead, *frame_, setting_->constrained);
     if (continues_list_ && key_at(next) == "name") lead.form = call_lead::json;  // It lacks its brace.
     const bool is_call = lead.form != call_lead::none && (lead.opened || !setting_->constrained || continues_list_);
-    const bool is_tag =
-        !is_call && (take_call_close(next) || take_like(next, function_close) || take_parameter_close(next));
+    const bool is_tag = !is_call && ((in_fence_ && next.take(call_lead::fence)) || take_call_close(next) ||
+                                     take_like(next, function_close) || take_parameter_close(next));
     const bool is_leftover = !is_call && !is_tag && in_json_ && json_call::take_leftover(next);
     const bool is_separator = is_leftover && frame_->between.starts_with(in.past().peek());
     cursor rest = next;
@@ -131,6 +141,7 @@ class call_run {
     if (!is_call) {
       in = next;
       in_json_ &= !is_tag;
+      in_fence_ &= !is_tag;
       continues_list_ = is_separator;
       return settled();
     }
@@ -155,7 +166,8 @@ class call_run {
   call_text made_;
   std::optional<std::size_t> sent_;  // Of its arguments, once its name has been.
   std::vector<call_text> held_;
-  bool in_json_ = false;         // No tag has closed the last call, which was JSON.
+  bool in_json_ = false;  // No tag has closed the last call, which was JSON.
+  bool in_fence_ = false;
   bool continues_list_ = false;  // The frame's own separator came last, so a constraint has checked what follows.
 };
 

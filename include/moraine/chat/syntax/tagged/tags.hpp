@@ -31,6 +31,14 @@ inline bool take_call_open(cursor& in) {
 inline bool take_call_close(cursor& in) { return in.take("</function_call>") || take_like(in, call_close); }
 inline bool take_parameter_close(cursor& in) { return in.take("</param>") || take_like(in, parameter_close); }
 
+/// `<NAME>`, or with `lead` "</" its closing tag.
+inline bool take_tag(cursor& in, std::string_view lead, std::string_view name) {
+  cursor end = in;
+  if (!end.take(lead) || !end.take(name) || !end.take(">")) return false;
+  in = end;
+  return true;
+}
+
 /// A call as it is read.
 struct call_text {
   bool certain = false;                  ///< What has been read is a call, whatever follows.

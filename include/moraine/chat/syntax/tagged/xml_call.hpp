@@ -23,7 +23,7 @@ class xml_call {
   /// Under a constraint, nothing else ends a value.
   static constexpr std::string_view framed_end = "\n</parameter>\n";
 
-  static bool begins(cursor in) { return take_like(in, function_open) || in.at(parameter_open); }
+  static bool begins(cursor in) { return take_function_open(in) || in.at(parameter_open) || take_bare_name(in); }
 
   step_result step(cursor& in, call_text& made) {
     if (json_) {
@@ -46,6 +46,46 @@ class xml_call {
     std::string key{};
   };
 
+  static bool take_function_open(cursor& in) { return take_like(in, function_open) || in.take("<invoke "); }
+
+  /// A name alone, or as a tag, with arguments after it.
+  static std::optional<std::string_view> take_bare_name(cursor& in) {
+    cursor end = in;
+    const bool is_tag = end.take("<");
+    const cursor first = end;
+    for (int left = 64; left > 0 && (is_word_byte(end.peek()) || end.at_any("_-.")); --left) end.skip();
+    const std::string_view name = end.since(first);
+    if (name.empty() || (is_tag && !end.take(">"))) return std::nullopt;
+    end = end.past();
+    if (!end.at(parameter_open) && !end.at("{\"")) return std::nullopt;
+    in = end;
+    return name;
+  }
+
+  bool take_function_close(cursor& in) const {
+    if (tool_ && (take_tag(in, "</", tool_->name) || take_tag(in, "</function=", tool_->name))) return true;
+    return in.take("</invoke>") || take_like(in, function_close);
+  }
+
+  /// The key's own tag ends its value, unless it belongs to that.
+  bool take_value_close(cursor& in) const {
+    if (take_tag(in, "</parameter=", key_)) return true;
+    if (cursor end = in; take_tag(end, "</", key_) && value_.find('<' + key_) == value_.npos) {
+      in = end;
+      return true;
+    }
+    return take_parameter_close(in);
+  }
+
+  /// As `<KEY>`.
+  sequel take_keyed_parameter(cursor& in) const {
+    if (!tool_ || !in.at("<")) return {};
+    for (const auto& parameter : tool_->parameters) {
+      if (take_tag(in, "<", parameter.first)) return {sequel::parameter, parameter.first};
+    }
+    return {};
+  }
+
   bool declares(std::string_view key) const { return tool_ && tool_->parameters.contains(key); }
 
   /// The rest of a tag, also as ` name="KEY">` or without its bracket.
@@ -61,6 +101,7 @@ class xml_call {
 
   /// A misspelled tag needs a declared key.
   sequel take_parameter(cursor& in) const {
+    if (sequel keyed = keys_are_tags_ ? take_keyed_parameter(in) : sequel{}; keyed.kind != sequel::none) return keyed;
     cursor end = in;
     const bool is_exact = end.take(parameter_open);
     if (!is_exact && (setting_->constrained || !(end.take("<param=") || take_like(end, parameter_open)))) return {};
@@ -88,7 +129,11 @@ class xml_call {
   step_result read_head(cursor& in, call_text& made) {
     tool_ = nullptr;
     bool own_line = false;
-    for (cursor tag = in; take_like(tag, function_open) && !tag.at_any("\n<"); tag = in) {
+    if (cursor end = in; const auto name = take_bare_name(end)) {
+      tool_ = find_tool(setting_->tools, *name);
+      if (tool_) in = end;
+    }
+    for (cursor tag = in; take_function_open(tag) && !tag.at_any("\n<"); tag = in) {
       const tool_signature* named = find_tool(setting_->tools, take_label(tag));
       own_line = tag.at_line_end();
       in = tag.past();
@@ -100,12 +145,16 @@ class xml_call {
       return going;
     }
     sequel next = take_parameter(in);
-    if (next.kind == sequel::none && (take_like(in, function_close) || take_call_close(in))) next.kind = sequel::end;
+    if (next.kind == sequel::none && (take_function_close(in) || take_call_close(in))) next.kind = sequel::end;
+    // Before a closing tag of a parameter, such a tag is the start of a value.
+    const bool is_keyed = next.kind == sequel::none && in.at("<") && !spare_closer(in);
+    if (is_keyed) next = take_keyed_parameter(in);
     const bool is_json = next.kind == sequel::none && in.at("{");
     const bool lacks_key = next.kind == sequel::none && !is_json && own_line && spare_closer(in);
     const bool ends = in.at_end();
     if (in.starved()) return waiting;
 
+    keys_are_tags_ = is_keyed;
     if (lacks_key && tool_->parameters.size() == 1) {
       next = {sequel::parameter, tool_->parameters.begin()->first};
     } else if (lacks_key) {
@@ -142,7 +191,8 @@ class xml_call {
   }
 
   step_result read_value_start(cursor& in) {
-    in.take("\n");
+    line_break_ = !setting_->constrained && in.at("\r\n") ? "\r\n" : "\n";
+    in.take(line_break_);
     cursor again = in;
     const bool doubled = !setting_->constrained && again.take(parameter_open) && again.take(key_) && again.take(">");
     if (in.starved()) return waiting;
@@ -153,7 +203,7 @@ class xml_call {
 
   step_result read_value(cursor& in, call_text& made) {
     const cursor start = in;
-    if (!value_.empty() && !in.take_run_until("\n<").empty()) return grow(in.since(start), made);
+    if (!value_.empty() && !in.take_run_until("\r\n<").empty()) return grow(in.since(start), made);
     if (in.at_end()) return in.starved() ? waiting : broken;
 
     if (setting_->constrained && !in.at(framed_end)) {
@@ -164,7 +214,7 @@ class xml_call {
     }
 
     cursor after = in;
-    const bool line_start = after.take("\n") || value_.empty();
+    const bool line_start = after.take(line_break_) || value_.empty();
     const cursor tag = after;
     sequel next = take_sound_end(after);
     std::optional<cursor> closer;
@@ -179,10 +229,11 @@ class xml_call {
 
     if (closer) {  // All up to there is the value's, but for the line break that may belong to the tag.
       const std::string_view text = closer->since(start);
-      for (std::size_t left = text.size() - (text.ends_with('\n') ? 1 : 0); left > 0; --left) in.skip();
+      for (std::size_t left = text.size() - (text.ends_with(line_break_) ? line_break_.size() : 0); left > 0; --left)
+        in.skip();
     } else if (next.kind == sequel::none) {
       in.skip();
-      in.take_run_until("\n<");
+      in.take_run_until("\r\n<");
     } else {
       in = after;
       made.arguments += streams_ ? "\"" : types_.convert(value_).value_or(json_quoted(value_));
@@ -202,7 +253,7 @@ class xml_call {
 
   sequel take_untidy_end(cursor& in, bool line_start) const {
     const bool is_exact = in.at(parameter_close);
-    const bool closed = take_parameter_close(in);
+    const bool closed = take_value_close(in);
     if (closed) in = in.past();
     if (is_exact && line_start && in.at(parameter_close) && value_.find(parameter_stem) == value_.npos) {
       while (in.take(parameter_close)) in = in.past();
@@ -218,7 +269,7 @@ class xml_call {
         return next;
       }
     }
-    if (take_like(in, function_close)) {
+    if (closed ? take_function_close(in) : take_like(in, function_close)) {
       cursor end = in.past();
       return {closed || end.at_end() || take_call_close(end) || at_next_call(end) ? sequel::end : sequel::none};
     }
@@ -247,6 +298,8 @@ class xml_call {
   std::string key_;
   std::string value_;
   json_types types_;
+  std::string_view line_break_;  // As the value began.
+  bool keys_are_tags_ = false;
   bool at_value_start_ = false;
   bool streams_ = false;
 };
