@@ -2,8 +2,11 @@
 #include <sched.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
+#include <cerrno>
 #include <csignal>
 #include <cstdlib>
 #include <map>
@@ -23,6 +26,15 @@
 using namespace moraine;
 using namespace moraine::detail;
 using namespace moraine::test;
+
+static bool fsync_fails = false;
+
+/// Takes the place of the C library's in this program.
+extern "C" int fsync(int fd) {
+  if (!fsync_fails) return static_cast<int>(syscall(SYS_fsync, fd));
+  errno = EIO;
+  return -1;
+}
 
 namespace {
 
@@ -267,6 +279,23 @@ BOOST_AUTO_TEST_CASE(a_write_that_fails_at_any_point_leaves_the_old_file) {
   for (rlim_t bytes = 0; bytes < 6; ++bytes) BOOST_CHECK(fails_with(RLIMIT_FSIZE, bytes) == std::errc::file_too_large);
   BOOST_CHECK(fails_with(RLIMIT_NOFILE, 0) == std::errc::too_many_files_open);
   BOOST_TEST((read_file(path() / "out") == "old" && !exists(path() / "out.partial")));
+}
+
+BOOST_AUTO_TEST_CASE(a_disk_that_fails_at_the_last_step_is_reported) {
+  write_file(path() / "out", "old");
+  fsync_fails = true;
+  check_refused<os::file_error>([&] { replace_file(path() / "out", "new"); }, {"out", "Input/output error"});
+  check_refused<os::file_error>([&] { os::growing_file(path() / "log").sync(); }, {"log", "Input/output error"});
+  fsync_fails = false;
+  BOOST_TEST((read_file(path() / "out") == "old" && !exists(path() / "out.partial")));
+
+  const auto lose_the_name = [&] {
+    os::output_file file(path() / "taken");
+    write_file(path() / "taken/notes", "old");
+    file.commit();
+  };
+  check_refused<os::file_error>(lose_the_name, {"taken", "Is a directory"});
+  BOOST_TEST((read_file(path() / "taken/notes") == "old" && !exists(path() / "taken.partial")));
 }
 
 BOOST_AUTO_TEST_SUITE_END()
