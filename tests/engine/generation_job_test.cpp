@@ -27,11 +27,30 @@ struct dictation final : constraint {
   std::vector<token> left;
 };
 
+/// Allows every token but one. Another is a detour.
+struct crossroads final : constraint {
+  crossroads(token not_allowed, token needless) : barred(not_allowed), detour(needless) {}
+
+  void mask(std::span<std::uint32_t> allowed) override {
+    std::ranges::fill(allowed, ~0U);
+    allowed[barred / 32] &= ~(1U << barred % 32);
+  }
+
+  void avoid_detours(std::span<std::uint32_t> allowed, bool guessing) override {
+    if (guessing) allowed[detour / 32] &= ~(1U << detour % 32);
+  }
+
+  void accept(token /*drawn*/) override {}
+
+  token barred, detour;
+};
+
 struct scripted_job {
   tokenizer vocabulary{gguf::model(test::fixture("qwen4exp-tiny/qwen4exp-tiny-f16.gguf")).meta()};
   plan chosen;
   test::parsed_output output;
   summary totals;
+  float preference = 2;
 
   scripted_job() { chosen.context = 2000; }
 
@@ -45,7 +64,7 @@ struct scripted_job {
     for (std::size_t i = 0; work.tokens().size() == i + 2; ++i) {
       std::vector<float> logits(vocabulary.size());
       logits[vocabulary.encode("y")[0]] = 1;
-      logits[i < preferred.size() ? preferred[i] : vocabulary.encode("x")[0]] = 2;
+      logits[i < preferred.size() ? preferred[i] : vocabulary.encode("x")[0]] = preference;
       work.accept(logits);
     }
     work.end(nullptr);
@@ -150,6 +169,17 @@ BOOST_AUTO_TEST_CASE(a_constraint_starts_where_the_reasoning_ends) {
   BOOST_TEST(run("a<think>", {.constraint = only(ends)}, reply_phase::undecided) == "|{}|");
   BOOST_TEST(run("", {.reasoning_budget = 1, .constraint = only(ends)}, reply_phase::reasoning) == "x|{}|");
   test::check_refused<bad_request>([&] { run("", {.constraint = only("a")}); }, {"allows no token"});
+}
+
+BOOST_AUTO_TEST_CASE(a_model_that_was_overruled_takes_only_detours_that_it_is_sure_of) {
+  request wanted{.max_tokens = 3,
+                 .constraint = std::make_shared<crossroads>(vocabulary.encode("1")[0], vocabulary.encode("2")[0])};
+  BOOST_TEST(run("212", wanted) == "|2yy|");
+  preference = 20;
+  BOOST_TEST(run("212", wanted) == "|2y2|");
+  preference = 2;
+  wanted.sampling.logit_bias = {{vocabulary.encode("2")[0], 5}};
+  BOOST_TEST(run("111", wanted) == "|222|");
 }
 
 BOOST_AUTO_TEST_CASE(a_mask_holds_at_any_temperature) {

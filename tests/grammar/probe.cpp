@@ -1,6 +1,7 @@
 // Answers questions about constraints, a line of JSON each, far sooner than a model could. probe.py has the fields.
 #include <boost/json.hpp>
 #include <iostream>
+#include <optional>
 #include <random>
 #include <span>
 #include <string>
@@ -49,10 +50,14 @@ class probe {
   probe(const detail::chat_syntax& chat, const json::value& words) : chat_(chat), syntax_(make_syntax(chat, words)) {}
 
   json::object answer(const json::object& question) try {
+    if (question.contains("release")) held_.clear();
     const answer_rules rules = read_rules(question);
     const json::array& tools = question.at("tools").as_array();
     std::shared_ptr<constraint> unused = formats_.constrain(rules, tools);
+    if (question.contains("hold")) held_.push_back(unused);
     const auto fresh = [&] { return unused ? std::exchange(unused, nullptr) : formats_.constrain(rules, tools); };
+    guessing_.reset();
+    if (const auto* guessing = question.if_contains("guessing")) guessing_ = guessing->as_bool();
     random_.seed(question.at("seed").to_number<unsigned>());
     json::array verdicts;
     json::array walks;
@@ -69,9 +74,10 @@ class probe {
  private:
   static constexpr int max_walk = 400;
 
-  std::vector<token> allowed(constraint& rules) const {
+  std::vector<token> allowed(constraint& rules, bool is_walk = false) const {
     std::vector<std::uint32_t> mask((syntax_.spellings.size() + 31) / 32);
     rules.mask(mask);
+    if (guessing_ || is_walk) rules.avoid_detours(mask, guessing_.value_or(false));
     std::vector<token> ids;
     for (token id = 0; id < std::ssize(syntax_.spellings); ++id) {
       if (mask[id / 32] >> id % 32 & 1) ids.push_back(id);
@@ -109,7 +115,7 @@ class probe {
     std::string text;
     try {
       for (int i = 0; i < max_walk; ++i) {
-        const std::vector<token> ids = allowed(rules);
+        const std::vector<token> ids = allowed(rules, true);
         std::vector<token> closing = ids;
         std::erase_if(closing, [&](token id) {
           const std::string& spelling = syntax_.spellings[id];
@@ -148,6 +154,8 @@ class probe {
   answer_syntax syntax_;
   grammars formats_{syntax_};
   std::mt19937 random_;
+  std::vector<std::shared_ptr<constraint>> held_;
+  std::optional<bool> guessing_;
 };
 
 }  // namespace

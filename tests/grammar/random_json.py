@@ -125,8 +125,8 @@ def spell_string(rng, text):
 def spell_number(rng, number):
     value = Decimal(repr(number))
     plain = f"{value:f}"
-    ways = [repr(number), plain, plain + ("0" if "." in plain else ".0")]
-    if value != 0:
+    ways = [repr(number) if abs(number) < 1 else plain, plain, plain + ("0" if "." in plain else ".0")]
+    if value != 0 and (abs(value) < 1 or len(value.normalize().as_tuple().digits) == 1):  # Not 4.5e1 for an integer.
         ways += [f"{value:e}", f"{value:E}".replace("+", "")]
     return rng.choice(ways)
 
@@ -146,8 +146,6 @@ def spell(rng, value):
         return listed("[", [spell(rng, item) for item in value], "]")
     if isinstance(value, dict):
         names = rng.sample(list(value), len(value))
-        if rng.random() < 0.5:  # Where names must come after the required ones, chance alone would rarely do.
-            names.sort(key=lambda name: name not in NAMES)
         return listed("{", [f"{spell(rng, name)}{blank()}:{blank()}{spell(rng, value[name])}" for name in names], "}")
     if isinstance(value, str):
         return spell_string(rng, value)

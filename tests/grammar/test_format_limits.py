@@ -96,6 +96,17 @@ def test_alternatives_that_pile_up_end_the_answer(probe):
         probe.ask(['["c1"]'], schema=schema)
 
 
+def test_large_formats_share_a_limit_that_small_ones_do_not_wait_for():
+    large = {"regex": "[ab]*a[ab]{13}"}
+    with Probe() as probe:
+        probe.ask(**large, hold=1)
+        with pytest.raises(Refused, match="too many large schemas"):
+            for _ in range(256 // 2):
+                probe.ask(**large, hold=1)
+        assert probe.writable(["1"], schema={"type": "integer"}) == ["1"]
+        probe.ask(**large, release=1)
+
+
 def test_references_that_double_are_read_once(probe):
     assert probe.writable(["1", "1.5"], schema=chain(30, lambda link: {"allOf": [link, link]})) == ["1"]
     with pytest.raises(Refused, match="nest more than"):

@@ -58,12 +58,8 @@ def compare(probe, seed, tally, kind=None, wrap=lambda schema: {"schema": schema
         tally["valid" if valid else "invalid"] += 1
         if answer and "strict" not in fields:
             assert is_valid(read(answer)), (text, where)
-        if valid and text and not answer:  # A name that the schema does not mention came before a required one.
-            tally["reordered"] += 1
-            others = probe.ask([write(rng, schema, value) for _ in range(200)], masks=False, **fields)[0]
-            answer = next(filter(None, others), None)
-            assert answer, (text, where)
         if valid and text:
+            assert answer, (text, where)
             assert exact(read(answer)) == exact(json.dumps(value)), (text, where)
 
 
@@ -73,7 +69,7 @@ def test_random_schemas(probe):
         compare(probe, seed, tally)
     print(tally)
     assert min(tally["valid"], tally["invalid"]) > 1800 and tally["walks"] > 900
-    assert tally["loosened"] < 15 and tally["reordered"] < tally["valid"] / 25
+    assert tally["loosened"] < 15
 
 
 def call(syntax, arguments, name="f"):
@@ -145,18 +141,20 @@ ABC = {"properties": {"a": {}, "b": {}, "c": {}}, "required": ["b", "c"]}
 @pytest.mark.parametrize(
     ("schema", "allowed", "refused"),
     [
-        (ABC, ['{"c":1,"a":2,"b":3}', '{"b":1,"c":2,"z":3}'], ['{"b":1,"b":1,"c":2}', '{"z":3,"b":1,"c":2}']),
+        (ABC, ['{"c":1,"a":2,"b":3}', '{"z":3,"b":1,"c":2}'], ['{"b":1,"b":1,"c":2}']),
         (ABC | {"additionalProperties": True}, ['{"z":3,"b":1,"c":2}'], ['{"z":1,"\\u007a":1,"b":1,"c":2}']),
         (
             {"type": "integer"},
-            ["1" + "0" * 300, "-0", "1.5e3", "12.0", "12E+2"],
-            ["1.5", "1e309", "01", "+1", "1.", "-"],
+            ["1" + "0" * 300, "-0", "1.0e3", "12.0", "12E+2"],
+            ["1.5", "4.5e1", "1e309", "01", "+1", "1.", "-"],
         ),
         ({"type": "integer", "maximum": 100}, ["100", "1e2"], ["250", "250e-1"]),
         ({"maximum": 1}, ["9.5e-1", "0.5e-3", "0." + "5" * 99], ["95e-2", "9." + "5" * 20 + "e-1"]),
         ({"exclusiveMaximum": 2**63}, [str(2**63 - 1)], [str(2**63)]),
         ({"exclusiveMinimum": 0, "exclusiveMaximum": 1}, ["5e-324", "0." + "9" * 16], ["1e-400", "0." + "9" * 20, "0"]),
-        ({"multipleOf": 0.01}, ["19.99", "0.07", "1e-2"], ["0.001", "19.995"]),
+        ({"multipleOf": 0.01}, ["19.99", "0.07", "1.5e-1"], ["0.001", "19.995", "9.999e1"]),
+        ({"minimum": 0}, ["6.022e23", "-0.0"], ["-1e-9"]),
+        ({"minimum": 100}, ["1.5e3"], ["15.5e1"]),
         ({"minimum": 1, "exclusiveMinimum": True}, ["1.5"], ["1"]),
         ({"maxLength": 1}, ['"\\ud83e\\udd99"', '"\\n"'], ['"\\ud83e"', '"\\udd99"', '"\n"', '"\\x"', '"ab"']),
         ({"maxLength": 2}, ['"\\u0061\\u003c"'], ['"\\u0061bc"']),
@@ -174,6 +172,42 @@ ABC = {"properties": {"a": {}, "b": {}, "c": {}}, "required": ["b", "c"]}
 )
 def test_edges(probe, schema, allowed, refused):
     assert probe.writable(allowed + refused, schema=schema) == allowed
+
+
+CITY = {"properties": {"city": {}}}
+
+
+@pytest.mark.parametrize(
+    ("schema", "direct", "detours"),
+    [
+        (CITY, ["{}", '{"city": {"x": 1}}'], ['{"x": 1}', '{"cit": 1}', '{"cityx": 1}', '{"city": 1, "x": 2}']),
+        ({"properties": {}}, ["{}"], ['{"x": 1}']),
+        ({"type": "object"}, ['{"x": 1}'], []),
+        (CITY | {"additionalProperties": True}, ['{"x": 1}'], []),
+        (CITY | {"minProperties": 2}, ['{"city": 1, "x": 2}'], ['{"city": 1, "x": 2, "y": 3}']),
+        ({"anyOf": [CITY, {"properties": {"x": {}}}]}, ['{"x": 1}'], ['{"y": 1}']),
+        ({"maximum": 1}, ["0.95", "1e-4", "-3"], ["9e-1", "1.5e-1"]),
+        ({"type": "integer"}, ["3", "3e2"], ["3.0"]),
+        ({"const": 0.5}, ["0.5"], []),
+    ],
+)
+def test_detours_are_valid_but_can_be_avoided(probe, schema, direct, detours):
+    assert probe.writable(direct + detours, schema=schema) == direct + detours
+    assert probe.writable(direct + detours, schema=schema, guessing=True) == direct
+
+
+def test_a_model_that_is_not_guessing_is_only_led_to_the_required_names(probe):
+    texts = ['{"a": 9e-1, "b": 1, "c": 2, "z": 3}', '{"b": 1, "z": 3, "c": 2}']
+    schema = ABC | {"properties": {"a": {"maximum": 1}}}
+    assert probe.writable(texts, schema=schema, guessing=False) == texts[:1]
+
+
+@pytest.mark.parametrize("syntax", SYNTAXES)
+def test_calls_without_detours_have_only_declared_parameters(syntax):
+    schema = {"properties": {"a": {"type": "integer"}, "ab": {"type": "boolean"}}}
+    with Probe(syntax) as probe:
+        walks = probe.ask(tools=tools(schema), required=1, guessing=True, walks=40)[1]
+    assert len(walks) > 30 and {name for walk in walks for name in json.loads(walk["calls"][0][1])} == {"a", "ab"}
 
 
 @pytest.mark.parametrize(

@@ -29,6 +29,11 @@ class constraint {
   /// Sets bit `t % 32` of `allowed[t / 32]` for each token t that may come next, and clears the other bits.
   virtual void mask(std::span<std::uint32_t> allowed) = 0;
 
+  /// Follows `mask`. Clears some of its bits, but never all: those of tokens that are valid, yet lead where nobody has
+  /// asked to go. The engine restores one that the model is sure of. `guessing`: the model has been refused its first
+  /// choice before, so the answer is no longer its own.
+  virtual void avoid_detours(std::span<std::uint32_t> /*allowed*/, bool /*guessing*/) {}
+
   /// One of those tokens was drawn. It is never taken back.
   virtual void accept(token drawn) = 0;
 };

@@ -41,6 +41,7 @@ class generation_job final : public job {
 
   token choose(logit_view logits);
   token choose_constrained(logit_view logits);
+  void narrow_mask(logit_view logits, std::optional<token> opener);
   delta draw(logit_view logits);
   delta scored(token id, logit_view logits) const;
   bool is_shown(token id) const;
@@ -64,6 +65,8 @@ class generation_job final : public job {
   std::optional<int> logprobs_;
   std::shared_ptr<constraint> constraint_;
   std::vector<std::uint32_t> allowed_;
+  bool is_biased_;
+  bool overruled_ = false;  ///< The constraint has refused the model's first choice.
   std::optional<token> reasoning_opener_;
   std::optional<int> reasoning_budget_;
   std::vector<token> closing_;  ///< What is forced to close a block of reasoning.

@@ -23,8 +23,18 @@ class plan_constraint final : public constraint {
     std::ranges::fill(allowed, 0);
     guarded([&] {
       if (plan_->rules && (!growth_ || growth_->spent() > max_kept_growth)) forget_states();
-      const std::vector<std::uint32_t>& found = current_mask();
+      const std::vector<std::uint32_t>& found = mask_after(path_);
       if (std::ranges::none_of(found, std::identity())) throw unenforceable("no token of the model fits");
+      std::copy_n(found.begin(), std::min(found.size(), allowed.size()), allowed.begin());
+    });
+  }
+
+  void avoid_detours(std::span<std::uint32_t> allowed, bool guessing) override {
+    if (!plan_->json && plan_->tools.empty()) return;
+    guarded([&] {
+      std::vector path{path_[0].direct(guessing)};
+      const std::vector<std::uint32_t>& found = mask_after(path);
+      if (std::ranges::none_of(found, std::identity())) return;
       std::copy_n(found.begin(), std::min(found.size(), allowed.size()), allowed.begin());
     });
   }
@@ -58,8 +68,8 @@ class plan_constraint final : public constraint {
   }
 
   /// Within a long string, the cursor stays as it is from token to token.
-  const std::vector<std::uint32_t>& current_mask() {
-    const auto known = std::ranges::find_if(masks_, [&](const auto& each) { return each.first == path_[0]; });
+  const std::vector<std::uint32_t>& mask_after(std::vector<answer_cursor>& path) {
+    const auto known = std::ranges::find_if(masks_, [&](const auto& each) { return each.first == path[0]; });
     if (known != masks_.end()) {
       masks_.splice(masks_.begin(), masks_, known);
       return known->second;
@@ -68,9 +78,9 @@ class plan_constraint final : public constraint {
       if (std::chrono::steady_clock::now() < earliest) return;  // This clock is the cheaper to read.
       if (os::thread_time() - start > max_mask_time) throw unenforceable("checking one token took over a second");
     };
-    std::vector<std::uint32_t> found = tokens_->after(path_, tick);
+    std::vector<std::uint32_t> found = tokens_->after(path, tick);
     if (masks_.size() == max_kept_masks) masks_.pop_back();
-    return masks_.emplace_front(path_[0], std::move(found)).second;
+    return masks_.emplace_front(path[0], std::move(found)).second;
   }
 
   std::shared_ptr<const vocabulary> tokens_;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <limits>
 #include <optional>
 #include <span>
 #include <string>
@@ -39,7 +40,15 @@ class answer_cursor {
     }
     strands_.erase(strands_.begin() + static_cast<std::ptrdiff_t>(kept), strands_.end());
     for (strand& each : now.born) strands_.push_back(std::move(each));
-    return !strands_.empty();
+    return !strands_.empty() && (!longest_detour_ || detour() <= *longest_detour_);
+  }
+
+  /// A copy that takes no byte which begins a detour or adds to one. A detour is a key that the schema merely fails to
+  /// forbid, digits that only an exponent can save, or needless zeros.
+  answer_cursor direct(bool guessing) const {
+    answer_cursor copy = *this;
+    copy.longest_detour_ = std::max(detour(), guessing ? 0 : long_detour - 1);
+    return copy;
   }
 
   bool may_end() const {
@@ -52,6 +61,8 @@ class answer_cursor {
     outlook best;
     for (const strand& each : strands_) {
       if (!each.due.empty()) continue;
+      const auto fork = [](const auto& part) { return detour_ahead_of(part); };
+      if (longest_detour_ && std::visit(fork, each.part) > *longest_detour_) return {};
       const outlook found = std::visit([](const auto& part) { return ahead_of(part); }, each.part);
       if (strands_.size() == 1) return found;
       if (found.room == unlimited) return found.among_others();
@@ -265,8 +276,30 @@ class answer_cursor {
   static outlook ahead_of(const parameter_value& part) { return part.value.ahead(); }
   static outlook ahead_of(const auto& /*part*/) { return {}; }
 
+  int detour() const {
+    int least = std::numeric_limits<int>::max();
+    for (const strand& each : strands_) {
+      least = std::min(least, std::visit([](const auto& part) { return detour_of(part); }, each.part));
+    }
+    return least;
+  }
+
+  static int detour_of(const json_cursor& part) { return part.detour(); }
+  static int detour_of(const json_arguments& part) { return part.value.detour(); }
+  static int detour_of(const parameter_key& part) { return part.key.detour(); }
+  static int detour_of(const parameter_value& part) { return part.value.detour(); }
+  static int detour_of(const auto& /*part*/) { return 0; }
+
+  // Where plain text may begin a detour, no outlook can stand in for trying it.
+  static int detour_ahead_of(const json_cursor& part) { return part.detour_ahead(); }
+  static int detour_ahead_of(const json_arguments& part) { return part.value.detour_ahead(); }
+  static int detour_ahead_of(const parameter_key& part) { return part.key.detour_ahead(); }
+  static int detour_ahead_of(const parameter_value& part) { return part.value.detour_ahead(); }
+  static int detour_ahead_of(const auto& /*part*/) { return 0; }
+
   const answer_plan* plan_;
   std::vector<strand> strands_;
+  std::optional<int> longest_detour_;
 };
 
 }  // namespace moraine::detail::grammar

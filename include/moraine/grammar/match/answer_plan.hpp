@@ -140,10 +140,11 @@ class answer_plan {
     const auto ends_key = [&](unsigned char byte) {
       return byte < ' ' || frame.parameters->after_key.starts_with(static_cast<char>(byte));
     };
-    boost::json::object& properties = schema["properties"].emplace_object();
+    boost::json::object properties;
     for (const auto& [name, types] : signature.parameters) {
       properties[name] = std::ranges::any_of(name, ends_key) ? boost::json::value(false) : bare_values(types);
     }
+    if (!properties.empty()) schema["properties"] = std::move(properties);
     if (signature.others.bits != json_types::any) schema["additionalProperties"] = bare_values(signature.others);
     return schema;
   }

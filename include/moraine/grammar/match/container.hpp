@@ -13,6 +13,10 @@
 
 namespace moraine::detail::grammar {
 
+/// A detour is valid, but nobody has asked for it. Its length says how much a model must want it. This one is avoided
+/// even by a model that is not guessing.
+inline constexpr int long_detour = 1000;
+
 struct container;
 using container_ptr = std::shared_ptr<const container>;  ///< Null where no value goes on so.
 
@@ -39,6 +43,7 @@ struct container {
   std::optional<std::string> key{};  ///< The last.
   std::shared_ptr<const names> earlier_keys{};
   mutable std::shared_ptr<const names> all_keys{};  ///< Made on first use, since most keys are only tried.
+  int key_detour = 0;                               ///< Of the last key.
 
   /// Holds a value that stands alone.
   static container_ptr around(const node& value, int room) {
@@ -114,11 +119,13 @@ struct container {
   container_ptr with_key(const std::string& name) const {
     if (has_key(name)) return nullptr;
     container next{parent, room, {}, count + 1, name, shared_keys()};
+    next.key_detour = long_detour;
     for (candidate each : alive) {
       const object_shape::property* own = each.object->find(name);
       each.member = each.object->value_of(name);
-      if (own ? !takes(each, *own) : !takes_others(each) || !each.member || each.member->height > room) continue;
+      if (own ? !takes(each, *own) : !has_spare_place(each) || !each.member || each.member->height > room) continue;
       each.required_met += own && own->required ? 1 : 0;
+      next.key_detour = std::min(next.key_detour, own ? 0 : detour_of_others(each));
       next.alive.push_back(each);
     }
     return next.alive.empty() ? nullptr : std::make_shared<container>(std::move(next));
@@ -143,10 +150,16 @@ struct container {
     return own.value->height <= room && (own.required || has_spare_place(some)) && !has_key(own.name);
   }
 
-  /// A model that has not been shown the schema would never guess the names that it lacks. So names that the schema
-  /// merely fails to forbid come after those that it requires.
-  bool takes_others(const candidate& some) const {
-    return has_spare_place(some) && (some.object->invites_others || some.required_met == some.object->required);
+  bool has_spare_place(const candidate& some) const {
+    return some.object->most - count > some.object->required - some.required_met;
+  }
+
+  /// For names that the schema merely fails to forbid. A model that has not been shown the schema would never guess
+  /// those that it requires, so they should come first.
+  int detour_of_others(const candidate& some) const {
+    if (some.object->invites_others) return 0;
+    if (some.required_met < some.object->required) return long_detour;
+    return some.object->lists_names && count >= some.object->fewest ? 1 : 0;
   }
 
  private:
@@ -158,10 +171,6 @@ struct container {
       all_keys = std::make_shared<names>(std::move(all));
     }
     return all_keys;
-  }
-
-  bool has_spare_place(const candidate& some) const {
-    return some.object->most - count > some.object->required - some.required_met;
   }
 };
 

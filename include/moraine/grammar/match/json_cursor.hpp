@@ -1,6 +1,8 @@
 // One JSON value as it is being written. It takes a byte only if some valid value goes on so.
 #pragma once
 
+#include <algorithm>
+#include <limits>
 #include <optional>
 #include <string_view>
 #include <utility>
@@ -43,6 +45,23 @@ class json_cursor {
     }
     const auto* key = std::get_if<key_cursor>(&part_);
     return key ? key->ahead().in_json() : outlook{};
+  }
+
+  int detour() const {
+    if (const auto* key = std::get_if<key_cursor>(&part_)) return key->detour();
+    if (const auto* spelled = std::get_if<number>(&part_)) {
+      int least = std::numeric_limits<int>::max();
+      for (const auto& each : spelled->options) least = std::min(least, spelled->digits.detour(*each.second));
+      return least;
+    }
+    const auto* between = std::get_if<gap>(&part_);
+    if (between && between->next == expected::key) return key_cursor(open_).detour();
+    return between && between->next == expected::colon ? open_->key_detour : 0;
+  }
+
+  int detour_ahead() const {
+    const auto* key = std::get_if<key_cursor>(&part_);
+    return key ? key->detour_ahead() : 0;
   }
 
   bool operator==(const json_cursor&) const = default;

@@ -17,21 +17,33 @@ class key_cursor {
  public:
   explicit key_cursor(container_ptr object) : object_(std::move(object)) {
     for (const container::candidate& each : object_->alive) {
-      if (!each.object || !object_->takes_others(each)) continue;
+      if (!each.object || !object_->has_spare_place(each)) continue;
       for (const object_shape::family& some : each.object->others) {
-        if (some.value->height <= object_->room) others_.push_back({each.object, some.names.get()});
+        if (some.value->height > object_->room) continue;
+        others_.push_back({each.object, some.names.get(), object_->detour_of_others(each)});
       }
     }
+    may_be_declared_ =
+        std::ranges::any_of(all_characters, [&](character_range some) { return goes_on_declared(some); });
   }
 
   /// Before the first byte: whether there can be another key at all.
-  bool possible() const { return goes_on(all_characters[0]) || goes_on(all_characters[1]) || ended(); }
+  bool possible() const {
+    return may_be_declared_ || goes_on_other(all_characters[0]) || goes_on_other(all_characters[1]) || ended();
+  }
+
+  /// How long a detour it would be to leave the declared names, and how long a one it is on.
+  int detour_ahead() const { return others_.empty() ? 0 : std::ranges::min(others_, {}, &option::detour).detour; }
+  int detour() const { return may_be_declared_ ? 0 : detour_ahead(); }
 
   bool between_characters() const { return reader_.between_characters(); }
 
   bool push(unsigned char byte, bool escapes) {
     const character_reader::candidates next = reader_.push(byte, escapes);
-    if (std::ranges::none_of(next, [&](character_range some) { return goes_on(some); })) return false;
+    may_be_declared_ = std::ranges::any_of(next, [&](character_range some) { return goes_on_declared(some); });
+    if (!may_be_declared_ && std::ranges::none_of(next, [&](character_range some) { return goes_on_other(some); })) {
+      return false;
+    }
     if (!between_characters()) return true;
     append_character(text_, next[0].first);
     for (option& each : others_) each.state = each.names->after(each.state, next[0].first);
@@ -56,6 +68,7 @@ class key_cursor {
   struct option {
     const object_shape* shape;
     const language* names;
+    int detour;
     int state = 0;
     bool operator==(const option&) const = default;
   };
@@ -74,14 +87,16 @@ class key_cursor {
     return {before(next.first), before(next.last + 1)};
   }
 
-  bool goes_on(character_range next) const {
-    if (next.empty()) return false;
-    return std::ranges::any_of(others_, [&](const option& each) { return has_unused_name(each, next); }) ||
-           std::ranges::any_of(object_->alive, [&](const container::candidate& each) {
-             return each.object &&
-                    std::ranges::any_of(going_on(each.object->declared, &object_shape::property::name, next),
-                                        [&](const auto& own) { return object_->takes(each, own); });
-           });
+  bool goes_on_other(character_range next) const {
+    return !next.empty() &&
+           std::ranges::any_of(others_, [&](const option& each) { return has_unused_name(each, next); });
+  }
+
+  bool goes_on_declared(character_range next) const {
+    return !next.empty() && std::ranges::any_of(object_->alive, [&](const container::candidate& each) {
+      return each.object && std::ranges::any_of(going_on(each.object->declared, &object_shape::property::name, next),
+                                                [&](const auto& own) { return object_->takes(each, own); });
+    });
   }
 
   bool has_unused_name(const option& some, character_range next) const {
@@ -104,6 +119,7 @@ class key_cursor {
   std::vector<option> others_;
   std::string text_;
   character_reader reader_;
+  bool may_be_declared_ = false;
 };
 
 }  // namespace moraine::detail::grammar

@@ -10,7 +10,8 @@ namespace moraine::detail::grammar {
 
 /// An exponent could save almost any digits: under a maximum of 100, 250 might be the start of 250e-1. A model that
 /// meant 250 would then be unable to stop. So digits must be on their way to an allowed number without an exponent,
-/// unless they are in scientific notation. For the same reason, a whole number has no negative exponent.
+/// unless they are in scientific notation and out of bounds. For the same reason, a whole number has no negative
+/// exponent. Within bounds, 4.5 would pass for the start of the integer 4.5e1.
 class number_cursor {
  public:
   /// False if no number goes on so.
@@ -26,14 +27,21 @@ class number_cursor {
   bool may_become(const number_shape& allowed) const {
     if (part_ == part::start) return has(allowed, 0, largest_decimal());
     if (allowed.whole && negative_exponent_) return false;
-    const int plain = decimal_places - places_;
-    const int least = allowed.whole ? plain : 0;
+    const int least = allowed.whole ? decimal_places - places_ : 0;
     if (part_ >= part::exponent_sign)
       return digits_ == 0 ? allowed.meets(0, 0) : reaches(allowed, digits_, least, false);
-    if (part_ == part::whole && digits_ != 0 && reaches(allowed, digits_, plain, true)) return true;
-    if (has(allowed, digits_ * power_of_ten(plain), (digits_ + 1) * power_of_ten(plain) - 1)) return true;
-    if (!scientific_ || (count_ > usual_digits && reaches(allowed, digits_ / 10, least + 1, false))) return false;
+    if (needs_no_exponent(allowed)) return true;
+    if (!scientific_ || is_within_bounds(allowed)) return false;
+    if (count_ > usual_digits && reaches(allowed, digits_ / 10, least + 1, false)) return false;
     return reaches(allowed, digits_, least, true);
+  }
+
+  /// Digits that only an exponent can still save, or a fraction that can only be zeros. It must be a shape that it
+  /// `may_become`.
+  int detour(const number_shape& allowed) const {
+    if (part_ == part::start || part_ >= part::exponent_sign) return 0;
+    if (!needs_no_exponent(allowed)) return count_;
+    return part_ == part::whole || has(allowed, least_size() + 1, greatest_size()) ? 0 : 1 + places_;
   }
 
   /// Whether it is in the shape as it stands. It must be one that it `may_become`.
@@ -62,6 +70,20 @@ class number_cursor {
 
   bool has(const number_shape& allowed, const decimal& first, const decimal& last) const {
     return negative_ ? allowed.meets(-last, -first) : allowed.meets(first, last);
+  }
+
+  // What more digits after the point can make of it.
+  decimal least_size() const { return digits_ * power_of_ten(decimal_places - places_); }
+  decimal greatest_size() const { return (digits_ + 1) * power_of_ten(decimal_places - places_) - 1; }
+
+  bool is_within_bounds(const number_shape& allowed) const {
+    return negative_ ? -least_size() >= allowed.low && -greatest_size() <= allowed.high
+                     : least_size() <= allowed.high && greatest_size() >= allowed.low;
+  }
+
+  bool needs_no_exponent(const number_shape& allowed) const {
+    return (part_ == part::whole && digits_ != 0 && reaches(allowed, digits_, decimal_places, true)) ||
+           has(allowed, least_size(), greatest_size());
   }
 
   /// Whether `digits` times 10^scale is allowed for some scale from `least` on. `may_grow`: more digits may follow.

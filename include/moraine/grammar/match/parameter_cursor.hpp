@@ -1,6 +1,7 @@
 // The value of a parameter that stands as bare text.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -49,6 +50,9 @@ class parameter_cursor {
     // Past its greatest length, a value may still end within a token. No plain token can end it.
     return found.room == unlimited ? found : found.but_for(token_traits::escaped);
   }
+
+  int detour() const { return std::max(arguments_->key_detour, json_ && string_.empty() ? json_->detour() : 0); }
+  int detour_ahead() const { return json_ && string_.empty() ? json_->detour_ahead() : 0; }
 
   bool operator==(const parameter_cursor&) const = default;
 

@@ -224,6 +224,7 @@ class value_algebra {
       }
     }
     object_shape shape{.invites_others = left.invites_others || right.invites_others,
+                       .lists_names = left.lists_names || right.lists_names,
                        .fewest = std::max(left.fewest, right.fewest),
                        .most = std::min(left.most, right.most)};
     for (const auto& [name, required] : names) {

@@ -103,6 +103,7 @@ class assertions {
     const auto* properties = schema.find("properties");
     object_shape shape{.others = patterns ? families(patterns->get_object()) : std::vector<object_shape::family>(),
                        .invites_others = patterns || (additional && *additional != false),
+                       .lists_names = properties != nullptr,
                        .fewest = schema.count("minProperties", 0),
                        .most = schema.count("maxProperties", unlimited)};
     std::map<std::string_view, std::pair<node*, bool>> declared;
@@ -120,7 +121,7 @@ class assertions {
       cost_.spend((1 + name.get_string().size() / 8) * shape.others.size());
       declared.try_emplace(name.get_string(), shape.value_of(name.get_string()), true).first->second.second = true;
     }
-    if (declared.empty() && !additional && !patterns && shape.fewest == 0 && shape.most == unlimited) {
+    if (declared.empty() && !properties && !additional && !patterns && shape.fewest == 0 && shape.most == unlimited) {
       return algebra_.everything.objects;
     }
     for (const auto& [name, own] : declared) shape.declared.push_back({std::string(name), own.first, own.second});

@@ -89,6 +89,7 @@ struct object_shape {
   std::vector<property> declared{};  ///< Sorted by name.
   std::vector<family> others{};      ///< They share no name. One that none of them has is forbidden.
   bool invites_others = false;       ///< The schema speaks of them, and does not merely fail to forbid them.
+  bool lists_names = false;          ///< It has `properties`, if only an empty list of them.
   long fewest = 0;
   long most = unlimited;
   long required = 0;

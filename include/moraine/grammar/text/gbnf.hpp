@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "moraine/core/byte_order_mark.hpp"
 #include "moraine/grammar/text/expression.hpp"
 
 namespace moraine::detail::grammar {
@@ -16,9 +17,8 @@ class gbnf_parser {
  public:
   /// The rules by number, `root` first. Throws `unenforceable`.
   static std::vector<expression> parse(std::string_view source, budget& cost) {
-    gbnf_parser parser(source, cost);
+    gbnf_parser parser(without_bom(source), cost);
     parser.number_of("root");
-    parser.text_.take("\xEF\xBB\xBF");
     for (parser.skip_blanks(); !parser.text_.rest.empty();) parser.rule();
     for (const auto& [name, number] : parser.numbers_) {
       if (parser.rules_[number].parts.empty()) throw unenforceable("it lacks the rule " + quote(name));

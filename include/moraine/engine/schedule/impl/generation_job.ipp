@@ -47,6 +47,11 @@ output_rules rules_of(const encoded_prompt& prompt, const request& wanted, const
 /// A budget leaves the answer a quarter of the tokens allowed, or this many if that is less.
 constexpr int answer_room = 4096;
 
+/// The log-probability from which a model takes a detour all the same: 0.9.
+constexpr float sure = -0.105F;
+
+constexpr std::uint32_t bit(token id) { return std::uint32_t{1} << id % 32; }
+
 std::uint64_t default_seed(const plan& chosen) { return chosen.deterministic ? 0 : std::random_device{}(); }
 
 }  // namespace
@@ -70,6 +75,7 @@ generation_job::generation_job(encoded_prompt prompt, const request& wanted, con
       scores_prompt_(wanted.scores_prompt),
       logprobs_(wanted.logprobs),
       constraint_(wanted.constraint),
+      is_biased_(!wanted.sampling.logit_bias.empty()),
       reasoning_budget_(wanted.reasoning_budget),
       totals_{.prompt_tokens = static_cast<int>(tokens_.size())} {
   if (max_tokens_ < 0) throw bad_request("max_tokens", message("must be 0 or more, not ", max_tokens_));
@@ -143,7 +149,6 @@ token generation_job::choose(logit_view logits) {
 }
 
 token generation_job::choose_constrained(logit_view logits) {
-  const auto bit = [](token id) { return std::uint32_t{1} << id % 32; };
   if (parser_.phase() == reply_phase::reasoning) {
     // Reasoning is free, but to end there would evade the constraint.
     std::ranges::fill(allowed_, ~std::uint32_t{0});
@@ -152,10 +157,23 @@ token generation_job::choose_constrained(logit_view logits) {
   }
   constraint_->mask(allowed_);
   const auto opener = std::exchange(reasoning_opener_, std::nullopt);
+  narrow_mask(logits, opener);
   if (opener) allowed_[*opener / 32] |= bit(*opener);
   const token drawn = sampler_.next(logits, allowed_);
   if (drawn != opener) constraint_->accept(drawn);
   return drawn;
+}
+
+/// While a model gets its way, the answer is its own. After that it is guessing.
+void generation_job::narrow_mask(logit_view logits, std::optional<token> opener) {
+  std::vector<candidate> best;
+  select_highest(logits, 1, best);
+  const token wish = best[0].id;
+  const auto is_granted = [&] { return wish == opener || (allowed_[wish / 32] & bit(wish)) != 0; };
+  const bool is_valid = is_granted();
+  overruled_ |= !is_valid && !is_biased_;  // With a bias, the logits do not tell what is wanted.
+  constraint_->avoid_detours(allowed_, overruled_);
+  if (is_valid && !is_granted() && score_tokens(logits, wish, 0).chosen > sure) allowed_[wish / 32] |= bit(wish);
 }
 
 delta generation_job::draw(logit_view logits) {
