@@ -52,6 +52,11 @@ json::value parse_body(std::string_view text) {
   return document;
 }
 
+std::string_view model_named_in(const json::object& body) {
+  const json::value* name = body.if_contains("model");
+  return name && name->is_string() ? std::string_view(name->get_string()) : std::string_view();
+}
+
 std::optional<json::object> parse_object(std::string_view text, std::size_t nesting) {
   if (has_too_many_values(text)) return std::nullopt;
   boost::system::error_code failure;

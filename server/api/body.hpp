@@ -16,7 +16,10 @@ inline constexpr std::size_t max_json_values = 1'250'000;
 /// Throws `bad_request` unless `text` is a JSON object within those limits.
 boost::json::value parse_body(std::string_view text);
 
-/// Empty if it is not.
+/// What its `model` says. Empty if that is no text.
+std::string_view model_named_in(const boost::json::object& body);
+
+/// Empty unless `text` is a JSON object within the limits.
 std::optional<boost::json::object> parse_object(std::string_view text, std::size_t nesting = max_nesting);
 
 /// Rendering and tokenizing take many times a prompt's size, so one that is far past any context is refused before

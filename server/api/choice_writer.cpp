@@ -61,6 +61,7 @@ void choice_writer::submit(request& wanted, const answer_rules& rules, std::vect
     if (repeatable) wanted.sampling.seed = given_seed.value_or(0) + i;  // Or else the choices would all be the same.
     running.push_back(form_.served.submit(wanted, rules));
     choice& added = choices_.emplace_back(choice_news{.index = choices_.size()});
+    added.lines = form_.lines;
     if (!start) continue;
     added.unsent.joined.content = start->text;
     held_bytes_ += start->text.size();
@@ -98,7 +99,11 @@ std::string choice_writer::write(const delta& piece) {
   delta& joined = to.unsent.joined;
   if (tells_tokens()) add_token(to, piece);
   if (!form_.hides_reasoning) joined.reasoning += piece.reasoning;
-  joined.content += piece.content;
+  const auto now = std::chrono::steady_clock::now();
+  if (to.answer_tokens++ == 0) to.first_token = now;
+  const auto kept = to.lines.cut(piece.content, now - to.first_token);
+  to.is_cut = kept.has_value();
+  joined.content.append(piece.content, 0, kept.value_or(piece.content.size()));
   held_bytes_ += piece.reasoning.size() + piece.content.size();
   for (const call_piece& call : piece.calls) {
     if (joined.calls.empty() || joined.calls.back().index != call.index) {
@@ -115,6 +120,18 @@ std::string choice_writer::write(const delta& piece) {
   }
   const bool has_news = tells_tokens() || !joined.content.empty() || !joined.reasoning.empty() || !joined.calls.empty();
   return streamed() && has_news ? server_sent(take_chunk(to)) : "";
+}
+
+/// The engine's own summary would come only at its end, so the times are those at which the tokens came here.
+std::optional<summary> choice_writer::early_end(const generation& source) {
+  const choice& from = choices_[current_];
+  if (!from.is_cut) return std::nullopt;
+  const prompt_progress prompt = source.progress();
+  return summary{.prompt_tokens = prompt.total,
+                 .cached_tokens = prompt.cached,
+                 .answer_tokens = from.answer_tokens,
+                 .prompt_time = from.first_token - from.asked,
+                 .answer_time = std::chrono::steady_clock::now() - from.first_token};
 }
 
 std::string choice_writer::write(const summary& totals) {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "api/lazy_json.hpp"
+#include "api/line_limits.hpp"
 #include "api/outcome.hpp"
 #include "api/progress.hpp"
 #include "api/service.hpp"
@@ -23,6 +24,7 @@ struct choice_form {
   bool logprobs = false;
   bool keeps_stop_string = false;
   bool hides_reasoning = false;
+  line_limits lines{};
   std::size_t per_prompt = 1;  ///< The choices of one prompt follow each other.
 };
 
@@ -61,6 +63,7 @@ class choice_writer : public answer_writer {
   void turn_to(std::size_t choice) final { current_ = choice; }
   std::string write(const delta& piece) final;
   std::string write(const summary& totals) final;
+  std::optional<summary> early_end(const generation& source) final;
   body_source rest() final;
   std::string keep_alive(const prompt_progress& now) final;
   reply fail(const std::exception& failure) final;
@@ -84,6 +87,10 @@ class choice_writer : public answer_writer {
     choice_news unsent;
     std::vector<token> unscored{};  ///< The echo's tokens that have no score yet, the next one last.
     std::int64_t characters = 0;
+    line_limits lines{};
+    bool is_cut = false;
+    int answer_tokens = 0;
+    std::chrono::steady_clock::time_point asked = std::chrono::steady_clock::now(), first_token{};
   };
 
   /// One chunk of a stream, which has one choice, or the whole document.

@@ -20,8 +20,10 @@ constexpr field_rule every_api[]{
     {obeyed, "structured_outputs.regex structured_outputs.choice"},
     {obeyed, "thinking_budget_tokens reasoning_budget_tokens thinking_budget thinking_token_budget"},
 
+    {obeyed, "model"},
+
     // Who asks, and what a vendor would bill, route, keep or cache.
-    {harmless, "model user metadata safety_identifier service_tier store priority request_id session_id id_slot"},
+    {harmless, "user metadata safety_identifier service_tier store priority request_id session_id id_slot"},
     {harmless, "prompt_cache_key prompt_cache_retention prompt_cache_options cache_control n_cache_reuse"},
     // How fast the answer comes, and how it is cut up or padded on its way.
     {harmless, "prediction backend_sampling guided_decoding_backend t_max_prompt_ms stream_interval sse_ping_interval"},
@@ -37,7 +39,7 @@ constexpr field_rule every_api[]{
     {harmless, "mm_processor_kwargs media_io_kwargs return_mm_kwargs routed_experts_prompt_start return_token_offsets"},
 
     {refused, "mirostat dynatemp_range adaptive_target use_beam_search repetition_detection watermarking lora"},
-    {refused, "allowed_token_ids bad_words logits_processors n_indent t_max_predict_ms post_sampling_probs"},
+    {refused, "allowed_token_ids bad_words logits_processors post_sampling_probs"},
     {refused, "grammar_lazy grammar_triggers preserved_tokens guided_whitespace_pattern structural_tag"},
     {refused, "structured_outputs.structural_tag structured_outputs.whitespace_pattern"},
     {refused, "structured_outputs.disable_any_whitespace structured_outputs.disable_additional_properties"},
@@ -52,7 +54,7 @@ constexpr field_rule every_api[]{
     // Some API below obeys each of these.
     {refused,
      "functions tools echo suffix logprobs top_logprobs n_probs include_stop_str_in_output add_special_tokens"},
-    {refused, "continue_final_message return_tokens response_fields"},
+    {refused, "continue_final_message return_tokens response_fields n_indent t_max_predict_ms"},
     {refused, "n n_cmpl", only_one},
     {refused, "add_generation_prompt include_reasoning", "[true]"},
 };
@@ -87,7 +89,9 @@ constexpr field_rule only_chat[]{
 
 constexpr field_rule only_completion[]{{obeyed, "echo suffix"}};
 
-constexpr field_rule only_llama[]{{obeyed, "return_tokens response_fields input_prefix input_suffix input_extra"}};
+constexpr field_rule only_llama[]{
+    {obeyed, "return_tokens response_fields n_indent t_max_predict_ms input_prefix input_suffix input_extra"},
+};
 
 constexpr field_rule only_messages[]{
     {read, "messages system"},

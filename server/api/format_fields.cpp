@@ -1,4 +1,7 @@
 // The form that an answer must have, under the names of OpenAI, llama.cpp and vLLM.
+#include <algorithm>
+#include <array>
+
 #include "api/settings.hpp"
 #include "moraine/core/quote.hpp"
 
@@ -19,6 +22,16 @@ json_format read_loose_schema(const fields& owner, std::string_view name) {
 }
 
 }  // namespace
+
+bool names_format(const fields& body) {
+  const auto has = [&](const char* name) { return !is_blank(body.find(name)); };
+  const auto has_within = [&](const char* name) {
+    return has(name) && body.find(name)->is_object() && !is_blank(body.within(name).find("format"));
+  };
+  constexpr std::array names{"response_format", "output_format", "json_schema",    "grammar",           "guided_json",
+                             "guided_regex",    "guided_choice", "guided_grammar", "structured_outputs"};
+  return std::ranges::any_of(names, has) || has_within("text") || has_within("output_config");
+}
 
 std::optional<json_format> read_format(const fields& owner, std::string_view name) {
   if (is_blank(owner.find(name))) return std::nullopt;

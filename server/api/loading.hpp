@@ -5,6 +5,7 @@
 #include <chrono>
 #include <future>
 
+#include "api/model_set.hpp"
 #include "api/openai/openai.hpp"
 #include "options/values.hpp"
 
@@ -31,8 +32,9 @@ inline std::optional<reply> result_of(const std::shared_future<void>& order, boo
   return reply{.body = loaded ? R"({"loaded":true})" : R"({"loaded":false})"};
 }
 
-inline pending_reply load_model(engine& model) {
-  return [order = model.load()] { return result_of(order, true); };
+/// `turn` lasts until the load has ended.
+inline pending_reply load_model(engine& model, std::shared_ptr<model_set::ticket> turn) {
+  return [order = model.load(), turn = std::move(turn)] { return result_of(order, true); };
 }
 
 /// As in Strata, `wait=1` is a switch and not a second.
@@ -44,17 +46,13 @@ inline std::chrono::steady_clock::time_point end_of_wait(const std::optional<std
   return clock::now() + std::chrono::ceil<clock::duration>(std::chrono::duration<double>(*seconds));
 }
 
-inline bool is_busy(const engine& model) {
-  const engine_status now = model.status();
-  return now.waiting > 0 || std::ranges::any_of(now.slots, &slot_status::busy) ||
-         model.residence().state == load_state::loading;
-}
-
 /// The engine gets its order only once it is idle, so a client that stops waiting leaves none behind.
-inline pending_reply unload_model(engine& model, const std::optional<std::string>& wait) {
-  return [&model, limit = end_of_wait(wait), order = std::shared_future<void>()]() mutable -> std::optional<reply> {
+inline pending_reply unload_model(const model_set& models, const std::optional<std::string>& wait) {
+  return [&models, limit = end_of_wait(wait), order = std::shared_future<void>()]() mutable -> std::optional<reply> {
     try {
-      if (!order.valid() && !is_busy(model)) order = model.unload();
+      const bool changing = models.waiting() > 0 || models.coming();
+      engine& model = models.current()->model();
+      if (!order.valid() && !changing && !is_busy(model)) order = model.unload();
     } catch (const device_lost& fault) {
       return openai::error_reply(refusal::of(fault));
     }

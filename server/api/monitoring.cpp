@@ -44,10 +44,28 @@ class exposition {
 
 double ratio(double part, double whole) { return whole > 0 ? part / whole : 0; }
 
-reply metrics(const engine& model, int connections, int restarts) {
-  const engine_status now = model.status();
+/// The current model's state. Its counters have those of the others added, so that they never fall.
+engine_status status_for_metrics(const model_set& models, const engine& current) {
+  using status = engine_status;
+  status sum = current.status();
+  sum.waiting += models.waiting();
+  for (hosted_model* other : models.opened()) {
+    if (&other->model() == &current) continue;
+    const status more = other->model().status();
+    for (const auto counter : {&status::requests, &status::read_tokens, &status::cached_tokens, &status::answer_tokens,
+                               &status::experts_in_vram, &status::experts_in_ram, &status::experts_on_disk,
+                               &status::drafted_tokens, &status::accepted_drafts}) {
+      sum.*counter += more.*counter;
+    }
+    for (const auto counter : {&status::prompt_seconds, &status::answer_seconds}) sum.*counter += more.*counter;
+  }
+  return sum;
+}
+
+reply metrics(const model_set& models, const engine& model, int connections, int restarts) {
+  const engine_status now = status_for_metrics(models, model);
   exposition out;
-  out.add("healthy", "1 unless the engine has failed or its last request did.", !model.fault() && !model.trouble());
+  out.add("healthy", "1 unless the engine has failed or its last request did.", !models.fault() && !model.trouble());
   out.add("loaded", "1 while the model is in memory.", is_loaded(model));
   out.add("restarts", "Recent restarts after faults.", restarts);
   out.add("connections", "Open connections, WebSockets included.", connections);
@@ -137,7 +155,7 @@ json::value to_json(const expert_map& map) {
   return json::object{{"layers", map.layers}, {"per_layer", map.per_layer}, {"tiers", std::move(layers)}};
 }
 
-/// `model` is null during the first load.
+/// `model` is null while it is loaded for the first time, or in place of another.
 reply overview(const engine* model, std::string_view id, bool with_experts) {
   constexpr std::array state_names{"ready", "loading", "unloaded", "failed"};
   const residence now = model ? model->residence() : residence{load_state::loading};
@@ -162,43 +180,46 @@ json::object default_sampling(const engine& model, const json::object& request_d
   return values;
 }
 
-}  // namespace
-
-void monitor::describe(const engine& model, const engine_options& loaded) {
+reply properties(hosted_model& host) {
+  const engine& model = host.model();
   const json::object settings{{"n_ctx", model.plan().context},
-                              {"params", default_sampling(model, api_.options().request_defaults)}};
-  properties_ = json::object{{"default_generation_settings", settings},
-                             {"total_slots", model.plan().sequences},
-                             {"model_alias", api_.options().model_id},
-                             {"model_path", detail::to_valid_utf8(loaded.model.string())},
-                             {"chat_template", detail::to_valid_utf8(model.syntax().chat_template)},
-                             {"modalities", json::object{{"vision", false}, {"audio", false}}},
-                             {"endpoint_slots", true},
-                             {"endpoint_metrics", true},
-                             {"build_info", "moraine " + std::string(version)}};
+                              {"params", default_sampling(model, host.request_defaults())}};
+  return {.body = json::serialize(json::object{{"default_generation_settings", settings},
+                                               {"total_slots", model.plan().sequences},
+                                               {"model_alias", host.name().id},
+                                               {"model_path", detail::to_valid_utf8(host.name().file.string())},
+                                               {"chat_template", detail::to_valid_utf8(host.chat_template())},
+                                               {"modalities", json::object{{"vision", false}, {"audio", false}}},
+                                               {"endpoint_slots", true},
+                                               {"endpoint_metrics", true},
+                                               {"build_info", "moraine " + std::string(version)},
+                                               {"is_sleeping", !is_loaded(model)}})};
 }
 
-reply monitor::properties(const engine& model) const {
-  json::object now = properties_;
-  now["is_sleeping"] = !is_loaded(model);
-  return {.body = json::serialize(now)};
-}
+}  // namespace
 
 std::optional<reply> monitor::handle(std::string_view method, std::string_view target, int connections) const {
   const std::string_view path = route_in(target);
   if (path != "/metrics" && path != "/props" && path != "/slots" && path != "/monitor") return std::nullopt;
   if (method != "GET") return routes::wrong_method("GET", method, path);
-  const engine* model = api_.model();
-  if (path == "/monitor") return overview(model, api_.options().model_id, query_value(target, "experts") == "1");
-  if (!model) return routes::refuse(503, "the model is loading");
-  if (path == "/metrics") return metrics(*model, connections, api_.options().restarts);
-  return path == "/slots" ? slots(*model) : properties(*model);
+  const model_set& models = api_.models();
+  const auto coming = models.coming();
+  hosted_model* host = models.current();
+  if (path == "/monitor") {
+    const bool with_experts = query_value(target, "experts") == "1";
+    if (coming || !host) return overview(nullptr, coming.value_or(models.first()).id, with_experts);
+    return overview(&host->model(), host->name().id, with_experts);
+  }
+  if (!host) return routes::refuse(503, "the model is loading");
+  if (path == "/metrics") return metrics(models, host->model(), connections, api_.restarts());
+  return path == "/slots" ? slots(host->model()) : properties(*host);
 }
 
 reply monitor::bare_health() const {
-  const engine* model = api_.model();
-  if (!model || model->fault()) return routes::refuse(503, model ? "the engine has failed" : "the model is loading");
-  return {.body = model->trouble() ? R"({"status":"degraded"})" : R"({"status":"ok"})"};
+  hosted_model* host = api_.models().current();
+  if (!host || api_.models().fault())
+    return routes::refuse(503, host ? "the engine has failed" : "the model is loading");
+  return {.body = host->model().trouble() ? R"({"status":"degraded"})" : R"({"status":"ok"})"};
 }
 
 }  // namespace moraine::server

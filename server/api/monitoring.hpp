@@ -15,9 +15,6 @@ class monitor {
  public:
   explicit monitor(const routes& api) : api_(api) {}
 
-  /// Call it before `model`, which was loaded with these options, is attached.
-  void describe(const engine& model, const engine_options& loaded);
-
   /// Empty for a path that is not one of its own.
   std::optional<reply> handle(std::string_view method, std::string_view target, int connections) const;
 
@@ -25,10 +22,7 @@ class monitor {
   reply bare_health() const;
 
  private:
-  reply properties(const engine& model) const;
-
   const routes& api_;
-  boost::json::object properties_;
 };
 
 }  // namespace moraine::server

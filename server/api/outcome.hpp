@@ -46,6 +46,9 @@ class answer_writer {
   virtual std::string write(const delta& piece) = 0;
   virtual std::string write(const summary& totals) = 0;
 
+  /// After a `delta`: the summary, if the writer wants no more of this choice. Its request is then cancelled.
+  virtual std::optional<summary> early_end(const generation& /*source*/) { return std::nullopt; }
+
   /// After the last summary: what is left of a document.
   virtual body_source rest() { return {}; }
 
@@ -90,5 +93,12 @@ class socket_session {
 void log_totals(const summary& totals);
 
 using outcome = std::variant<reply, answer, pending_reply>;
+
+/// A request whose model has yet to get its turn. Destroying it gives up its place in the line.
+struct held_request {
+  /// If it is not, some thread calls the argument as soon as it is.
+  std::function<bool(std::function<void()>)> ready;
+  std::function<outcome()> resume;  ///< Takes as long as a POST.
+};
 
 }  // namespace moraine::server

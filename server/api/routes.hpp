@@ -1,8 +1,6 @@
 // The HTTP API: which path does what.
 #pragma once
 
-#include <atomic>
-#include <boost/json/object.hpp>
 #include <ctime>
 #include <memory>
 #include <optional>
@@ -10,36 +8,26 @@
 #include <string_view>
 #include <variant>
 
+#include "api/model_set.hpp"
 #include "api/outcome.hpp"
 #include "api/target.hpp"
-#include "moraine/engine/engine.hpp"
 
 namespace moraine::server {
-
-struct route_options {
-  std::string model_id;
-  boost::json::object request_defaults;  ///< For the fields that a request leaves out.
-  int restarts = 0;                      ///< The recent ones that led to this process.
-};
-
-inline bool is_loaded(const engine& model) { return model.residence().state == load_state::ready; }
 
 /// Any thread may call any member.
 class routes {
  public:
-  explicit routes(route_options options);
-  ~routes();
+  /// Until `models` has started, every route answers 503. `restarts` are the recent ones that led to this process.
+  routes(model_set& models, int restarts) : models_(models), restarts_(restarts) {}
 
-  /// Until then every route answers 503. Call it once. `loaded` must outlive this object.
-  void attach(engine& loaded);
-  bool attached() const { return engine_ != nullptr; }
-  engine* model() const { return engine_; }  ///< Null until one is attached.
-  const route_options& options() const { return options_; }
+  const model_set& models() const { return models_; }
+  int restarts() const { return restarts_; }
 
   /// Never waits for the engine, but a POST takes as long as parsing and tokenizing it and compiling its schema.
   /// Errors become replies. `key` is the one that admitted the request: what it stores and caches is for that key
   /// alone.
-  outcome handle(std::string_view method, std::string_view target, std::string body, const std::string& key) const;
+  std::variant<outcome, held_request> handle(std::string_view method, std::string_view target, std::string body,
+                                             const std::string& key) const;
 
   /// What to do with a request to upgrade `target` to a WebSocket. Never waits. A session must not outlive this object.
   std::variant<reply, std::unique_ptr<socket_session>> open_socket(std::string_view target,
@@ -57,12 +45,9 @@ class routes {
   static reply refuse(unsigned status, std::string_view reason, std::string_view target = {});
 
  private:
-  struct state;
-
-  route_options options_;
+  model_set& models_;
+  int restarts_;
   std::time_t started_ = std::time(nullptr);
-  std::unique_ptr<state> state_;  ///< Set before `engine_`.
-  std::atomic<engine*> engine_ = nullptr;
 };
 
 }  // namespace moraine::server

@@ -46,7 +46,8 @@ constexpr std::array sampler_names{
     sampler_name{"min_p", 'm', sampling_step::min_p},
     sampler_name{"xtc", 'x', sampling_step::xtc},
     sampler_name{"temperature", 't', sampling_step::temperature},
-    sampler_name{"temp", 't', sampling_step::temperature}};
+    sampler_name{"temp", 't', sampling_step::temperature},
+    sampler_name{"infill", 'i'}};
 
 /// `samplers` is a list of names, those joined by `;`, or a word of letters.
 std::vector<sampler_name> read_samplers(const fields& body) {
@@ -96,6 +97,11 @@ void put_in_order(const fields& body, sampling& given) {
   for (const sampler_name& each : listed) {
     if (each.step) given.steps->push_back(*each.step);
   }
+  // llama.cpp's keeps the few tokens that are likely by far. The nearest here is to keep the likeliest.
+  if (std::ranges::count(listed, 'i', &sampler_name::letter) == 0) return;
+  given.temperature = 0;
+  std::erase(*given.steps, sampling_step::temperature);
+  given.steps->push_back(sampling_step::temperature);
 }
 
 }  // namespace

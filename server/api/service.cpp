@@ -9,8 +9,7 @@
 
 namespace moraine::server {
 
-boost::json::value service::parse(std::string_view body) const {
-  boost::json::value document = parse_body(body);
+boost::json::value service::with_defaults(boost::json::value document) const {
   boost::json::object& given = document.get_object();
   const auto fill = [&](const boost::json::object& defaults, const fields& own) {  // Nothing is added while it looks.
     boost::json::object missing;
@@ -30,6 +29,17 @@ boost::json::value service::parse(std::string_view body) const {
   }
   for (auto& member : missing) given[member.key()] = std::move(member.value());
   return document;
+}
+
+void service::check_defaults() const {
+  const boost::json::value document = request_defaults;
+  const fields body(document);
+  const int vocabulary = model.plan().vocabulary;
+  for (const token_bias& each : read_request(*this, body).sampling.logit_bias) {
+    if (each.id < vocabulary) continue;
+    body.refuse("logit_bias", detail::message("token ", each.id, " is outside the vocabulary of ", vocabulary));
+  }
+  if (auto format = read_answer_format(body)) formats.constrain(*std::move(format));
 }
 
 generation service::submit(request& wanted, const answer_rules& rules) const {

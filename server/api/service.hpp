@@ -10,7 +10,7 @@
 
 namespace moraine::server {
 
-/// A loaded model, as the holders of one API key see it. Any thread may call any member.
+/// A model, as the holders of one API key see it. Any thread may call any member.
 struct service {
   engine& model;
   const grammars& formats;
@@ -19,7 +19,10 @@ struct service {
   std::string key;  ///< Empty if the server has none.
 
   /// A request's body, with the defaults for what it leaves open.
-  boost::json::value parse(std::string_view body) const;
+  boost::json::value with_defaults(boost::json::value document) const;
+
+  /// Throws `bad_request` for a default that does not suit this model.
+  void check_defaults() const;
 
   /// `field` is the one that has the prompt.
   prompt_budget budget(const char* field) const { return {field, model.plan().context}; }

@@ -110,6 +110,7 @@ std::string read_cache_scope(const service& served, const fields& body) {
 }  // namespace
 
 bool gives_setting(const fields& body, std::string_view name) {
+  if (name == "grammar" || name == "json_schema") return names_format(body);
   for (const synonyms names : std::initializer_list<synonyms>{limit_names, budget_names, penalty_names, stop_names}) {
     if (std::ranges::find(names, name) != names.end()) return body.find(first_given(body, names)) != nullptr;
   }

@@ -38,6 +38,9 @@ conversation read_template_settings(const fields& body, prompt_budget& budget);
 /// The member `name`, as in `response_format`. Empty for free text.
 std::optional<json_format> read_format(const fields& owner, std::string_view name);
 
+/// Whether the body says, in any dialect, which form the answer has. Free text is one.
+bool names_format(const fields& body);
+
 /// The one format among `own`, which the dialect has read, and the fields that all share. Empty for free text.
 std::optional<answer_format> read_answer_format(const fields& body, std::optional<json_format> own = {});
 

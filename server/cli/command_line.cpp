@@ -71,6 +71,7 @@ void settle_request_defaults(given_flags& given) try {
   for (const auto& [name, value] : given.llama.request_defaults) {
     value.is_null() ? static_cast<void>(defaults.erase(name)) : static_cast<void>(defaults[name] = value);
   }
+  read_answer_format(fields(boost::json::value(defaults)));
   given.timing.drawing = chat_request(defaults).sampling;
   given.chatting.request_defaults = defaults;
 } catch (const bad_request& mistake) {
@@ -104,6 +105,23 @@ void settle_wishes(given_flags& given) {
   }
 }
 
+/// Without a model of its own, the server begins with the folder's first, and loads nothing until it is asked.
+void settle_models_folder(given_flags& given) {
+  const auto& folder = given.serving.models_folder;
+  if (!folder) return;
+  if (std::error_code absent; !is_directory(*folder, absent))
+    throw error(folder->string() + ": no such folder of models");
+  if (given.llama.repository || !given.model.engine.model.empty()) return;
+  const std::vector<known_model> found = hub::models_of(*folder);
+  if (found.empty()) throw error(folder->string() + ": has no GGUF model, and there is no --model");
+  for (const std::string flag : {"--alias", "--chat-template", "--yarn", "--layer-split", "--kv-resident"}) {
+    if (given.names.contains(flag)) refuse_as_typed(given, flag + ": is for one model; name that with --model");
+  }
+  given.model.engine.model = found.front().file;
+  given.model.engine.start_unloaded = true;
+  given.serving.model_id = found.front().id;
+}
+
 /// Last, since it may take a download.
 void find_model(given_flags& given) {
   const translated_line& llama = given.llama;
@@ -131,11 +149,13 @@ void run_model_command(given_flags& given, const std::vector<std::string>& argum
   if (serves) bequeath_keys(given.serving.access.keys);
   settle_request_defaults(given);
   settle_wishes(given);
+  settle_models_folder(given);
   find_model(given);
 
   if (serves) return serve(given.model, given.serving, {detail::os::own_program(), arguments, given.restarts});
   if (given.command == "plan") return show_plan(given.model, given.planning);
   if (given.command == "bench") return bench(given.model, given.timing);
+  if (given.command == "perplexity") return perplexity(given.model, given.judging);
   if (given.command == "logits") return write_logits(given.model, given.scoring);
   chat(given.model, given.chatting);
 }

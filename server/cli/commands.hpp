@@ -36,6 +36,13 @@ struct bench_options {
   bool json = false;
 };
 
+struct perplexity_options {
+  std::filesystem::path text;
+  std::optional<int> chunks;
+  std::optional<std::filesystem::path> save, against;
+  bool json = false;
+};
+
 struct chat_options {
   std::optional<std::string> prompt;  ///< Is answered, after any text that is piped in, and then the chat ends.
   std::optional<std::string> system;
@@ -48,6 +55,7 @@ void serve(const model_settings& settings, const serve_options& options, const i
 
 void show_plan(const model_settings& settings, const plan_options& options);
 void bench(const model_settings& settings, const bench_options& options);
+void perplexity(const model_settings& settings, const perplexity_options& options);
 void chat(const model_settings& settings, const chat_options& options);
 void convert(const convert_options& options);
 void write_logits(const model_settings& settings, const logits_options& options);

@@ -95,6 +95,8 @@ void add_serving_flags(CLI::App& command, engine_options& model, serve_options& 
       "The most to keep in that folder (default: 32GiB)");
   add(command, "--config", sources.config, file_value, "A Strata config, strata-*.json; other flags win over it");
   add(command, "--alias", serving.model_id, alias_value, "The model's name for clients (default: its file's)");
+  add(command, "--models-dir", serving.models_folder, store_value,
+      "Models that requests may name, besides pulled ones");
   add(command, "--host", serving.host, host_value, "The address to listen on (default: 127.0.0.1)");
   add(command, "--port", serving.port, port_value, "The port; 0 picks a free one (default: 8080)");
 
@@ -175,6 +177,15 @@ void add_commands(CLI::App& program, given_flags& given) {
   add(bench, "--text", given.timing.text, file_value, "A text whose end is the prompt (default: made-up words)");
   bench.add_flag("--json", given.timing.json, "Print JSON");
 
+  CLI::App& scoring = add_model_command(program, "perplexity", "Measure how well a model predicts a text", model);
+  perplexity_options& judging = given.judging;
+  add(scoring, "-f,--text", judging.text, file_value, "The text, of any length")->required();
+  add(scoring, "--chunks", judging.chunks, count_value, "Stop after this many chunks of --context tokens");
+  add(scoring, "--save", judging.save, file_value, "Keep the probabilities there, for --against");
+  add(scoring, "--against", judging.against, file_value, "Compare with a run that --save has kept");
+  scoring.get_option("--context")->description("Tokens of each chunk (default: 512)");
+  scoring.add_flag("--json", judging.json, "Print JSON");
+
   CLI::App& convert = *program.add_subcommand("convert", "Convert a Hugging Face checkpoint to GGUF");
   add(convert, "FOLDER", given.converting.folder, folder_value, "Holds config.json and the safetensors")->required();
   add(convert, "--out", given.converting.out, file_value, "The GGUF file to write")->required();
@@ -230,7 +241,8 @@ bool read_flags(std::vector<std::string> words, given_flags& given) {
   program.require_subcommand(0, 1);
   add_commands(program, given);
   if (words.empty()) {
-    throw usage_error("name a command: models, pull, list, rm, serve, plan, chat, run, bench, convert or logits");
+    throw usage_error(
+        "name a command: models, pull, list, rm, serve, plan, chat, run, bench, perplexity, convert or logits");
   }
   if (!flags_of(program).contains(words.front())) {
     if (words.front().starts_with('-')) words.insert(words.begin(), "serve");  // As llama-server is started.

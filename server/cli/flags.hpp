@@ -30,6 +30,7 @@ struct given_flags {
   plan_options planning{};
   chat_options chatting{};
   bench_options timing{};
+  perplexity_options judging{};
   convert_options converting{};
   logits_options scoring{};
   hub::pull_options pulling{};

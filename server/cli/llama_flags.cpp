@@ -7,6 +7,7 @@
 #include "cli/llama_table.hpp"
 #include "cli/usage.hpp"
 #include "moraine/os/process.hpp"
+#include "options/text_file.hpp"
 
 namespace moraine::server::llama {
 namespace {
@@ -168,6 +169,9 @@ class translator {
       case off: defaults[target] = row.effect == on; return;
       case variables: return add_variables(given);
       case reasoning: return set_reasoning(given);
+      case effect::format: return set_format(target, given, given.value);
+      case format_file: return set_format(target, given, read_text_file(given.value, "a format"));
+      case bias: return add_bias(target, given);
       case kept: kept_[target] = given; return;
       case tuning: return tuning_.push_back(given.name);
       case unneeded: return;
@@ -207,6 +211,33 @@ class translator {
     } else if (given.value != "auto") {
       throw usage_error(given.name, "expected on, off or auto, not '" + given.value + "'");
     }
+  }
+
+  /// Only a server obeys these.
+  boost::json::value& served_default(const std::string& field, const use& given) {
+    if (!own_.contains("--port")) throw usage_error(given.name, "this command has no such setting");
+    line_.typed_as[field] = given.name;
+    return line_.request_defaults[field];
+  }
+
+  void set_format(const std::string& field, const use& given, const std::string& written) {
+    for (const char* other : {"grammar", "json_schema"}) line_.request_defaults.erase(other);
+    served_default(field, given) = written;
+  }
+
+  /// As in 15043+1, 15043-0.5 and 15043-inf.
+  void add_bias(const std::string& field, const use& given) {
+    const std::string_view whole = given.value;
+    const std::size_t sign = std::min(whole.find_first_of("+-"), whole.size());
+    const auto id = parse_integer<0>(whole.substr(0, sign));
+    const std::string_view change = whole.substr(sign);
+    const auto amount = any_number.parse(change.substr(change.starts_with('+') ? 1 : 0));
+    if (!id || !(amount || change == "-inf"))
+      throw usage_error(given.name, "expected a token's id and its bias, as in 15043+1");
+    boost::json::value& all = served_default(field, given);
+    if (!all.is_array()) all.emplace_array();
+    all.get_array().emplace_back(
+        boost::json::array{*id, amount ? boost::json::value(*amount) : boost::json::value(false)});
   }
 
   static void refuse(const flag& row, const use& given) {

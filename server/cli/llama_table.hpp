@@ -17,6 +17,9 @@ enum class effect {
   off,
   variables,  ///< A JSON object for the template.
   reasoning,
+  format,       ///< Is the default of the request field `detail`, in place of any other format.
+  format_file,  ///< Names a file that has it.
+  bias,
   kept,      ///< Is put aside under the name `detail`, for what several flags decide together.
   tuning,    ///< The planner decides.
   unneeded,  ///< Asks for what Moraine does anyway.
@@ -43,6 +46,7 @@ inline constexpr auto flags = std::to_array<flag>({
     {"--port",                                "PORT",                 renamed, "--port"},
     {"--api-key-file",                        "API_KEY_FILE",         renamed, "--api-key-file"},
     {"--alias -a",                            "ALIAS",                renamed, "--alias"},
+    {"--models-dir",                          "MODELS_DIR",           renamed, "--models-dir"},
     {"--device -dev",                         "DEVICE",               renamed, "--device"},
     {"--timeout -to",                         "TIMEOUT",              renamed, "--timeout"},
     {"--cors-origins",                        "CORS_ORIGINS",         renamed, "--allow-origin"},
@@ -81,6 +85,11 @@ inline constexpr auto flags = std::to_array<flag>({
     {"--reasoning-effort",                    "REASONING_EFFORT",     text, "reasoning_effort"},
     {"--reasoning-budget",                    "THINK_BUDGET",         limit, "reasoning_budget_tokens"},
     {"--chat-template-kwargs",                "CHAT_TEMPLATE_KWARGS", variables},
+    {"--grammar",                             "",                     format, "grammar"},
+    {"--grammar-file",                        "",                     format_file, "grammar"},
+    {"--json-schema -j",                      "",                     format, "json_schema"},
+    {"--json-schema-file -jf",                "",                     format_file, "json_schema"},
+    {"--logit-bias -l",                       "",                     bias, "logit_bias"},
 
     {"--ctx-size -c",                         "CTX_SIZE",             kept, "context"},
     {"--kv-unified -kvu",                     "KV_UNIFIED",           kept, "unified", takes::nothing},
@@ -139,7 +148,6 @@ inline constexpr auto flags = std::to_array<flag>({
     {"--api-prefix",                          "API_PREFIX",           refused},
     {"--model-url -mu",                       "MODEL_URL",            refused},
     {"--docker-repo -dr",                     "DOCKER_REPO",          refused},
-    {"--models-dir",                          "MODELS_DIR",           refused},
     {"--models-preset",                       "MODELS_PRESET",        refused},
     {"--rpc",                                 "RPC",                  refused},
     {"--tools",                               "TOOLS",                refused},
@@ -147,9 +155,8 @@ inline constexpr auto flags = std::to_array<flag>({
     {"--embedding --embeddings",              "EMBEDDINGS",           refused, "", takes::nothing},
     {"--rerank --reranking",                  "RERANKING",            refused, "", takes::nothing},
     {"--skip-chat-parsing",                   "SKIP_CHAT_PARSING",    refused, "", takes::nothing},
-    {"--lora --lora-scaled --control-vector --control-vector-scaled --override-kv --logit-bias -l --grammar "
-     "--grammar-file --json-schema -j --json-schema-file -jf --pooling --path --mcp-servers-config --mcp-servers-json "
-     "--models-max --kv-unified-per-slot --ple --shard", "", refused},
+    {"--lora --lora-scaled --control-vector --control-vector-scaled --override-kv --pooling --path "
+     "--mcp-servers-config --mcp-servers-json --models-max --kv-unified-per-slot --ple --shard", "", refused},
     {"--special -sp --spm-infill --no-prefill-assistant --reasoning-preserve --no-reasoning-preserve --agent -ag "
      "--ui-mcp-proxy --webui-mcp-proxy --connect --reuse-port", "", refused, "", takes::nothing},
 });

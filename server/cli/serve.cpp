@@ -8,17 +8,14 @@
 #include <future>
 #include <iostream>
 
-#include "api/loading.hpp"
 #include "api/monitoring.hpp"
 #include "api/routes.hpp"
 #include "cli/commands.hpp"
-#include "cli/profiles.hpp"
+#include "cli/model_sources.hpp"
 #include "cli/streams.hpp"
 #include "http/server.hpp"
 #include "moraine/os/process.hpp"
 #include "moraine/os/signals.hpp"
-#include "moraine/text/utf8.hpp"
-#include "options/console.hpp"
 
 namespace moraine::server {
 namespace {
@@ -52,29 +49,6 @@ serve_options within_descriptor_limit(serve_options options) {
   return options;
 }
 
-void log_residence(const residence& now) {
-  switch (now.state) {
-    case load_state::loading: return spdlog::info("loading the model");
-    case load_state::ready: return spdlog::info("the model is loaded");
-    case load_state::unloaded: return spdlog::info("the model is unloaded, until a request needs it");
-    case load_state::failed: return spdlog::warn("{}", load_failed(now.failure).what());
-  }
-}
-
-engine_options options_for(const model_settings& settings, const serve_options& options) {
-  engine_options loading = reporting_to(std::cout, with_learning(settings, std::cout));
-  loading.on_no_chat = [](const std::string& reason) { spdlog::warn("{}", reason); };
-  loading.on_plan = [show = loading.on_plan, least = options.least_free_vram](const plan& chosen) {
-    require_free_vram(chosen, least);
-    show(chosen);
-  };
-  loading.on_residence = log_residence;
-  loading.idle_unload = options.idle_unload;
-  loading.owns_gpus = true;
-  if (options.access.keys.size() == 1) loading.inheriting_scope = options.access.keys.front();
-  return loading;
-}
-
 /// Returns shortly after the engine has failed, or once the server has `ended`. Either sets off the `alarm`.
 void wait_for_fault(const std::stop_token& alarm, const std::future<void>& ended) {
   std::mutex mutex;
@@ -83,20 +57,15 @@ void wait_for_fault(const std::stop_token& alarm, const std::future<void>& ended
   ended.wait_for(fault_grace);
 }
 
-/// Loads the model into `loaded` and serves it until a signal or a fault.
-http_server::ending load_and_serve(const model_settings& settings, const serve_options& options,
-                                   std::optional<engine>& loaded, routes& api, monitor& watched, http_server& server) {
-  std::stop_source alarm;
+/// Loads the first model and serves until a signal or a fault.
+http_server::ending load_and_serve(model_set& models, std::stop_source alarm, http_server& server) {
   std::future<void> supervisor;
   // These two are destroyed first, which ends the supervisor's wait also if `run` throws.
   const boost::scope::defer_guard waking([&] { alarm.request_stop(); });
   std::promise<void> ended;
   supervisor = std::async(std::launch::async, [&, end = ended.get_future()] {
     try {
-      engine_options loading = options_for(settings, options);
-      loading.on_fault = [alarm]() mutable { alarm.request_stop(); };
-      watched.describe(loaded.emplace(loading), loading);
-      api.attach(*loaded);
+      models.start();
     } catch (...) {
       server.stop();
       throw;
@@ -107,8 +76,7 @@ http_server::ending load_and_serve(const model_settings& settings, const serve_o
   });
   const http_server::ending cause = server.run();
   // Loading can take minutes and writes nothing, and a faulted GPU may never answer, so a signal waits for neither.
-  if (cause == http_server::ending::signal &&
-      (!api.attached() || loaded->fault() || loaded->residence().state == load_state::loading)) {
+  if (cause == http_server::ending::signal && (models.close() || models.fault())) {
     drain_log();
     std::_Exit(EXIT_SUCCESS);
   }
@@ -140,20 +108,20 @@ void serve(const model_settings& settings, const serve_options& options, const i
   begin_log();
   spdlog::set_default_logger(spdlog::synchronous_factory::create<spdlog::sinks::ostream_sink_mt>("moraine", std::cout));
   spdlog::set_pattern("%T %l: %v");
-  std::optional<engine> loaded;  // Outlives the connections. Its destructor saves what its caches hold.
-  routes api({.model_id = detail::to_valid_utf8(options.model_id.value_or(settings.engine.model.stem().string())),
-              .request_defaults = options.request_defaults,
-              .restarts = static_cast<int>(self.restarts.size())});
+  std::stop_source alarm;
+  // It outlives the connections. Its destructor saves what the caches hold.
+  model_set models(sources_for(settings, options, [alarm]() mutable { alarm.request_stop(); }));
+  routes api(models, static_cast<int>(self.restarts.size()));
   monitor watched(api);
   std::optional<http_server> server(std::in_place, within_descriptor_limit(options), api, watched);
   detail::os::stop_on_hangup();
   check_exposure(*server, options);
   std::cout << "listening on " + server->url() + '\n';
-  if (load_and_serve(settings, options, loaded, api, watched, *server) == http_server::ending::signal) return;
+  if (load_and_serve(models, alarm, *server) == http_server::ending::signal) return;
 
   const std::uint16_t port = server->port();
   server.reset();  // The next program would inherit its sockets.
-  restart(self, port, loaded->fault().value());
+  restart(self, port, models.fault().value());
 }
 
 }  // namespace moraine::server

@@ -77,16 +77,31 @@ class http_connection {
     const std::string_view method = header_only_ ? "GET" : message.method_string();
     std::optional<outcome> result = site_.watched.handle(method, target_, site_.connections);
     if (result) co_return result;
+    const std::size_t bytes = message.body().size();
+    std::variant<outcome, held_request> handled;
     const auto handle = [&] {
-      const std::size_t bytes = message.body().size();
-      result = site_.api.handle(method, target_, std::move(message.body()), key_);
+      handled = site_.api.handle(method, target_, std::move(message.body()), key_);
       give_back_memory(bytes);
     };
-    if (method == "POST") {
+    if (method == "POST" || route_in(target_).starts_with("/models")) {  // The list of models is on the disk.
       co_await peer_.off_thread(handle);
     } else {
       handle();
     }
+    if (auto* held = std::get_if<held_request>(&handled)) co_return co_await await_turn(*held, bytes);
+    co_return std::get<outcome>(std::move(handled));
+  }
+
+  awaitable<outcome> await_turn(held_request& held, std::size_t bytes) {
+    watch_for_close();
+    while (!held.ready(wake_) && !site_.stopping) co_await sleep_until(steady_clock::time_point::max());
+    stop_watching();
+    if (site_.stopping) co_return busy(stopping_reason);
+    outcome result;
+    co_await peer_.off_thread([&] {
+      result = held.resume();
+      give_back_memory(bytes);
+    });
     co_return result;
   }
 
@@ -281,7 +296,8 @@ class http_connection {
     std::vector<bool> ended(running.choices.size());
     while (!collect(running, ended, unsent)) {
       if (streamed && unsent.body.empty() && steady_clock::now() >= keep_alive_due) {
-        unsent.body = running.writer->keep_alive(running.choices.front().progress());
+        const auto open = static_cast<std::size_t>(std::find(ended.begin(), ended.end(), false) - ended.begin());
+        unsent.body = running.writer->keep_alive(running.choices[open].progress());
         keep_alive_due = steady_clock::now() + silence_limit;
       }
       if (streamed && !unsent.body.empty()) {
@@ -302,7 +318,7 @@ class http_connection {
 
   /// Holds a stream's header back for a while if the model has to be loaded, so that a failure can have its status.
   awaitable<std::optional<reply>> await_load(generation& events) {
-    const engine& model = *site_.api.model();
+    const engine& model = site_.api.models().current()->model();
     const auto limit = steady_clock::now() + silence_limit;
     while (!is_loaded(model) && !site_.stopping && steady_clock::now() < limit) {
       if (events.ready(wake_)) co_return site_.api.load_failure(target_);
@@ -325,9 +341,12 @@ class http_connection {
         while (!ended[i] && running.choices[i].ready(wake_)) {
           const event next = running.choices[i].next().value();
           unsent.body += std::visit([&](const auto& each) { return running.writer->write(each); }, next);
-          if (const auto* totals = std::get_if<summary>(&next)) {
+          const auto* last = std::get_if<summary>(&next);
+          if (const auto totals = last ? *last : running.writer->early_end(running.choices[i])) {
+            if (!last) unsent.body += running.writer->write(*totals);
             log_totals(*totals);
             ended[i] = true;
+            const generation cancelled = std::move(running.choices[i]);
           }
           if (running.writer->streamed() && unsent.body.size() >= transfer_size) break;
         }

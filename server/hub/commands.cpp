@@ -3,8 +3,10 @@
 
 #include <iostream>
 
+#include "hub/folder.hpp"
 #include "hub/overview.hpp"
 #include "hub/puller.hpp"
+#include "moraine/text/utf8.hpp"
 
 namespace moraine::server::hub {
 namespace {
@@ -41,6 +43,26 @@ void list_pulled() {
     width = std::max(width, model.name().size());
   }
   for (const auto& [name, size, path] : rows) std::cout << std::format("{:{}}  {:>8}  {}\n", name, width, size, path);
+}
+
+known_model known_as(std::string_view name, const fs::path& file) {
+  std::error_code absent;
+  const fs::path identity = canonical(first_shard_of(file), absent);
+  return {detail::to_valid_utf8(name), file, absent ? file : identity};
+}
+
+std::vector<known_model> pulled_models() try {
+  std::vector<known_model> found;
+  for (const stored_model& model : store().models()) found.push_back(known_as(model.name(), model.model_path()));
+  return found;
+} catch (const std::exception&) {  // A service may have no home, and needs none.
+  return {};
+}
+
+std::vector<known_model> models_of(const fs::path& folder) {
+  std::vector<known_model> found;
+  for (const auto& [name, file] : models_in(folder)) found.push_back(known_as(name, file));
+  return found;
 }
 
 void remove_models(const std::vector<std::string>& names) {

@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "options/known_model.hpp"
+
 namespace moraine::server::hub {
 
 struct pull_options {
@@ -28,6 +30,12 @@ struct models_options {
 void pull(const pull_options& options);
 void list_models(const models_options& options);
 void list_pulled();
+
+known_model known_as(std::string_view name, const std::filesystem::path& file);
+
+/// These two open no model, and leave out what cannot be read.
+std::vector<known_model> pulled_models();
+std::vector<known_model> models_of(const std::filesystem::path& folder);
 
 /// Deletes nothing unless every name is known.
 void remove_models(const std::vector<std::string>& names);

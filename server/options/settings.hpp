@@ -41,9 +41,10 @@ struct connection_limits {
 
 struct serve_options {
   std::string host = "127.0.0.1";
-  std::uint16_t port = 8080;               ///< 0 picks a free one.
-  std::optional<std::string> model_id{};   ///< Default: the file's name.
-  boost::json::object request_defaults{};  ///< For the fields that a request leaves out.
+  std::uint16_t port = 8080;                             ///< 0 picks a free one.
+  std::optional<std::string> model_id{};                 ///< Default: the file's name.
+  std::optional<std::filesystem::path> models_folder{};  ///< Has further models that requests may name.
+  boost::json::object request_defaults{};                ///< For the fields that a request leaves out.
   access_rules access{};
   bool keyless = false;  ///< The user wants no API key, whatever the address.
   connection_limits limits{};

@@ -77,6 +77,7 @@ export class Answer extends EventTarget {
    */
   async run(server) {
     const turn = this.#turn;
+    if (server.picked) this.#request.model = server.picked;
     try {
       const { status, usage } = await this.#respond_when_loaded(server);
       const at_limit = usage.output_tokens === this.#request.max_output_tokens;

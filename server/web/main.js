@@ -2,6 +2,7 @@
 import { Chat } from "./chat.js";
 import { Conversations } from "./conversations.js";
 import { by_id, set_text } from "./dom.js";
+import { ModelPicker } from "./model_picker.js";
 import { Monitor } from "./monitor.js";
 import { warn } from "./notices.js";
 import { Server } from "./server.js";
@@ -24,6 +25,7 @@ const conversations = new Conversations();
 const chat = new Chat(conversations, server, settings);
 const sidebar = new Sidebar(conversations);
 const monitor = new Monitor(server);
+new ModelPicker(server);
 
 const shows_monitor = () => location.hash === "#monitor";
 
@@ -51,8 +53,7 @@ function navigate() {
 let refused_key = null;
 
 server.addEventListener("report", () => {
-  const { state, model } = server.report;
-  if (model) set_text(by_id("model"), model);
+  const { state } = server.report;
   by_id("state").dataset.state = state;
   set_text(by_id("state"), state_names[state]);
   if (state === "locked" && refused_key !== settings.values.api_key) {

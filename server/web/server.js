@@ -1,4 +1,4 @@
-// What the server says of itself at /monitor, and its routes that load and unload the model.
+// What the server says of itself at /monitor, and its routes that list, load and unload models.
 
 /**
  * @typedef {object} Report
@@ -20,6 +20,8 @@ const pace = { monitor: 1000, unsettled: 1000, settled: 10_000 };
 export class Server extends EventTarget {
   /** @type {Report} */
   report = { state: "unknown" };
+  /** The model that the user has picked in this tab. Without one, questions go to whichever is loaded. */
+  picked = "";
 
   #settings;
   #monitored = false;
@@ -61,10 +63,23 @@ export class Server extends EventTarget {
    * @param {"load" | "unload"} route
    */
   async command(route) {
-    const reply = await fetch(route, { method: "POST", headers: this.#headers() });
+    const body = JSON.stringify(route === "load" && this.picked ? { model: this.picked } : {});
+    const soon = setTimeout(() => this.refresh(), pace.unsettled); // To show that it is loading.
+    const reply = await fetch(route, { method: "POST", headers: this.#headers(), body });
+    clearTimeout(soon);
     await this.refresh();
     if (reply.status === 409) throw new Error("it is in use. Try again when its answers have ended.");
     if (!reply.ok) throw new Error((await reply.json()).error.message);
+  }
+
+  /** @returns {Promise<string[] | null>} The names of the models, unless the server does not answer. */
+  async models() {
+    try {
+      const reply = await fetch("v1/models", { headers: this.#headers(), signal: AbortSignal.timeout(patience_ms) });
+      return reply.ok ? (await reply.json()).data.map((/** @type {{id: string}} */ each) => each.id) : null;
+    } catch {
+      return null;
+    }
   }
 
   #poll() {

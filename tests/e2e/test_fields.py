@@ -55,10 +55,10 @@ IDLE = json.loads("""{
     "best_of": 1
 }""")
 ASKING = json.loads("""{
-    "mirostat": 2, "dynatemp_range": 0.5, "adaptive_target": 0.5, "min_keep": 3, "tfs_z": 0.9, "n_indent": 4,
-    "best_of": 3, "t_max_predict_ms": 500, "lora": [{"id": 0}], "post_sampling_probs": true, "grammar_lazy": true,
+    "mirostat": 2, "dynatemp_range": 0.5, "adaptive_target": 0.5, "min_keep": 3, "tfs_z": 0.9,
+    "best_of": 3, "lora": [{"id": 0}], "post_sampling_probs": true, "grammar_lazy": true,
     "bad_words": ["a"], "use_beam_search": true, "allowed_token_ids": [1],
-    "prompt_logprobs": 0, "chat_template": "x", "return_token_ids": true, "samplers": ["infill"]
+    "prompt_logprobs": 0, "chat_template": "x", "return_token_ids": true, "samplers": ["mirostat"]
 }""")
 
 

@@ -67,6 +67,8 @@ def test_variables_give_way_to_the_command_line(moraine, monkeypatch):
         ("--reasoning-effort utmost", "--reasoning-effort: "),
         ("--chat-template-kwargs [1]", "expected a JSON object"),
         ("-hf a/b", "no other model"),
+        ("--logit-bias 7", "--logit-bias: expected a token"),
+        ("-j [1", "-j: must be a JSON schema"),
         ("--ctx-sise 9", "did you mean --ctx-size?"),
         ("--paralel 2", "did you mean --parallel?"),
         ("--apikey=secret", "'--apikey'; did you mean --api-key? (see"),
@@ -106,6 +108,25 @@ def test_every_default_is_one_that_all_apis_take(moraine):
             server.post(CHAT, **chat, **more)["usage"]["prompt_tokens"] for more in ({}, {"reasoning_effort": "high"})
         ]
         assert lengths[0] != lengths[1] and "warning" not in server.output()
+
+
+def test_a_format_and_a_bias_hold_for_requests_that_have_none(moraine, tmp_path):
+    def text(server, **fields):
+        return server.post("/completion", prompt="Hi", n_predict=20, **fields)["content"]
+
+    (tmp_path / "schema").write_text('\ufeff{"const": true}\r\n', encoding="utf-8")
+    with moraine.serve(TINY, "-c", 64, "--grammar", "root ::= [a-c]", "-jf", tmp_path / "schema") as server:
+        assert (text(server).strip(), text(server, grammar='root ::= "no"')) == ("true", "no")
+        own = {"format": {"type": "json_schema", "name": "n", "schema": {"const": False}}}
+        answer = server.post("/v1/responses", input="Hi", text=own, reasoning={"effort": "none"})
+        assert answer["output"][-1]["content"][0]["text"].strip() == "false"
+        a, b, c = (server.post("/tokenize", content=letter)["tokens"][0] for letter in "abc")
+    biases = ["-l", f"{a}-inf", "--logit-bias", f"{b}+90", "-l", f"{c}-0.5"]
+    with moraine.serve(TINY, "-c", 64, "--grammar", "root ::= [a-c]{3}", *biases) as server:
+        assert (text(server), text(server, logit_bias={c: 90})) == ("bbb", "ccc")
+    for flags in (["--grammar", "root ::= missing"], ["--logit-bias", "999999+1"]):
+        assert flags[0][2:].replace("-", "_") in moraine.fail("serve", *moraine.on(TINY), "--port", 0, *flags)
+    assert "no such setting" in moraine.fail("chat", *moraine.on(TINY), "--grammar", 'root ::= "a"')
 
 
 def test_a_key_that_is_commented_out_lets_nobody_in(moraine, tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 """Several choices in one answer, llama.cpp's routes, and what is logged of a refusal."""
 
+import json
 import re
 import struct
 
@@ -7,6 +8,7 @@ import pytest
 from program import CHAT, COMPLETIONS, TINY, Reply, raw_post
 from scripted import MESSAGES, RESPONSES
 
+pytest_plugins = ["scripted"]
 HI = [{"role": "user", "content": "Hi"}]
 GREEDY = {"temperature": 0, "ignore_eos": True, "max_tokens": 5}
 
@@ -130,6 +132,24 @@ def test_filling_in(moraine, tiny, tmp_path):
         plain = server.post("/infill", input_prefix="a", input_suffix="<|fim_middle|>", **GREEDY)
         same = server.post(COMPLETIONS, prompt="a", suffix="<|fim_middle|>", **GREEDY)
         assert same["choices"][0]["text"] == plain["content"] and plain["tokens_evaluated"] > 8
+        like_vim = {"input_prefix": "a", "input_suffix": "<|fim_middle|>", "n_indent": 0, "t_max_prompt_ms": 500}
+        like_vim |= {"samplers": ["top_k", "top_p", "infill"], "t_max_predict_ms": 10**6, "temperature": 2}
+        shown = server.post("/infill", **GREEDY | like_vim, response_fields=["content", "timings/predicted_n"])
+        assert shown == {"content": plain["content"], "timings/predicted_n": plain["tokens_predicted"]}
+
+
+def test_a_suggestion_keeps_to_its_block_and_its_time(scripted):
+    def suggest(*script, **limits):
+        scripted.will_say(list(script), list(script))
+        whole = scripted.server.post("/completion", prompt="if", **limits)
+        stream = scripted.server.request("POST", "/completion", {"prompt": "if", "stream": True} | limits).body
+        chunks = [json.loads(line.removeprefix(b"data: ")) for line in stream.split(b"\n\n")[:-1]]
+        assert "".join(chunk["content"] for chunk in chunks) == whole["content"] and chunks[-1]["stop"]
+        return whole["content"], whole["stop_type"]
+
+    assert suggest("a\n  b\n\t c\n d\n  e<|im_end|>", n_indent=2) == ("a\n  b\n\t c\n ", "limit")
+    assert suggest("a\n  b<|im_end|>", n_indent=2, t_max_predict_ms=10**6) == ("a\n  b", "eos")
+    assert suggest("a", 0.3, "b c\n", "d<|im_end|>", t_max_predict_ms=1) == ("ab c\n", "limit")
 
 
 def test_a_template_is_applied_as_for_a_chat(tiny):

@@ -155,6 +155,14 @@ def test_definitions_are_compiled_once_and_are_no_private_headers():
         assert all(source.suffix == ".ipp" and file.parent == source.parent for file in definitions), name(source)
 
 
+def test_the_server_names_only_plain_utilities_in_detail():
+    """A public header also brings in private names."""
+    plain = r"os::\w+|message|quote|[gm]ib|\w*npy\w*|\w*utf8\w*|(first|append)_character"
+    text = "".join(source.read_text(encoding="utf-8") for source in sources("server"))
+    assert {word for word in re.findall(r"\bdetail::((?:os::)?\w+)", text) if not re.fullmatch(plain, word)} == set()
+    assert not re.search(r"namespace [\w: =]*detail", text)
+
+
 def test_the_server_uses_only_public_headers_and_plain_utilities():
     allowed = {*public_headers(LIBRARY.parent), *(file for each in UTILITIES for file in LIBRARY.glob(each))}
     allowed |= {file for file in reached(LIBRARY / "engine/engine.hpp") if file.parent == LIBRARY / "engine"}

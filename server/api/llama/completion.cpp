@@ -86,6 +86,8 @@ answer submit(const service& served, const fields& body, request wanted, std::ve
   if (read_alternatives(body, scores) > 0) wanted.logprobs = read_alternatives(body, scores);
   const answer_rules rules{.format = read_answer_format(body)};
   choice_form form = read_choice_form(served, body, prompts.size());
+  const auto limit = [&](const char* name) { return read_count(body, name, -1).value_or(0); };
+  form.lines = {limit("n_indent"), std::chrono::milliseconds(limit("t_max_predict_ms"))};
   form.logprobs = wanted.logprobs.has_value();
   prompt_budget budget = served.budget("prompt");
   for (const echo& prompt : prompts) budget.spend(prompt.text.size() * form.per_prompt);  // Each result repeats it.

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "api/block_writer.hpp"
+#include "api/model_set.hpp"
 #include "api/responses/store.hpp"
 #include "api/service.hpp"
 #include "api/toolbox.hpp"
@@ -14,7 +15,7 @@ namespace moraine::server::responses {
 
 outcome create(const service& served, store& stored, const fields& body);
 reply count_tokens(const service& served, store& stored, const fields& body);
-std::unique_ptr<socket_session> open_session(const service& served, store& stored);
+std::unique_ptr<socket_session> open_session(model_set& models, std::string key);
 
 /// What a writer knows of its request.
 struct answer_form {

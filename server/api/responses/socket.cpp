@@ -24,21 +24,25 @@ constexpr std::size_t max_waiting_bytes = 32 * detail::mib;
 struct waiting_request {
   std::string text;  ///< Parsed, it could take many times as much.
   std::string previous_id;
+  std::optional<known_model> model;
 };
 
 struct lane {
   std::deque<waiting_request> waiting;
   std::shared_ptr<const remembered> latest;
+  const store* latest_home = nullptr;  ///< That of the model which wrote it.
 
-  // The request whose turn it is. It is `starting` or `running`, never both.
+  // The request whose turn it is. It has a `ticket`, is `starting`, or is `running`.
   std::string id;
-  std::string previous_id;
+  waiting_request asked;
+  std::unique_ptr<model_set::ticket> ticket;
+  const store* home = nullptr;
   std::future<turn> starting;
   std::jthread starter;
   std::optional<turn> running;
-  bool interrupted = false;  ///< While it was starting.
+  bool interrupted = false;  ///< Before it was running.
 
-  bool busy() const { return starting.valid() || running; }
+  bool busy() const { return ticket || starting.valid() || running; }
 };
 
 std::string read_lane(const fields& message) {
@@ -54,7 +58,7 @@ std::string read_lane(const fields& message) {
 
 class session final : public socket_session {
  public:
-  session(const service& served, store& stored) : served_(served), stored_(stored) {}
+  session(model_set& models, std::string key) : models_(models), key_(std::move(key)) {}
 
   void receive(std::string_view text) override {
     std::string name;
@@ -65,8 +69,9 @@ class session final : public socket_session {
       const auto type = message.required<std::string>("type");
       if (type == "response.create") {
         std::string previous_id(message.text("previous_response_id"));
+        auto model = models_.find(model_named_in(body.get_object()));
         body.emplace_null();
-        create(name, {std::string(text), std::move(previous_id)});
+        create(name, {std::string(text), std::move(previous_id), std::move(model)});
       } else if (type == "response.interrupt" || type == "response.cancel") {
         interrupt(name, message);
       } else if (type != "response.processed") {  // Codex's acknowledgement.
@@ -112,7 +117,9 @@ class session final : public socket_session {
     lane& chosen = lanes_[name];
     // Preparing it here holds up the whole session, so it must have nothing else to do.
     if (waiting_ == 0 && std::ranges::none_of(lanes_, [](const auto& each) { return each.second.busy(); })) {
-      prepare(name, chosen, std::move(wanted))();
+      line_up(chosen, std::move(wanted));
+      if (!chosen.ticket->ready()) return;
+      prepare(name, chosen)();
       return run(name, chosen);
     }
     if (waiting_ >= max_waiting || waiting_bytes_ + wanted.text.size() > max_waiting_bytes) {
@@ -124,13 +131,24 @@ class session final : public socket_session {
     chosen.waiting.push_back(std::move(wanted));
   }
 
-  /// Gives the slow part of starting a request, which touches nothing in the session.
-  std::packaged_task<turn()> prepare(const std::string& name, lane& chosen, waiting_request wanted) {
+  void line_up(lane& chosen, waiting_request wanted) {
     chosen.id = random_id("resp_");
-    chosen.previous_id = std::move(wanted.previous_id);
-    std::packaged_task<turn()> work([&served = served_, &stored = stored_, name, id = chosen.id,
-                                     previous = recall(chosen.previous_id), text = std::move(wanted.text)]() mutable {
-      const json::value body = served.parse(std::exchange(text, {}));
+    chosen.asked = std::move(wanted);
+    chosen.ticket = models_.enter(chosen.asked.model);
+    waiting_bytes_ += chosen.asked.text.size();
+  }
+
+  /// Gives the slow part of starting a request whose ticket is ready, which touches nothing in the session.
+  std::packaged_task<turn()> prepare(const std::string& name, lane& chosen) {
+    waiting_bytes_ -= chosen.asked.text.size();
+    store* home = chosen.ticket->granted() ? &chosen.ticket->model().account_of(key_).stored : nullptr;
+    chosen.home = home;
+    std::packaged_task<turn()> work([&key = key_, name, id = chosen.id, ticket = std::move(chosen.ticket),
+                                     previous = home ? recall(chosen.asked.previous_id, *home) : nullptr,
+                                     text = std::exchange(chosen.asked.text, {})]() mutable {
+      const auto held = std::move(ticket);  // The task's captures last until its result has been taken.
+      auto& [served, stored] = held->model().account_of(key);
+      const json::value body = served.with_defaults(parse_body(std::exchange(text, {})));
       const fields message(body);
       answer_form form{.id = id, .frames = framing::lines, .progress = progress_report(message), .lane = name};
       return start(served, stored, message, std::move(form), previous.get());
@@ -165,11 +183,15 @@ class session final : public socket_session {
       run(name, each);
       return true;
     }
-    if (each.waiting.empty()) return false;
-    --waiting_;
-    waiting_bytes_ -= each.waiting.front().text.size();
-    auto work = prepare(name, each, std::move(each.waiting.front()));
-    each.waiting.pop_front();
+    if (!each.ticket) {
+      if (each.waiting.empty()) return false;
+      --waiting_;
+      waiting_bytes_ -= each.waiting.front().text.size();
+      line_up(each, std::move(each.waiting.front()));
+      each.waiting.pop_front();
+    }
+    if (!each.ticket->ready(wake)) return false;
+    auto work = prepare(name, each);
     each.starter = std::jthread([work = std::move(work), wake]() mutable {  // This thread serves every client.
       work();
       wake();
@@ -206,7 +228,8 @@ class session final : public socket_session {
     }
     // A client may interrupt a response whose end is already on its way.
     json::object event{{"type", "response.interrupt.accepted"}, {"response_id", id.value_or("")}};
-    if (!id || !recall(*id)) {
+    const auto knows = [&](hosted_model* host) { return recall(*id, host->account_of(key_).stored) != nullptr; };
+    if (!id || std::ranges::none_of(models_.opened(), knows)) {
       event["type"] = "response.interrupt.failed";
       event["error"] = openai::error_of({404, "no such response is running", "response_id", "response_not_found"});
     }
@@ -217,18 +240,19 @@ class session final : public socket_session {
   void settle(lane& ended) {
     auto memory = ended.running ? ended.running->writer->memory() : nullptr;
     ended.running.reset();
-    if (!memory && ended.latest && ended.latest->id != ended.previous_id) return;
+    if (!memory && ended.latest && ended.latest->id != ended.asked.previous_id) return;
     ended.latest.reset();
+    ended.latest_home = ended.home;
     std::size_t bytes = memory ? memory->bytes() : 0;
     for (const auto& [name, each] : lanes_) bytes += each.latest ? each.latest->bytes() : 0;
     if (bytes <= store::max_bytes) ended.latest = std::move(memory);
   }
 
-  std::shared_ptr<const remembered> recall(std::string_view id) const {
+  std::shared_ptr<const remembered> recall(std::string_view id, store& home) const {
     for (const auto& [name, each] : lanes_) {
-      if (each.latest && each.latest->id == id) return each.latest;
+      if (each.latest && each.latest->id == id && each.latest_home == &home) return each.latest;
     }
-    return stored_.find(id);
+    return home.find(id);
   }
 
   /// Without a `status`, Codex passes over an error and goes on waiting.
@@ -251,8 +275,8 @@ class session final : public socket_session {
     }
   }
 
-  const service& served_;
-  store& stored_;
+  model_set& models_;
+  std::string key_;
   std::map<std::string, lane> lanes_;  ///< The one without a name is the default.
   std::size_t waiting_ = 0, waiting_bytes_ = 0;
   std::deque<std::string> unsent_;
@@ -260,8 +284,8 @@ class session final : public socket_session {
 
 }  // namespace
 
-std::unique_ptr<socket_session> open_session(const service& served, store& stored) {
-  return std::make_unique<session>(served, stored);
+std::unique_ptr<socket_session> open_session(model_set& models, std::string key) {
+  return std::make_unique<session>(models, std::move(key));
 }
 
 }  // namespace moraine::server::responses

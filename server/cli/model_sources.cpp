@@ -1,0 +1,80 @@
+#include "cli/model_sources.hpp"
+
+#include <spdlog/spdlog.h>
+
+#include <iostream>
+
+#include "api/loading.hpp"
+#include "cli/profiles.hpp"
+#include "hub/commands.hpp"
+#include "moraine/model/summary.hpp"
+#include "options/console.hpp"
+
+namespace moraine::server {
+namespace {
+
+void log_residence(const residence& now) {
+  switch (now.state) {
+    case load_state::loading: return spdlog::info("loading the model");
+    case load_state::ready: return spdlog::info("the model is loaded");
+    case load_state::unloaded: return spdlog::info("the model is unloaded, until a request needs it");
+    case load_state::failed: return spdlog::warn("{}", load_failed(now.failure).what());
+  }
+}
+
+engine_options options_for(const model_settings& settings, const serve_options& options) {
+  engine_options loading = reporting_to(std::cout, with_learning(settings, std::cout));
+  loading.on_no_chat = [](const std::string& reason) { spdlog::warn("{}", reason); };
+  loading.on_plan = [show = loading.on_plan, least = options.least_free_vram](const plan& chosen) {
+    require_free_vram(chosen, least);
+    show(chosen);
+  };
+  loading.on_residence = log_residence;
+  loading.idle_unload = options.idle_unload;
+  loading.owns_gpus = true;
+  if (options.access.keys.size() == 1) loading.inheriting_scope = options.access.keys.front();
+  return loading;
+}
+
+/// Keeps what describes the machine and the service, and drops what describes the first model.
+model_settings settings_for_another(model_settings settings, const std::filesystem::path& file) {
+  const model_summary summary = check_model(gguf::model(file));
+  engine_options& loading = settings.engine;
+  loading.model = file;
+  loading.start_unloaded = false;
+  loading.chat_template.reset();
+  loading.draft_head.reset();
+  wishes& wanted = loading.wishes;
+  wanted.layer_split.clear();
+  wanted.yarn_factor.reset();
+  wanted.kv_resident.reset();
+  wanted.vram_experts.reset();
+  if (wanted.context) wanted.context = std::min(*wanted.context, summary.trained_context);
+  settings.profile = {.off = settings.profile.off};
+  return settings;
+}
+
+}  // namespace
+
+model_sources sources_for(const model_settings& settings, const serve_options& options,
+                          std::function<void()> on_fault) {
+  const std::filesystem::path& file = settings.engine.model;
+  const known_model first = hub::known_as(options.model_id.value_or(file.stem().string()), file);
+  const auto recipe_for = [&, first, on_fault = std::move(on_fault)](const known_model& name) {
+    const bool is_first = name.identity == first.identity;
+    model_recipe recipe{options_for(is_first ? settings : settings_for_another(settings, name.file), options),
+                        options.request_defaults};
+    recipe.loading.on_fault = on_fault;
+    if (!is_first) recipe.request_defaults.erase("logit_bias");  // Its ids are of one vocabulary.
+    return recipe;
+  };
+  const auto others = [&] {
+    std::vector<known_model> all =
+        options.models_folder ? hub::models_of(*options.models_folder) : std::vector<known_model>();
+    std::ranges::move(hub::pulled_models(), std::back_inserter(all));
+    return all;
+  };
+  return {first, others, recipe_for};
+}
+
+}  // namespace moraine::server
