@@ -10,7 +10,8 @@ constexpr auto obeyed = treatment::obeyed, read = treatment::read, harmless = tr
 constexpr std::string_view no_value = "[]", only_one = "[0, 1]";
 
 constexpr field_rule every_api[]{
-    {obeyed, "max_tokens max_completion_tokens max_output_tokens n_predict min_tokens ignore_eos"},
+    {obeyed, "max_tokens max_completion_tokens max_output_tokens n_predict max_new_tokens min_tokens ignore_eos"},
+    {obeyed, "stopping_strings repetition_penalty_range reasoning_budget"},
     {obeyed, "stop stop_sequences stop_token_ids skip_special_tokens stream return_progress cache_prompt cache_salt"},
     {obeyed, "temperature top_k top_p min_p typical_p top_n_sigma xtc_probability xtc_threshold samplers seed"},
     {obeyed, "logit_bias repetition_penalty repeat_penalty repeat_last_n presence_penalty frequency_penalty"},
@@ -31,7 +32,7 @@ constexpr field_rule every_api[]{
     {harmless, "stream_options.include_obfuscation stream_options.continuous_usage_stats stream_options.include_usage"},
     {harmless, "timings_per_token verbose spaces_between_special_tokens reasoning_control"},
     // What to cut from a prompt that is too long. Here that is an error.
-    {harmless, "truncation truncate_prompt_tokens truncation_side n_keep n_discard context_management"},
+    {harmless, "truncation truncation_side n_keep n_discard context_management"},
     // A hint that only the vendor's own models were trained to follow.
     {harmless, "verbosity"},
     // These only tune something that is refused.
@@ -46,15 +47,17 @@ constexpr field_rule every_api[]{
     {refused, "reasoning_budget_message reasoning_budget_start_tag reasoning_budget_end_tag reasoning_budget_end_tags"},
     {refused, "logprob_token_ids return_token_ids return_tokens_as_token_ids return_prompt_text prompt_embeds"},
     {refused, "kv_transfer_params ec_transfer_params vllm_xargs chat_template image_data"},
+    {refused, "top_a smoothing_factor banned_strings custom_token_bans no_repeat_ngram_size epsilon_cutoff eta_cutoff"},
+    {refused, "penalty_alpha mirostat_mode truncate_prompt_tokens format options"},
     {refused, "audio moderation web_search_options prompt_logprobs", no_value},
-    {refused, "best_of min_keep tfs_z", only_one},
+    {refused, "best_of num_beams min_keep tfs_z", only_one},
     {refused, "modalities", R"([[], ["text"]])"},
     {refused, "reasoning_format", R"(["auto", "deepseek"])"},
     {refused, "function_call", R"(["auto", "none"])"},
     // Some API below obeys each of these.
     {refused,
      "functions tools echo suffix logprobs top_logprobs n_probs include_stop_str_in_output add_special_tokens"},
-    {refused, "continue_final_message return_tokens response_fields n_indent t_max_predict_ms"},
+    {refused, "continue_final_message return_tokens response_fields n_indent t_max_predict_ms system"},
     {refused, "n n_cmpl", only_one},
     {refused, "add_generation_prompt include_reasoning", "[true]"},
 };
@@ -110,7 +113,7 @@ constexpr field_rule only_responses[]{
     {harmless, "prompt_cache_options.mode prompt_cache_options.ttl prompt_cache_options.comparison_response_id"},
     {harmless, "access_programs storage_routing client_metadata text.verbosity personality"},
     {harmless, "background_options image max_tool_calls"},  // Of background mode, pictures and the vendor's own tools.
-    {refused, "background conversation prompt"},
+    {refused, "background conversation prompt messages"},
 };
 
 }  // namespace

@@ -16,6 +16,12 @@ void append(std::vector<token>& tokens, const std::vector<token>& more) {
 
 /// Only a text at the very start gets a BOS.
 echo read_prompt(const service& served, const json::value& given, const std::string& path, bool add_bos) {
+  if (given.is_object()) {  // llama.cpp's form for a prompt that may have pictures.
+    const fields parts(given, path);
+    if (const auto* media = parts.find("multimodal_data"); media && *media != json::array())
+      parts.refuse("multimodal_data", "is not supported");
+    return read_prompt(served, json::value(parts.required<std::string>("prompt_string")), path, add_bos);
+  }
   if (const auto* text = given.if_string())
     return {std::string(*text), served.model.tokenize(*text, {.add_bos = add_bos})};
   if (!given.is_array()) throw bad_request(path, "must be a string or an array of token ids");

@@ -26,6 +26,13 @@ std::optional<T> at_least_zero(std::optional<T> value) {
   return value ? std::max(*value, T{0}) : value;
 }
 
+/// In text-generation-webui's spelling, 0 is the whole text and not none of it.
+std::optional<int> read_window(const fields& body) {
+  if (body.find("repeat_last_n")) return read_count(body, "repeat_last_n", sampling::whole_text);
+  const auto range = read_count(body, "repetition_penalty_range", sampling::whole_text);
+  return range == 0 ? sampling::whole_text : range;
+}
+
 /// One of llama.cpp's samplers. Those without a step come before all steps here.
 struct sampler_name {
   std::string_view name;
@@ -117,7 +124,7 @@ sampling read_sampling(const fields& body) {
                  .top_p = body.optional<float>("top_p"),
                  .min_p = body.optional<float>("min_p"),
                  .seed = read_seed(body),
-                 .repetition_window = read_count(body, "repeat_last_n", sampling::whole_text),
+                 .repetition_window = read_window(body),
                  .top_n_sigma = at_least_zero(body.optional<float>("top_n_sigma")),
                  .typical_p = body.optional<float>("typical_p"),
                  .xtc_probability = body.optional<float>("xtc_probability"),

@@ -17,11 +17,13 @@ namespace json = boost::json;
 
 // Names of one setting. The first that a request has counts.
 using synonyms = std::span<const char* const>;
-constexpr std::array limit_names{"max_output_tokens", "max_completion_tokens", "max_tokens", "n_predict"};
+constexpr std::array limit_names{"max_output_tokens", "max_completion_tokens", "max_tokens", "n_predict",
+                                 "max_new_tokens"};
 constexpr std::array budget_names{"thinking_budget_tokens", "reasoning_budget_tokens", "thinking_budget",
-                                  "thinking_token_budget"};
+                                  "thinking_token_budget", "reasoning_budget"};
 constexpr std::array penalty_names{"repeat_penalty", "repetition_penalty"};
-constexpr std::array stop_names{"stop_sequences", "stop"};
+constexpr std::array stop_names{"stop_sequences", "stop", "stopping_strings"};
+constexpr std::array window_names{"repeat_last_n", "repetition_penalty_range"};
 constexpr std::array effort_names{"none", "minimal", "low", "medium", "high", "xhigh", "max"};
 
 const char* first_given(const fields& body, synonyms names) {
@@ -111,7 +113,8 @@ std::string read_cache_scope(const service& served, const fields& body) {
 
 bool gives_setting(const fields& body, std::string_view name) {
   if (name == "grammar" || name == "json_schema") return names_format(body);
-  for (const synonyms names : std::initializer_list<synonyms>{limit_names, budget_names, penalty_names, stop_names}) {
+  for (const synonyms names :
+       std::initializer_list<synonyms>{limit_names, budget_names, penalty_names, stop_names, window_names}) {
     if (std::ranges::find(names, name) != names.end()) return body.find(first_given(body, names)) != nullptr;
   }
   return body.find(name) != nullptr;
@@ -173,6 +176,7 @@ conversation read_template_settings(const fields& body, prompt_budget& budget) {
     for (const auto* name : {"messages", "tools", "add_generation_prompt", "bos_token", "eos_token"}) {
       if (given->object().contains(name)) given->refuse(name, "is set by the server");
     }
+    given->optional<bool>("enable_thinking");  // A template would take the text "false" for true.
     talk.variables = given->object();
   }
   if (const auto* documents = body.find("documents")) talk.variables["documents"] = *documents;

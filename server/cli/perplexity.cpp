@@ -130,8 +130,8 @@ class text_scorer {
 
   std::string as_text() const {
     const double value = std::exp(loss_.mean());
-    const std::string own = std::format("Scored tokens   {}\nPerplexity      {:.4f} +/- {:.4f}\n", loss_.count(), value,
-                                        value * loss_.standard_error());
+    std::string own = std::format("Scored tokens   {}\nPerplexity      {:.4f} +/- {:.4f}\n", loss_.count(), value,
+                                  value * loss_.standard_error());
     if (!earlier_) return own;
     return own +
            std::format(

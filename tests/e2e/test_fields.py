@@ -52,13 +52,17 @@ IDLE = json.loads("""{
     "truncation_side": "left", "bad_words": [], "add_generation_prompt": true, "priority": 0, "request_id": "r",
     "session_id": "s", "return_token_ids": false, "return_tokens_as_token_ids": false, "include_reasoning": true,
     "structured_outputs": {"disable_any_whitespace": false}, "vllm_xargs": {}, "stream_interval": 1, "n": 1.0,
-    "best_of": 1
+    "best_of": 1, "top_a": 0, "smoothing_factor": 0, "banned_strings": [], "custom_token_bans": "", "num_beams": 1,
+    "no_repeat_ngram_size": 0, "epsilon_cutoff": 0, "eta_cutoff": 0, "penalty_alpha": 0, "mirostat_mode": 0,
+    "repetition_penalty_range": 0, "stopping_strings": [], "reasoning_budget": -1, "format": "", "options": {}
 }""")
 ASKING = json.loads("""{
     "mirostat": 2, "dynatemp_range": 0.5, "adaptive_target": 0.5, "min_keep": 3, "tfs_z": 0.9,
     "best_of": 3, "lora": [{"id": 0}], "post_sampling_probs": true, "grammar_lazy": true,
     "bad_words": ["a"], "use_beam_search": true, "allowed_token_ids": [1],
-    "prompt_logprobs": 0, "chat_template": "x", "return_token_ids": true, "samplers": ["mirostat"]
+    "prompt_logprobs": 0, "chat_template": "x", "return_token_ids": true, "samplers": ["mirostat"],
+    "top_a": 0.2, "banned_strings": ["a"], "custom_token_bans": "1,2", "num_beams": 2, "mirostat_mode": 2,
+    "truncate_prompt_tokens": 3, "format": "json", "options": {"num_predict": 1}
 }""")
 
 
@@ -94,6 +98,32 @@ def test_other_servers_fields_pass_while_they_ask_for_nothing(tiny, path):
     for name, value in ASKING.items():
         reply = send(tiny, path, **{name: value})
         assert reply.status == 400 and reply.json()["error"]["message"].startswith(f"{name}: "), name
+
+
+def test_other_spellings_mean_the_same(tiny):
+    def text(**fields):
+        body = {"prompt": "a b a b a b", "temperature": 0, "ignore_eos": True, "cache_prompt": False} | fields
+        return tiny.post("/completion", **body)["content"]
+
+    plain = text(n_predict=24)
+    assert text(max_new_tokens=24) == text(n_predict=24, prompt={"prompt_string": "a b a b a b"}) == plain
+    assert text(n_predict=24, stopping_strings=[plain[3]]) == plain[: plain.index(plain[3])]
+    pushed = {"n_predict": 24, "repeat_penalty": 0.2}
+    whole, last = (text(**pushed, repeat_last_n=window) for window in (-1, 1))
+    assert [text(**pushed, repetition_penalty_range=window) for window in (0, 1)] == [whole, last] != [whole] * 2
+
+
+@pytest.mark.parametrize(
+    ("path", "change", "name"),
+    [
+        (CHAT, {"system": "Be brief."}, "system"),
+        (RESPONSES, {"messages": [HI]}, "messages"),
+        (CHAT, {"chat_template_kwargs": {"enable_thinking": "false"}}, "chat_template_kwargs.enable_thinking"),
+        ("/completion", {"prompt": {"prompt_string": "a", "multimodal_data": ["b"]}}, "prompt.multimodal_data"),
+    ],
+)
+def test_what_would_be_lost_or_misread_is_refused(tiny, path, change, name):
+    assert send(tiny, path, **change).json()["error"]["message"].startswith(f"{name}: ")
 
 
 # What only links parts, or serves the vendor, or tells of an attachment that a note stands for.

@@ -232,4 +232,4 @@ def test_no_history_is_refused(scripted, path):
             if path == RESPONSES and draw.random() < 0.6:
                 entry["type"] = draw.choice([*kinds.split(), "tool_search_output"])
             history.insert(draw.randrange(len(history) + 1), entry | {n: untidy(draw) for n in draw.sample(members, 4)})
-        scripted.server.post(path, messages=history, input=history, max_tokens=0, max_output_tokens=0)
+        scripted.server.post(path, **{"input" if path == RESPONSES else "messages": history}, max_tokens=0)

@@ -20,7 +20,8 @@ from web_socket import WebSocket
 FIRST = TINY.stem
 OTHER = FIXTURES / "qwen35moe-tiny/qwen35moe-tiny-f16.gguf"
 SHORT = {"prompt": [1, 2, 3, 4, 5], "max_tokens": 8, "temperature": 0, "ignore_eos": True}
-ASK = {"messages": [{"role": "user", "content": "Hi"}], "input": "Hi", "max_tokens": 2}
+ASK = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 2}
+INPUT = {"input": "Hi", "max_tokens": 2}
 SMALL = ["--context", 256, "--threads", 1]
 
 
@@ -88,7 +89,7 @@ def test_a_name_picks_the_model_in_every_api(several, expected):
         assert answer(several, name) == (name, expected[name])
     assert answer(several, "again") == (FIRST, expected[FIRST])
     for path, name in ((CHAT, "twin"), (MESSAGES, FIRST), (RESPONSES, "qwen4exp-tiny-mixed")):
-        assert several.post(path, model=name, **ASK)["model"] == name
+        assert several.post(path, model=name, **(INPUT if path == RESPONSES else ASK))["model"] == name
     assert {chunk["model"] for chunk in several.stream(CHAT, model="twin", **ASK)} == {"twin"}
     assert several.post("/tokenize", model=FIRST, content="Hi")["tokens"] and listed(several)["twin"] == "loaded"
     with WebSocket(several) as socket:
@@ -123,10 +124,10 @@ def test_a_failed_load_leaves_the_earlier_model(moraine, folder, expected, tmp_p
 
 
 def test_a_stored_response_belongs_to_its_model(several):
-    kept = several.post(RESPONSES, model=FIRST, **ASK)["id"]
-    refused = several.request("POST", RESPONSES, ASK | {"model": "twin", "previous_response_id": kept})
+    kept = several.post(RESPONSES, model=FIRST, **INPUT)["id"]
+    refused = several.request("POST", RESPONSES, INPUT | {"model": "twin", "previous_response_id": kept})
     assert refused.json()["error"]["code"] == "previous_response_not_found"
-    assert several.post(RESPONSES, model=FIRST, previous_response_id=kept, **ASK)["model"] == FIRST
+    assert several.post(RESPONSES, model=FIRST, previous_response_id=kept, **INPUT)["model"] == FIRST
     with WebSocket(several) as socket:
         socket.create(model=FIRST, input="Hi", max_output_tokens=2, store=False)
         socket.create(model="twin", input="So", previous_response_id=socket.turn()[-1]["response"]["id"])
@@ -199,6 +200,25 @@ def test_a_stop_waits_for_no_load(faulty, folder, tmp_path):
         assert (report["state"], report["model"], listed(scripted.server)["twin"]) == ("loading", "twin", "loading")
         scripted.server.process.terminate()
         assert Reply.receive(waiting).status == 503 and scripted.server.process.wait(PATIENCE) == 0
+
+
+def test_a_fault_in_another_model_restarts_the_server(faulty, folder):
+    with faulty.serve(TINY, *SMALL, "--models-dir", folder) as server:
+        reply = server.request("POST", COMPLETIONS, {"model": "twin", "prompt": [301, 1]})
+        assert reply.json()["error"]["code"] == "device_lost"
+        server.wait_for(r"(?s)restarting: .*ready on ")
+        assert [answer(server, name)[0] for name in ("gpt-4", "twin")] == [FIRST, "twin"]
+
+
+def test_a_model_that_fails_to_load_again_leaves_the_earlier_one(moraine, expected, tmp_path):
+    path = shutil.copy(OTHER, tmp_path / "other.gguf")
+    with moraine.serve(TINY, *SMALL, "--models-dir", tmp_path) as server:
+        assert [answer(server, name)[0] for name in ("other", FIRST)] == ["other", FIRST]
+        path.write_bytes(b"GGUF")
+        assert server.request("POST", "/load", {"model": "other"}).json()["error"]["code"] == "load_failed"
+        assert answer(server, "gpt-4") == (FIRST, expected[FIRST])
+        shutil.copy(OTHER, path)
+        assert answer(server, "other") == ("other", expected["other"])
 
 
 def test_eight_clients_alternate_with_flat_memory(several, expected, pytestconfig):

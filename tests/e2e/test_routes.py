@@ -20,11 +20,11 @@ def steady(moraine):
 
 
 def test_a_base_url_may_lack_the_version_or_have_it_twice(tiny):
-    body = {"messages": HI, "input": "Hi", "prompt": None, "max_tokens": 1}
     for start in ("", "/v1", "/v1/v1"):
         for path in ("/health", "/models", "/models/", "/props"):
             assert tiny.request("GET", start + path).status == 200
-        for path in (CHAT, MESSAGES, RESPONSES):
+        for path, name in ((CHAT, "messages"), (MESSAGES, "messages"), (RESPONSES, "input")):
+            body = {name: HI, "prompt": None, "max_tokens": 1}
             assert tiny.request("POST", start + path.removeprefix("/v1"), body).status == 200
         assert tiny.request("POST", start + "/messages", {}).json()["type"] == "error"
 

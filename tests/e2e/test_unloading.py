@@ -16,7 +16,8 @@ from scripted import END, MESSAGES, RESPONSES, serve_scripted, thought
 from web_socket import WebSocket
 
 SHORT = {"prompt": [1, 2, 3], "max_tokens": 4, "temperature": 0}
-ASK = {"messages": [{"role": "user", "content": "Hi"}], "input": "Hi", "max_tokens": 2, "max_output_tokens": 2}
+ASK = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 2}
+INPUT = {"input": "Hi", "max_output_tokens": 2}
 WATCHING = ["/", "/health", "/metrics", "/props", "/slots", "/v1/models", "/monitor?experts=1"]
 MIB = 2**20
 
@@ -89,7 +90,7 @@ def test_only_requests_keep_the_model_loaded(faulty, tmp_path):
         answered = time.monotonic()
         wait_until(lambda: all(server.request("GET", path) for path in WATCHING) and state(server) == "unloaded")
         assert time.monotonic() - answered > 0.7
-        socket.create(**ASK)
+        socket.create(**INPUT)
         assert socket.turn()[-1]["response"]["usage"]["output_tokens"] == 2
 
 
@@ -137,7 +138,7 @@ def test_requests_are_kept_alive_during_a_load(faulty, tmp_path):
             with slow_to_load(scripted):
                 streamed.sendall(raw_post(MESSAGES, ASK | {"stream": True}, "1.0"))
                 whole.sendall(raw_post(CHAT, ASK))
-                socket.create(**ASK, return_progress=True)
+                socket.create(**INPUT, return_progress=True)
                 reports = [socket.event() for _ in range(4)][2:]
                 assert [0 < each["prompt_progress"]["time_ms"] < 4000 for each in reports] == [True, True]
                 assert (state(server), server.request("GET", "/health").status) == ("loading", 200)
@@ -160,7 +161,7 @@ def test_a_load_without_memory_is_503_and_can_be_tried_again(moraine):
             assert (reply.status, reply.headers["Retry-After"]) == (503, "10"), reply.body
             assert re.fullmatch("the model could not be loaded: .* of RAM", reply.json()["error"]["message"])
         with WebSocket(server) as socket:
-            socket.create(**ASK)
+            socket.create(**INPUT)
             assert "could not be loaded" in socket.turn()[-1]["response"]["error"]["message"]
         seen = server.request("GET", "/monitor").json()
         assert seen["state"] == "failed" and "of RAM" in seen["error"]
