@@ -1,4 +1,6 @@
 // The GPU's ceilings. These use the CUDA runtime directly, which spares them loading the engine's kernels.
+#include <thrust/device_vector.h>
+
 #include <memory>
 
 #include "ceilings.hpp"
@@ -47,13 +49,11 @@ std::optional<gpu_ceilings> measure_gpu(const os::pages& pool) {
   check(cudaGetDeviceProperties(&properties, 0), "describing itself");
 
   const std::uint64_t link_bytes = pool.size() / 2;
-  std::byte *vram = nullptr, *mapped = nullptr;
-  check(cudaMalloc(&vram, pool.size()), "allocating");
-  const std::shared_ptr<void> allocated(vram, cudaFree);
+  thrust::device_vector<std::byte> buffer(pool.size(), std::byte{1});
+  std::byte *vram = thrust::raw_pointer_cast(buffer.data()), *mapped = nullptr;
   check(cudaHostRegister(pool.data(), link_bytes, cudaHostRegisterMapped), "pinning RAM");
   const std::shared_ptr<void> pinned(pool.data(), cudaHostUnregister);
   check(cudaHostGetDevicePointer(&mapped, pool.data(), 0), "mapping RAM");
-  check(cudaMemset(vram, 1, pool.size()), "clearing memory");
 
   const auto copy = [&] { check(cudaMemcpy(vram, pool.data(), link_bytes, cudaMemcpyHostToDevice), "copying"); };
   return gpu_ceilings{properties.name, vram_read_rate({vram, pool.size()}), best_rate(link_bytes, copy),

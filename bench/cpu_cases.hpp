@@ -23,7 +23,7 @@ class cpu_rig {
   void dense(benchmark::State& state, cpu::instruction_set set, const matrix& weights, int tokens) {
     auto& cpu = prepare(set, {weights});
     const auto in = input(inputs_, tokens, weights);
-    time(state, {1.0 * weights.bytes(), tokens > max_window ? weights.operations(tokens) : 0},
+    time(state, {1.0 * weights.bytes(), tokens > max_step_rows ? weights.operations(tokens) : 0},
          [&] { cpu.run(op::linear{weights.at(cold_.next()), in, out_}); });
   }
 
@@ -91,7 +91,7 @@ inline void add_cpu_cases() {
     for (const auto [rows, columns] : dense_shapes) {
       const matrix weights{format.id, layout_id::rows, rows, columns};
       for (const auto& [set, set_name] : sets) {
-        for (const int tokens : {1, 4, max_window, cpu_rig::prompt}) {
+        for (const int tokens : {1, 4, max_step_rows, cpu_rig::prompt}) {
           add_case(message("cpu/dense/", format.name, '/', set_name, '/', rows, 'x', columns, '/', pass_name(tokens)),
                    [=](auto& state) { cpu_rig::get().dense(state, set, weights, tokens); });
         }

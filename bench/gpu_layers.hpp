@@ -33,10 +33,13 @@ inline void time_read_streams(benchmark::State& state, int rows) {
       inject.at(nullptr),
       up.at(nullptr),
       gates,
-      rig.output(rows, width)};
+      rig.output(rows, width),
+      rows > max_step_rows ? rig.upload(std::vector(at(rows, streams * width / 4), packed_quad::of({1, 1, 1, 1})))
+                           : nullptr};
   if (!read.suits(rig.gpu.processor())) return state.SkipWithMessage("this card takes the unfused path");
   read.workspace = rig.buffers.take<std::byte>(rig.gpu.workspace_bytes(read));
-  const double bytes = rig.cold.bytes() + (rows > max_window ? 2.0 * sizeof(float) * rows * streams * width : 0);
+  const double bytes =
+      rig.cold.bytes() + (rows > max_step_rows ? 2.0 * sizeof(packed_quad) * rows * streams * width / 4 : 0);
   rig.time(state, {bytes}, turns_for(bytes), [&](int /*turn*/) {
     read.down.data = rig.cold.next();
     read.inject.data = read.down.data + down.bytes();
@@ -64,7 +67,7 @@ inline op::delta_prepare delta_inputs(gpu_rig& rig, int rows) {
 }
 
 /// The state is read and written, and counts twice.
-inline void time_delta_window(benchmark::State& state, int rows) {
+inline void time_delta_step(benchmark::State& state, int rows) {
   gpu_rig& rig = gpu_rig::get();
   const arena::frame frame(rig.buffers);
   rig.hold({{format_id::f32, layout_id::rows, delta_values, delta_heads.size}});
@@ -73,7 +76,7 @@ inline void time_delta_window(benchmark::State& state, int rows) {
   const op::gated_norm norm{nullptr, any, any, delta_heads.size, false, epsilon, rig.output(rows, delta_values)};
   rig.time(state, {2.0 * rig.cold.bytes()}, turns_for(rig.cold.bytes()), [&](int /*turn*/) {
     const state_view own{reinterpret_cast<float*>(rig.cold.next()), at(delta_values, delta_heads.size)};
-    rig.gpu.run(op::delta_window{prepare, own, norm});
+    rig.gpu.run(op::delta_step{prepare, own, norm});
   });
 }
 
@@ -162,10 +165,10 @@ inline void time_combine(benchmark::State& state) {
 }
 
 inline void add_gpu_layers() {
-  for (const int rows : {1, 4, max_window, prompt_rows})
+  for (const int rows : {1, 4, max_step_rows, prompt_rows})
     add_case("gpu/read_streams/" + pass_name(rows), [=](auto& state) { time_read_streams(state, rows); });
-  for (const int rows : {1, 4, max_window})
-    add_case("gpu/delta_window/" + pass_name(rows), [=](auto& state) { time_delta_window(state, rows); });
+  for (const int rows : {1, 4, max_step_rows})
+    add_case("gpu/delta_step/" + pass_name(rows), [=](auto& state) { time_delta_step(state, rows); });
   const std::string batch = pass_name(prompt_rows);
   add_case("gpu/delta_prepare/" + batch, [](auto& state) { time_delta_batch(state, false); });
   add_case("gpu/delta_scan/" + batch, [](auto& state) { time_delta_batch(state, true); });

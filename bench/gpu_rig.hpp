@@ -32,8 +32,8 @@ struct gpu_rig {
 
   activations output(int rows, int columns) {
     activations forms = take_activations(buffers, rows, columns);
-    if (rows > max_window) forms.values = nullptr;
-    if (rows <= max_window) forms.bf16 = nullptr;
+    if (rows > max_step_rows) forms.values = nullptr;
+    if (rows <= max_step_rows) forms.bf16 = nullptr;
     return forms;
   }
 
@@ -62,7 +62,9 @@ struct gpu_rig {
     return vram_read_rate({pool.get(), pool_bytes});
   }
 
-  cuda::backend gpu{0};
+  static inline int multiprocessors = 0;  ///< Unless 0, the most to use.
+
+  cuda::backend gpu{0, multiprocessors};
   std::shared_ptr<std::byte> pool = cuda::backend::allocate(pool_bytes);
   std::shared_ptr<std::byte> memory = cuda::backend::allocate(buffer_bytes);
   double ceiling = measure_ceiling();

@@ -46,6 +46,6 @@ inline void measure(benchmark::State& state, turn_cost cost, double ceiling, int
 }
 
 /// Two words, so that a filter for "tokens:4" does not find a prompt of 4,096.
-inline std::string pass_name(int tokens) { return message(tokens <= max_window ? "tokens:" : "prompt:", tokens); }
+inline std::string pass_name(int tokens) { return message(tokens <= max_step_rows ? "tokens:" : "prompt:", tokens); }
 
 }  // namespace moraine::detail::bench

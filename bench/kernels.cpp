@@ -14,6 +14,12 @@
 int main(int count, char** arguments) try {
   using namespace moraine::detail;
   benchmark::Initialize(&count, arguments);
+#ifdef MORAINE_WITH_CUDA
+  if (count == 3 && arguments[1] == std::string_view("--multiprocessors")) {
+    bench::gpu_rig::multiprocessors = std::stoi(arguments[2]);
+    count = 1;
+  }
+#endif
   if (benchmark::ReportUnrecognizedArguments(count, arguments)) return 2;
 #ifdef MORAINE_WITH_CUDA
   if (cuda::device_count() > 0) {

@@ -24,11 +24,7 @@ void backend::run(const op::swiglu& op) {
   for_each_strip(pool_, op.out.rows, op.out.columns, 4, [&](int row, int column, int count) {
     const std::int64_t start = at(row, op.stride) + column;
     float values[strip];
-    for (int i = 0; i < count; ++i) values[i] = op.gate_scale * op.gate[start + i];
-    kernels_.silu(values, count);
-    if (op.up) {
-      for (int i = 0; i < count; ++i) values[i] *= op.up[start + i];
-    }
+    kernels_.activate(op.form, op.gate + start, op.up ? op.up + start : nullptr, count, values);
     kernels_.store(values, count, op.out, at(row, op.out.columns) + column);
   });
 }

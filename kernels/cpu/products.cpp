@@ -86,10 +86,8 @@ class swiglu_job {
     alignas(64) float gates[max_piece_tokens * group_size], ups[max_piece_tokens * group_size];
     gate_.kernel({gate_.row(tile.expert, row), rows, op_.in, op_.work.row_of, tile.first, tile.count, gates, rows});
     up_.kernel({up_.row(tile.expert, row), rows, op_.in, op_.work.row_of, tile.first, tile.count, ups, rows});
-    kernels_.silu(gates, tile.count * rows);
-    for (int t = 0; t < tile.count; ++t) {
-      for (int r = 0; r < rows; ++r) out[t * stride + r] = gates[t * rows + r] * ups[t * rows + r];
-    }
+    for (int t = 0; t < tile.count; ++t)
+      kernels_.activate(op_.form, gates + at(t, rows), ups + at(t, rows), rows, out + at(t, stride));
   }
 
   void store(const op::expert_tile& tile, int row, int rows, const float* values) const {

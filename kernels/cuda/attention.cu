@@ -5,6 +5,17 @@
 #include "moraine/cuda/launch_op.cuh"
 
 namespace moraine::detail::cuda {
+namespace {
+
+/// Launches the kernel for heads of `Size`, if these are.
+template <int Size, kv_element Keys, kv_element Values>
+bool attend_with(const launch_shape& grid, queue to, const op::attend& op, const attend_shape& shape,
+                 const partial_results& partial) {
+  if (op.keys.size == Size) launch<attend_kernel<Size, Keys, Values>>(grid, to, op, shape, partial);
+  return op.keys.size == Size;
+}
+
+}  // namespace
 
 void backend::run(const op::prepare_heads& op) {
   check_kv_size(op.out ? op.meets : op.pages.element, op.size);
@@ -27,16 +38,16 @@ void backend::run(const op::attend& op) {
   const attend_shape shape(op, processor_);
   const partial_results partial(op, shape);
   with_kv_elements(op.keys.element, op.values.element, [&]<kv_element Keys, kv_element Values>() {
-    switch (op.keys.size) {
-      case 64: cuda::launch<attend_kernel<64, Keys, Values>>(shapes[0], kernels(), op, shape, partial); break;
-      case 128: cuda::launch<attend_kernel<128, Keys, Values>>(shapes[0], kernels(), op, shape, partial); break;
-      case 256: cuda::launch<attend_kernel<256, Keys, Values>>(shapes[0], kernels(), op, shape, partial); break;
-      default: throw unsupported(message("no GPU kernel has attention heads of ", op.keys.size));
-    }
+    const auto found = [&]<std::size_t... I>(std::index_sequence<I...>) {
+      return (attend_with<attention_head_sizes[I], Keys, Values>(shapes[0], kernels(), op, shape, partial) || ...);
+    };
+    if (!found(std::make_index_sequence<attention_head_sizes.size()>{}))
+      throw unsupported(message("no GPU kernel has attention heads of ", op.keys.size));
     if (shape.splits == 1)
       return cuda::launch<gate_attention_kernel<is_quantized(Values)>>(shapes[1], kernels(), op, partial);
     cuda::launch<merge_attention_kernel<is_quantized(Values)>>(shapes[1], kernels(), op, shape.splits, partial);
   });
+  complete(op.out);
 }
 
 }  // namespace moraine::detail::cuda

@@ -126,7 +126,8 @@ void release(int device) {
   }
 }
 
-backend::backend(int device, int multiprocessors) : device_(device), processor_(prepare(device)) {
+backend::backend(int device, int multiprocessors, int plain_tokens) : device_(device), processor_(prepare(device)) {
+  processor_.plain_tokens = plain_tokens;
   const auto part = confine(device, multiprocessors, processor_);
   uploads_ = {make_stream(part), make_event()};
   for (auto& each : lanes_) each = {make_stream(part, &each == lanes_.data() ? -1 : 0), make_event()};

@@ -8,7 +8,8 @@ namespace moraine::detail::cuda {
 void backend::run(const op::route& op) { launch_op<route_kernel>(op); }
 void backend::run(const op::sort_pairs& op) { launch_op<sort_pairs_kernel>(op); }
 void backend::run(const op::combine& op) {
-  op.places ? launch_op<combine_kernel>(op) : launch_op<combine_in_order_kernel>(op);
+  if (!op.places) return launch_op<combine_in_order_kernel>(op);
+  op.bf16_results ? launch_op<combine_kernel<true>>(op) : launch_op<combine_kernel<false>>(op);
 }
 void backend::run(const op::post_misses& op) { launch_op<post_misses_kernel>(op); }
 void backend::run(const op::fetch_experts& op) { launch_op<fetch_experts_kernel>(op); }

@@ -1,7 +1,7 @@
 // Launches the kernels of the residual, of Gated DeltaNet and of the logits.
 #include "moraine/cuda/device/delta.cuh"
 #include "moraine/cuda/device/delta_chunks.cuh"
-#include "moraine/cuda/device/delta_window.cuh"
+#include "moraine/cuda/device/delta_step.cuh"
 #include "moraine/cuda/device/peaks.cuh"
 #include "moraine/cuda/device/read_streams.cuh"
 #include "moraine/cuda/device/read_streams_batch.cuh"
@@ -10,19 +10,20 @@
 
 namespace moraine::detail::cuda {
 
-void backend::run(const op::convert& op) { launch_op<convert_kernel>(op); }
+void backend::run(const op::convert& op) { launch_op<convert_kernel>(op), complete(op.out); }
 void backend::run(const op::find_peaks& op) { launch_op<find_peaks_kernel>(op); }
-void backend::run(const op::swiglu& op) { launch_op<swiglu_kernel>(op); }
-void backend::run(const op::add_norm& op) { launch_op<add_norm_kernel>(op); }
-void backend::run(const op::mix_streams& op) { launch_op<mix_streams_kernel>(op); }
+void backend::run(const op::swiglu& op) { launch_op<swiglu_kernel>(op), complete(op.out); }
+void backend::run(const op::add_norm& op) { launch_op<add_norm_kernel>(op), complete(op.out); }
+void backend::run(const op::mix_streams& op) { launch_op<mix_streams_kernel>(op), complete(op.out); }
 void backend::run(const op::keep_history& op) { launch_op<keep_history_kernel>(op); }
 void backend::run(const op::ngram_gate& op) { launch_op<ngram_gate_kernel>(op); }
 void backend::run(const op::ngram_conv& op) { launch_op<ngram_conv_kernel>(op); }
-void backend::run(const op::gated_norm& op) { launch_op<gated_norm_kernel>(op); }
-void backend::run(const op::delta_window& op) { launch_op<delta_window_kernel>(op); }
+void backend::run(const op::gated_norm& op) { launch_op<gated_norm_kernel>(op), complete(op.out); }
+void backend::run(const op::delta_step& op) { launch_op<delta_step_kernel>(op); }
+void backend::run(const op::repack& op) { launch_op<repack_kernel>(op); }
 
 void backend::run(const op::read_streams& op) {
-  if (op.norm.rows <= max_window) {
+  if (!op.packed) {
     launch_op<project_streams_kernel>(op, 0);
     launch_op<gate_streams_kernel>(op, 1);
     return;
@@ -30,6 +31,7 @@ void backend::run(const op::read_streams& op) {
   launch_op<project_batch_kernel>(op, 0);
   launch_op<narrow_batch_kernel>(op, 1);
   launch_op<gate_batch_kernel>(op, 2);
+  complete(op.out);
 }
 
 void backend::run(const op::delta_prepare& op) {

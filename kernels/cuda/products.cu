@@ -13,7 +13,7 @@ void multiply(const product& p, const mirror_results& finish, queue to) {
       },
       formats{});
   const auto [matvec, matmul] = table[&info_of(p.weights.format) - format_table.data()];
-  p.windowed() ? matvec(p, finish, to) : matmul(p, finish, to);
+  p.decoding() ? matvec(p, finish, to) : matmul(p, finish, to);
 }
 
 mirror_results results_of(const op::linear& op) { return {{op.out, op.weights.rows, op.bias, op.scale}, op.mirror}; }
@@ -31,9 +31,19 @@ void backend::run(const op::linear_pair& op) {
 }
 
 void backend::run(const op::expert_linear& op) {
-  multiply(product_of(op.work, op.weights, op.in), {{op.out, op.out_stride}}, kernels());
+  multiply(product_of(op, processor_), {{op.out, op.out_stride}}, kernels());
 }
 
-void backend::run(const op::expert_down& op) { multiply(product_of(op), {{op.out, op.weights.rows}}, kernels()); }
+void backend::run(const op::expert_down& op) {
+  multiply(product_of(op, processor_), {{op.out, op.weights.rows}}, kernels());
+}
+
+void backend::run(const op::dense_down& op) { multiply(product_of(op, processor_), results_of(op.down), kernels()); }
+
+void backend::run(const op::rewrite& op) {
+  static const auto table =
+      std::apply([]<class... Format>(Format...) { return std::array{&launch_rewrite<Format>...}; }, formats{});
+  table[&info_of(op.weights.format) - format_table.data()](op, shape_of(op, processor_), kernels());
+}
 
 }  // namespace moraine::detail::cuda

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from program import CHAT, COMPLETIONS, FIXTURES, PATIENCE, raw_post
+from divergence import REAL, score
+from program import CHAT, COMPLETIONS, PATIENCE, raw_post
 from sdks import WAYS, WEATHER, connect
 
-REAL = FIXTURES / "real"
 LIMITS = {"q8_0": (0.006, 0.015), "bf16": (0.001, 0.005)}  # Mean KL; relative change in perplexity.
 SURE_GAP = 1  # Rounding may flip a greedy step whose two best logits are closer than this.
 
@@ -95,21 +95,8 @@ def test_the_expert_map_follows_granites_cache(moraine, model):
 
 
 def check_accuracy(model, out):
-    ours = np.load(out).astype(np.float64)
-    out.unlink()
-    ours -= ours.max(axis=1, keepdims=True)
-    ours -= np.log(np.exp(ours).sum(axis=1, keepdims=True))
-
-    def with_rest(logprobs):
-        """All tokens outside the reference's likeliest count as one more outcome."""
-        top = np.exp(logprobs.astype(np.float64))
-        return np.column_stack([top, np.maximum(1 - top.sum(axis=1), 1e-12)])
-
-    p = with_rest(model.array("top_logprobs"))
-    q = with_rest(np.take_along_axis(ours, model.array("top_ids"), axis=1))
-    kl = (p * np.log(p / q)).sum(axis=1).mean()
-    following = model.array("tokens")[1:]
-    change = np.exp(-ours[np.arange(len(following)), following].mean()) / model.reference["perplexity"] - 1
+    kl, perplexity = score(model.name, out)
+    change = perplexity / model.reference["perplexity"] - 1
     print(f"{model.name} {model.type}: KL {kl:.5f}, perplexity {change:+.2%}")
     assert kl <= LIMITS[model.type][0]
     assert abs(change) <= LIMITS[model.type][1]

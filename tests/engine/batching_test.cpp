@@ -13,7 +13,7 @@ history text(int count, unsigned seed) { return history{}.with_text(count, seed)
 
 BOOST_FIXTURE_TEST_SUITE(batching, scripted_jobs)
 
-BOOST_AUTO_TEST_CASE(eight_answers_share_a_window_and_more_take_turns) {
+BOOST_AUTO_TEST_CASE(eight_answers_share_a_step_and_more_take_turns) {
   chosen.sequences = 11;
   std::vector<ticket*> all;
   int least_drawn = 0;
@@ -130,7 +130,7 @@ BOOST_AUTO_TEST_CASE(a_blocked_job_gets_no_turn_and_gives_way) {
   BOOST_TEST(jobs->status().read_tokens == 200U);
 }
 
-BOOST_AUTO_TEST_CASE(a_failure_ends_one_job_of_a_window) {
+BOOST_AUTO_TEST_CASE(a_failure_ends_one_job_of_a_step) {
   chosen.sequences = 3;
   const history poisoned = text(30, 7);
   script.next = [&](auto seen) {

@@ -31,7 +31,7 @@ struct machine_model final : runner {
   int open() override { return 0; }
   void close(int /*sequence*/) override {}
   bool step(std::span<const segment> /*segments*/, const step_hooks& /*hooks*/) override { return true; }
-  draft_support drafting() const override { return {max_window, head_chance >= 0}; }
+  draft_support drafting() const override { return {max_step_rows, head_chance >= 0}; }
 
   double uniform() { return std::ldexp(random(), -32); }
 
@@ -52,11 +52,11 @@ struct machine_model final : runner {
     const std::size_t first = length;
     while (length < first + tokens) {
       draft_round round{0, std::span(text).first(length), &lookup};
-      chooser.propose({&round, 1}, max_window - 1);
+      chooser.propose({&round, 1}, max_step_rows - 1);
       const int rows = 1 + static_cast<int>(round.drafts.size());
       const double took = (shared + rows * each_row) * (0.8 + 0.4 * uniform());
       simulated_clock::elapsed += took;
-      chooser.after_window(rows, took);
+      chooser.after_step(rows, took);
       const auto drawn =
           1 + std::mismatch(round.drafts.begin(), round.drafts.end(), &text[length]).first - round.drafts.begin();
       chooser.learn(round, std::span(text).subspan(length, drawn));
@@ -68,7 +68,7 @@ struct machine_model final : runner {
   /// The same for the best fixed depth.
   double ideal() const {
     double least = 1, tokens = 1;
-    for (int depth = 1; depth < max_window; ++depth) {
+    for (int depth = 1; depth < max_step_rows; ++depth) {
       tokens += std::pow(head_chance, depth);
       least = std::min(least, (1 + depth * (each_row + draft_ms) / (shared + each_row)) / tokens);
     }

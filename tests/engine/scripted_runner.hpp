@@ -78,7 +78,7 @@ class scripted_runner final : public detail::runner, detail::sequence_memory {
       rows += count;
       script_.announced.insert(script_.announced.end(), each.upcoming.begin(), each.upcoming.end());
     }
-    require(rows <= (segments.size() > 1 ? detail::max_window : plan_.span), "too many tokens");
+    require(rows <= (segments.size() > 1 ? detail::max_step_rows : plan_.span), "too many tokens");
     script_.steps.push_back(rows);
     script_.widths.push_back(static_cast<int>(segments.size()));
     script_.before_step(hooks);

@@ -75,7 +75,7 @@ void reject_everywhere(session& s) {
   s.read(first, {1}, 1);
   s.read(second, {50}, 50);
   s.read(third, {3}, 3);
-  for (int rows = 2; rows <= max_window; ++rows) {
+  for (int rows = 2; rows <= max_step_rows; ++rows) {
     for (int kept = 1; kept <= rows && kept <= first.left(); ++kept) {
       if (s.chosen.draft_head) head_logits(s.engine(), first.sequence, tokens(rows, 5));
       try_runs(s, {{first, rows, kept}});
@@ -89,7 +89,7 @@ void reject_everywhere(session& s) {
   for (const reader* each : {&first, &second, &third, &fourth}) s.finish(*each);
 }
 
-/// The text reaches the head's cache in spans, in windows, and in runs that are partly taken back.
+/// The text reaches the head's cache in spans, in steps, and in runs that are partly taken back.
 void follow_the_fixture(session& s, tolerance limit) {
   s.scenario = "the head";
   sample text{"draft", fixture("qwen4exp-tiny-mtp/draft")};
@@ -159,6 +159,29 @@ void check_later_steps(int device) {
                  0.04);
     errors.check(s.where(), f16_arithmetic);
   });
+}
+
+/// While a text keeps to the common tokens, the head scores only those, and gives them the same logits.
+void check_common_tokens(int device) {
+  constexpr int common = 64;
+  const auto logits_after = [&](const tokens& text, int common_tokens) {
+    std::vector<float> logits;
+    const setting how{.device = device, .checks = {.common_tokens = common_tokens}, .draft_head = tiny_draft_head()};
+    with_session(qwen4exp, how, [&](session& s) {
+      const int sequence = s.open(s.samples[0]).sequence;
+      s.logits_of(sequence, text, {static_cast<int>(text.size())});
+      logits = head_logits(s.engine(), sequence, {7});
+    });
+    return logits;
+  };
+  tokens text(40);
+  std::iota(text.begin(), text.end(), 10);
+  text[2] = text[3] = text[4] = text[30] = text[31] = common;  // Only the last two are among the last 32.
+  const auto all = logits_after(text, 0);
+  if (all.empty()) return;
+  BOOST_TEST(logits_after(text, common) == std::vector(all.begin(), all.begin() + common));
+  text[32] = common;
+  BOOST_TEST(logits_after(text, common) == logits_after(text, 0));
 }
 
 /// Qwen3.5 has its head in the model's file, after the last layer. This one is a copy of that layer.
@@ -372,6 +395,7 @@ BOOST_AUTO_TEST_SUITE(cpu)
 BOOST_AUTO_TEST_SUITE(drafts)
 BOOST_AUTO_TEST_CASE(the_head_matches_its_fixture) { check_head(cpu_device); }
 BOOST_AUTO_TEST_CASE(later_steps_of_the_head) { check_later_steps(cpu_device); }
+BOOST_AUTO_TEST_CASE(the_head_scores_common_tokens) { check_common_tokens(cpu_device); }
 BOOST_AUTO_TEST_CASE(rejections_at_every_position) { check_rejections(cpu_device); }
 BOOST_AUTO_TEST_CASE(answers_stay_the_same) { check_answers(cpu_device); }
 BOOST_AUTO_TEST_CASE(sampling_keeps_its_distribution) { check_distribution(cpu_device); }
@@ -418,6 +442,7 @@ BOOST_AUTO_TEST_SUITE(gpu)
 BOOST_AUTO_TEST_SUITE(drafts)
 BOOST_AUTO_TEST_CASE(the_head_matches_its_fixture) { check_head(0); }
 BOOST_AUTO_TEST_CASE(later_steps_of_the_head) { check_later_steps(0); }
+BOOST_AUTO_TEST_CASE(the_head_scores_common_tokens) { check_common_tokens(0); }
 BOOST_AUTO_TEST_CASE(rejections_at_every_position) { check_rejections(0); }
 BOOST_AUTO_TEST_CASE(answers_stay_the_same) { check_answers(0); }
 BOOST_AUTO_TEST_CASE(sampling_keeps_its_distribution) { check_distribution(0); }

@@ -230,7 +230,7 @@ void check_extreme_routing(int device, bool spread) {
         BOOST_TEST(std::ssize(routed) == (spread ? length * used : used), s.where()
                                                                               << ": " << routed.size() << " experts");
       }
-      // How many it takes follows its measured speed, but the window alone cannot leave it more than it picks.
+      // How many it takes follows its measured speed, but the step alone cannot leave it more than it picks.
       if (shares && spread) BOOST_TEST(s.engine().traffic().left_to_cpu > std::uint64_t{used}, s.where());
     });
   }
@@ -378,7 +378,7 @@ BOOST_AUTO_TEST_CASE(a_card_with_a_display_gives_the_same_logits_from_the_disk) 
       const sample& text = s.samples[0];
       const int sequence = gated->open();
       differences errors;
-      for (int done = 0, count = 1; done < 90; done += count, count = count % max_window + 1) {
+      for (int done = 0, count = 1; done < 90; done += count, count = count % max_step_rows + 1) {
         const auto take = [&](int, int index, std::span<const float> logits) {
           errors.add(done + index, logits, &text.logits[(done + index) * logits.size()], f16_arithmetic.worst);
         };

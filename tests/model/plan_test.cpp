@@ -272,7 +272,7 @@ BOOST_FIXTURE_TEST_CASE(no_span_needs_more_scratch_than_planned, flash_next) {
       footprint size(file, {last_layers, {architecture, 48}, lengths, limits, architecture > 0});
       const std::uint64_t planned = size.span_bytes();
       for (int trial = 0; trial < 20; ++trial) {
-        pass work{trial % 2 == 0 ? limits.span : from(max_window + 1, limits.span), {}, {}};
+        pass work{trial % 2 == 0 ? limits.span : from(max_step_rows + 1, limits.span), {}, {}};
         const int start = from(0, lengths.context - work.rows);
         for (int done = 0, rows = 0; done < work.rows; done += rows) {
           rows = std::min(work.rows - done, from(0, 1) == 0 ? batch : from(1, std::min(batch, 70)));

@@ -227,8 +227,11 @@ void check_drafts_after_media(session& s) {
 }
 
 void check_media(int device) {
-  const std::vector<media_range> media{{2, 12, 4}, {28, 30, 5}};
-  const setting drafting{.device = device, .checks = {.drafts = 2}, .draft_head = tiny_draft_head()};
+  const std::vector<media_range> media{{2, 12, 4}, {28, 30, 6}};
+  setting drafting{.device = device, .checks = {.drafts = 2}, .draft_head = tiny_draft_head()};
+  // Media undo the margins that the fixture has in its top-k choices, and a GPU rounds spans otherwise than steps. So
+  // there, only the model without such choices uses spans.
+  if (device != cpu_device) drafting.batch = drafting.span = max_step_rows;
   with_session(qwen3, {device}, check_rope_positions);
   with_session(qwen4exp, {.device = device, .draft_head = tiny_draft_head()}, check_drafts_after_media);
   check_tiers(qwen3, {device}, media);
@@ -242,9 +245,9 @@ void check_all_tiers(int device) {
   check_tiers(qwen35moe, {.device = device, .vram = share::some, .batch = 13, .span = 50});
   check_tiers(qwen4exp, {.device = device, .then = {{1, cpu_device}, {3, device}}});
   check_tiers(qwen4exp, {.device = device, .kv = kv_format::int8});
-  // A GPU rounds spans otherwise than windows, which flips 4-bit codes even in a cold run. So these use windows alone.
+  // A GPU rounds spans otherwise than steps, which flips 4-bit codes even in a cold run. So these use steps alone.
   for (const kv_format kv : {kv_format::k8v4, kv_format::q4_0})
-    check_tiers(qwen4exp, {.device = device, .batch = max_window, .span = max_window, .kv = kv});
+    check_tiers(qwen4exp, {.device = device, .batch = max_step_rows, .span = max_step_rows, .kv = kv});
   check_tiers(qwen4exp, {.device = device, .checks = {.drafts = 3}, .draft_head = tiny_draft_head()});
 }
 

@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "model/session.hpp"
+#include "moraine/model/buffers.hpp"
 #include "support/layer_record.hpp"
 
 namespace moraine::test {
@@ -46,7 +47,7 @@ void ragged_long_steps(session& s) {
   s.finish(ahead, " ahead"), s.finish(behind, " behind"), s.finish(other, " beside them");
 }
 
-void ragged_windows(session& s) {
+void ragged_steps(session& s) {
   reader ahead = s.open(s.samples[0]), behind = s.open(s.samples[0]), other = s.open(s.samples.back());
   s.read(ahead, {45}, 45);
   for (int round = 0; round < 5; ++round) {  // Takes both across the QSA budget, and one into its second page.
@@ -86,7 +87,7 @@ void resumed_in_mid_span(session& s) {
 void resumed_at_the_edges(session& s) {
   resume(s, 0, 20, 1, 20);
   resume(s, 50, 20, 14, 15);  // On a page boundary, and just after.
-  resume(s, 40, 5, 2, 3);     // Inside a window.
+  resume(s, 40, 5, 2, 3);     // Inside a step.
 }
 
 void after_a_full_context(session& s) {
@@ -217,7 +218,7 @@ const std::vector<scenario> all_scenarios{{"in one step", in_one_step},
                                           {"in odd chunks", in_odd_chunks},
                                           {"with few logits", with_few_logits},
                                           {"ragged long steps", ragged_long_steps},
-                                          {"ragged windows", ragged_windows},
+                                          {"ragged windows", ragged_steps},
                                           {"resumed in mid-span", resumed_in_mid_span},
                                           {"resumed at the edges", resumed_at_the_edges},
                                           {"after a full context", after_a_full_context},
@@ -229,8 +230,8 @@ const std::vector<scenario> span_scenarios{{"in one step", in_one_step},
                                            {"ragged long steps", ragged_long_steps},
                                            {"resumed in mid-span", resumed_in_mid_span}};
 
-/// Windows, spans, copies and a cancelled step, for plans that differ in where things are kept.
-const std::vector<scenario> place_scenarios{{"ragged windows", ragged_windows},
+/// Steps, spans, copies and a cancelled step, for plans that differ in where things are kept.
+const std::vector<scenario> place_scenarios{{"ragged windows", ragged_steps},
                                             {"in odd chunks", in_odd_chunks},
                                             {"resumed in mid-span", resumed_in_mid_span},
                                             {"after cancelling", after_cancelling}};
@@ -374,6 +375,21 @@ BOOST_AUTO_TEST_CASE(other_logits) {
   for (const tiny_model* model : {&qwen35, &qwen3moe, &qwen3}) check_logits(*model, 0);
 }
 
+BOOST_AUTO_TEST_CASE(plain_products) {
+  for (const share vram : {all, some, none}) {
+    play(qwen4exp_mixed, {.device = 0, .vram = vram, .plain_tokens = logit_batch + 1}, all_scenarios);
+    play(qwen4exp_mixed,
+         {.device = 0,
+          .vram = vram,
+          .ram = some,
+          .batch = 20,
+          .span = 100,
+          .then = {{2, 0}},
+          .plain_tokens = logit_batch + 1},
+         span_scenarios);
+  }
+}
+
 BOOST_AUTO_TEST_CASE(experts_on_disk) { check_experts_on_disk(0); }
 BOOST_AUTO_TEST_CASE(stages) { check_stages(0); }
 
@@ -395,6 +411,11 @@ BOOST_AUTO_TEST_SUITE(separate)
 
 BOOST_AUTO_TEST_CASE(qwen4exp_paths) { check_separately(qwen4exp, 0); }
 BOOST_AUTO_TEST_CASE(qwen4exp_mixed_paths) { check_separately(qwen4exp_mixed, 0); }
+BOOST_AUTO_TEST_CASE(plain_paths) {
+  play(qwen4exp_mixed,
+       {.device = 0, .vram = some, .batch = 40, .checks = {.separate_buffers = true}, .plain_tokens = logit_batch + 1},
+       {{"in one step", in_one_step}});
+}
 BOOST_AUTO_TEST_CASE(stage_paths) { check_stages_separately(0); }
 BOOST_AUTO_TEST_CASE(other_paths) {
   for (const tiny_model* model : {&qwen35moe, &qwen35, &qwen3moe, &qwen3}) check_separately(*model, 0);

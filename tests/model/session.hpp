@@ -117,8 +117,9 @@ struct setting {
   std::optional<double> yarn_factor{};
   bool deterministic = false;
   std::vector<int> ranking{};
-  decltype(plan::checks) checks{};
+  runner_checks checks{};
   std::optional<std::filesystem::path> draft_head{};
+  int plain_tokens = 0;
 };
 
 inline const std::vector<int> odd_sizes{37, 2, 1, 9, 5, 3, 8, 7, 4, 6, 13, 65, 64};
@@ -131,6 +132,7 @@ inline std::vector<stage_plan> restage(const stage_plan& whole, const setting& h
   for (std::size_t s = 0; s < stages.size(); ++s) {
     stage_plan& stage = stages[s];
     if (starts[s].device == cpu_device) stage.gpu.reset();
+    stage.plain_tokens = stage.gpu ? how.plain_tokens : 0;
     stage.first_layer = starts[s].first_layer;
     stage.layers = (s + 1 < starts.size() ? starts[s + 1].first_layer : whole.layers) - stage.first_layer;
     const int heads = how.draft_head && s + 1 == starts.size() ? 1 : 0;
@@ -147,13 +149,12 @@ inline std::string in_brief(const plan& p) {
   std::string text;
   for (const stage_plan& stage : p.stages) {
     text += message(" [", stage.gpu ? "GPU" : "CPU", " from layer ", stage.first_layer, ", slots ", stage.expert_slots,
-                    " VRAM ", stage.ram_slots, " RAM of ", stage.experts, "]");
+                    " VRAM ", stage.ram_slots, " RAM of ", stage.experts, stage.plain_tokens > 0 ? ", plain]" : "]");
   }
   constexpr std::array formats{"", " KV int8", " KV k8v4", " KV q4_0"};
   return message(text, " batch ", p.batch, " span ", p.span, formats[static_cast<int>(p.kv)],
                  p.kv_resident > 0 ? message(" KV resident ", p.kv_resident) : "",
-                 p.deterministic ? " deterministic" : "", p.checks.separate_buffers ? " separate" : "",
-                 p.draft_head ? " draft head" : "");
+                 p.deterministic ? " deterministic" : "", p.draft_head ? " draft head" : "");
 }
 
 class session {
@@ -187,15 +188,14 @@ class session {
     if (how_.span != 0) chosen.span = how_.span;
     chosen.batch = std::min(how_.batch != 0 ? how_.batch : chosen.batch, chosen.span);
     chosen.kv_resident = how_.kv_resident;
-    chosen.checks = how_.checks;
     if (how_.draft_head) add_draft_head(file_, how_.draft_head);
     chosen.draft_head = how_.draft_head.has_value();
-    chosen.draft_window = how_.deterministic ? 1 : max_window;
-    name_ = model_.file + in_brief(chosen);
-    runner_ = load_runner(file_, chosen, {});
+    chosen.draft_window = how_.deterministic ? 1 : max_step_rows;
+    name_ = model_.file + in_brief(chosen) + (how_.checks.separate_buffers ? " separate" : "");
+    runner_ = load_runner(file_, chosen, {}, how_.checks);
   }
 
-  std::unique_ptr<runner> another_runner() const { return load_runner(file_, chosen, {}); }
+  std::unique_ptr<runner> another_runner() const { return load_runner(file_, chosen, {}, how_.checks); }
   const gguf::model& file() const { return file_; }
   runner& engine() { return *runner_; }
   std::string where() const { return name_ + ", " + scenario; }

@@ -36,9 +36,9 @@ struct counting_table : scratch_folder {
     return rows;
   }
 
-  void check_read(table_reader& reader, std::span<const std::uint64_t> rows, bool as_window = false) {
+  void check_read(table_reader& reader, std::span<const std::uint64_t> rows, bool as_step = false) {
     std::vector<float> got(rows.size() * width), expected;
-    as_window ? reader.read(rows, got.data()) : reader.read(rows, got.data(), pool);
+    as_step ? reader.read(rows, got.data()) : reader.read(rows, got.data(), pool);
     for (const std::uint64_t row : rows) {
       for (int i = 0; i < width; ++i) expected.push_back(static_cast<float>(row * width + i));
     }
@@ -94,7 +94,7 @@ BOOST_FIXTURE_TEST_CASE(a_prompt_may_be_far_longer_than_the_cache, counting_tabl
   check_prompt(reader, draw(3000), 1400);
 }
 
-BOOST_FIXTURE_TEST_CASE(windows_and_other_prompts_may_come_between, counting_table) {
+BOOST_FIXTURE_TEST_CASE(steps_and_other_prompts_may_come_between, counting_table) {
   table_reader reader(file, table, 0);
   for (int round = 0; round < 40; ++round) {
     reader.read_ahead(draw(500, 200));

@@ -7,6 +7,7 @@
 #include "moraine/engine/runner/expert_vram.hpp"
 #include "moraine/engine/runner/rates.hpp"
 #include "moraine/engine/runner/replanning.hpp"
+#include "moraine/memory/miss_service.hpp"
 #include "moraine/model/waves.hpp"
 #include "moraine/model/weights.hpp"
 #include "moraine/os/read_queue.hpp"
@@ -146,6 +147,36 @@ BOOST_AUTO_TEST_CASE(the_host_waits_for_a_slow_disk_in_the_place_of_the_gpu) {
   gpu.run(post(1, {0, 1, 9}));
   BOOST_TEST(!gpu.waits);
   BOOST_TEST(service.get());
+}
+
+BOOST_AUTO_TEST_CASE(misses_from_the_disk_give_what_those_from_ram_do) {
+  constexpr int rows = 2, layer = 1;
+  constexpr std::array<std::int32_t, 6> chosen{0, 9, 2, 9, 1, 11};
+  std::vector<float> expected;
+  for (const int ram_slots : {48, 16, 0}) {
+    tiny_tiers t(ram_slots, 12);
+    std::vector<const std::byte*> addresses(t.layers * t.experts);
+    t.tiers.add_vram({}, addresses.data());  // With no slot there, the CPU gets every miss.
+    const int width = t.layouts[0].gate.columns;
+    std::vector<float> in(rows * width), results(chosen.size() * width);
+    for (std::size_t i = 0; i < in.size(); ++i) in[i] = std::sin(static_cast<float>(i));
+    std::array<miss_mailbox, 2> boxes{};
+    detail::cpu::backend processor(1, detail::cpu::best_instruction_set());
+    miss_service service(
+        {{boxes.data(), {max_step_rows, width, in.data()}, results.data()}, t.experts, t.used, 1e9, nullptr}, t.tiers,
+        processor);
+    service.start(rows, layer, layer + 1);
+    std::ranges::copy(chosen, boxes[layer].chosen);
+    std::atomic_ref(boxes[layer].posted) = 1;
+    BOOST_REQUIRE(service.finished(60s));
+    service.rethrow();
+    BOOST_TEST((boxes[layer].ordered == 1U && boxes[layer].computed == 1U && t.tiers.traffic().left_to_cpu == 5U));
+    BOOST_TEST(t.tiers.traffic().on_disk == (ram_slots == 48 ? 0U : ram_slots == 16 ? 2U : 5U));
+    for (const expert_order& each : std::span(boxes[layer].orders, chosen.size()))
+      BOOST_CHECK(each.kind == order_kind::on_cpu);
+    if (expected.empty()) expected = results;
+    BOOST_CHECK(results == expected && std::ranges::count(results, 0.0F) == 0);
+  }
 }
 
 BOOST_AUTO_TEST_CASE(slow_file_systems_are_known) {

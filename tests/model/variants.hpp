@@ -34,6 +34,8 @@ class variant {
     values_[prefix_ + key] = gguf_encode(value);
   }
 
+  gguf_values& values() { return values_; }
+
   tiny_model write(const std::string& name) const {
     std::vector<gguf::tensor> headers;
     headers.reserve(tensors.size());

@@ -205,6 +205,8 @@ struct attention_case {
   int budget;  ///< Blocks of 4 tokens; 0 for dense attention.
   bool gated;
   float magnitude = 1;  ///< Of keys and values.
+  int sliding_window = INT_MAX;
+  bool sinks = false;
 };
 
 class attention_problem {
@@ -226,6 +228,7 @@ class attention_problem {
     }
     gate_ = random.spiky(c.gated ? rows.rows * c.heads : 0, 2 * c.size);
     if (c.budget != 0) blocks_ = random_blocks(random, rows, c.budget, shift);
+    sinks_ = random.normal(c.sinks ? c.heads : 0, 4);
   }
 
   void check(std::span<const forms> outputs) {
@@ -244,7 +247,7 @@ class attention_problem {
       const activations out = test.output(rows_.rows, c_.heads * c_.size, wanted);
       test.run(op::attend{rows_.on(test), test.put(queries_), c_.heads, keys, values, test.put(blocks_), c_.budget,
                           c_.budget != 0 ? shift : 0, c_.gated ? test.put(gate_) + c_.size : nullptr, 2 * c_.size,
-                          out});
+                          out, nullptr, {}, {c_.sliding_window, test.put(sinks_)}});
       test.expect(out, expected);
     }
   }
@@ -258,7 +261,7 @@ class attention_problem {
     for (const int block : std::span(blocks_).subspan(at(row, c_.budget), c_.budget)) {
       for (int i = 0; block >= 0 && i < 1 << shift; ++i) tokens.push_back((block << shift) + i);
     }
-    for (int t = c_.budget != 0 ? (position + 1) >> shift << shift : 0; t <= position; ++t) tokens.push_back(t);
+    for (int t = c_.budget != 0 ? (position + 1) >> shift << shift : std::max(position - (c_.sliding_window - 1), 0); t <= position; ++t) tokens.push_back(t);
     return tokens;
   }
 
@@ -287,6 +290,7 @@ class attention_problem {
         y[i].error += p.error * std::abs(values[i]);
       }
     }
+    if (c_.sinks) total += exponential(approx(sinks_[vector % c_.heads]) - top);
     if (formats_.values.quantized()) y = hadamard(y);
     for (int i = 0; i < c_.size; ++i) {
       y[i] = y[i] * reciprocal(total.total()) * (c_.gated ? sigmoid(gate_[at(2 * vector + 1, c_.size) + i]) : 1);
@@ -300,7 +304,7 @@ class attention_problem {
   const batch& rows_;
   page_pool keys_, values_;
   std::vector<std::uint16_t> queries_;
-  std::vector<float> gate_;
+  std::vector<float> gate_, sinks_;
   std::vector<std::int32_t> blocks_;
 };
 
@@ -368,6 +372,17 @@ MORAINE_OP_TEST(attend) {
                                    {7, 1, 64, 5, true}}) {
       attention_problem(on, random, c, rows)
           .check(std::span(output_forms).first(c.size == 256 && c.budget != 0 ? 4 : 1));
+    }
+  }
+}
+
+MORAINE_OP_TEST(attend_with_a_sliding_window_and_sinks) {
+  dice random;
+  for (const batch& rows : {batch{{1, 700, 1}}, {{0, 130, 4}, {3, 2, 3}}, {{2, 0, 150}}}) {
+    for (const attention_case c : {attention_case{8, 2, 64, 0, false, 1, 128, true},
+                                   {2, 2, 256, 0, true, 1, 5, false},
+                                   {4, 2, 128, 8, false, 1, INT_MAX, true}}) {
+      attention_problem(on, random, c, rows).check(std::span(output_forms).first(1));
     }
   }
 }

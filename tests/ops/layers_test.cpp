@@ -198,7 +198,7 @@ void try_delta_scan(device& on, dice& random, op::delta_shape shape, const batch
     gates[i] = {-rates[i % heads % rates.size()] * std::abs(random.normal()), random.below(1001) / 1000.0F};
   }
   // The chunked form chains two products, and rounds both operands of each.
-  const bool chunked = on.gpu() && rows.runs.size() == 1 && rows.rows > max_window;
+  const bool chunked = on.gpu() && rows.runs.size() == 1 && rows.rows > max_step_rows;
   const double loss = chunked ? summing_on_tensor_cores(size) + 4 * tf32_rounding : summing(size) + 3 * ulp;
   const int stride = rows.rows * heads / 400 | 1;
 

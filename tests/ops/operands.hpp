@@ -71,7 +71,7 @@ struct batch {
       position_limit = std::max(position_limit, each.position + each.length);
     }
     rows = static_cast<int>(info.size());
-    if (rows <= max_window) position_limit += 1000;  // A graph is captured once for many positions.
+    if (rows <= max_step_rows) position_limit += 1000;  // A graph is captured once for many positions.
   }
 
   batch_view on(trial& test) const { return {test.put(info), rows, position_limit, runs.size() == 1}; }
@@ -91,7 +91,7 @@ struct batch {
   }
 };
 
-/// One token, windows, and longer batches, alone and shared. Many runs are shorter than the histories.
+/// One token, steps, and longer batches, alone and shared. Many runs are shorter than the histories.
 inline std::vector<batch> assorted_batches() {
   return {{{2, 19, 1}},
           {{1, 30, 2}},

@@ -44,7 +44,7 @@ void try_linear(device& on, dice& random, format_id id, int rows, int width, con
       trial test(on, message("linear ", weights.format.name, layout_name, rows, 'x', view.columns, " tokens ", tokens,
                              bias.empty() ? "" : " bias", " scale ", scale));
       auto* out = test.poisoned<float>(expected.size());
-      auto* mirror = on.gpu() && tokens <= max_window ? test.poisoned<float>(expected.size()) : nullptr;
+      auto* mirror = on.gpu() && tokens <= max_step_rows ? test.poisoned<float>(expected.size()) : nullptr;
       test.run(op::linear{view, in.on(test, on.processor().form(id, tokens)), out, test.put(bias), scale, mirror});
       test.expect("out", out, expected, rows);
       if (mirror) test.require(test.get(mirror) == test.get(out), "the mirror differs");
@@ -130,13 +130,14 @@ class expert_problem {
 
   /// Takes the up matrices for down ones. The reference multiplies the codes that the plain `swiglu` makes.
   void try_down(dice& random) {
-    op::expert_down down{{work_.tiles, work_.count, chunk_, nullptr}, parts_[1], nullptr, pairs(), nullptr};
+    op::expert_down down{{work_.tiles, work_.count, chunk_, nullptr}, parts_[1], {}, nullptr};
     if (!down.suits(on_.processor())) return;
     const int rows = parts_[1].rows, columns = parts_[1].columns;
     trial test(on_, describe("expert_down "));
-    down.gate_up = test.put(random.spiky(pairs(), 2 * columns));
+    const float* gate = test.put(random.spiky(pairs(), 2 * columns));
+    down.hidden = {gate, gate + columns, 2 * columns, {pairs(), columns}};
     const activations hidden = test.output(pairs(), columns, {.values = true, .codes = true});
-    test.run(op::swiglu{down.gate_up, down.gate_up + columns, 2 * columns, hidden});
+    test.run(op::swiglu{gate, gate + columns, 2 * columns, hidden});
     product_input in(pairs(), test.get(hidden.values));
     in.codes = test.get(hidden.codes);
     in.scales = test.get(hidden.scales);
@@ -263,6 +264,26 @@ MORAINE_OP_TEST(linear_at_real_sizes) {
   try_linear(on, random, bf16, 320, 10240, {1025});
 }
 
+MORAINE_GPU_OP_TEST(a_fused_down_product_is_that_of_its_parts) {
+  constexpr int rows = 2560, columns = 640;
+  dice random;
+  for (const format_id id : {format_id::iq4_nl, format_id::q2_0, format_id::q8_0}) {
+    trial test(on, "dense_down");
+    const matrix_view weights{test.put(random_matrix(random, id, rows, columns).bytes()), id, layout_id::rows, rows,
+                              columns};
+    for (const int tokens : {1, 3, 5, max_step_rows}) {
+      const op::swiglu hidden{test.put(random.spiky(tokens, columns)), test.put(random.spiky(tokens, columns)), columns,
+                              test.output(tokens, columns, {.codes = true})};
+      op::linear down{weights, hidden.out, test.poisoned<float>(at(tokens, rows)), test.put(random.normal(rows))};
+      test.run(op::dense_down{hidden, down});
+      const auto fused = test.get(down.out);
+      test.run(hidden);
+      test.run(down);
+      BOOST_TEST((test.get(down.out) == fused), info_of(id).name << ", " << tokens << " tokens");
+    }
+  }
+}
+
 MORAINE_GPU_OP_TEST(a_pair_of_products_keeps_its_place_in_a_graph) {
   constexpr int width = 2560, many = 20480, few = 64;  // The second product ends long before the first.
   dice random;
@@ -272,7 +293,7 @@ MORAINE_GPU_OP_TEST(a_pair_of_products_keeps_its_place_in_a_graph) {
     return place(on, test, weights.format, weights.bytes(), rows, width).back().view;
   };
   const matrix_view large = tiled(format_id::q6_k, many), small = tiled(format_id::iq3_s, few);
-  for (const int tokens : {1, 2, max_window}) {
+  for (const int tokens : {1, 2, max_step_rows}) {
     const float* values = test.put(random.spiky(tokens, width));
     const auto results = [&](bool together) {
       const activations in = test.output(tokens, width, {.codes = true});

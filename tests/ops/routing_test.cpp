@@ -98,7 +98,11 @@ void try_combine(device& on, dice& random, int rows, int width, int used, op::co
   if (exact) std::ranges::generate(weights, [&] { return std::ldexp(1.0F, -random.below(4)); });
 
   for (const auto& [first, last] : {std::pair{0, pairs}, {pairs / 3, pairs - pairs / 4}}) {
-    const auto results = random.spiky(last - first, width);
+    auto results = random.spiky(last - first, width);
+    std::vector<std::uint16_t> in_bf16;
+    if (on.gpu() && sorted && first > 0) {
+      for (float& each : results) each = from_bf16(in_bf16.emplace_back(to_bf16(each)));
+    }
     std::vector<int> pair_at(pairs);
     for (int p = 0; p < pairs; ++p) pair_at[sorted ? places[p] : p] = p;
     expectation expected(before.size());
@@ -116,8 +120,8 @@ void try_combine(device& on, dice& random, int rows, int width, int used, op::co
     trial test(on, message("combine rows ", rows, " width ", width, " used ", used, " start ", static_cast<int>(start),
                            sorted ? " places " : " pairs ", first, " to ", last));
     float* got = start == zero ? test.poisoned<float>(before.size()) : test.put(before);
-    test.run(op::combine{got, rows, width, used, start, test.put(gate), test.put(results), test.put(weights),
-                         test.put(places), first, last});
+    test.run(op::combine{got, rows, width, used, start, test.put(gate), in_bf16.empty() ? test.put(results) : nullptr,
+                         test.put(weights), test.put(places), first, last, test.put(in_bf16)});
     test.expect("out", got, expected, width);
   }
 }

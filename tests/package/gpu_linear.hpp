@@ -1,9 +1,13 @@
 // cuda/linear.cuh for a test that nvcc does not compile.
 #pragma once
 
+#include <memory>
+
 #include "moraine/format/weight_matrix.hpp"
 
 namespace moraine::test {
+
+std::shared_ptr<void> copy_to_gpu(std::span<const std::byte> bytes);
 
 /// `gpu::linear` on the default stream. Defined for Q1_0 and F16.
 template <stored_format Format>

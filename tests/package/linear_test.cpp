@@ -120,11 +120,7 @@ struct device_memory {
 
   template <class T>
   std::span<T> upload(const std::vector<T>& values) {
-    void* copy = nullptr;
-    BOOST_REQUIRE(cudaMalloc(&copy, values.size() * sizeof(T)) == cudaSuccess);
-    buffers.emplace_back(copy, cudaFree);
-    BOOST_REQUIRE(cudaMemcpy(copy, values.data(), values.size() * sizeof(T), cudaMemcpyDefault) == cudaSuccess);
-    return {static_cast<T*>(copy), values.size()};
+    return {static_cast<T*>(buffers.emplace_back(test::copy_to_gpu(std::as_bytes(std::span(values)))).get()), values.size()};
   }
 };
 

@@ -1,19 +1,13 @@
 // Unpacks Q4_0 weights, multiplies, adds a bias and applies ReLU, in one kernel.
+#include <thrust/device_vector.h>
+
 #include <moraine/cuda/linear.cuh>
 
 #include "problem.hpp"
 
-void check(cudaError_t status) {
-  if (status != cudaSuccess) throw std::runtime_error(cudaGetErrorString(status));
-}
-
-/// The copy lasts as long as the program.
 template <class T>
-std::span<T> upload(const std::vector<T>& values) {
-  T* copy = nullptr;
-  check(cudaMalloc(&copy, values.size() * sizeof(T)));
-  check(cudaMemcpy(copy, values.data(), values.size() * sizeof(T), cudaMemcpyHostToDevice));
-  return {copy, values.size()};
+std::span<T> span_of(thrust::device_vector<T>& buffer) {
+  return {thrust::raw_pointer_cast(buffer.data()), buffer.size()};
 }
 
 int main() try {
@@ -22,16 +16,18 @@ int main() try {
     return 77;
   }
   problem p;
-  const moraine::weight_matrix<problem::format> weights(upload(p.weights), problem::rows, problem::columns);
-  const auto scratch = upload(std::vector<std::byte>(moraine::gpu::scratch_bytes(weights, problem::tokens)));
-  const float* bias = upload(p.bias).data();
-  float* out = upload(p.out).data();
+  thrust::device_vector<std::byte> blocks = p.weights;
+  thrust::device_vector<float> in = p.in, biases = p.bias, results = p.out;
+  const moraine::weight_matrix<problem::format> weights(span_of(blocks), problem::rows, problem::columns);
+  thrust::device_vector<std::byte> scratch(moraine::gpu::scratch_bytes(weights, problem::tokens));
+  const float* bias = span_of(biases).data();
+  float* out = span_of(results).data();
 
-  moraine::gpu::linear(weights, upload(p.in), scratch, [=] __device__(int token, int row, float value) {
+  moraine::gpu::linear(weights, span_of(in), span_of(scratch), [=] __device__(int token, int row, float value) {
     out[token * problem::rows + row] = fmaxf(value + bias[row], 0);
   });
 
-  check(cudaMemcpy(p.out.data(), out, p.out.size() * sizeof(float), cudaMemcpyDeviceToHost));
+  thrust::copy(results.begin(), results.end(), p.out.begin());
   return p.check();
 } catch (const std::exception& error) {
   std::puts(error.what());

@@ -6,25 +6,28 @@
 #include <span>
 
 #include "moraine/core/mailbox.hpp"
-#include "moraine/core/ops.hpp"
+#include "moraine/core/plain_ops.hpp"
 
 namespace moraine::detail {
 
-enum class input_form { values, bf16, codes };
+enum class input_form { values, bf16, codes, turned };
 
 struct target {
   int architecture = 0;  ///< 86 for sm_86; 0 for the CPU.
   int multiprocessors = 0;
+  /// Quantized weights that so many tokens share take the products of core/plain_ops.hpp. 0: none do.
+  int plain_tokens = 0;
 
   constexpr bool gpu() const { return architecture != 0; }
 
   /// The form in which weights of this format read a pass of so many rows.
   constexpr input_form form(format_id format, int rows) const {
-    if (!is_float(format)) return input_form::codes;
-    return format == format_id::bf16 && architecture >= 80 && rows > max_window ? input_form::bf16 : input_form::values;
+    if (!is_float(format)) return plain_tokens > 0 && rows >= plain_tokens ? input_form::turned : input_form::codes;
+    return format == format_id::bf16 && architecture >= 80 && rows > max_step_rows ? input_form::bf16
+                                                                                   : input_form::values;
   }
 
-  /// The longest tile, for experts that have about `pairs` pairs each. The GPU also takes a chunk of 1, for windows.
+  /// The longest tile, for experts that have about `pairs` pairs each. The GPU also takes a chunk of 1, for steps.
   constexpr int expert_chunk(int pairs) const { return gpu() && pairs <= 48 ? 32 : 128; }
 };
 
@@ -50,8 +53,8 @@ struct transfer {
 /// Buffers that experts stream through during a prompt: one fills while another is read.
 inline constexpr int staging_buffers = 3;
 
-/// A backend whose experts may lie in a slower memory. It also runs the operations of core/mailbox.hpp
-/// and core/fused_ops.hpp.
+/// A backend whose experts may lie in a slower memory. It also runs the operations of core/mailbox.hpp,
+/// core/fused_ops.hpp and core/plain_ops.hpp.
 /// `staged(buffer, transfers, body)` makes the transfers in the background, once the last body given for that buffer
 /// is done, and runs `body`'s operations after them. `await_staged(buffer)` makes the host wait for that last body.
 /// `upload(transfers)` makes them in the background once all earlier operations are done, and only the operations that

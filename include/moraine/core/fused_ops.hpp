@@ -1,9 +1,10 @@
-// Several operations in one. On the GPU a window is bound by the length of its chain of kernels, and a batch's
+// Several operations in one. On the GPU a step is bound by the length of its chain of kernels, and a batch's
 // hyper-connections by the bytes that they move. Only offloading backends have these, and each says which operands it
 // takes.
 #pragma once
 
 #include "moraine/core/backend.hpp"
+#include "moraine/core/packed_residual.hpp"
 
 namespace moraine::detail::op {
 
@@ -16,13 +17,26 @@ struct read_streams {
   matrix_view down, inject, up;  // `inject` may have no rows.
   float* gates;                  // (rows, streams). May be `norm.inject`.
   activations out;
+  packed_quad* packed = nullptr;   // In place of `norm.residual`. More rows than a step has need it.
   std::byte* workspace = nullptr;  // The backend's `workspace_bytes` of this operation.
 
   constexpr bool suits(target processor) const {
+    return (packed || norm.rows <= max_step_rows) && suits_weights(processor);
+  }
+
+  constexpr bool suits_weights(target processor) const {
     const auto bf16 = [](const matrix_view& m) { return m.rows == 0 || m.format == format_id::bf16; };
     return processor.architecture >= 80 && norm.streams == streams && norm.width % 256 == 0 &&
            norm.width <= most_width && down.rows <= most_rank && bf16(down) && bf16(inject) && bf16(up);
   }
+};
+
+/// Copies a residual from `values` to `packed`, or back.
+struct repack {
+  float* values;
+  packed_quad* packed;
+  int rows, columns;
+  bool packs;
 };
 
 /// Two products of which neither touches what the other writes. Where kernels can overlap they share a stream, since
@@ -30,30 +44,40 @@ struct read_streams {
 struct linear_pair {
   linear first, second;
 
-  constexpr bool suits(target processor) const { return processor.gpu() && first.in.rows <= max_window; }
+  constexpr bool suits(target processor) const { return processor.gpu() && first.in.rows <= max_step_rows; }
 };
 
 /// `delta_prepare`, `delta_scan` and `gated_norm`, with nothing stored in between. Without `norm.gate` only the state
 /// is updated. In a graph, no earlier operation may write the state or the batch's description.
-struct delta_window {
+struct delta_step {
   delta_prepare prepare;
   state_view state;
   gated_norm norm;
 
-  constexpr bool suits(target processor) const { return processor.gpu() && prepare.batch.rows <= max_window; }
+  constexpr bool suits(target processor) const { return processor.gpu() && prepare.batch.rows <= max_step_rows; }
 };
 
-/// For each pair p of each tile: out[p] = weights . (silu(gate[p]) * up[p]), that product rounded to 8 bits.
+/// `hidden`, rounded to 8 bits, and an `expert_linear` of it. Of `hidden.out` only the sizes are used.
 /// In a graph it must directly follow an `expert_linear` with the same tiles.
 struct expert_down {
   tile_list work;  // Without `row_of`.
   expert_matrix weights;
-  const float* gate_up;  // (pairs, 2, weights.columns)
-  int pairs;
+  swiglu hidden;
   float* out;  // (pairs, weights.rows)
 
   constexpr bool suits(target processor) const {
     return processor.gpu() && work.chunk == 1 && !is_float(weights.format);
+  }
+};
+
+/// The same with a `linear`, whose `in` is not used.
+struct dense_down {
+  swiglu hidden;
+  linear down;
+
+  constexpr bool suits(target processor) const {
+    return processor.gpu() && hidden.out.rows <= max_step_rows && !is_float(down.weights.format) &&
+           down.weights.layout == layout_id::rows;
   }
 };
 

@@ -8,9 +8,9 @@
 
 namespace moraine::detail {
 
-/// Up to this many rows are a window, as in decoding: on the GPU they take the kernels that are bound by memory.
-inline constexpr int max_window = 8;
-inline constexpr int max_window_pairs = max_window * op::max_experts_used;
+/// Up to this many rows are a step, as in decoding: on the GPU they take the kernels that are bound by memory.
+inline constexpr int max_step_rows = 8;
+inline constexpr int max_step_pairs = max_step_rows * op::max_experts_used;
 
 enum class order_kind : std::int32_t {
   none,      ///< A hit, or an expert that an earlier pair fetches.
@@ -32,15 +32,15 @@ struct miss_mailbox {
   alignas(64) std::uint32_t posted;
   alignas(64) std::uint32_t ordered;
   alignas(64) std::uint32_t computed;
-  alignas(64) std::int32_t chosen[max_window_pairs];
-  expert_order orders[max_window_pairs];
+  alignas(64) std::int32_t chosen[max_step_pairs];
+  expert_order orders[max_step_pairs];
 };
 
 /// The mapped memory of all layers. One layer at a time uses `rows` and `results`, since the GPU waits for both.
 struct miss_channel {
   miss_mailbox* mailboxes = nullptr;  ///< (layers)
-  activations rows{};                 ///< (max_window, width), as values and as codes
-  float* results = nullptr;           ///< (max_window * experts used, width)
+  activations rows{};                 ///< (max_step_rows, width), as values and as codes
+  float* results = nullptr;           ///< (max_step_rows * experts used, width)
   std::uint32_t* gave_up = nullptr;   ///< Set by the GPU when the host misses its deadline.
   std::uint64_t patience = 0;         ///< That deadline, in nanoseconds.
 };

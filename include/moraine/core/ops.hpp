@@ -2,6 +2,8 @@
 // Pointers are into the backend's memory. N(x) = x / sqrt(mean(x^2) + epsilon), s(x) is the sigmoid, silu(x) = x s(x).
 #pragma once
 
+#include "moraine/core/activation.hpp"
+#include "moraine/core/attention_variant.hpp"
 #include "moraine/core/logit_view.hpp"
 #include "moraine/core/tensor.hpp"
 
@@ -16,16 +18,16 @@ struct linear {
   float* out;                   // (in.rows, weights.rows)
   const float* bias = nullptr;  // (weights.rows)
   float scale = 1;
-  float* mirror = nullptr;  // Only for a window on a GPU: gets the same as `out`, and may be mapped RAM.
+  float* mirror = nullptr;  // Only for a step on a GPU: gets the same as `out`, and may be mapped RAM.
 };
 
-/// out = silu(gate_scale * gate) * up
+/// out = form(gate, up)
 struct swiglu {
   const float* gate;  // (out.rows, stride)
   const float* up;    // The same; null counts as ones.
   int stride;
   activations out;
-  float gate_scale = 1;
+  activation form{};
 };
 
 /// out = in, in each of its forms.
@@ -100,12 +102,13 @@ struct ngram_conv {
   float* residual;  // (rows, channels)
 };
 
-// Gated DeltaNet. A row of channels is q, k (key_heads each), then v. Value head j uses key head j % key_heads.
+// Gated DeltaNet. A row of channels is q, k (key_heads each), then v.
 
 struct delta_shape {
   int key_heads, value_heads, size;
 
   MORAINE_INLINE constexpr int channels() const { return (2 * key_heads + value_heads) * size; }
+  MORAINE_INLINE constexpr int key_head(int value_head) const { return value_head % key_heads; }
 };
 
 struct alignas(8) delta_gate {
@@ -219,6 +222,7 @@ struct attend {
   activations out;                 // (rows, heads * keys.size)
   std::byte* workspace = nullptr;  // The backend's `workspace_bytes` of this operation.
   block_cache cache{};             // Those of `blocks` that it holds are read from it.
+  attention_variant variant{};
 };
 
 // Mixture of experts. A pair is one row with one of its experts; unsorted, pair p belongs to row p / used.
@@ -275,11 +279,12 @@ struct expert_linear {
   int out_stride;
 };
 
-/// For each pair p of each tile, with x = in[row_of[p]]: out[p] = silu(gate . x) * (up . x). Only for the CPU.
+/// For each pair p of each tile, with x = in[row_of[p]]: out[p] = form(gate . x, up . x). Only for the CPU.
 struct expert_swiglu {
   tile_list work;
   expert_matrix gate, up;
   activations in, out;
+  activation form{};
 };
 
 /// Starts from `out` as `start` says, then adds weights[pair] * results[place - first] for each of the row's pairs
@@ -295,6 +300,7 @@ struct combine {
   const float* weights;        // (rows, used)
   const std::int32_t* places;  // (rows, used). Null: a pair's place is its number.
   int first, last;
+  const std::uint16_t* bf16_results = nullptr;  // In place of `results`. Only on a GPU, and with `places`.
 };
 
 /// Limits that every backend may rely on.

@@ -61,6 +61,9 @@ struct alignas(8) group_scale {
   std::int16_t sums[2];  ///< Of the codes in each half, for formats with an offset.
 };
 
+/// The columns of a turned row, which ends in zeros. See core/plain_ops.hpp.
+MORAINE_INLINE constexpr int turned_width(int columns) { return detail::round_up(columns, 128); }
+
 /// The input of matrix products, in each form that its readers need. A writer fills every form that is not null.
 struct activations {
   int rows = 0;
@@ -69,6 +72,9 @@ struct activations {
   std::uint16_t* bf16 = nullptr;  ///< (rows, columns), rounded to nearest even
   std::int8_t* codes = nullptr;   ///< (rows, columns)
   group_scale* scales = nullptr;  ///< (rows, columns / 32), present with `codes`
+  /// (rows, turned_width(columns)): `bf16`, which a writer then needs too, after H and in units of its row's scale.
+  std::int8_t* turned = nullptr;
+  float* row_scales = nullptr;  ///< (rows), present with `turned`: the largest magnitude after H, over 127
 
   constexpr activations slice(int first, int count) const {
     const std::int64_t start = detail::at(first, columns);
@@ -77,7 +83,9 @@ struct activations {
             values ? values + start : nullptr,
             bf16 ? bf16 + start : nullptr,
             codes ? codes + start : nullptr,
-            scales ? scales + start / group_size : nullptr};
+            scales ? scales + start / group_size : nullptr,
+            turned ? turned + detail::at(first, turned_width(columns)) : nullptr,
+            row_scales ? row_scales + first : nullptr};
   }
 };
 

@@ -96,10 +96,10 @@ class running_attention {
     if (++count_ == page_tokens) absorb();
   }
 
-  MORAINE_INLINE void finish() {
+  MORAINE_INLINE void finish(const attention_variant& variant, int first_head) {
     if (count_ > 0) absorb();
     for (int h = 0; h < Heads; ++h) {
-      const float inverse = totals_[h] == 0 ? 0 : 1 / totals_[h];
+      const float inverse = totals_[h] == 0 ? 0 : 1 / variant.denominator(totals_[h], peaks_[h], first_head + h);
       for (int j = 0; j < size_; ++j) out_[h * size_ + j] *= inverse;
     }
   }
@@ -200,8 +200,8 @@ void attend_to(const op::attend& op, int row, int first_head, int heads, float* 
       add_tokens(blocks[i] << op.block_shift, (blocks[i] + 1) << op.block_shift);
     }
   }
-  add_tokens(op.blocks ? seen >> op.block_shift << op.block_shift : 0, seen);
-  attention.finish();
+  add_tokens(op.blocks ? seen >> op.block_shift << op.block_shift : op.variant.first_visible(seen), seen);
+  attention.finish(op.variant, first_head);
 }
 
 template <class Isa>

@@ -16,7 +16,7 @@ void delta_scan(const op::delta_scan& op, int head) {
     const row_info info = op.batch.info[row];
     if (info.offset >= info.length) continue;
     const float* in = op.in + at(row, op.shape.channels());
-    const float* query = in + at(head % op.shape.key_heads, size);
+    const float* query = in + at(op.shape.key_head(head), size);
     const float* key = query + at(op.shape.key_heads, size);
     const float* value = in + at(2 * op.shape.key_heads + head, size);
     const op::delta_gate gate = op.gates[at(row, op.shape.value_heads) + head];

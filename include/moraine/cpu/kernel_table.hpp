@@ -43,6 +43,9 @@ struct kernel_table {
   /// In place.
   void (*silu)(float* values, int count);
 
+  /// out[i] = form(gate[i], up[i]). A null `up` counts as ones.
+  void (*activate)(activation form, const float* gate, const float* up, int count, float* out);
+
   /// out[i] = to_f16(values[i]), for one head.
   void (*narrow)(const float* values, int size, std::uint16_t* out);
 

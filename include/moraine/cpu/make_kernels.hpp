@@ -10,7 +10,7 @@ namespace moraine::detail::cpu {
 /// `BlockProduct<Isa, Format>::run` is the kernel for a quantized format.
 template <class Isa, template <class, block_format> class BlockProduct>
 consteval kernel_table make_kernels() {
-  kernel_table table{{},          store_activations<Isa>, sigmoid<Isa>,      silu<Isa>,
+  kernel_table table{{},          store_activations<Isa>, sigmoid<Isa>,      silu<Isa>,  activate<Isa>,
                      narrow<Isa>, delta_scan<Isa>,        score_blocks<Isa>, attend<Isa>};
   product_kernel* next = table.products;
   for_each_format([&]<class Format>(Format) {

@@ -74,6 +74,17 @@ void silu(float* values, int count) {
 }
 
 template <class Isa>
+void activate(activation form, const float* gate, const float* up, int count, float* out) {
+  const auto of = [form](typename Isa::floats g, typename Isa::floats u) {
+    return form(g, u, [](typename Isa::floats x) { return sigmoid_of<Isa>(x); });
+  };
+  int i = 0;
+  for (; i + Isa::lanes <= count; i += Isa::lanes)
+    store(out + i, of(load<Isa>(gate + i), up ? load<Isa>(up + i) : Isa::all(1)));
+  for (; i < count; ++i) out[i] = of(Isa::all(gate[i]), Isa::all(up ? up[i] : 1))[0];
+}
+
+template <class Isa>
 void narrow(const float* values, int size, std::uint16_t* out) {
   for (int i = 0; i < size; i += Isa::lanes) Isa::narrow(load<Isa>(values + i), out + i);
 }

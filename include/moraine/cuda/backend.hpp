@@ -39,8 +39,8 @@ using graph = std::shared_ptr<CUgraphExec_st>;
 /// Operations are queued. A fault surfaces as `device_lost` from a later call, at the latest from `wait`.
 class backend {
  public:
-  /// Unless 0, `multiprocessors` is the most to use.
-  explicit backend(int device, int multiprocessors = 0);
+  /// Unless 0, `multiprocessors` is the most to use. For `plain_tokens`, see `target`.
+  explicit backend(int device, int multiprocessors = 0, int plain_tokens = 0);
 
   /// VRAM on the device of the backend that this thread last made or activated.
   static std::shared_ptr<std::byte> allocate(std::uint64_t bytes);
@@ -101,6 +101,11 @@ class backend {
   void run(const op::linear_pair& op);
   void run(const op::expert_linear& op);
   void run(const op::expert_down& op);
+  void run(const op::dense_down& op);
+  void run(const op::turn& op);
+  void run(const op::rewrite& op);
+  void run(const op::plain_linear& op);
+  void run(const op::repack& op);
   void run(const op::swiglu& op);
   void run(const op::convert& op);
   void run(const op::find_peaks& op);
@@ -112,7 +117,7 @@ class backend {
   void run(const op::ngram_conv& op);
   void run(const op::delta_prepare& op);
   void run(const op::delta_scan& op);
-  void run(const op::delta_window& op);
+  void run(const op::delta_step& op);
   void run(const op::gated_norm& op);
   void run(const op::prepare_heads& op);
   void run(const op::select_blocks& op);
@@ -152,6 +157,11 @@ class backend {
   /// Launch `index` of an operation, for a kernel that takes nothing else. Defined in launch_op.cuh.
   template <auto Kernel, class Op>
   void launch_op(const Op& operation, int index = 0) const;
+
+  /// What a writer of activations leaves to do.
+  void complete(const activations& written) {
+    if (written.turned) run(op::turn{written});
+  }
 
   static void follow(const lane& later, const lane& earlier);
   int fork(int count);

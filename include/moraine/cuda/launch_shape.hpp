@@ -14,6 +14,16 @@ inline constexpr int warp_size = 32;
 
 constexpr int shared_limit(int architecture) { return (architecture < 80 ? 64 : 99) << 10; }
 
+/// Of a whole multiprocessor. Each block takes 1 KiB more than it asks for.
+constexpr int shared_room(int architecture) {
+  return (architecture < 80 ? 65 : architecture == 80 ? 164 : architecture == 90 || architecture == 100 ? 228 : 100) << 10;
+}
+
+/// The blocks of one kernel that a card holds at once, if registers allow each multiprocessor `most`.
+constexpr int resident_blocks(target gpu, int most, int shared_bytes) {
+  return gpu.multiprocessors * std::clamp(shared_room(gpu.architecture) / (shared_bytes + 1024), 1, most);
+}
+
 struct launch_shape {
   std::int64_t x = 1, y = 1;
   int threads = 256;
@@ -53,6 +63,9 @@ constexpr launch_shape by_warps(std::int64_t items, int warps = 4) {
 constexpr launch_shape by_vectors(std::int64_t vectors, int width) {
   return {vectors, 1, std::min(1024, round_up(width / 4, warp_size))};
 }
+
+/// Only rows that start a run do anything.
+constexpr int possible_runs(const batch_view& batch) { return batch.one_run ? 1 : batch.rows; }
 
 /// Where kernels go.
 struct queue {

@@ -13,14 +13,14 @@
 
 namespace moraine::detail::cuda {
 
-/// What `product_of(op::linear)` gives, also for a format that is not in the list. `in` has at least one row.
-template <stored_format Format>
-constexpr product dense_product(const matrix_view& weights, const activations& in) {
-  product p{weights, Format::weights_per_block, static_cast<int>(row_bytes<Format>(weights.columns)), 0, {}, in};
-  int chunk = in.rows == 1 ? 1 : in.rows <= max_window ? product::matvec_chunk : in.rows <= 64 ? 32 : 128;
-  if (in.rows <= max_window && block_format<Format>) chunk = matvec_rows_shape(p).tokens;
-  p.work = {nullptr, ceil_div(in.rows, chunk), chunk, nullptr};
-  return p;
+/// The thread's current device, as the code that was compiled for it sees it.
+static inline target current_gpu() {
+  cudaFuncAttributes compiled{};
+  int device = 0, multiprocessors = 0;
+  check(cudaFuncGetAttributes(&compiled, convert_kernel), "loading a kernel");
+  check(cudaGetDevice(&device), "describing itself");
+  check(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, device), "describing itself");
+  return {compiled.ptxVersion, multiprocessors};
 }
 
 inline void check_aligned(const char* name, const void* address) {
@@ -55,14 +55,14 @@ template <stored_format Format, class Epilogue>
 void launch_dense(const product& p, const Epilogue& finish, cudaStream_t stream) {
   const bool few = p.work.chunk == 32;
   if constexpr (block_format<Format>) {
-    if (p.windowed()) {
+    if (p.decoding()) {
       return launch_alone(matvec_rows<Format, Epilogue>, matvec_launch(p), stream, p, matvec_rows_shape(p), finish);
     }
     const auto narrow = matmul_rows<Format, Epilogue>;
     const auto wide = matmul_codes<Format, layout::rows, 128, Epilogue>;
     launch_alone(few ? narrow : wide, matmul_launch(p), stream, p, finish);
   } else {
-    if (p.windowed()) {
+    if (p.decoding()) {
       const auto one = matvec_floats<Format, 1, Epilogue>;
       const auto several = matvec_floats<Format, product::matvec_chunk, Epilogue>;
       return launch_alone(p.work.chunk == 1 ? one : several, matvec_launch(p), stream, p,
@@ -120,7 +120,7 @@ void linear(const weight_matrix<Format>& weights, std::span<const float> in, std
   } else {
     input.values = const_cast<float*>(in.data());
   }
-  launch_dense<Format>(dense_product<Format>(weights.view(), input), finish, stream);
+  launch_dense<Format>(product{weights.view(), format_sizes::of<Format>(), input, current_gpu()}, finish, stream);
 }
 
 /// The same into `out`, which is (tokens, rows).

@@ -1,8 +1,8 @@
 // The absent experts of a short span that the CPU computes, while the link brings the others to the GPU.
 #pragma once
 
-#include "moraine/core/arena.hpp"
 #include "moraine/cpu/backend.hpp"
+#include "moraine/memory/expert_ffn.hpp"
 #include "moraine/memory/expert_tiers.hpp"
 
 namespace moraine::detail {
@@ -11,23 +11,21 @@ namespace moraine::detail {
 struct share_buffers {
   activations rows{};                                 ///< The longest span that the CPU helps with, as codes.
   std::int32_t *chosen = nullptr, *places = nullptr;  ///< (rows, experts used), as `op::route` leaves them
-  activations hidden{};                               ///< (most pairs, expert width), as codes
-  float* results = nullptr;                           ///< (most pairs, width)
+  int most_pairs = 0;
+  std::span<std::byte> scratch{};
+  float* results = nullptr;  ///< (most_pairs, width)
 
   share_buffers() = default;
 
   /// In longer spans, few experts have so few pairs that the CPU is done with one sooner than the link.
   share_buffers(arena& memory, int batch, int width, int expert_width, int used) {
-    const auto codes = [&](int count, int columns) {
-      const std::int64_t all = at(count, columns);
-      return activations{
-          count, columns, nullptr, nullptr, memory.take<std::int8_t>(all), memory.take<group_scale>(all / group_size)};
-    };
-    rows = codes(std::min(batch, 4096), width);
+    rows = with_form(memory, {std::min(batch, 4096), width}, input_form::codes);
     chosen = memory.take<std::int32_t>(at(rows.rows, used));
     places = memory.take<std::int32_t>(at(rows.rows, used));
-    hidden = codes(std::min(rows.rows * used, 1024), expert_width);
-    results = memory.take<float>(at(hidden.rows, width));
+    most_pairs = std::min(rows.rows * used, 1024);
+    const std::uint64_t bytes = cpu_expert_scratch(most_pairs, expert_width);
+    scratch = {memory.take<std::byte>(bytes), bytes};
+    results = memory.take<float>(at(most_pairs, width));
   }
 };
 
@@ -35,7 +33,7 @@ class cpu_share {
  public:
   /// `link_rate` is in bytes a second.
   cpu_share(cpu::backend& processor, const share_buffers& buffers, double link_rate)
-      : cpu_(processor), buffers_(buffers), link_rate_(link_rate), row_of_(buffers.hidden.rows) {}
+      : cpu_(processor), buffers_(buffers), link_rate_(link_rate), row_of_(buffers.most_pairs) {}
 
   bool suits(const expert_layout& layer, int rows) const {
     return rows <= buffers_.rows.rows && !is_float(layer.gate.format) && !is_float(layer.up.format) &&
@@ -57,7 +55,7 @@ class cpu_share {
     for (const int e : experts_) {
       const double work = work_ + 1 + further_pair * (counts[e] - 1);
       const auto on_link = static_cast<double>(experts_.size() - tiles_.size() - 1);
-      if (work * slowness_ > on_link || pairs + counts[e] > buffers_.hidden.rows) break;
+      if (work * slowness_ > on_link || pairs + counts[e] > buffers_.most_pairs) break;
       tiles_.push_back({origins[e].in_ram, pairs, counts[e]});
       pairs += std::exchange(counts[e], 0);
       work_ = work;
@@ -78,10 +76,9 @@ class cpu_share {
       const int place = starts[buffers_.chosen[pair]] + buffers_.places[pair];
       if (place >= first) row_of_[place - first] = pair / used;
     }
-    op::tile_list work{tiles_.data(), static_cast<int>(tiles_.size()), tiles_.back().count, row_of_.data()};
-    cpu_.run(op::expert_swiglu{work, layer.gate, layer.up, buffers_.rows, buffers_.hidden});
-    work.row_of = nullptr;
-    cpu_.run(op::expert_linear{work, layer.down, buffers_.hidden, buffers_.results, layer.down.rows});
+    const op::tile_list tiles{tiles_.data(), static_cast<int>(tiles_.size()), tiles_.back().count, row_of_.data()};
+    arena scratch(buffers_.scratch.data(), buffers_.scratch.size());
+    run_experts(cpu_, scratch, layer, {tiles, buffers_.most_pairs, buffers_.rows, buffers_.results});
     const double sample = seconds_since(began) * link_rate_ / (work_ * static_cast<double>(layer.bytes));
     slowness_ += (std::min(sample, 2 * slowness_) - slowness_) / 4;
     return buffers_.results;

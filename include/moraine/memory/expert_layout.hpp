@@ -22,6 +22,7 @@ struct expert_layout {
   op::expert_matrix gate{}, up{}, down{};
   std::array<expert_source, 3> sources{};  ///< Gate, up, down.
   std::int64_t bytes = 0;                  ///< A multiple of 256.
+  activation form{};
 
   /// Whether gate and up can be read as one matrix of twice the rows.
   bool gate_up_adjoin() const {

@@ -180,7 +180,7 @@ class expert_tiers {
     }
   }
 
-  /// The two halves of a window's `read`, between which the caller may do other work.
+  /// The two halves of a step's `read`, between which the caller may do other work.
   void start_read(int layer, std::span<const disk_read> reads) {
     std::vector<direct_reader::request> requests;
     for (const auto& each : reads) {

@@ -10,6 +10,7 @@
 
 #include "moraine/core/backend.hpp"
 #include "moraine/cpu/backend.hpp"
+#include "moraine/memory/expert_ffn.hpp"
 #include "moraine/memory/expert_tiers.hpp"
 
 namespace moraine::detail {
@@ -21,16 +22,13 @@ class miss_service {
     miss_channel channel;
     int experts, used;
     double link_rate;    ///< Bytes a second.
-    std::byte* landing;  ///< Unless null, room in VRAM for a window's experts, and the CPU gets none.
+    std::byte* landing;  ///< Unless null, room in VRAM for a step's experts, and the CPU gets none.
   };
 
   miss_service(const setting& given, expert_tiers& tiers, cpu::backend& processor)
       : given_(given), tiers_(tiers), cpu_(processor), cpu_seconds_per_byte_(1 / given.link_rate) {
-    const auto count = at(max_window * given.used, tiers.layers()[0].gate.rows);
-    hidden_values_.resize(count);
-    hidden_codes_.resize(count);
-    hidden_scales_.resize(count / group_size);
-    for (int pair = 0; pair < max_window_pairs; ++pair) row_of_[pair] = pair / given.used;
+    scratch_.resize(cpu_expert_scratch(max_step_rows * given.used, tiers.layers()[0].gate.rows));
+    for (int pair = 0; pair < max_step_pairs; ++pair) row_of_[pair] = pair / given.used;
     thread_ = std::jthread([this](const std::stop_token& stop) { serve_steps(stop); });
   }
 
@@ -75,6 +73,7 @@ class miss_service {
     int expert;
     std::byte* in_ram;
     std::uint64_t place;  ///< Its own offset in the transit and landing buffers.
+    bool on_disk;
   };
 
   void serve_steps(const std::stop_token& stop) {
@@ -105,20 +104,45 @@ class miss_service {
     if (misses_.empty()) return;  // The GPU saw that too, and has gone on.
     std::fill_n(box.orders, chosen.size(), expert_order{});
     tiles_.clear();
-    try {
-      if (!reads_.empty() && !failure_) tiers_.read(layer, reads_);
-    } catch (...) {
-      failure_ = std::current_exception();
-    }
+    late_tiles_.clear();
+    const bool reading = !reads_.empty() && !failure_;
+    if (reading) tiers_.start_read(layer, reads_);
+    // The GPU takes its orders once, so the CPU gets what is still being read. VRAM can learn those experts from RAM
+    // when they come again, unless they have no slot there.
+    const auto has_slot = [&](const miss& each) { return tiers_.ram().holds(each.expert); };
+    const bool overlaps = reading && !given_.landing && std::ranges::all_of(misses_, has_slot);
+    if (reading && !overlaps) finish_reading(layer);
+    if (overlaps) leave_reads_to_cpu(layer, chosen, box.orders);
     const int fetched = failure_ ? 0 : give_orders(layer, chosen, box.orders);
     std::atomic_ref(box.ordered).store(1, std::memory_order_release);
     const double on_link = static_cast<double>(fetched * tiers_.layers()[layer].bytes) / given_.link_rate;
-    double on_cpu = 0;
-    if (!tiles_.empty()) {
-      on_cpu = compute(tiers_.layers()[layer], static_cast<int>(chosen.size()));
-      std::atomic_ref(box.computed).store(1, std::memory_order_release);
+    const auto compute_tiles = [&] { return compute(tiers_.layers()[layer], static_cast<int>(chosen.size())); };
+    double on_cpu = tiles_.empty() ? 0 : compute_tiles();
+    if (overlaps) {
+      finish_reading(layer);
+      tiles_.swap(late_tiles_);
+      if (!failure_) on_cpu += compute_tiles();
     }
+    if (!tiles_.empty()) std::atomic_ref(box.computed).store(1, std::memory_order_release);
     (on_cpu > on_link ? tiers_.traffic().cpu_seconds : tiers_.traffic().link_seconds) += std::max(on_cpu, on_link);
+  }
+
+  void finish_reading(int layer) {
+    try {
+      tiers_.finish_read(layer, reads_);
+    } catch (...) {
+      failure_ = std::current_exception();
+    }
+  }
+
+  void leave_reads_to_cpu(int layer, std::span<const std::int32_t> chosen, expert_order* orders) {
+    for (int pair = 0; pair < std::ssize(chosen); ++pair) {
+      const auto own = std::ranges::find(misses_, layer * given_.experts + chosen[pair], &miss::expert);
+      if (own == misses_.end() || !own->on_disk) continue;
+      orders[pair].kind = order_kind::on_cpu;
+      late_tiles_.push_back({own->in_ram, pair, 1});
+    }
+    tiers_.traffic().left_to_cpu += std::erase_if(misses_, std::mem_fn(&miss::on_disk));
   }
 
   void find_misses(int layer, std::span<const std::int32_t> chosen) {
@@ -131,7 +155,7 @@ class miss_service {
       const auto origin = tiers_.find(expert);
       if (origin.ready) continue;
       const std::uint64_t place = misses_.size() * tiers_.size_of(expert);
-      misses_.push_back({expert, origin.in_ram ? origin.in_ram : tiers_.transit() + place, place});
+      misses_.push_back({expert, origin.in_ram ? origin.in_ram : tiers_.transit() + place, place, origin.on_disk});
       if (origin.on_disk) reads_.push_back({*each, misses_.back().in_ram});
     }
   }
@@ -140,7 +164,7 @@ class miss_service {
   int give_orders(int layer, std::span<const std::int32_t> chosen, expert_order* orders) {
     // What crosses the link stays in the cache, so the link takes the experts most likely to come again.
     std::ranges::sort(misses_, std::greater{}, [&](const miss& each) { return tiers_.worth().of(each.expert); });
-    const int quota = given_.landing ? max_window_pairs : link_quota(static_cast<int>(misses_.size()));
+    const int quota = given_.landing ? max_step_pairs : link_quota(static_cast<int>(misses_.size()));
     int over_link = 0;
     for (const auto& each : misses_) {
       auto order = over_link < quota ? fetch(each) : expert_order{.kind = order_kind::on_cpu};
@@ -181,12 +205,13 @@ class miss_service {
     return {given_.landing + each.place, source, -1, order_kind::visit};
   }
 
-  /// Link and CPU should finish together. What is lost to rounding is owed to later layers, or else the link would
-  /// get nothing from layers with one miss, and the cache would stop learning.
+  /// The split that ends soonest. But the link must get its share over the layers, or else with a fast CPU it would get
+  /// nothing from those with one miss, and the cache would stop learning.
   int link_quota(int misses) {
-    const double ratio = given_.link_rate * cpu_seconds_per_byte_;
-    owed_ += misses * ratio / (1 + ratio);
-    const int quota = std::clamp(static_cast<int>(std::lround(owed_)), 0, misses);
+    const double ratio = given_.link_rate * cpu_seconds_per_byte_, share = misses * ratio / (1 + ratio);
+    const int fewer = static_cast<int>(share), soonest = fewer + 1 <= (misses - fewer) * ratio ? fewer + 1 : fewer;
+    owed_ = std::max(owed_, -2.0) + share;
+    const int quota = std::clamp(std::max(soonest, static_cast<int>(owed_)), 0, misses);
     owed_ -= quota;
     return quota;
   }
@@ -195,17 +220,9 @@ class miss_service {
   double compute(const expert_layout& layer, int pairs) {
     const auto began = clock::now();
     const int count = static_cast<int>(tiles_.size());
-    activations hidden{pairs, layer.gate.rows};
-    if (is_float(layer.down.format)) {
-      hidden.values = hidden_values_.data();
-    } else {
-      hidden.codes = hidden_codes_.data();
-      hidden.scales = hidden_scales_.data();
-    }
-    cpu_.run(op::expert_swiglu{
-        {tiles_.data(), count, 1, row_of_.data()}, layer.gate, layer.up, given_.channel.rows, hidden});
-    cpu_.run(op::expert_linear{
-        {tiles_.data(), count, 1, nullptr}, layer.down, hidden, given_.channel.results, layer.down.rows});
+    arena scratch(scratch_.data(), scratch_.size());
+    run_experts(cpu_, scratch, layer,
+                {{tiles_.data(), count, 1, row_of_.data()}, pairs, given_.channel.rows, given_.channel.results});
     // One stall, such as waking the workers, must not starve the CPU of the work that would correct the estimate.
     const double took = seconds_since(began), sample = took / (count * layer.bytes);
     cpu_seconds_per_byte_ += (std::min(sample, 3 * cpu_seconds_per_byte_) - cpu_seconds_per_byte_) / 32;
@@ -218,12 +235,11 @@ class miss_service {
   double cpu_seconds_per_byte_, owed_ = 0;
 
   std::vector<miss> misses_;
+  std::vector<op::expert_tile> late_tiles_;  ///< Of experts that are being read.
   std::vector<disk_read> reads_;
   std::vector<op::expert_tile> tiles_;
-  std::array<std::int32_t, max_window_pairs> row_of_{};
-  std::vector<float> hidden_values_;
-  std::vector<std::int8_t> hidden_codes_;
-  std::vector<group_scale> hidden_scales_;
+  std::array<std::int32_t, max_step_pairs> row_of_{};
+  std::vector<std::byte> scratch_;
 
   std::mutex mutex_;
   std::condition_variable_any changed_;

@@ -44,7 +44,7 @@ class table_reader {
   /// Decodes a prompt's rows into `out`.
   void read(std::span<const std::uint64_t> rows, float* out, cpu::worker_pool& pool);
 
-  /// The same for a window's few rows, on this thread. With a null `out` they are only cached.
+  /// The same for a step's few rows, on this thread. With a null `out` they are only cached.
   void read(std::span<const std::uint64_t> rows, float* out);
 
   /// How many rows have been asked of the disk.

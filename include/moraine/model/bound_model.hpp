@@ -13,6 +13,12 @@ struct stage_shape {
   pass_limits limits;
   bool offloads = false;       ///< A GPU that lacks some experts.
   bool deterministic = false;  ///< And computes them all itself.
+  int common_override = 0;
+
+  /// Drafts come from the first so many tokens while the text keeps to them, since the output matrix is most of a
+  /// draft's time. Tokenizers number theirs by frequency: in Qwen's, 98% of this project's code and docs lie below
+  /// 65,536.
+  int common_tokens() const { return std::min(config.vocabulary, common_override > 0 ? common_override : 65536); }
 };
 
 /// Everything about a stage that has an address, in the order in which it is laid out.
@@ -35,7 +41,7 @@ struct bound_model {
         places{memory.take<const std::byte*>(of.config.all_experts()), of.offloads},
         host(host_memory, of.config, of.lengths, of.limits, of.offloads) {
     if (of.offloads && of.deterministic)
-      landing = memory.take<std::byte>(window_experts(of.config) * largest_expert(weights.experts));
+      landing = memory.take<std::byte>(step_experts(of.config) * largest_expert(weights.experts));
   }
 };
 

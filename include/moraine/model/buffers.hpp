@@ -13,8 +13,8 @@
 
 namespace moraine::detail {
 
-/// What a window leaves of its rows, so that the first ones of a tentative run can be replayed. Each has `max_window`.
-struct window_trace {
+/// What a step leaves of its rows, so that the first ones of a tentative run can be replayed. Each has `max_step_rows`.
+struct step_trace {
   float *delta = nullptr, *alpha = nullptr, *beta = nullptr, *ngrams = nullptr, *index_keys = nullptr, *left = nullptr;
 };
 
@@ -26,9 +26,9 @@ struct layer_state {
   block_cache cache;  ///< If it has lines, `keys` and `values` are in mapped RAM.
   /// Unless null, stands for a batch's rows in `op::cache_blocks`: its runs begin where the entries are final.
   const row_info* final_before = nullptr;
-  window_trace trace;
+  step_trace trace;
 
-  window_trace trace_for(const batch_view& batch) const { return batch.rows <= max_window ? trace : window_trace{}; }
+  step_trace trace_for(const batch_view& batch) const { return batch.rows <= max_step_rows ? trace : step_trace{}; }
 
   std::array<state_view, 5> recurrent() const {
     return {delta, delta_history, ngram_history, index_history, last_left};
@@ -47,7 +47,7 @@ struct sequence_limits {
   int context, sequences;
   kv_element keys = kv_element::f16, values = kv_element::f16;
   int cached_tokens = 0;  ///< Unless 0, sparse attention keeps its KV in RAM, and this much of it in a cache.
-  int draft_window = 1;   ///< The most rows of a window that has drafts.
+  int draft_window = 1;   ///< The most rows of a step that has drafts.
 
   int table_stride() const { return ceil_div(context, page_tokens); }
   int pages() const { return pool_pages(context, sequences); }
@@ -105,9 +105,9 @@ struct sequence_buffers {
   }
 
  private:
-  static window_trace take_trace(arena& memory, const model_config& c, const layer_config& own) {
+  static step_trace take_trace(arena& memory, const model_config& c, const layer_config& own) {
     const auto rows = [&](bool needed, int size) {
-      return needed ? memory.take<float>(at(max_window, size)) : nullptr;
+      return needed ? memory.take<float>(at(max_step_rows, size)) : nullptr;
     };
     return {rows(own.recurrent(), c.delta.channels()),  rows(own.recurrent(), c.delta.value_heads),
             rows(own.recurrent(), c.delta.value_heads), rows(own.ngrams, c.streams * c.width),
@@ -115,8 +115,8 @@ struct sequence_buffers {
   }
 };
 
-/// At most so many sequences draft at once, since each needs two rows of the window.
-inline constexpr int max_drafting = max_window / 2;
+/// At most so many sequences draft at once, since each needs two rows of the step.
+inline constexpr int max_drafting = max_step_rows / 2;
 
 /// What one step of the draft head hands to the next. The sequences' own state is not touched.
 struct draft_buffers {
@@ -142,19 +142,28 @@ struct entry_sources {
 struct pass_limits {
   int span, batch;
 
-  /// The pairs whose results are held at once.
+  /// The pairs that go through the experts at once.
   int wave_pairs() const { return 8 * batch; }
-  /// Absent experts that one staging buffer holds.
+  /// The pairs whose results are held until they are summed. Each sum reads and writes most of a span's output, so
+  /// where there is memory for a large batch, there are few.
+  int held_pairs(bool in_bf16) const { return wave_pairs() * std::clamp(batch / (in_bf16 ? 1024 : 2048), 1, 4); }
+  /// Absent experts that one staging buffer holds, and experts that are rewritten at once.
   int staged_experts(const model_config& c) const { return std::min(std::clamp(batch / 64, 4, 32), c.experts); }
-  /// Absent experts that cross the link before the router has chosen: about as many as an H100's mixer leaves time for.
-  /// Other cards' mixers take longer.
-  int early_experts(const model_config& c, int rows) const {
-    return std::min(std::min(batch / 16, 4) + std::min(rows, batch) / 24, c.experts / 3);
+
+  /// Absent experts that cross the link before the router has chosen: about as many as the mixer leaves time for. At
+  /// 50 GB/s that is one for each 50 rows on an H100, and in proportion more on fewer multiprocessors. They have room
+  /// in proportion to the batch, and that of the residual which a span shorter than the longest leaves unused.
+  int early_experts(const model_config& c, target gpu, int rows, std::int64_t expert_bytes) const {
+    const std::int64_t unused = at(std::max(span - rows, 0), (2 * c.streams + 4) * c.width);
+    const auto room = static_cast<int>(batch / 24 + std::min<std::int64_t>(unused / (expert_bytes + 256), c.experts));
+    const int in_time = 5 * rows / (2 * std::max(gpu.multiprocessors, 48));
+    const int count = std::min(batch / 16, 4) + std::min(in_time, room);
+    return std::min(count, c.experts * 3 / 4);
   }
 };
 
-/// The most experts that one layer of a window can pick.
-inline int window_experts(const model_config& c) { return std::min(c.experts, max_window * c.experts_used); }
+/// The most experts that one layer of a step can pick.
+inline int step_experts(const model_config& c) { return std::min(c.experts, max_step_rows * c.experts_used); }
 
 /// Logits come back this many rows at a time.
 inline constexpr int logit_batch = 16;
@@ -162,9 +171,10 @@ inline constexpr int logit_batch = 16;
 inline constexpr int telling_rows = 64;
 
 /// At most this many tiles cover the pairs of a span: a tile is full unless it ends an expert or a wave.
+/// As many again may name the experts that are to be rewritten.
 inline int most_tiles(const model_config& c, int rows, pass_limits limits) {
   const int pairs = rows * c.experts_used;
-  return pairs / 32 + c.experts + pairs / limits.wave_pairs() + 1;
+  return pairs / 32 + 2 * (c.experts + pairs / limits.wave_pairs() + 1);
 }
 
 /// Host memory that the backend copies to and from. For a GPU it is pinned and mapped.
@@ -179,34 +189,34 @@ struct host_buffers {
   op::expert_tile* tiles;       ///< (most_tiles)
   std::int32_t* picks;          ///< (telling_rows, experts used)
   const std::byte** addresses;  ///< (layers, experts): an expert's slot in VRAM, or null
-  row_info* kept;               ///< (max_window): the rows of a window, as they are replayed
+  row_info* kept;               ///< (max_step_rows): the rows of a step, as they are replayed
   entry_sources entries;        ///< (span)
   float* embeddings = nullptr;  ///< (batch, width), for the draft head
   miss_channel misses;
   share_buffers share;
 
   host_buffers(arena& memory, const model_config& c, sequence_limits sequences, pass_limits limits, bool offloads)
-      : rows(memory.take<row_info>(std::max(limits.span, max_window))),
-        inputs(memory.take<float>(at(std::max(limits.batch, max_window), c.input_width()))),
-        ngrams(memory.take<float>(at(std::max(limits.batch, max_window), c.has_ngrams() ? c.ngrams.width() : 0))),
+      : rows(memory.take<row_info>(std::max(limits.span, max_step_rows))),
+        inputs(memory.take<float>(at(std::max(limits.batch, max_step_rows), c.input_width()))),
+        ngrams(memory.take<float>(at(std::max(limits.batch, max_step_rows), c.has_ngrams() ? c.ngrams.width() : 0))),
         outputs(
-            memory.take<float>(at(c.has_head ? logit_batch : std::max(limits.batch, max_window), c.output_width()))),
+            memory.take<float>(at(c.has_head ? logit_batch : std::max(limits.batch, max_step_rows), c.output_width()))),
         page_table(memory.take<std::int32_t>(at(sequences.sequences, sequences.table_stride()))),
         counts(memory.take<std::int32_t>(c.experts)),
         starts(memory.take<std::int32_t>(c.experts)),
-        tiles(memory.take<op::expert_tile>(most_tiles(c, std::max(limits.span, max_window), limits))),
+        tiles(memory.take<op::expert_tile>(most_tiles(c, std::max(limits.span, max_step_rows), limits))),
         picks(memory.take<std::int32_t>(at(telling_rows, c.experts_used))),
         addresses(memory.take<const std::byte*>(c.all_experts())),
-        kept(memory.take<row_info>(max_window)) {
+        kept(memory.take<row_info>(max_step_rows)) {
     if (c.has_draft_head()) {
-      const int span = std::max(limits.span, max_window);
+      const int span = std::max(limits.span, max_step_rows);
       entries = {memory.take<row_info>(span), memory.take<std::int32_t>(span), memory.take<float>(span)};
-      embeddings = memory.take<float>(at(std::max(limits.batch, max_window), c.width));
+      embeddings = memory.take<float>(at(std::max(limits.batch, max_step_rows), c.width));
     }
     if (!offloads) return;
-    const auto count = at(max_window, c.width);
+    const auto count = at(max_step_rows, c.width);
     misses = {memory.take<miss_mailbox>(c.layer_count()),
-              {max_window, c.width, memory.take<float>(count), nullptr, memory.take<std::int8_t>(count),
+              {max_step_rows, c.width, memory.take<float>(count), nullptr, memory.take<std::int8_t>(count),
                memory.take<group_scale>(count / group_size)},
               memory.take<float>(count * c.experts_used),
               memory.take<std::uint32_t>(1)};

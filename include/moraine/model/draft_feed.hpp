@@ -13,7 +13,8 @@ void feed_draft_batch(const running_pass<Backend>& now, const layer_state& state
   const arena::frame frame(now.bench.scratch);
   const int all = c.streams * c.width;
   const batch_view view = now.view_of(batch);
-  float *left = now.residual.streams + at(batch.rows.first, all), *trace = state.trace_for(view).left;
+  float* left = in_floats(now.bench, c, now.residual.slice(c, batch.rows.first, view.rows)).streams;
+  float* trace = state.trace_for(view).left;
   if (c.stream_rank == 0) {  // Such heads read the model's last norm.
     const activations normed{view.rows, all, trace ? trace : now.bench.take(view.rows, all)};
     now.bench.backend.run(plain_norm(c, left, now.model.weights.output_read.gain, normed));

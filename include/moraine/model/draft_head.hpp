@@ -27,7 +27,11 @@ activations enter_draft_head(const workbench<Backend>& bench, const model_config
         auto whole = streams;
         whole.rows = r.rows;
         whole.columns *= c.streams;
+        whole.turned = nullptr;  // Each stream has a scale of its own.
         bench.backend.run(plain_norm(c, r.streams, w.hidden_gain, whole));
+        if constexpr (offloading_backend<Backend>) {
+          if (streams.turned) bench.backend.run(op::turn{streams});
+        }
         bench.project(w.hidden, streams, r.streams);
       },
       [&] {

@@ -1,8 +1,9 @@
-// The routed experts of one layer, for a decode window and for a span of prompt.
+// The routed experts of one layer, for a decode step and for a span of prompt.
 #pragma once
 
 #include <numeric>
 
+#include "moraine/memory/expert_ffn.hpp"
 #include "moraine/model/blocks/ffn.hpp"
 #include "moraine/model/buffers.hpp"
 #include "moraine/model/waves.hpp"
@@ -35,8 +36,8 @@ class routed_experts {
         row_of_(bench.template take<std::int32_t>(pairs_)),
         weights_(bench.take(pairs_)),
         shared_gate_(w_.shared_gate ? bench.take(rows) : nullptr) {
-    in_ = routed_in_ = bench.input_for(rows, c_.width, std::array{layout_.gate.format, layout_.up.format}, rows);
-    if (windowed(rows)) {
+    in_ = routed_in_ = take_input(rows);
+    if (decoding(rows)) {
       in_ = input(0, rows);
       return;
     }
@@ -56,7 +57,7 @@ class routed_experts {
 
   /// Does what can be done for some rows once their input is there. `out` is the first of those rows.
   void add_batch(int first, const activations& in, float* out) const {
-    if (windowed(in_.rows)) return;
+    if (decoding(in_.rows)) return;
     const arena::frame frame(bench_.scratch);
     const auto pair = at(first, c_.experts_used);
     bench_.concurrently(
@@ -70,16 +71,15 @@ class routed_experts {
   /// Completes `out` for all rows.
   void finish(float* out) const {
     const arena::frame frame(bench_.scratch);
-    if (windowed(in_.rows)) {
-      run_window(out);
-    } else {
-      run_span(out);
-    }
+    if (decoding(in_.rows)) return run_step(out);
+    // The room that is measured for a span must also do for a shorter one.
+    if (dry_backend<Backend> && in_.turned) run_span(out, least_plain_rows() * c_.experts_used, false);
+    run_span(out, pairs_, in_.turned);
   }
 
  private:
-  /// A window on the GPU never waits for the host, unless experts are missing.
-  bool windowed(int rows) const { return bench_.backend.processor().gpu() && rows <= max_window; }
+  /// A step on the GPU never waits for the host, unless experts are missing.
+  bool decoding(int rows) const { return bench_.backend.processor().gpu() && rows <= max_step_rows; }
 
   std::vector<format_id> dense_readers() const {
     return bench_.formats_of({w_.router, w_.shared_gate, w_.mlp.gate, w_.mlp.up});
@@ -93,46 +93,35 @@ class routed_experts {
                         });
   }
 
-  /// Fills the rows of `results` that the tiles name, out of `pairs`. `fetch_down` is done beside gate and up.
-  void products(const op::tile_list& work, int pairs, float* results,
-                const std::function<void()>& fetch_down = {}) const {
-    const arena::frame frame(bench_.scratch);
-    auto& backend = bench_.backend;
-    const int width = c_.expert_width;
-    const op::tile_list sorted{work.tiles, work.count, work.chunk, nullptr};
-    const auto take_hidden = [&] {
-      return bench_.input_for(pairs, width, std::array{layout_.down.format}, work.chunk);
-    };
-    if constexpr (requires { backend.run(op::expert_swiglu{}); }) {
-      if (!backend.processor().gpu()) {
-        const auto hidden = take_hidden();
-        backend.run(op::expert_swiglu{work, layout_.gate, layout_.up, in_, hidden});
-        backend.run(op::expert_linear{sorted, layout_.down, hidden, results, c_.width});
-        return;
-      }
-    }
-    float* both = bench_.take(pairs, 2 * width);
-    auto first = layout_.gate;
-    if (layout_.gate_up_adjoin()) first.rows = 2 * width;
-    const auto gate_up = [&] {
-      backend.run(op::expert_linear{work, first, in_, both, 2 * width});
-      if (!layout_.gate_up_adjoin()) backend.run(op::expert_linear{work, layout_.up, in_, both + width, 2 * width});
-    };
-    fetch_down ? bench_.concurrently(fetch_down, gate_up) : gate_up();
-    if (bench_.run_fused(op::expert_down{sorted, layout_.down, both, pairs, results})) return;
-    const auto hidden = take_hidden();
-    backend.run(op::swiglu{both, both + width, 2 * width, hidden});
-    backend.run(op::expert_linear{sorted, layout_.down, hidden, results, c_.width});
+  void products(const expert_work& work) const { run_experts(bench_.backend, bench_.scratch, layout_, work); }
+
+  /// The fewest rows of a span that takes plain products. 0 if none does.
+  int least_plain_rows() const {
+    const bool floats = is_float(layout_.gate.format) || is_float(layout_.up.format) || is_float(layout_.down.format);
+    return floats ? 0 : bench_.backend.processor().plain_tokens * c_.experts / c_.experts_used;
   }
 
-  void combine(float* out, const float* results, int first, int last) const {
+  /// The forms that the routed experts read. A span with plain products also has the room of any shorter one, whose
+  /// codes serve the CPU if there is room for all rows.
+  activations take_input(int rows) const {
+    const target exact{bench_.backend.processor().architecture};
+    const std::array formats{layout_.gate.format, layout_.up.format};
+    if (least_plain_rows() == 0 || rows < least_plain_rows())
+      return with_forms(bench_.scratch, {rows, c_.width}, exact, formats, rows);
+    const int coded = std::min(rows, std::max(least_plain_rows(), host_.share.rows.rows));
+    const activations codes = with_form(bench_.scratch, {coded, c_.width}, input_form::codes);
+    const bool shared = places_.offloaded && rows <= host_.share.rows.rows;
+    return with_form(bench_.scratch, shared ? codes : activations{rows, c_.width}, input_form::turned);
+  }
+
+  void combine(float* out, const float* results, int first, int last, const std::uint16_t* in_bf16 = nullptr) const {
     using from = op::combine::from;
     const auto start = first > 0 ? from::out : shared_gate_ ? from::gated_out : w_.mlp.gate ? from::out : from::zero;
     bench_.backend.run(op::combine{out, in_.rows, c_.width, c_.experts_used, start, shared_gate_, results, weights_,
-                                   sorted_places_, first, last});
+                                   sorted_places_, first, last, in_bf16});
   }
 
-  void run_window(float* out) const {
+  void run_step(float* out) const {
     float* results = bench_.take(pairs_, c_.width);
     auto* hits = bench_.template take<op::expert_tile>(pairs_);
     bench_.concurrently(
@@ -140,7 +129,7 @@ class routed_experts {
           bench_.backend.run(op::route{bench_.project(w_.router, in_), in_.rows, c_.experts, c_.experts_used, chosen_,
                                        weights_, nullptr, nullptr, places_.addresses + at(layer_, c_.experts), hits,
                                        row_of_});
-          const auto run_hits = [&] { products({hits, pairs_, 1, row_of_}, pairs_, results); };
+          const auto run_hits = [&] { products({{hits, pairs_, 1, row_of_}, pairs_, in_, results}); };
           // The misses take longest, and the first branch starts soonest. Even an empty branch would leave an edge in
           // the graph, which delays `combine`.
           places_.offloaded ? bench_.concurrently([&] { run_misses(hits, results); }, run_hits) : run_hits();
@@ -161,8 +150,9 @@ class routed_experts {
               bench_.backend.run(op::fetch_experts{orders, pairs_, first, end});
             };
             fetch(0, layout_.down.offset);
-            products({fetched, pairs_, 1, row_of_}, pairs_, results,
-                     [&] { fetch(layout_.down.offset, layout_.bytes); });
+            products({{fetched, pairs_, 1, row_of_}, pairs_, in_, results, [&] {
+                        fetch(layout_.down.offset, layout_.bytes);
+                      }});
           },
           [&] { bench_.backend.run(op::collect_results{host_.misses, layer_, pairs_, c_.width, orders, results}); });
     }
@@ -171,7 +161,7 @@ class routed_experts {
   /// Keeps the link busy while the mixer runs.
   void send_early() {
     if constexpr (offloading_backend<Backend>) {
-      const int count = limits_.early_experts(c_, in_.rows);
+      const int count = limits_.early_experts(c_, bench_.backend.processor(), in_.rows, layout_.bytes);
       early_copies_ = bench_.template take<std::byte>(count, layout_.bytes);
       if (!places_.tiers) return;
       early_ = places_.tiers->likely_misses(layer_, count);
@@ -209,49 +199,65 @@ class routed_experts {
   }
 
   /// Runs each routed expert once for the whole span, while the next ones are on their way.
-  void run_span(float* out) const {
-    wave_room room{bench_.backend.processor(), std::min(pairs_, limits_.wave_pairs()), limits_.staged_experts(c_),
+  void run_span(float* out, int pairs, bool plain) const {
+    const arena::frame frame(bench_.scratch);
+    wave_room room{bench_.backend.processor(), std::min(pairs, limits_.wave_pairs()), limits_.staged_experts(c_),
                    static_cast<std::size_t>(layout_.bytes)};
     if (places_.offloaded)
       room.staging = bench_.template take<std::byte>(at(staging_buffers, room.staged), layout_.bytes);
+    room.copy_bytes = plain_expert(layout_).bytes();
+    if (plain) room.copies = bench_.template take<std::byte>(room.staged, room.copy_bytes);
     const int tile_limit = most_tiles(c_, in_.rows, limits_);
+    const int held = room.processor.gpu() ? std::min(pairs, limits_.held_pairs(plain)) : room.pairs;
     auto* starts = bench_.template take<std::int32_t>(c_.experts);
     auto* tiles = bench_.template take<op::expert_tile>(tile_limit);
-    float* results = bench_.take(room.pairs, c_.width);
+    float* results = plain ? nullptr : bench_.take(held, c_.width);
+    auto* in_bf16 = plain ? bench_.template take<std::uint16_t>(held, c_.width) : nullptr;
 
     std::vector<wave> waves;
     if constexpr (dry_backend<Backend>) {
       // The worst routing: a full wave in the most tiles.
-      waves = {{.last = room.pairs, .tiles = tile_limit, .chunk = room.processor.expert_chunk(1)}};
+      waves = {
+          {.last = room.pairs, .tiles = tile_limit, .chunk = room.processor.expert_chunk(1), .originals = room.staged}};
     } else {
       room.transit = places_.tiers->transit();
       waves = plan_span(room);
     }
     bench_.copy(starts, host_.starts, c_.experts);
-    bench_.copy(tiles, host_.tiles, waves.back().first_tile + waves.back().tiles);
+    bench_.copy(tiles, host_.tiles, waves.back().end_tile());
     bench_.backend.run(op::sort_pairs{chosen_, starts, pairs_, c_.experts_used, sorted_places_, row_of_});
     if constexpr (offloading_backend<Backend>) bench_.backend.await_uploads();
 
+    int summed = 0;
     for (const auto& each : waves) {
-      const auto multiply = [&] {
-        products({tiles + each.first_tile, each.tiles, each.chunk, row_of_ + each.first}, each.last - each.first,
-                 results);
-      };
-      if (!each.reads.empty()) {
-        if constexpr (offloading_backend<Backend>) bench_.backend.await_staged(each.buffer);
-        places_.tiers->read(layer_, each.reads);
-      }
-      if constexpr (offloading_backend<Backend>) {
-        bench_.backend.staged(each.buffer, each.uploads, multiply);
-      } else {
-        const auto began = std::chrono::steady_clock::now();
-        multiply();
-        places_.tiers->traffic().cpu_seconds += seconds_since(began);
-      }
-      combine(out, results, each.first, each.last);
+      if (each.last - summed > held) combine(out, results, std::exchange(summed, each.first), each.first, in_bf16);
+      const std::int64_t start = at(each.first - summed, c_.width);
+      run_wave(each, {.tiles = {tiles + each.first_tile, each.tiles, each.chunk, row_of_ + each.first},
+                      .pairs = each.last - each.first,
+                      .in = in_,
+                      .results = plain ? nullptr : results + start,
+                      .originals = tiles + each.first_tile + each.tiles,
+                      .copy_count = each.originals,
+                      .copies = room.copies,
+                      .bf16_results = plain ? in_bf16 + start : nullptr});
     }
-    if (const int first = waves.back().last; places_.cpu && !dry_backend<Backend> && first < pairs_) {
-      combine(out, places_.cpu->compute(layout_, in_.rows, c_.experts_used, first, host_.starts), first, pairs_);
+    const int end = waves.back().last;
+    combine(out, results, summed, end, in_bf16);
+    if (places_.cpu && !dry_backend<Backend> && end < pairs_)
+      combine(out, places_.cpu->compute(layout_, in_.rows, c_.experts_used, end, host_.starts), end, pairs_);
+  }
+
+  void run_wave(const wave& each, const expert_work& work) const {
+    if (!each.reads.empty()) {
+      if constexpr (offloading_backend<Backend>) bench_.backend.await_staged(each.buffer);
+      places_.tiers->read(layer_, each.reads);
+    }
+    if constexpr (offloading_backend<Backend>) {
+      bench_.backend.staged(each.buffer, each.uploads, [&] { products(work); });
+    } else {
+      const auto began = std::chrono::steady_clock::now();
+      products(work);
+      places_.tiers->traffic().cpu_seconds += seconds_since(began);
     }
   }
 
@@ -266,7 +272,7 @@ class routed_experts {
   std::int32_t *chosen_, *row_of_;
   float *weights_, *shared_gate_;
   std::int32_t *counts_ = nullptr, *sorted_places_ = nullptr;
-  activations in_, routed_in_;         ///< In a window, the first also has the forms that only dense weights read.
+  activations in_, routed_in_;         ///< In a step, the first also has the forms that only dense weights read.
   std::vector<int> early_;             ///< Experts that were sent before the router chose,
   std::byte* early_copies_ = nullptr;  ///< and where to.
 };

@@ -18,7 +18,8 @@ class forward_pass {
         model_(model),
         c_(model.shape.config),
         work_(work),
-        now_{bench_, model, work, bench_.template take<row_info>(work.rows), take_residual(bench_, c_, work.rows)} {}
+        now_{bench_, model, work, bench_.template take<row_info>(work.rows),
+             take_residual(bench_, c_, work.rows, packs())} {}
 
   /// Returns false if cancelled. Operations may still be under way.
   bool run() const {
@@ -31,8 +32,12 @@ class forward_pass {
       for (const auto& range : work_.outputs) run_output(range);
     };
     if (!c_.has_draft_head()) return outputs(), true;
-    bench_.backend.run(write_back(c_, now_.residual, pending_is::block_output));
-    if (work_.rows <= max_window && !work_.take_outputs) {
+    for (const auto& batch : work_.batches) {
+      change_floats(
+          bench_, c_, now_.residual.slice(c_, batch.rows.first, batch.rows.count),
+          [&](const residual_rows& own) { bench_.backend.run(write_back(c_, own, pending_is::block_output)); });
+    }
+    if (work_.rows <= max_step_rows && !work_.take_outputs) {
       bench_.concurrently(outputs, [&] { feed_draft_head(now_); });
     } else {
       feed_draft_head(now_);
@@ -42,6 +47,14 @@ class forward_pass {
   }
 
  private:
+  bool packs() const {
+    const auto fused = [&](const layer_weights& w) {
+      return fuses(bench_.backend.processor(), c_, w.mixer_read) && fuses(bench_.backend.processor(), c_, w.ffn_read);
+    };
+    return work_.rows > max_step_rows &&
+           std::ranges::all_of(std::span(model_.weights.layers).first(c_.main_layers()), fused);
+  }
+
   void run_layer(int layer) const {
     const arena::frame frame(bench_.scratch);
     const feed_forward<Backend> ffn(bench_, model_, layer, work_.rows);
@@ -77,17 +90,23 @@ class forward_pass {
     const auto residual = now_.residual.slice(c_, place.first, place.count);
     auto pending = pending_is::block_output;
     if (layer == 0) {
-      const bool embeds = c_.first_layer == 0;
-      pending = embeds ? pending_is::embedding : pending_is::nothing;
-      now_.upload(work_.load_inputs, place, embeds ? residual.pending : residual.streams, model_.host.inputs,
-                  c_.input_width());
+      const auto load = [&](float* to) {
+        now_.upload(work_.load_inputs, place, to, model_.host.inputs, c_.input_width());
+      };
+      pending = c_.first_layer == 0 ? pending_is::embedding : pending_is::nothing;
+      if (c_.first_layer == 0) {
+        load(residual.pending);
+      } else {
+        change_floats(bench_, c_, residual, [&](const residual_rows& floats) { load(floats.streams); });
+      }
     }
     if (own.ngrams) {
-      const arena::frame ngram_frame(bench_.scratch);
-      float* rows = bench_.take(batch.rows, c_.ngrams.width());
-      now_.upload(work_.load_ngrams, place, rows, model_.host.ngrams, c_.ngrams.width());
-      bench_.backend.run(write_back(c_, residual, std::exchange(pending, pending_is::nothing)));
-      add_ngrams(bench_, c_, w.ngrams, state, batch, rows, residual.streams);
+      change_floats(bench_, c_, residual, [&](const residual_rows& floats) {
+        float* rows = bench_.take(batch.rows, c_.ngrams.width());
+        now_.upload(work_.load_ngrams, place, rows, model_.host.ngrams, c_.ngrams.width());
+        bench_.backend.run(write_back(c_, floats, std::exchange(pending, pending_is::nothing)));
+        add_ngrams(bench_, c_, w.ngrams, state, batch, rows, floats.streams);
+      });
     }
 
     const auto& d = w.delta;
@@ -108,7 +127,7 @@ class forward_pass {
   void run_output(row_range range) const {
     const arena::frame frame(bench_.scratch);
     const auto& w = model_.weights;
-    const auto residual = now_.residual.slice(c_, range.first, range.count);
+    const auto residual = in_floats(bench_, c_, now_.residual.slice(c_, range.first, range.count));
     if (c_.has_head) {
       const auto in = bench_.input_for(range.count, {w.output});
       read_residual(bench_, c_, w.output_read, residual,

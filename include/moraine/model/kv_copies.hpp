@@ -15,7 +15,7 @@ void copy_pages(const workbench<Backend>& bench, std::byte* to, const std::byte*
 template <backend Backend>
 layer_state working_state(const running_pass<Backend>& now, int layer) {
   layer_state state = now.model.sequences.layers[layer];
-  if (state.cache.lines == 0 || now.work.rows <= max_window) return state;
+  if (state.cache.lines == 0 || now.work.rows <= max_step_rows) return state;
   state.cache = {};
   for (auto* pages : {&state.keys, &state.values}) {
     const std::byte* home =

@@ -40,7 +40,7 @@ struct pass {
   page_extent pages{};
 
   // These get the matching `host_buffers`. A pass with one batch and one range of outputs may leave them empty, and
-  // see to the buffers before and after. If it is a window, it then never waits, and can be captured in a graph.
+  // see to the buffers before and after. If it is a step, it then never waits, and can be captured in a graph.
   std::function<void(row_range, float*)> load_inputs{}, load_ngrams{}, load_embeddings{};
   std::function<void(row_range, const float*)> take_outputs{};
   std::function<bool()> cancelled{};
@@ -57,7 +57,8 @@ inline void describe_rows(const bound_model& model, const pass& work, std::span<
     const int skipped = batch.opens ? 1 : 0;
     for (int i = 0, row = batch.rows.first; i < batch.rows.count; ++i, ++row) {
       const row_info& own = rows[row];
-      entries.rows[row] = {own.position - 1, own.sequence, own.offset - skipped, own.length - skipped, own.tentative};
+      entries.rows[row] = {own.position - 1,     own.sequence,  own.offset - skipped,
+                           own.length - skipped, own.tentative, own.rope_shift};
       entries.places[row] = own.offset == 0 ? own.sequence : model.shape.lengths.sequences + i - 1;
       entries.ones[i] = 1;
     }
@@ -73,7 +74,8 @@ struct running_pass {
   residual_rows residual;
 
   batch_view view_of(const pass_batch& batch) const {
-    return {info + batch.rows.first, batch.rows.count, batch.position_limit, batch.one_run};
+    return {info + batch.rows.first, batch.rows.count, batch.position_limit,
+            batch.one_run || model.shape.lengths.sequences == 1};
   }
 
   /// The wait frees the host's buffer, so the next batch is loaded while this one is computed.

@@ -1,5 +1,5 @@
-// The two small passes around a window with drafts: a step of the draft head before it, and the replay after it.
-// Like a window, neither waits on a GPU, and their launches depend only on the number of rows.
+// The two small passes around a step with drafts: the draft head's before it, and the replay after it.
+// Like a step, neither waits on a GPU, and their launches depend only on the number of rows.
 #pragma once
 
 #include "moraine/model/forward.hpp"
@@ -9,7 +9,8 @@ namespace moraine::detail {
 /// Adds one entry to each of `rows` sequences, and leaves its logits in `host.outputs`. It reads `drafts.left` and
 /// `host.embeddings`. `host.rows` has the entries, and then the same with runs that begin at the first guess.
 template <backend Backend>
-void draft_pass(Backend& backend, arena& scratch, const bound_model& model, int rows, int position_limit) {
+void draft_pass(Backend& backend, arena& scratch, const bound_model& model, int rows, int position_limit,
+                bool common_only = false) {
   const arena::frame frame(scratch);
   const workbench<Backend> bench{backend, scratch};
   const auto& c = model.shape.config;
@@ -33,10 +34,12 @@ void draft_pass(Backend& backend, arena& scratch, const bound_model& model, int 
   read_residual(bench, c, weights.draft.output_read, r, pending_is::block_output, in);
   if (c.stream_rank == 0)
     backend.run(plain_norm(c, r.streams, weights.draft.output_read.gain, {rows, c.width, r.streams}));
-  project_logits(bench, c, weights.output, in, model.host.outputs);
+  projection output = weights.output;
+  if (common_only) output.matrix.rows = model.shape.common_tokens();
+  project_logits(bench, c, output, in, model.host.outputs);
 }
 
-/// Takes the last window's rows that `host.kept` names into their sequences' histories and recurrent states.
+/// Takes the last step's rows that `host.kept` names into their sequences' histories and recurrent states.
 template <backend Backend>
 void replay_pass(Backend& backend, arena& scratch, const bound_model& model, int rows) {
   const arena::frame frame(scratch);
@@ -44,13 +47,13 @@ void replay_pass(Backend& backend, arena& scratch, const bound_model& model, int
   const auto& c = model.shape.config;
   auto* info = bench.template take<row_info>(rows);
   bench.copy(info, model.host.kept, rows);
-  const batch_view batch{info, rows, model.shape.lengths.context};
+  const batch_view batch{info, rows, model.shape.lengths.context, model.shape.lengths.sequences == 1};
   const auto replay = [&](int layer) {
     const layer_state& state = model.sequences.layers[layer];
-    const window_trace& trace = state.trace;
+    const step_trace& trace = state.trace;
     if (trace.delta) {
       const delta_weights& w = model.weights.layers[layer].delta;
-      if (bench.run_fused(op::delta_window{delta_inputs(c, w, state, batch, trace), state.delta, {}})) {
+      if (bench.run_fused(op::delta_step{delta_inputs(c, w, state, batch, trace), state.delta, {}})) {
         backend.run(delta_history(c, state, batch, trace.delta));
       } else {
         delta_runs(bench, c, w, state, {batch}, trace);

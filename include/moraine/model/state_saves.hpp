@@ -30,7 +30,8 @@ void save_state(const running_pass<Backend>& now, int layer, const pass_batch& a
 /// Batches that only saves part, as one batch with a run for each.
 template <backend Backend>
 cut_batch join_batches(const running_pass<Backend>& now, int layer, std::span<const pass_batch> parts) {
-  cut_batch whole{{now.view_of(parts[0]).info, 0, parts.back().position_limit, parts[0].one_run}, {}};
+  const batch_view head = now.view_of(parts[0]);
+  cut_batch whole{{head.info, 0, parts.back().position_limit, head.one_run}, {}};
   for (const pass_batch& each : parts) {
     whole.runs.push_back(
         {now.view_of(each), whole.rows, [&, layer](state_view part) { save_state(now, layer, each, part); }});

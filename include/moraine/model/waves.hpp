@@ -16,8 +16,11 @@ struct wave {
   int first = 0, last = 0;  ///< Places.
   int first_tile = 0, tiles = 0, chunk = 0;
   int buffer = 0;
+  int originals = 0;  ///< So many tiles after its own name the experts of which it wants copies.
   std::vector<disk_read> reads{};
   std::vector<transfer> uploads{};
+
+  int end_tile() const { return first_tile + tiles + originals; }
 };
 
 struct wave_room {
@@ -27,6 +30,8 @@ struct wave_room {
   std::size_t bytes;             ///< Of an expert.
   std::byte* staging = nullptr;  ///< (staging_buffers, staged, bytes) in VRAM
   std::byte* transit = nullptr;  ///< The same in RAM, for experts that come from disk and get no slot.
+  std::byte* copies = nullptr;   ///< For plain products: (staged, copy_bytes)
+  std::size_t copy_bytes = 0;
 };
 
 /// `next` goes where the last one ends. Neighbours in RAM become one transfer.
@@ -44,14 +49,19 @@ inline std::vector<wave> plan_waves(const wave_room& room, std::span<const std::
   int staged = 0;
   const auto close = [&](bool next_buffer) {
     if (runs.empty()) return;
-    open.chunk = room.processor.expert_chunk((open.last - open.first) / static_cast<int>(runs.size()));
-    for (const auto& run : runs) {
-      for (int done = 0; done < run.count; done += open.chunk) {
-        tiles[open.first_tile + open.tiles++] = {run.expert, run.first + done, std::min(open.chunk, run.count - done)};
-      }
+    const int experts = static_cast<int>(runs.size());
+    open.chunk =
+        room.copies ? op::plain_linear::chunk : room.processor.expert_chunk((open.last - open.first) / experts);
+    for (int i = 0; i < experts; ++i) {
+      const auto [own, first, count] = runs[i];
+      const std::byte* expert = room.copies ? room.copies + i * room.copy_bytes : own;
+      for (int done = 0; done < count; done += open.chunk)
+        tiles[open.first_tile + open.tiles++] = {expert, first + done, std::min(open.chunk, count - done)};
     }
+    open.originals = room.copies ? experts : 0;
+    std::copy_n(runs.begin(), open.originals, tiles + open.first_tile + open.tiles);
     const int buffer = (open.buffer + (next_buffer ? 1 : 0)) % staging_buffers;
-    waves.push_back(std::exchange(open, {open.last, open.last, open.first_tile + open.tiles, 0, 0, buffer}));
+    waves.push_back(std::exchange(open, {open.last, open.last, open.end_tile(), 0, 0, buffer}));
     runs.clear();
     if (next_buffer) staged = 0;
   };
@@ -69,7 +79,8 @@ inline std::vector<wave> plan_waves(const wave_room& room, std::span<const std::
 
   for (int expert = 0; expert < std::ssize(counts); ++expert) {
     if (counts[expert] == 0) continue;
-    if (open.last - open.first + counts[expert] > room.pairs) close(true);
+    if (open.last - open.first + counts[expert] > room.pairs || (room.copies && std::ssize(runs) == room.staged))
+      close(true);
     const std::byte* address = bring(expert, origins[expert]);
     // An expert with more pairs than a wave holds keeps its buffer for several.
     for (int left = counts[expert]; left > 0;) {

@@ -3,6 +3,7 @@
 
 #include <initializer_list>
 
+#include "moraine/core/forms.hpp"
 #include "moraine/core/fused_ops.hpp"
 #include "moraine/core/half.hpp"
 #include "moraine/model/weights.hpp"
@@ -23,19 +24,8 @@ struct workbench {
     return scratch.take<T>(rows * columns);
   }
 
-  /// Adds room for the forms that weights in these formats read. `pass_rows` decides their kernels; see `target::form`.
-  activations with_forms(activations in, std::span<const format_id> readers, int pass_rows) const {
-    const auto wanted = [&](input_form form) {
-      return std::ranges::any_of(readers,
-                                 [&](format_id id) { return backend.processor().form(id, pass_rows) == form; });
-    };
-    if (!in.values && wanted(input_form::values)) in.values = take(in.rows, in.columns);
-    if (!in.bf16 && wanted(input_form::bf16)) in.bf16 = take<std::uint16_t>(in.rows, in.columns);
-    if (!in.codes && wanted(input_form::codes)) {
-      in.codes = take<std::int8_t>(in.rows, in.columns);
-      in.scales = take<group_scale>(in.rows, in.columns / group_size);
-    }
-    return in;
+  activations with_forms(const activations& in, std::span<const format_id> readers, int pass_rows) const {
+    return detail::with_forms(scratch, in, backend.processor(), readers, pass_rows);
   }
 
   activations input_for(int rows, int columns, std::span<const format_id> readers, int pass_rows) const {
@@ -56,7 +46,36 @@ struct workbench {
   }
 
   void project(const projection& weights, const activations& in, float* out, float scale = 1) const {
-    backend.run(op::linear{weights.matrix, in, out, weights.bias, scale});
+    if (!plain(weights, in)) return backend.run(op::linear{weights.matrix, in, out, weights.bias, scale});
+    multiply_plainly({weights},
+                     {.work = {}, .weights = {}, .in = in, .values = out, .bias = weights.bias, .scale = scale});
+  }
+
+  /// The same, but a plain product spends a second byte on each weight, and so takes twice as long.
+  void project_finely(const projection& weights, const activations& in, float* out) const {
+    if (!plain(weights, in)) return project(weights, in, out);
+    multiply_plainly({weights},
+                     {.work = {}, .weights = {}, .in = in, .values = out, .bias = weights.bias, .fine = true});
+  }
+
+  static bool plain(const projection& weights, const activations& in) {
+    return in.turned && !is_float(weights.matrix.format);
+  }
+
+  /// Runs `product` with a copy of some matrices of one shape, whose rows alternate in it.
+  void multiply_plainly(std::initializer_list<projection> parts, op::plain_linear product) const {
+    if constexpr (offloading_backend<Backend>) {
+      const arena::frame frame(scratch);
+      const int count = static_cast<int>(parts.size()), step = product.fine ? 2 : count;
+      product.weights = {step * parts.begin()->matrix.rows, product.in.columns};
+      product.work = {nullptr, ceil_div(product.in.rows, product.chunk), product.chunk, nullptr};
+      auto* copy = take<std::byte>(product.weights.end());
+      for (int i = 0; i < count; ++i)
+        backend.run(
+            op::rewrite{parts.begin()[i].matrix, nullptr, 0, 1, copy, 0, product.weights, i, step, product.fine});
+      product.dense = copy;
+      backend.run(product);
+    }
   }
 
   /// The result lasts as long as the current frame.

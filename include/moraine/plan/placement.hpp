@@ -31,7 +31,7 @@ class layer_sums {
 struct processor_costs {
   footprint size;
   layer_sums dense, sequences, host_sequences, experts;
-  std::uint64_t head, other_lasting, host_buffers, transit, window_scratch, least_span_scratch;
+  std::uint64_t head, other_lasting, host_buffers, transit, step_scratch, least_span_scratch;
   int launches, draft_launches = size.draft().launches, replay_launches = size.replay().launches;
   sequence_bytes saved = size.model().sequences.bytes();
 
@@ -47,9 +47,9 @@ struct processor_costs {
         host_buffers(size.host_bytes() - host_sequences.all()),
         transit(size.transit_bytes()),
         least_span_scratch(size.span_bytes(shape.processor.gpu() ? least : shape.limits)) {
-    const auto window = size.window();
-    window_scratch = window.scratch_bytes;
-    launches = window.launches;
+    const auto step = size.step();
+    step_scratch = step.scratch_bytes;
+    launches = step.launches;
     std::vector<std::uint64_t> bytes(shape.config.layers.size());
     std::ranges::transform(size.experts(), bytes.begin(),
                            [&](const auto& layer) { return layer.bytes * shape.config.experts; });
@@ -113,17 +113,17 @@ inline double miss_rate(double held) {
 }
 
 /// The time of a step for one row, split by how it grows with more. Measured on an H100: each further row adds 19% to
-/// what all rows share, and brings nearly as many misses as the first.
+/// what all rows share, and brings as many misses as the first: it would find in the cache what they share anyway.
 struct step_seconds {
   double shared = 0, misses = 0;
 
-  double with(int more_rows) const { return shared * (1 + 0.19 * more_rows) + misses * (1 + 0.85 * more_rows); }
+  double with(int more_rows) const { return shared * (1 + 0.19 * more_rows) + misses * (1 + more_rows); }
 
   /// For each token, at the best depth, if a draft takes `drafting` seconds and is right with this chance.
-  double per_token(int window, double chance, double drafting) const {
+  double per_token(int step_rows, double chance, double drafting) const {
     constexpr double replay = 0.03;
     double least = with(0), tokens = 1, all_right = 1;
-    for (int drafts = 1; drafts < window; ++drafts) {
+    for (int drafts = 1; drafts < step_rows; ++drafts) {
       tokens += all_right *= chance;
       least = std::min(least, (with(drafts) + replay * shared + drafts * drafting) / tokens);
     }
@@ -135,6 +135,7 @@ struct step_seconds {
 struct placer {
   static constexpr double launch_seconds = 2e-6, mailbox_seconds = 15e-6, hand_over_seconds = 50e-6;
   static constexpr double cpu_layer_seconds = 200e-6;  // Handing out its jobs, and the work between products.
+  static constexpr double unpacking_rate = 35e9;  // Bytes a second on each multiprocessor: measured on 48 of an H200.
   static constexpr double kv_cache_misses = 0.25;
   // Published acceptance of the head. Lookup is nearly always right, but finds something for few tokens.
   static constexpr double head_chance = 0.65, lookup_chance = 0.9, lookup_share = 0.1;
@@ -168,10 +169,10 @@ struct placer {
     const auto placed = [&](processor_costs& costs, bool offloads) {
       placed_stage s{&option, &costs, first, end, {}, offloads, costs.experts(first, end)};
       const int in_layers =
-          costs.launches * graph_windows(lengths) + (lengths.draft_window > 1 ? costs.replay_launches : 0);
+          costs.launches * graph_steps(lengths) + (lengths.draft_window > 1 ? costs.replay_launches : 0);
       const std::uint64_t launches =
           ceil_div(in_layers * (std::min(end, config.main_layers()) - first), config.main_layers()) +
-          (end > config.main_layers() ? costs.draft_launches * graph_drafts(lengths) : 0);
+          (end > config.main_layers() ? 2 * costs.draft_launches * graph_drafts(lengths) : 0);
       // The prefix cache counts at its largest, or more RAM would cost slots in VRAM.
       const std::uint64_t prefixes =
           end == config.layer_count() ? prefix_ram.value_or(ample_prefix_bytes(costs, lengths.context)) : 0;
@@ -183,7 +184,7 @@ struct placer {
                     option.gpu.context_bytes + launches * graph_bytes_per_launch + mapped / mapped_bytes_per_table_byte,
                 .dense = costs.dense(first, end) + (end == config.layer_count() ? costs.head : arena::alignment * 4),
                 .sequences = costs.sequences(first, end),
-                .scratch = costs.window_scratch + costs.other_lasting,
+                .scratch = costs.step_scratch + costs.other_lasting,
                 .experts = offloads ? 0 : s.all_experts};
       s.span_room = option.budget - std::min(option.budget, s.vram.used() + option.reserve);
       if (offloads) s.vram.experts = std::min({s.span_room, s.all_experts, vram_experts_cap});
@@ -199,7 +200,8 @@ struct placer {
     placement p{stages, {.budget = ram_budget, .overhead = ram_overhead, .dense = embedding_bytes}};
     const std::uint64_t residual_row = sizeof(float) * config.streams * config.width;
     if (stages.size() > 1)
-      p.ram.overhead += residual_row * (largest.span + 2 * (stages.size() - 1) * std::max(largest.batch, max_window));
+      p.ram.overhead +=
+          residual_row * (largest.span + 2 * (stages.size() - 1) * std::max(largest.batch, max_step_rows));
     std::uint64_t all = 0, outside_vram = 0, when_short = 0;
     for (const auto& s : stages) {
       const auto& costs = *s.costs;
@@ -210,7 +212,7 @@ struct placer {
       } else {
         p.ram.dense += costs.dense(s.first, s.end) + (s.end == config.layer_count() ? costs.head : 0);
         p.ram.sequences += costs.sequences(s.first, s.end);
-        p.ram.scratch += costs.other_lasting + std::max(costs.window_scratch, costs.least_span_scratch);
+        p.ram.scratch += costs.other_lasting + std::max(costs.step_scratch, costs.least_span_scratch);
       }
       if (!s.needs_ram()) continue;
       all += s.all_experts;
@@ -239,17 +241,17 @@ struct placer {
  private:
   double token_seconds(const placement& p) const {
     const int layers = config.main_layers();
-    step_seconds window{(p.stages.size() - 1) * hand_over_seconds};
+    step_seconds step{(p.stages.size() - 1) * hand_over_seconds};
     for (const auto& s : p.stages) {
       const auto own = seconds_in(s, s.first, std::min(s.end, layers), p.ram_share);
-      window = {window.shared + own.shared, window.misses + own.misses};
+      step = {step.shared + own.shared, step.misses + own.misses};
     }
-    double usual = window.with(0);
+    double usual = step.with(0);
     if (config.has_draft_head()) {
       const double drafting = seconds_in(p.stages.back(), layers, layers + 1, p.ram_share).with(0) + hand_over_seconds;
-      usual = window.per_token(p.draft_window, head_chance, drafting);
+      usual = step.per_token(p.draft_window, head_chance, drafting);
     }
-    const double looked_up = std::min(usual, window.per_token(p.draft_window, lookup_chance, 0));
+    const double looked_up = std::min(usual, step.per_token(p.draft_window, lookup_chance, 0));
     return std::lerp(usual, looked_up, lookup_share) * (config.has_draft_head() ? head_margin : 1);
   }
 
@@ -268,10 +270,11 @@ struct placer {
     const double attended = std::min(1.0, static_cast<double>(config.index_tokens) / lengths.context);
     const double kv = costs.host_sequences(first, end) * attended * kv_cache_misses / rates.link;
     const double misses = picked * miss_rate(s.vram.experts / all) / served;
-    return {(dense + picked) / s.option->gpu.bytes_per_second +
-                costs.launches * layers / config.main_layers() * launch_seconds + kv +
-                (s.offloads ? layers * mailbox_seconds : 0),
-            s.offloads ? misses + disk : 0};
+    return {
+        (dense + picked) / std::min(s.option->gpu.bytes_per_second, s.option->gpu.multiprocessors * unpacking_rate) +
+            costs.launches * layers / config.main_layers() * launch_seconds + kv +
+            (s.offloads ? layers * mailbox_seconds : 0),
+        s.offloads ? misses + disk : 0};
   }
 };
 

@@ -118,6 +118,7 @@ struct stage_plan {
   int expert_slots = 0;  ///< How many of them fit in VRAM.
   int ram_slots = 0;     ///< And in RAM. With fewer than all, RAM holds only what VRAM does not, and the file the rest.
   memory_use vram;
+  int plain_tokens = 0;  ///< Weights that so many tokens share are rounded to 8-bit rows. 0: none are.
 };
 
 struct plan {
@@ -140,15 +141,7 @@ struct plan {
   std::vector<std::string> reasons;   ///< Which limit decided each choice, in words.
   std::vector<std::string> given_up;  ///< Wishes and defaults that could not be met, in words.
 
-  /// For tests of the engine itself.
-  struct {
-    bool separate_buffers = false;  ///< Gives each buffer its own allocation, so that sanitizers see overruns.
-    std::uint64_t undersize = 0;    ///< With that, makes each scratch buffer this many bytes too short.
-    std::uint64_t pin_limit = ~std::uint64_t{0};  ///< Pinning experts fails beyond this many bytes a stage.
-    int drafts = 0;  ///< Unless 0, an answer takes this many drafts a step wherever it can, whatever they cost.
-  } checks;
-
-  int draft_window = 1;     ///< The most rows of a window that has drafts. 1: nothing is drafted.
+  int draft_window = 1;     ///< The most rows of a step that has drafts. 1: nothing is drafted.
   bool draft_head = false;  ///< Whether it is loaded, on the last stage.
   bool only_avx2 = false;
   bool exact_weights = false;

@@ -4,6 +4,7 @@
 #include <format>
 
 #include "moraine/memory/table_reader.hpp"
+#include "moraine/model/rounding.hpp"
 #include "moraine/plan/placement.hpp"
 #include "moraine/plan/units.hpp"
 
@@ -113,9 +114,14 @@ class plan_search {
     return std::min(left, wanted_.vram[index]);
   }
 
+  int plain_tokens(const gpu_info& gpu) const {
+    if (wanted_.exact_weights || !may_round_again(file_)) return 0;
+    return cuda::least_plain_tokens(gpu.multiprocessors, gpu.bytes_per_second);
+  }
+
   void search(bool with_cpu, int cached) {
     auto lengths = sequence_limits_for(context_, wanted_.sequences, wanted_.kv, cached);
-    if (wanted_.drafts && !wanted_.deterministic) lengths.draft_window = max_window;
+    if (wanted_.drafts && !wanted_.deterministic) lengths.draft_window = max_step_rows;
     const pass_limits largest = largest_limits(with_cpu);
     const auto costs_for = [&](target processor, bool offloads) {
       auto own = lengths;
@@ -126,7 +132,7 @@ class plan_search {
     per_stage<const gpu_option*> cards;
     for (std::size_t i = 0; i < host_.gpus.size(); ++i) {
       const auto& gpu = host_.gpus[i];
-      const target processor{gpu.architecture, gpu.multiprocessors};
+      const target processor{gpu.architecture, gpu.multiprocessors, plain_tokens(gpu)};
       const std::uint64_t reserve = wanted_.vram_reserve.value_or((gpu.drives_display ? 512 : 128) * mib);
       cards.push_back(
           &options_.emplace_back(gpu, budget_of(i), reserve, costs_for(processor, false), costs_for(processor, true)));
@@ -171,10 +177,10 @@ class plan_search {
         stages.pop_back();
       }
     };
-    // Each size of window has a graph, whose VRAM may do more in the expert cache.
-    for (const int window : {max_window, max_window / 2, 1}) {
-      if (window > lengths.draft_window || (window == 1 && c_.has_draft_head())) continue;
-      prices.lengths.draft_window = window;
+    // Each size of step has a graph, whose VRAM may do more in the expert cache.
+    for (const int step_rows : {max_step_rows, max_step_rows / 2, 1}) {
+      if (step_rows > lengths.draft_window || (step_rows == 1 && c_.has_draft_head())) continue;
+      prices.lengths.draft_window = step_rows;
       if (!cpu) split(split, 0, 0);
       for (int end = count == 0 ? layers : 1; cpu && end <= layers - count; ++end) {
         const int own = with_head(end);
@@ -231,11 +237,12 @@ class plan_search {
                    0,  s.vram};
     if (s.option) {
       out.gpu = s.option->gpu;
+      out.plain_tokens = plain_tokens(s.option->gpu);
       out.expert_slots = s.offloads ? slots_within(experts_of(s), out.experts - 1, s.vram.experts) : out.experts;
       out.vram.experts = slot_bytes(experts_of(s), out.expert_slots);
       const std::uint64_t span = s.costs->size.span_bytes(limits);
       out.vram.scratch =
-          s.costs->window_scratch + s.costs->other_lasting + span - (s.offloads ? std::min(span, out.vram.experts) : 0);
+          s.costs->step_scratch + s.costs->other_lasting + span - (s.offloads ? std::min(span, out.vram.experts) : 0);
     }
     if (!s.needs_ram()) return out;
     double outside = 0;
@@ -266,7 +273,7 @@ class plan_search {
       found.emplace_back(best_->ram_share < 1 ? "RAM limits its experts: the rest are read from the file when needed"
                                               : "RAM has no room for all experts, so it holds only those outside VRAM");
     }
-    if (best_->draft_window > 1 && best_->draft_window < max_window)
+    if (best_->draft_window > 1 && best_->draft_window < max_step_rows)
       found.emplace_back("deeper drafts would gain less than their VRAM does for the weights");
     if (cached_tokens_ > 0 && !wanted_.kv_resident)
       found.emplace_back("KV is in RAM, as its VRAM does more for the weights");

@@ -80,12 +80,12 @@ inline pass_needs measure_pass(const bound_model& model, const pass& work) {
                  [&](auto& backend, arena& scratch) { forward_pass(backend, scratch, model, outline).run(); });
 }
 
-/// A window whose launches do not depend on its positions or sequences.
-inline pass window_pass(int rows, int context) { return {rows, {{{0, rows}, context, false}}, {{0, rows}}}; }
+/// A step whose launches do not depend on its positions or sequences.
+inline pass step_pass(int rows, int context) { return {rows, {{{0, rows}, context, false}}, {{0, rows}}}; }
 
-/// Windows of up to this many rows are captured as graphs, which take VRAM.
-inline int graph_windows(const sequence_limits& lengths) {
-  return std::clamp(lengths.sequences, lengths.draft_window, max_window);
+/// Steps of up to this many rows are captured as graphs, which take VRAM.
+inline int graph_steps(const sequence_limits& lengths) {
+  return std::clamp(lengths.sequences, lengths.draft_window, max_step_rows);
 }
 
 /// The same for steps of the draft head.
@@ -110,9 +110,9 @@ class footprint {
   std::uint64_t lasting_bytes() const { return memory_.used(); }
   std::uint64_t host_bytes() const { return host_.used(); }
 
-  /// The launches of a window, and scratch for that and for the passes around it.
-  pass_needs window() const {
-    const auto needs = measure_pass(model_, window_pass(max_window, shape_.lengths.context));
+  /// The launches of a step, and scratch for that and for the passes around it.
+  pass_needs step() const {
+    const auto needs = measure_pass(model_, step_pass(max_step_rows, shape_.lengths.context));
     return {std::max({needs.scratch_bytes, draft().scratch_bytes, replay().scratch_bytes}), needs.launches};
   }
 
@@ -124,7 +124,7 @@ class footprint {
 
   pass_needs replay() const {
     return measure(shape_.processor, [&](auto& backend, arena& scratch) {
-      if (shape_.lengths.draft_window > 1) replay_pass(backend, scratch, model_, max_window);
+      if (shape_.lengths.draft_window > 1) replay_pass(backend, scratch, model_, max_step_rows);
     });
   }
 
@@ -143,12 +143,12 @@ class footprint {
     return needs.scratch_bytes;
   }
 
-  /// RAM for experts that pass through without a slot there: those of a window, or those of a span's staging buffers
+  /// RAM for experts that pass through without a slot there: those of a step, or those of a span's staging buffers
   /// and two more, which the disk fills while a mixer runs.
   std::uint64_t transit_bytes() const {
     const auto& c = shape_.config;
     const int staged = (staging_buffers + 2) * shape_.limits.staged_experts(c);
-    return std::max(staged, shape_.processor.gpu() ? window_experts(c) : 0) * largest_expert(experts());
+    return std::max(staged, shape_.processor.gpu() ? step_experts(c) : 0) * largest_expert(experts());
   }
 
  private:

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "moraine/cuda/block/operands.cuh"
-#include "moraine/cuda/matmul_shapes.hpp"
 #include "moraine/cuda/ptx/memory.cuh"
+#include "moraine/cuda/tuning/matmul.hpp"
 
 namespace moraine::detail::cuda {
 

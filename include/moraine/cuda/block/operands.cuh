@@ -88,7 +88,7 @@ struct store_results {
   }
 };
 
-/// For a window. See `op::linear::mirror`.
+/// For a step. See `op::linear::mirror`.
 struct mirror_results : store_results {
   float* mirror = nullptr;
 

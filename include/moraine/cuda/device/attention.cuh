@@ -108,14 +108,16 @@ __global__ void __launch_bounds__(attend_shape::warps* warp_size)
       queries[(2 * j + h) * warp_size] = load_eight(op.queries + at(query_index[h], Size) + key_piece::dimension(t, j));
   }
 
-  const int share = round_up(ceil_div(list.count, shape.splits), step), end = min(list.count, (split + 1) * share);
+  const int oldest = op.variant.first_visible(list.count - (last_row - first_row));
+  const int share = round_up(ceil_div(list.count - oldest, shape.splits), step);
+  const int begin = oldest + split * share, end = min(list.count, begin + share);
   float sums[Size / 8][4] = {}, largest[2] = {no_score, no_score}, total[2] = {};
-  token_place next(op, list, last.sequence, split * share + lane % step);
-  for (int first = split * share; first < end; first += step) {
+  token_place next(op, list, last.sequence, begin + lane % step);
+  for (int first = begin; first < end; first += step) {
     const kv_pair found = next.vectors(op, kv_head);
     next = token_place(op, list, last.sequence, first + step + lane % step);
-    if (op.batch.rows <= max_window && op.cache.lines == 0) {  // Too few warps to hide one wait behind another.
-      if (first == split * share) prefetch_vectors<Size>(found, op);
+    if (op.batch.rows <= max_step_rows && op.cache.lines == 0) {  // Too few warps to hide one wait behind another.
+      if (first == begin) prefetch_vectors<Size>(found, op);
       if (first + step < end) prefetch_vectors<Size>(next.vectors(op, kv_head), op);
     }
     const kv_vector keys[2] = {key_piece::start(found.key, g, t), key_piece::start(found.key, g + 8, t)};
@@ -143,8 +145,9 @@ __global__ void __launch_bounds__(attend_shape::warps* warp_size)
       float s[4];
       MORAINE_UNROLL
       for (int i = 0; i < 4; ++i)
-        s[i] = first + 2 * t + i % 2 + i / 2 * 8 < counts[h] ? key_piece::gain * scores[i / 2][2 * h + i % 2]
-                                                             : 2 * no_score;
+        s[i] = op.variant.visible(first + 2 * t + i % 2 + i / 2 * 8, counts[h])
+                   ? key_piece::gain * scores[i / 2][2 * h + i % 2]
+                   : 2 * no_score;
       const float top = fmaxf(largest[h], lane_max<4>(fmaxf(fmaxf(s[0], s[1]), fmaxf(s[2], s[3]))));
       rescale[h] = __expf(largest[h] - top);
       largest[h] = top;
@@ -209,8 +212,9 @@ __global__ void gate_attention_kernel(op::attend op, partial_results partial) {
   ptx::await_earlier();
   const own_quad own(op.keys.size);
   if (own.row >= op.batch.rows * op.heads) return;
+  const auto [top, total] = partial.totals[own.row];
   quad sum = split_sums<Quantized>(partial.vectors + at(own.row, op.keys.size), own.column) *
-             __fdividef(1, partial.totals[own.row].y);
+             __fdividef(1, op.variant.denominator(total, top, own.row % op.heads));
   if constexpr (Quantized) sum = group_hadamard(sum) * hadamard_gain;
   if (op.gate) sum = sum * sigmoid(quad::load(op.gate + at(own.row, op.gate_stride) + own.column));
   store_activations(op.out, own.index, sum);
@@ -225,7 +229,7 @@ __global__ void merge_attention_kernel(op::attend op, int splits, partial_result
   const int column = warp_in_grid() % groups * group_size + lane_id() % 8 * 4;
   const float2* totals = partial.totals + at(query, splits);
   const quad gate = op.gate ? quad::load(op.gate + at(query, op.gate_stride) + column) : quad{};
-  constexpr int together = 9;  // Loads in flight. A window of Flash-Next has 65 splits, which is then two rounds.
+  constexpr int together = 9;  // Loads in flight. A step of Flash-Next has 65 splits, which is then two rounds.
   float top = no_score, total = 0;
   quad sum{};
   for (int first = 0; first < splits; first += 4 * together) {
@@ -252,7 +256,7 @@ __global__ void merge_attention_kernel(op::attend op, int splits, partial_result
       sum = sum + parts[i] * weight;
     }
   }
-  total = lane_sum<warp_size, 8>(total);
+  total = op.variant.denominator(lane_sum<warp_size, 8>(total), top, query % op.heads);
   MORAINE_UNROLL
   for (int i = 0; i < 4; ++i) sum.v[i] = __fdividef(lane_sum<warp_size, 8>(sum.v[i]), total);
   if constexpr (Quantized) sum = group_hadamard(sum) * hadamard_gain;

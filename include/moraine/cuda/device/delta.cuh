@@ -81,7 +81,7 @@ static __global__ void __launch_bounds__(128) delta_steps_kernel(op::delta_scan 
   const int first = blockIdx.y;
   const row_info info = op.batch.info[first];
   if (info.offset != 0) return;
-  const int head = warp_in_grid() / (delta_size / columns), key_head = head % op.shape.key_heads;
+  const int head = warp_in_grid() / (delta_size / columns), key_head = op.shape.key_head(head);
   const int column = warp_in_grid() % (delta_size / columns) * columns + lane_id() % columns;
   const auto key_index = [](int i) { return 4 * (i * parts + lane_id() / columns); };
   float* stored = op.state.of(info.sequence) + at(head, delta_size * delta_size) + column;

@@ -11,6 +11,7 @@
 #include "moraine/cuda/ptx/mma.cuh"
 #include "moraine/cuda/shapes.hpp"
 #include "moraine/cuda/warp/math.cuh"
+#include "moraine/cuda/warp/scan.cuh"
 
 namespace moraine::detail::cuda {
 
@@ -32,7 +33,7 @@ static __global__ void __launch_bounds__(delta_chunk_shape::warps* warp_size) de
   __shared__ alignas(16) float of_warp[delta_chunk_shape::warps][n][n + 4];
   const int chunk = warp_in_grid() / op.shape.value_heads, head = warp_in_grid() % op.shape.value_heads;
   if (chunk * n >= op.batch.rows) return;
-  const int lane = lane_id(), g = lane / 4, t = lane % 4, key_head = head % op.shape.key_heads;
+  const int lane = lane_id(), g = lane / 4, t = lane % 4, key_head = op.shape.key_head(head);
 
   float kk[2][4][4] = {}, qk[2][4][4] = {};  // (16 tokens i, 8 tokens j, fragment)
   MORAINE_UNROLL_4
@@ -102,7 +103,7 @@ struct chunk_stage {
     constexpr int threads = shape::warps * warp_size;
     MORAINE_UNROLL
     for (int i = 0; i < own_lines; ++i) {
-      const float* query = chunk_row(op, chunk, warp_id() * own_lines + i, head % op.shape.key_heads) + 4 * lane_id();
+      const float* query = chunk_row(op, chunk, warp_id() * own_lines + i, op.shape.key_head(head)) + 4 * lane_id();
       ptx::start_copy(&own(0, i), query);
       ptx::start_copy(&own(1, i), query + op.shape.key_heads * delta_size);
     }

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "moraine/cuda/block/operands.cuh"
-#include "moraine/cuda/matmul_shapes.hpp"
+#include "moraine/cuda/tuning/matmul.hpp"
 #include "moraine/cuda/warp/operands.cuh"
 
 namespace moraine::detail::cuda {

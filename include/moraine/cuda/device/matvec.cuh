@@ -1,10 +1,10 @@
-// The kernels that we ship for each format to multiply a window.
+// The kernels that we ship for each format to multiply a step.
 #pragma once
 
 #include "moraine/cuda/device/matvec_floats.cuh"
 #include "moraine/cuda/device/matvec_rows.cuh"
+#include "moraine/cuda/device/matvec_step.cuh"
 #include "moraine/cuda/device/matvec_tiles.cuh"
-#include "moraine/cuda/device/matvec_window.cuh"
 #include "moraine/cuda/launch.cuh"
 #include "moraine/cuda/product_table.cuh"
 
@@ -18,7 +18,7 @@ void launch_matvec(const product& p, const Epilogue& finish, queue to) {
     if (p.work.chunk == 1) return launch<matvec_floats<Format, 1, Epilogue>>(shape, to, p, lanes, finish);
     launch<matvec_floats<Format, product::matvec_chunk, Epilogue>>(shape, to, p, lanes, finish);
   } else if (p.weights.layout == layout_id::tiles) {
-    if (p.in.rows > 1) return launch<matvec_window<Format, Epilogue>>(shape, to, p, finish);
+    if (p.in.rows > 1) return launch<matvec_step<Format, Epilogue>>(shape, to, p, finish);
     launch<matvec_tiles<Format, Epilogue>>(shape, to, p, matvec_tiles_shape(p), finish);
   } else {
     launch<matvec_rows<Format, Epilogue>>(shape, to, p, matvec_rows_shape(p), finish);

@@ -1,55 +1,13 @@
-// A quantized matrix in the file's layout, times the tokens of a window. Its blocks start at any even or odd address,
+// A quantized matrix in the file's layout, times the tokens of a step. Its blocks start at any even or odd address,
 // so whole rows go to shared memory in aligned copies, and are picked apart there.
 #pragma once
 
 #include "moraine/cuda/block/operands.cuh"
+#include "moraine/cuda/warp/jobs.cuh"
 #include "moraine/cuda/warp/piece.cuh"
 #include "moraine/cuda/warp/store.cuh"
 
 namespace moraine::detail::cuda {
-
-/// Blocks wait for their weights in turn, so registers are rationed to let several share a multiprocessor.
-#if __CUDA_ARCH__ >= 800
-inline constexpr int resident_threads = 1280;
-#else
-inline constexpr int resident_threads = 1024;
-#endif
-
-/// The pairs that a block multiplies, and their rows of the input.
-struct window_pairs {
-  const std::byte* weights;  ///< Null if the block has nothing to do.
-  int count, pairs[product::matvec_chunk], inputs[product::matvec_chunk];
-
-  /// For one warp. Of the tiles that name one expert, the first takes the first `most`, and so on.
-  __device__ __forceinline__ void find(const product& p, int most) {
-    const int index = blockIdx.y, lane = lane_id();
-    if (!p.work.tiles) {
-      weights = p.weights.data;
-      count = min(most, p.in.rows - index * most);
-      if (lane < most) pairs[lane] = inputs[lane] = index * most + lane;
-      return;
-    }
-    const std::byte* expert = p.work.tiles[index].expert;
-    int earlier = 0, found = 0;
-    MORAINE_NO_UNROLL
-    for (int first = 0; first < p.work.count; first += warp_size) {
-      const int other = min(first + lane, p.work.count - 1);
-      const op::expert_tile tile = p.work.tiles[other];
-      int input = p.work.row_of ? p.work.row_of[other] : other;  // Tile i of a window has pair i: this saves a wait.
-      const bool same = first + lane < p.work.count && tile.expert == expert, later = same && other >= index;
-      earlier += __popc(__ballot_sync(all_lanes, same && !later));
-      const unsigned taken = __ballot_sync(all_lanes, later);
-      if (const int place = found + __popc(taken & ((1U << lane) - 1)); later && place < most) {
-        if (tile.first != other) input = p.work.row_of ? p.work.row_of[tile.first] : tile.first;
-        pairs[place] = tile.first;
-        inputs[place] = input;
-      }
-      found += __popc(taken);
-    }
-    weights = expert && earlier % most == 0 ? expert + p.offset : nullptr;
-    count = min(found, most);
-  }
-};
 
 /// The bytes begin `offset + start % 16` into shared memory.
 __device__ __forceinline__ void fetch_rows(int offset, const std::byte* matrix, std::int64_t start, int bytes) {
@@ -63,60 +21,74 @@ __device__ __forceinline__ void fetch_rows(int offset, const std::byte* matrix, 
   if (const int i = whole + threadIdx.x; i < skew + bytes) ptx::dynamic_shared<std::byte>()[offset + i] = from[i];
 }
 
-/// The block computes and quantizes its pairs' inputs from their gate and up products.
-__device__ __forceinline__ void share_swiglu(std::byte* inputs, int token_bytes, const product& p,
-                                             const window_pairs& own) {
-  const int columns = p.in.columns;
+/// The block starts to copy a job's inputs, or computes and quantizes them from their gate and up products.
+__device__ __forceinline__ void share_inputs(std::byte* inputs, int token_bytes, const product& p,
+                                             const step_job& job) {
+  const int columns = p.in.columns, groups = columns / group_size;
+  if (!p.gate) {
+    MORAINE_NO_UNROLL
+    for (int c = 0; c < job.count; ++c)
+      shared_groups::fetch(inputs + c * token_bytes, p.in, at(job.inputs[c], groups), groups);
+    return;
+  }
   MORAINE_NO_UNROLL
   for (int c = 0, column = 4 * threadIdx.x;; column += 4 * blockDim.x) {
-    for (; column >= columns && c < own.count; column -= columns) ++c;
-    if (c == own.count) return;
-    const float* gate = p.gate_up + at(own.pairs[c], 2 * columns) + column;
+    for (; column >= columns && c < job.count; column -= columns) ++c;
+    if (c == job.count) return;
+    const std::int64_t index = at(job.pairs[c], p.gate_stride) + column;
     const shared_groups piece(inputs + c * token_bytes, column / 256U * 8);
     store_activations({.codes = piece.codes, .scales = piece.scales}, column % 256U,
-                      silu(quad::load(gate)) * quad::load(gate + columns));
+                      activate(p.form, quad::load(p.gate + index), quad::load(p.up + index)));
   }
 }
 
+/// Blocks wait for their weights in turn, so registers are rationed to let several share a multiprocessor. Turing's
+/// holds only 1,024 threads.
+#if __CUDA_ARCH__ >= 800
+inline constexpr int rationed_blocks = matvec_rows_shape::most_blocks;
+#else
+inline constexpr int rationed_blocks = 1024 / matvec_rows_shape::most_threads;
+#endif
+
 /// Neighbouring threads take the same piece of neighbouring rows, so they read the same activations.
 template <block_format Format, class Epilogue>
-__global__ void __launch_bounds__(matvec_rows_shape::most_threads, resident_threads / matvec_rows_shape::most_threads)
+__global__ void __launch_bounds__(matvec_rows_shape::most_threads, rationed_blocks)
     matvec_rows(product p, matvec_rows_shape shape, Epilogue finish) {
+  const int groups = p.in.columns / group_size, items = shape.height * shape.pieces;
   std::byte* rows = ptx::dynamic_shared<std::byte>();
-  std::byte* inputs = rows + shape.buffers() * shape.weight_bytes;
+  std::byte* inputs = rows + shape.buffers * shape.weight_bytes;
   auto* partials = reinterpret_cast<float*>(inputs + shape.tokens * shape.token_bytes);  // (buffers, tokens, items)
+  auto* jobs = reinterpret_cast<step_job*>(partials + shape.buffers * shape.tokens * items);
+  auto& range = *reinterpret_cast<int2*>(jobs + shape.pairs);
 
-  // The kernel before `expert_down` admits it only once the tiles and the experts are there.
-  const bool awaits_tiles = p.work.tiles && !p.gate_up;
-  if (awaits_tiles) ptx::await_earlier();
-  __shared__ window_pairs own;
-  if (warp_id() == 0) own.find(p, shape.tokens);
-  __syncthreads();
-  if (!own.weights) return ptx::await_earlier();
-  const int count = own.count, groups = p.in.columns / group_size, items = shape.height * shape.pieces;
-  int first_row = blockIdx.x * shape.rounds * shape.height;
-  const int end = min(first_row + shape.rounds * shape.height, p.weights.rows);
-  const auto fetch = [&](int buffer, int first) {
-    fetch_rows(buffer * shape.weight_bytes, own.weights, at(first, p.row_bytes),
-               min(shape.height, end - first) * p.row_bytes);
-  };
-  fetch(0, first_row);  // The weights come from farthest away, so they are asked for first.
   const std::uint32_t* book = share_codebook<Format>();
-  if (!awaits_tiles) ptx::await_earlier();
-  if (p.gate_up) {
-    share_swiglu(inputs, shape.token_bytes, p, own);
-  } else {
-    MORAINE_NO_UNROLL
-    for (int c = 0; c < count; ++c)
-      shared_groups::fetch(inputs + c * shape.token_bytes, p.in, at(own.inputs[c], groups), groups);
+  // The kernel before `expert_down` admits it only once the tiles and the experts are there.
+  const bool awaits_tiles = p.work.tiles && !p.gate;
+  if (awaits_tiles) ptx::await_earlier();
+  if (warp_id() == 0) {
+    const int count = list_jobs(jobs, p, shape), own = blockIdx.x;
+    range = shape.stays() ? own_rounds(jobs, count, shape.rounds) : int2{own, min(own + 1, count * shape.rounds)};
   }
+  __syncthreads();
+  int left = range.y - range.x;
+  if (left <= 0) return ptx::await_all_copies(), ptx::await_earlier();
+  const step_job* job = jobs + range.x / shape.rounds;
+  int first_row = range.x % shape.rounds * shape.height;
+  const auto fetch = [&](int buffer, const step_job* of, int first) {
+    fetch_rows(buffer * shape.weight_bytes, of->weights, at(first, p.row_bytes),
+               min(shape.height, p.weights.rows - first) * p.row_bytes);
+  };
+  fetch(0, job, first_row);  // The weights come from farthest away, so they are asked for first.
+  if (!awaits_tiles) ptx::await_earlier();
+  share_inputs(inputs, shape.token_bytes, p, *job);
   ptx::await_all_copies();
 
   MORAINE_NO_UNROLL
-  for (int buffer = 0; first_row < end; first_row += shape.height, buffer ^= 1) {
-    const int height = min(shape.height, end - first_row);
+  for (int buffer = 0; left > 0; buffer ^= 1) {
+    const int count = job->count, height = min(shape.height, p.weights.rows - first_row);
+    const bool ends_job = first_row + height == p.weights.rows;
     const unsigned start = buffer * shape.weight_bytes + static_cast<unsigned>(first_row) * p.row_bytes % 16;
-    if (first_row + height < end) fetch(buffer ^ 1, first_row + height);
+    if (--left > 0) fetch(buffer ^ 1, ends_job ? job + 1 : job, ends_job ? 0 : first_row + height);
     float* partial = partials + buffer * shape.tokens * items;
     MORAINE_NO_UNROLL
     for (int item = threadIdx.x; item < items; item += blockDim.x) {
@@ -126,8 +98,9 @@ __global__ void __launch_bounds__(matvec_rows_shape::most_threads, resident_thre
       const int live = Format::weights_per_block == 256 ? piece.groups : groups - index * piece.groups;
       float sums[product::matvec_chunk] = {};
       const shared_groups in(inputs, index * piece.groups);
-      if (count == 1) {  // The usual case. Without branches, one group's lookups overlap another's arithmetic.
-        add_piece<Format>(sums, piece, live, book, in, 1, 0);
+      // The usual case. Without branches, one group's lookups overlap another's arithmetic.
+      if (count == 1 && live >= piece.groups) {
+        add_piece<Format>(sums, piece, piece.groups, book, in, 1, 0);
       } else {
         add_piece<Format>(sums, piece, live, book, in, count, shape.token_bytes);
       }
@@ -137,6 +110,7 @@ __global__ void __launch_bounds__(matvec_rows_shape::most_threads, resident_thre
       }
     }
     ptx::await_all_copies();
+    if (ends_job && left > 0) share_inputs(inputs, shape.token_bytes, p, job[1]);
 
     MORAINE_NO_UNROLL
     for (int item = threadIdx.x; item < count * shape.height; item += blockDim.x) {
@@ -145,7 +119,13 @@ __global__ void __launch_bounds__(matvec_rows_shape::most_threads, resident_thre
       float sum = 0;
       MORAINE_UNROLL_4
       for (int index = 0; index < shape.pieces; ++index) sum += partial[c * items + index * shape.height + row];
-      finish(own.pairs[c], first_row + row, sum);
+      finish(job->pairs[c], first_row + row, sum);
+    }
+    first_row += height;
+    if (ends_job) {
+      ++job;
+      first_row = 0;
+      ptx::await_all_copies();
     }
   }
 }

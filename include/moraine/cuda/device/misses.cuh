@@ -69,8 +69,8 @@ static __global__ void post_misses_kernel(op::post_misses op) {
 static __global__ void fetch_experts_kernel(op::fetch_experts op) {
   ptx::await_earlier<false>();
   constexpr int depth = 4;
-  __shared__ uint4 *slots[max_window_pairs], *sources[max_window_pairs];
-  __shared__ bool exchanges[max_window_pairs];
+  __shared__ uint4 *slots[max_step_pairs], *sources[max_step_pairs];
+  __shared__ bool exchanges[max_step_pairs];
   for (int pair = threadIdx.x; pair < op.pairs; pair += blockDim.x) {
     slots[pair] = reinterpret_cast<uint4*>(op.orders[pair].slot);
     sources[pair] = reinterpret_cast<uint4*>(op.orders[pair].source);

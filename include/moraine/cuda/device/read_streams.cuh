@@ -1,4 +1,4 @@
-// The hyper-connections of a window in two kernels. Tensor cores take all 8 rows for the price of one. A stream's norm
+// The hyper-connections of a step in two kernels. Tensor cores take all 8 rows for the price of one. A stream's norm
 // is only a factor, so the first kernel multiplies before it is known, and the second applies it.
 #pragma once
 
@@ -25,7 +25,7 @@ struct stream_update {
 static __global__ void __launch_bounds__(op::read_streams::most_width / 8) project_streams_kernel(op::read_streams op) {
   using shape = read_streams_shape;
   constexpr int most_warps = op::read_streams::most_width / 256, together = 4;
-  __shared__ float of_warp[most_warps][max_window][16];
+  __shared__ float of_warp[most_warps][max_step_rows][16];
   const op::add_norm& norm = op.norm;
   const int stream = blockIdx.y / 2, start = blockIdx.y % 2 * (norm.width / 2) + warp_id() * 128;
   const int lane = lane_id(), g = lane / 4, t = lane % 4, rank = op.down.rows;
@@ -97,12 +97,12 @@ static __global__ void __launch_bounds__(op::read_streams::most_width / 8) proje
 /// Its rows of `up` wait in shared memory, which leaves the registers to the kernels before and after it.
 static __global__ void __launch_bounds__(read_streams_shape::mix_threads, 2) gate_streams_kernel(op::read_streams op) {
   using shape = read_streams_shape;
-  __shared__ alignas(16) float gates[max_window][shape::mix_rows + 4];
-  static_assert((shape::mix_rows + max_window) * shape::line_bytes(op::read_streams::most_rank) + sizeof gates <=
+  __shared__ alignas(16) float gates[max_step_rows][shape::mix_rows + 4];
+  static_assert((shape::mix_rows + max_step_rows) * shape::line_bytes(op::read_streams::most_rank) + sizeof gates <=
                 shared_limit(86));
   const op::add_norm& norm = op.norm;
   const int rank = op.down.rows, stride = shape::line_bytes(rank), lane = lane_id();
-  std::byte* rows = ptx::dynamic_shared<std::byte>();  // (streams, 32) lines, then a line for each row of the window
+  std::byte* rows = ptx::dynamic_shared<std::byte>();  // (streams, 32) lines, then a line for each row of the step
   std::byte* inputs = rows + shape::mix_rows * stride;
   // Four threads share a line.
   static_assert(shape::mix_threads == 4 * shape::mix_rows);

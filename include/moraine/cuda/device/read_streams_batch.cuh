@@ -1,5 +1,5 @@
 // The hyper-connections of a prompt's batch. The residual is read twice and written once, and nothing else of its size
-// reaches memory. As in a window, the first kernel multiplies before the norm is known.
+// reaches memory. As in a step, the first kernel multiplies before the norm is known.
 #pragma once
 
 #include "moraine/cuda/ptx/memory.cuh"
@@ -8,6 +8,20 @@
 #include "moraine/cuda/warp/streams.cuh"
 
 namespace moraine::detail::cuda {
+
+__device__ __forceinline__ quad unpacked(packed_quad packed) {
+  quad x;
+  packed.unpack(x.v);
+  return x;
+}
+
+static __global__ void repack_kernel(op::repack op) {
+  ptx::await_earlier();
+  const std::int64_t index = thread_in_grid();
+  if (4 * index >= at(op.rows, op.columns)) return;
+  if (!op.packs) return unpacked(op.packed[index]).store(op.values + 4 * index);
+  op.packed[index] = packed_quad::of(quad::load(op.values + 4 * index).v);
+}
 
 /// What the second kernel leaves after the records.
 struct narrow_rows {
@@ -24,8 +38,10 @@ struct narrow_rows {
 static __global__ void __launch_bounds__(streams_batch_shape::threads, 2) project_batch_kernel(op::read_streams op) {
   using shape = streams_batch_shape;
   constexpr int most_rank = op::read_streams::most_rank, tiles = most_rank / 32, first_input = shape::first_input;
-  auto* stages = ptx::dynamic_shared<uint4[shape::lines][4]>();
-  quad* arriving = reinterpret_cast<quad*>(stages + 2) + threadIdx.x;
+  constexpr int threads = shape::threads;
+  auto* stages = ptx::dynamic_shared<uint4[first_input + shape::rows][4]>();
+  quad* deltas = reinterpret_cast<quad*>(stages + 2) + threadIdx.x;
+  packed_quad* olds = reinterpret_cast<packed_quad*>(deltas - threadIdx.x + 2 * threads) + threadIdx.x;
   // Shuffling a line's pieces keeps shared memory free of conflicts. Its copy is one request only if they stay
   // together.
   const auto piece = [&](int done, int line, int index) { return &stages[done / 32 % 2][line][index ^ line / 2 % 4]; };
@@ -37,7 +53,7 @@ static __global__ void __launch_bounds__(streams_batch_shape::threads, 2) projec
     const int line = threadIdx.x / 4, column = stream * norm.width + start + done + threadIdx.x % 4 * 8;
     uint4* to = piece(done, line, threadIdx.x % 4);
     MORAINE_UNROLL
-    for (int i = 0; i < most_rank; i += shape::threads / 4) {
+    for (int i = 0; i < most_rank; i += threads / 4) {
       if (line + i < rank) ptx::start_copy(to + 4 * i, op.down.data + 2 * ((line + i) * op.down.columns + column));
     }
     if (line < op.inject.rows)
@@ -50,22 +66,21 @@ static __global__ void __launch_bounds__(streams_batch_shape::threads, 2) projec
   const int own_line = threadIdx.x / 8, own_column = threadIdx.x % 8 * 4;
   const auto own_row = [&](int i) { return first_row + own_line + 32 * i; };
   const auto residual = [&](int i) {
-    return norm.residual + at(own_row(i) * op.streams + stream, norm.width) + start + own_column;
+    return op.packed + (at(own_row(i) * op.streams + stream, norm.width) + start + own_column) / 4;
   };
   const auto start_inputs = [&](int done) {
     MORAINE_UNROLL
     for (int i = 0; i < 2; ++i) {
       if (own_row(i) >= norm.rows || done == columns) break;
-      if (!norm.replace) ptx::start_copy(arriving + 2 * i * shape::threads, residual(i) + done);
+      if (!norm.replace) ptx::start_short_copy(olds + i * threads, residual(i) + done / 4);
       if (norm.delta) {
-        ptx::start_copy(arriving + (2 * i + 1) * shape::threads,
-                        norm.delta + at(own_row(i), norm.width) + start + own_column + done);
+        ptx::start_copy(deltas + i * threads, norm.delta + at(own_row(i), norm.width) + start + own_column + done);
       }
     }
     ptx::close_copy_group();
   };
   MORAINE_UNROLL
-  for (int i = 0; i < 4; ++i) arriving[i * shape::threads] = {};
+  for (int i = 0; i < 2; ++i) olds[i * threads] = {}, deltas[i * threads] = {};
   start_inputs(0);
   start_weights(0);
   float gates[2], squares[2] = {};
@@ -82,15 +97,15 @@ static __global__ void __launch_bounds__(streams_batch_shape::threads, 2) projec
     // Memory is faster with long stretches of a row.
     if (const int row = first_row + threadIdx.x / 4; done % 128 == 0 && done + 128 < columns && row < norm.rows) {
       const int ahead = start + done + 128 + threadIdx.x % 4 * 32;
-      if (!norm.replace) ptx::prefetch_to_l2(norm.residual + at(row * op.streams + stream, norm.width) + ahead);
+      if (!norm.replace) ptx::prefetch_to_l2(op.packed + (at(row * op.streams + stream, norm.width) + ahead) / 4);
       if (norm.delta) ptx::prefetch_to_l2(norm.delta + at(row, norm.width) + ahead);
     }
     const quad gain = quad::load(norm.gain + stream * norm.width + start + done + own_column);
     ptx::await_copies<1>();
     MORAINE_UNROLL
     for (int i = 0; i < 2; ++i) {
-      const quad x = arriving[2 * i * shape::threads] + arriving[(2 * i + 1) * shape::threads] * gates[i];
-      if (own_row(i) < norm.rows && (norm.delta || norm.replace)) x.store(residual(i) + done);
+      const quad x = unpacked(olds[i * threads]) + deltas[i * threads] * gates[i];
+      if (own_row(i) < norm.rows && (norm.delta || norm.replace)) residual(i)[done / 4] = packed_quad::of(x.v);
       squares[i] += (x * x).sum();
       store_bf16(reinterpret_cast<uint2*>(piece(done, first_input + own_line + 32 * i, own_column / 8)) + lane % 2,
                  x * gain);
@@ -181,7 +196,7 @@ static __global__ void __launch_bounds__(streams_batch_shape::threads, 2) gate_b
   for (int first = 16 * (blockIdx.y * warps + warp_id()); first < norm.rows; first += 16 * warps * gridDim.y) {
     const int rows[2] = {min(first + g, norm.rows - 1), min(first + g + 8, norm.rows - 1)};
     const auto residual = [&](int h, int s) {
-      return norm.residual + at(rows[h] * op.streams + s, norm.width) + start;
+      return op.packed + (at(rows[h] * op.streams + s, norm.width) + start) / 4;
     };
     // Any order of the terms will do if both operands have it, so a thread takes 8 that are adjacent.
     const auto input = [&](int h, int unit) {
@@ -210,7 +225,7 @@ static __global__ void __launch_bounds__(streams_batch_shape::threads, 2) gate_b
       const int s = i / 4, half = i / 2 % 2, h = i % 2, column = 16 * half + 4 * t;
       const auto &low = sums[4 * s + 2 * half], &high = sums[4 * s + 2 * half + 1];
       mixed[h][half] = mixed[h][half] + sigmoid(quad{low[2 * h], low[2 * h + 1], high[2 * h], high[2 * h + 1]}) *
-                                            quad::load(residual(h, s) + column) *
+                                            unpacked(residual(h, s)[column / 4]) *
                                             narrow.inverse_rms[rows[h] * op.streams + s] *
                                             quad::load(norm.gain + s * norm.width + start + column);
     }

@@ -19,7 +19,7 @@ static __global__ void swiglu_kernel(op::swiglu op) {
   if (own.row >= op.out.rows) return;
   const std::int64_t from = at(own.row, op.stride) + own.column;
   const quad up = op.up ? quad::load(op.up + from) : quad{1, 1, 1, 1};
-  store_activations(op.out, own.index, silu(quad::load(op.gate + from) * op.gate_scale) * up);
+  store_activations(op.out, own.index, activate(op.form, quad::load(op.gate + from), up));
 }
 
 static __global__ void __launch_bounds__(1024) add_norm_kernel(op::add_norm op) {

@@ -3,6 +3,7 @@
 
 #include "moraine/cuda/ptx/memory.cuh"
 #include "moraine/cuda/warp/math.cuh"
+#include "moraine/cuda/warp/scan.cuh"
 
 namespace moraine::detail::cuda {
 
@@ -114,9 +115,10 @@ static __global__ void combine_in_order_kernel(op::combine op) {
   sum.store(out);
 }
 
-static __global__ void combine_kernel(op::combine op) {
+template <bool Bf16>
+__global__ void combine_kernel(op::combine op) {
   ptx::await_earlier();
-  constexpr int together = 10;  // Loads in flight: all of a Flash-Next row.
+  constexpr int together = Bf16 ? 5 : 10;  // Loads in flight. Few rows have more in one sum.
   __shared__ int places[op::max_experts_used], count;
   __shared__ float weights[op::max_experts_used];
   const int row = blockIdx.x;
@@ -137,22 +139,36 @@ static __global__ void combine_kernel(op::combine op) {
   const float keep = op.start == from::gated_out ? sigmoid(op.gate[row]) : 1;
   __syncthreads();
   if (count == 0 && op.start == from::out) return;
-  for (int column = 4 * (blockIdx.y * blockDim.x + threadIdx.x); column < op.width;
-       column += 4 * gridDim.y * blockDim.x) {
+  constexpr int own = Bf16 ? 8 : 4;
+  const auto* all =
+      Bf16 ? reinterpret_cast<const std::byte*>(op.bf16_results) : reinterpret_cast<const std::byte*>(op.results);
+  for (int column = own * (blockIdx.y * blockDim.x + threadIdx.x); column < op.width;
+       column += own * gridDim.y * blockDim.x) {
     float* out = op.out + at(row, op.width) + column;
-    quad sum = op.start == from::zero ? quad{} : quad::load(out) * keep;
-    for (int first = 0; first < count; first += together) {
-      quad results[together];
+    quad sums[own / 4] = {};
+    MORAINE_UNROLL
+    for (int j = 0; j < own / 4 && op.start != from::zero; ++j) sums[j] = quad::load(out + 4 * j);
+    for (int first = 0; first == 0 || first < count; first += together) {
+      packed_bytes<16> results[together];
       MORAINE_UNROLL
       for (int i = 0; i < together; ++i) {
-        if (first + i < count) results[i] = quad::load(op.results + at(places[first + i], op.width) + column);
+        if (first + i < count)
+          results[i] = load_bytes<16>(all + (at(places[first + i], op.width) + column) * (16 / own));
       }
       MORAINE_UNROLL
-      for (int i = 0; i < 4 * together; ++i) {
-        if (first + i / 4 < count) sum.v[i % 4] = fmaf(weights[first + i / 4], results[i / 4].v[i % 4], sum.v[i % 4]);
+      for (int j = 0; j < own / 4 && first == 0; ++j) sums[j] = sums[j] * keep;  // After the loads have started.
+      MORAINE_UNROLL
+      for (int i = 0; i < together; ++i) {
+        if (first + i >= count) break;
+        MORAINE_UNROLL
+        for (int j = 0; j < own; ++j) {
+          const float result = Bf16 ? from_bf16(results[i][j / 2] >> j % 2 * 16) : same_bits<float>(results[i][j % 4]);
+          sums[j / 4].v[j % 4] = fmaf(weights[first + i], result, sums[j / 4].v[j % 4]);
+        }
       }
     }
-    sum.store(out);
+    MORAINE_UNROLL
+    for (int j = 0; j < own / 4; ++j) sums[j].store(out + 4 * j);
   }
 }
 

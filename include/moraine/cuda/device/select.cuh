@@ -28,7 +28,7 @@ static __global__ void __launch_bounds__(select_shape::warps* warp_size) score_b
   MORAINE_UNROLL
   for (int h = 0; h < 2; ++h)
     queries[h] = op.queries + at(min(first_row + g + 8 * h, last_row), op.heads * size) + 8 * t;
-  if (op.batch.rows <= max_window && 64 * t < size) {
+  if (op.batch.rows <= max_step_rows && 64 * t < size) {
     MORAINE_UNROLL
     for (const auto* key : keys) ptx::prefetch_to_l2(key + 56 * t);
   }

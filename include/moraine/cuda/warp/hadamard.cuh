@@ -1,10 +1,25 @@
-// The steps of H (core/kv_codes.hpp) that cross lanes.
+// The steps of a Hadamard transform (core/kv_codes.hpp, core/plain_ops.hpp), within a thread and across lanes.
 #pragma once
 
 #include "moraine/core/kv_codes.hpp"
 #include "moraine/cuda/warp/math.cuh"
 
 namespace moraine::detail::cuda {
+
+/// The transform of a thread's own values, without a gain.
+template <class T, int Count>
+__device__ __forceinline__ void butterflies(T (&values)[Count]) {
+  MORAINE_UNROLL
+  for (int step = 1; step < Count; step *= 2) {
+    MORAINE_UNROLL
+    for (int i = 0; i < Count; ++i) {
+      if ((i & step) != 0) continue;
+      const T first = values[i], second = values[i + step];
+      values[i] = first + second;
+      values[i + step] = first - second;
+    }
+  }
+}
 
 /// The transform of each `Lanes` neighbouring lanes' values, without `hadamard_gain`.
 template <int Lanes>

@@ -14,7 +14,8 @@ __device__ __forceinline__ int warp_id() { return threadIdx.x / warp_size; }
 __device__ __forceinline__ std::int64_t thread_in_grid() { return at(blockIdx.x, blockDim.x) + threadIdx.x; }
 __device__ __forceinline__ int warp_in_grid() { return blockIdx.x * (blockDim.x / warp_size) + warp_id(); }
 
-/// Sums over the lanes that differ only in the bits from `First` up to, not including, `End`.
+/// Sums over the lanes that differ only in the bits from `First` up to, not including, `End`. All of them get
+/// the sum, for which CUB's WarpReduce would need a further shuffle.
 template <int End = warp_size, int First = 1, class T>
 __device__ __forceinline__ T lane_sum(T value, unsigned mask = all_lanes) {
   MORAINE_UNROLL
@@ -39,18 +40,15 @@ __device__ __forceinline__ T warp_max(T value) {
 #endif
 }
 
-/// The sum over this lane and those before it.
-template <class T>
-__device__ __forceinline__ T lane_prefix_sum(T value) {
-  MORAINE_UNROLL
-  for (int step = 1; step < warp_size; step *= 2) {
-    const T earlier = __shfl_up_sync(all_lanes, value, step);
-    if (lane_id() >= step) value += earlier;
-  }
-  return value;
+__device__ __forceinline__ int warp_sum(int value) {
+#if __CUDA_ARCH__ >= 800
+  return __reduce_add_sync(all_lanes, value);
+#else
+  return lane_sum(value);
+#endif
 }
 
-/// Good to a few units in the last place. The exact forms take ten times as long, which a window has to wait for.
+/// Good to a few units in the last place. The exact forms take ten times as long, which a step has to wait for.
 __device__ __forceinline__ float sigmoid(float x) { return __fdividef(1, 1 + __expf(-x)); }
 __device__ __forceinline__ float silu(float x) { return x * sigmoid(x); }
 
@@ -85,5 +83,9 @@ __device__ __forceinline__ quad sigmoid(quad x) {
   return {sigmoid(x.v[0]), sigmoid(x.v[1]), sigmoid(x.v[2]), sigmoid(x.v[3])};
 }
 __device__ __forceinline__ quad silu(quad x) { return {silu(x.v[0]), silu(x.v[1]), silu(x.v[2]), silu(x.v[3])}; }
+
+__device__ __forceinline__ quad activate(activation form, quad gate, quad up) {
+  return form(gate, up, [](quad x) { return sigmoid(x); });
+}
 
 }  // namespace moraine::detail::cuda

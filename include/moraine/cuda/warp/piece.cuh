@@ -1,8 +1,8 @@
-// One thread's piece of a quantized row, times the tokens of a window. It is unpacked once, with constant shifts.
+// One thread's piece of a quantized row, times the tokens of a step. It is unpacked once, with constant shifts.
 #pragma once
 
-#include "moraine/cuda/matvec_shapes.hpp"
 #include "moraine/cuda/ptx/memory.cuh"
+#include "moraine/cuda/tuning/matvec.hpp"
 #include "moraine/cuda/warp/math.cuh"
 #include "moraine/format/layout.hpp"
 

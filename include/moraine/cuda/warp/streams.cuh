@@ -1,4 +1,4 @@
-// What the hyper-connection kernels of windows and of batches share.
+// What the hyper-connection kernels of steps and of batches share.
 #pragma once
 
 #include "moraine/cuda/shapes.hpp"

@@ -1,4 +1,4 @@
-// What windows and drafts have been measured to cost, and what may be spent on measuring them again.
+// What steps and drafts have been measured to cost, and what may be spent on measuring them again.
 #pragma once
 
 #include <algorithm>
@@ -21,7 +21,7 @@ struct recent_mean {
   }
 };
 
-/// A window's time is a factor for its size times a scale. The scale follows what changes all sizes alike, such as the
+/// A step's time is a factor for its size times a scale. The scale follows what changes all sizes alike, such as the
 /// length of the context or the hit rate, so a size that is seldom used does not fall behind.
 class draft_costs {
  public:
@@ -30,7 +30,7 @@ class draft_costs {
   std::int64_t last_used(int rows) const { return factors_[rows].last_round; }
 
   /// A size that has not been tried continues the smaller ones, in a hopeful way.
-  double window_seconds(int rows) const {
+  double seconds_of_step(int rows) const {
     int first = 1, last = rows;
     while (last > 0 && factors_[last].samples == 0) --last;
     if (last == 0) return 0;
@@ -45,10 +45,10 @@ class draft_costs {
     draft_.add(std::min(seconds, draft_.samples > 0 ? 2 * draft_.value : scale_ / 4), round_);
   }
 
-  void after_window(int rows, double seconds) {
+  void after_step(int rows, double seconds) {
     ++round_;
     // One stall must not put a size out of use.
-    const double expected = window_seconds(rows);
+    const double expected = seconds_of_step(rows);
     seconds = std::max(expected > 0 ? std::min(seconds, 2 * expected) : seconds, 1e-9);
     if (scale_ == 0) scale_ = seconds;
     factors_[rows].add(seconds / scale_, round_);
@@ -65,7 +65,7 @@ class draft_costs {
   }
 
  private:
-  std::array<recent_mean, max_window + 1> factors_{};
+  std::array<recent_mean, max_step_rows + 1> factors_{};
   recent_mean draft_;
   double scale_ = 0, allowance_ = 0;
   std::int64_t round_ = 0;

@@ -1,4 +1,4 @@
-// Chooses each window's drafts: from the draft head or by lookup, and as many as give the most tokens a second.
+// Chooses each step's drafts: from the draft head or by lookup, and as many as give the most tokens a second.
 #pragma once
 
 #include <boost/container/static_vector.hpp>
@@ -13,9 +13,9 @@
 namespace moraine::detail {
 
 template <class T>
-using per_row = boost::container::static_vector<T, max_window>;
+using per_row = boost::container::static_vector<T, max_step_rows>;
 
-/// One answer in one window.
+/// One answer in one step.
 struct draft_round {
   struct guess {
     token id;
@@ -26,18 +26,18 @@ struct draft_round {
   std::span<const token> text;  ///< The sequence has read all but the last.
   prompt_lookup* lookup;
   per_row<guess> looked_up{}, from_head{};
-  per_row<token> drafts{};  ///< Those that go into the window.
+  per_row<token> drafts{};  ///< Those that go into the step.
 };
 
 /// `Clock` measures the draft head's steps.
 template <class Clock = std::chrono::steady_clock>
 class drafter {
  public:
-  /// `fixed` is as `plan::checks.drafts`.
+  /// `fixed` is as `draft_support::fixed`.
   drafter(runner& model, int fixed) : model_(model), support_(model.drafting()), fixed_(fixed) {}
 
-  /// The most drafts of a window with so many answers.
-  int room(int answers) const { return std::max(support_.window - answers, 0); }
+  /// The most drafts of a step with so many answers.
+  int room(int answers) const { return std::max(support_.step_rows - answers, 0); }
 
   /// Gives each answer at most `most` drafts. Throws only if the runner is lost.
   void propose(std::span<draft_round> answers, int most) {
@@ -47,7 +47,7 @@ class drafter {
     const int deepest = support_.head ? std::min(most, room(count) / count) : 0;
 
     choice chosen = best(answers, 0, deepest);
-    const int rows = fixed_ > 0 ? std::min(support_.window, count * (1 + fixed_)) : trial(answers, chosen, deepest);
+    const int rows = fixed_ > 0 ? std::min(support_.step_rows, count * (1 + fixed_)) : trial(answers, chosen, deepest);
     if (rows > 0) {
       const bool needs_head = chosen.depth > 0 || fixed_ > 0 || fill(answers, 0, rows).rows < rows;
       chosen.depth = needs_head ? std::min(ceil_div(rows - count, count), deepest) : 0;
@@ -62,7 +62,7 @@ class drafter {
     }
   }
 
-  /// `drawn` are the tokens that the window added to the answer. They judge guesses that stayed out of it too.
+  /// `drawn` are the tokens that the step added to the answer. They judge guesses that stayed out of it too.
   void learn(const draft_round& answer, std::span<const token> drawn) {
     for (const auto* source : {&answer.looked_up, &answer.from_head}) {
       for (std::size_t k = 0; k < std::min(source->size(), drawn.size()); ++k) {
@@ -74,16 +74,16 @@ class drafter {
     }
   }
 
-  void after_window(int rows, double seconds) { costs_.after_window(rows, seconds); }
+  void after_step(int rows, double seconds) { costs_.after_step(rows, seconds); }
 
  private:
-  /// Drafts must gain this much, which covers noise and the replay that runs after the window has been timed.
+  /// Drafts must gain this much, which covers noise and the replay that runs after the step has been timed.
   static constexpr double margin = 1.03;
 
   struct choice {
-    int depth = 0, rows = 0;  ///< Steps of the head, and rows of the window.
+    int depth = 0, rows = 0;  ///< Passes of the head, and rows of the step.
     double tokens = 0, seconds = 0;
-    std::array<int, max_window> drafts{};
+    std::array<int, max_step_rows> drafts{};
 
     double speed() const { return tokens / seconds; }
   };
@@ -134,7 +134,7 @@ class drafter {
       ++c.drafts[pick];
       c.tokens += likeliest;
     }
-    c.seconds = (costs_.window_seconds(c.rows) + depth * costs_.draft_seconds()) * (c.rows > count ? margin : 1);
+    c.seconds = (costs_.seconds_of_step(c.rows) + depth * costs_.draft_seconds()) * (c.rows > count ? margin : 1);
     return c;
   }
 
@@ -142,7 +142,7 @@ class drafter {
     const int count = static_cast<int>(answers.size());
     choice fastest = fill(answers, least_depth, count);
     for (int depth = least_depth; depth <= most_depth; ++depth) {
-      for (int rows = count + 1; rows <= support_.window; ++rows) {
+      for (int rows = count + 1; rows <= support_.step_rows; ++rows) {
         const choice other = fill(answers, depth, rows);
         if (other.rows < rows) break;
         if (other.speed() > fastest.speed()) fastest = other;
@@ -151,11 +151,11 @@ class drafter {
     return fastest;
   }
 
-  /// The rows of a window to try in place of the best, or 0: of the sizes up to the next larger, that unused longest.
+  /// The rows of a step to try in place of the best, or 0: of the sizes up to the next larger, that unused longest.
   int trial(std::span<const draft_round> answers, const choice& fastest, int deepest) {
     const int count = static_cast<int>(answers.size());
     int rows = 0;
-    for (int other = count; other <= std::min(fastest.rows + 1, support_.window); ++other) {
+    for (int other = count; other <= std::min(fastest.rows + 1, support_.step_rows); ++other) {
       if (other != fastest.rows && (rows == 0 || costs_.last_used(other) < costs_.last_used(rows))) rows = other;
     }
     if (rows == 0) return 0;

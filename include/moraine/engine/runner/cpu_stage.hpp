@@ -12,7 +12,7 @@ class cpu_stage final : public basic_stage<cpu::backend> {
   explicit cpu_stage(const stage_setting& setting)
       : basic_stage(setting.host, setting),
         lasting_bytes_(size_.lasting_bytes() + size_.host_bytes()),
-        scratch_bytes_(std::max(size_.window().scratch_bytes, size_.span_bytes())),
+        scratch_bytes_(std::max(size_.step().scratch_bytes, size_.span_bytes())),
         memory_(lasting_bytes_ + scratch_bytes_),
         lasting_(memory_.data(), lasting_bytes_, setting.separately(cpu::backend::allocate, false)),
         scratch_(memory_.data() + lasting_bytes_, scratch_bytes_, setting.separately(cpu::backend::allocate, true)) {
@@ -49,7 +49,7 @@ class cpu_stage final : public basic_stage<cpu::backend> {
   const float* draft(std::span<const row_info> entries, int step, const draft_hooks& hooks) override {
     prepare_draft(entries, step, hooks);
     const int limit = std::ranges::max(entries, {}, &row_info::position).position + 1;
-    draft_pass(backend_, scratch_, *model_, static_cast<int>(entries.size()), limit);
+    draft_pass(backend_, scratch_, *model_, static_cast<int>(entries.size()), limit, hooks.common_only);
     hooks.meanwhile();
     return model_->host.outputs;
   }

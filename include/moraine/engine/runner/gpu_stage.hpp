@@ -16,23 +16,23 @@ struct gpu_owner {
   gpu_backend gpu;
 };
 
-/// VRAM is two allocations. The first has dense weights, sequences and a window's scratch. The second is made last,
+/// VRAM is two allocations. The first has dense weights, sequences and a step's scratch. The second is made last,
 /// once the driver has taken what it needs for graphs and mappings.
 class gpu_stage final : gpu_owner, public basic_stage<gpu_backend> {
  public:
   explicit gpu_stage(const stage_setting& setting)
-      : gpu_owner{gpu_backend(setting.own.gpu->device, setting.own.gpu->multiprocessors)},
+      : gpu_owner{gpu_backend(setting.own.gpu->device, setting.own.gpu->multiprocessors, setting.own.plain_tokens)},
         basic_stage(gpu, setting),
         card_(*setting.own.gpu),
         workers_(setting.host.pool()),
         pins_(setting.pins),
         separately_(setting.separately(cuda::backend::allocate, false)),
         scratch_separately_(setting.separately(cuda::backend::allocate, true)),
-        window_bytes_(size_.window().scratch_bytes),
-        fixed_(cuda::backend::allocate(size_.lasting_bytes() + window_bytes_)),
+        step_bytes_(size_.step().scratch_bytes),
+        fixed_(cuda::backend::allocate(size_.lasting_bytes() + step_bytes_)),
         pinned_(require_pinned(size_.host_bytes())),
         lasting_(fixed_.get(), size_.lasting_bytes(), separately_),
-        window_scratch_(fixed_.get() + size_.lasting_bytes(), window_bytes_, scratch_separately_),
+        step_scratch_(fixed_.get() + size_.lasting_bytes(), step_bytes_, scratch_separately_),
         host_(pinned_.get(), size_.host_bytes()) {
     bind(setting, lasting_, host_, shape_.offloads ? setting.own.ram_slots : 0);
     model_->host.misses.patience =
@@ -48,7 +48,7 @@ class gpu_stage final : gpu_owner, public basic_stage<gpu_backend> {
     const std::span staging(staging_.get(), loading_room(*model_));
     load_dense(gpu, setting.file, model_->weights, staging, workers_, setting.progress);
     forget_pages();
-    if (shape_.offloads) pin_experts(setting.whole.checks.pin_limit);
+    if (shape_.offloads) pin_experts(setting.checks.pin_limit);
     clear_draft_pages();
     if (!separately_) capture_graphs();  // A graph cannot hold buffers that come and go.
     gpu.wait();
@@ -62,7 +62,8 @@ class gpu_stage final : gpu_owner, public basic_stage<gpu_backend> {
       upload_addresses();
     }
     if (shape_.offloads) {
-      const double link_rate = card_.rates.link_beside_cpu;
+      // Not the rate beside the CPU, whose products load the RAM far less than the trial's plain reads do.
+      const double link_rate = card_.rates.link;
       service_.emplace(
           miss_service::setting{model_->host.misses, c.experts, c.experts_used, link_rate, model_->landing}, *tiers_,
           setting.host);
@@ -92,8 +93,8 @@ class gpu_stage final : gpu_owner, public basic_stage<gpu_backend> {
     describe_rows(*model_, work, rows);
     bool done = true;
     settled(work, [&] {
-      if (work.rows <= max_window) {
-        run_window(work);
+      if (work.rows <= max_step_rows) {
+        run_step(work);
       } else {
         done = run_span(work);
       }
@@ -101,10 +102,10 @@ class gpu_stage final : gpu_owner, public basic_stage<gpu_backend> {
     return done;
   }
 
-  /// One graph serves every window: the rows that it lacks are runs with nothing to keep.
+  /// One graph serves every step: the rows that it lacks are runs with nothing to keep.
   void keep(std::span<const row_info> rows) override {
     activate();
-    std::fill_n(model_->host.kept, max_window, row_info{0, 0, 0, 0, true});
+    std::fill_n(model_->host.kept, max_step_rows, row_info{0, 0, 0, 0, true});
     std::ranges::copy(rows, model_->host.kept);
     replay_graph_ ? gpu.launch(replay_graph_) : queue_replay();
   }
@@ -114,10 +115,11 @@ class gpu_stage final : gpu_owner, public basic_stage<gpu_backend> {
     const int rows = static_cast<int>(entries.size()), layer = shape_.config.main_layers();
     prepare_draft(entries, step, hooks);
     settled({}, [&] {
-      const bool gated = start_window(rows, layer, layer + 1);
-      !gated&& rows <= std::ssize(draft_graphs_) ? gpu.launch(draft_graphs_[rows - 1]) : queue_draft(rows);
+      const bool gated = start_step(rows, layer, layer + 1);
+      !gated&& rows <= std::ssize(draft_graphs_) ? gpu.launch(draft_graphs_[rows - 1][hooks.common_only])
+                                                 : queue_draft(rows, hooks.common_only);
       hooks.meanwhile();
-      finish_window();
+      finish_step();
     });
     return model_->host.outputs;
   }
@@ -130,20 +132,24 @@ class gpu_stage final : gpu_owner, public basic_stage<gpu_backend> {
   /// disk. Any other outlasts one that has to spin up.
   static constexpr milliseconds display_patience{1500}, disk_patience{110'000};
 
-  void queue_window(int rows) {
-    const pass work = window_pass(rows, shape_.lengths.context);
-    forward_pass(gpu, window_scratch_, *model_, work).run();
+  void queue_step(int rows) {
+    const pass work = step_pass(rows, shape_.lengths.context);
+    forward_pass(gpu, step_scratch_, *model_, work).run();
   }
 
-  void queue_replay() { replay_pass(gpu, window_scratch_, *model_, shape_.lengths.draft_window); }
-  void queue_draft(int rows) { draft_pass(gpu, window_scratch_, *model_, rows, shape_.lengths.context); }
+  void queue_replay() { replay_pass(gpu, step_scratch_, *model_, shape_.lengths.draft_window); }
+  void queue_draft(int rows, bool common_only) {
+    draft_pass(gpu, step_scratch_, *model_, rows, shape_.lengths.context, common_only);
+  }
 
   void capture_graphs() {
-    for (int rows = 1; rows <= graph_windows(shape_.lengths); ++rows)
-      graphs_.push_back(gpu.capture([&] { queue_window(rows); }));
+    for (int rows = 1; rows <= graph_steps(shape_.lengths); ++rows)
+      graphs_.push_back(gpu.capture([&] { queue_step(rows); }));
     if (shape_.lengths.draft_window > 1) replay_graph_ = gpu.capture([&] { queue_replay(); });
-    for (int rows = 1; rows <= graph_drafts(shape_.lengths) && shape_.config.has_draft_head(); ++rows)
-      draft_graphs_.push_back(gpu.capture([&] { queue_draft(rows); }));
+    for (int rows = 1; rows <= graph_drafts(shape_.lengths) && shape_.config.has_draft_head(); ++rows) {
+      draft_graphs_.push_back(
+          {gpu.capture([&] { queue_draft(rows, false); }), gpu.capture([&] { queue_draft(rows, true); })});
+    }
   }
 
   std::shared_ptr<std::byte> require_pinned(std::uint64_t bytes) {
@@ -164,7 +170,7 @@ class gpu_stage final : gpu_owner, public basic_stage<gpu_backend> {
              shape_.config.all_experts() * sizeof(std::byte*));
   }
 
-  void run_window(const pass& work) {
+  void run_step(const pass& work) {
     const row_range all{0, work.rows};
     const auto& host = model_->host;
     const auto& c = shape_.config;
@@ -174,25 +180,25 @@ class gpu_stage final : gpu_owner, public basic_stage<gpu_backend> {
       work.load_inputs(all, host.inputs);
       if (c.has_ngrams()) work.load_ngrams(all, host.ngrams);
       if (c.has_draft_head()) work.load_embeddings(all, host.embeddings);
-      start_window(work.rows, 0, c.main_layers()) ? queue_window(work.rows) : gpu.launch(graphs_[work.rows - 1]);
-      finish_window();
+      start_step(work.rows, 0, c.main_layers()) ? queue_step(work.rows) : gpu.launch(graphs_[work.rows - 1]);
+      finish_step();
       work.take_outputs(all, host.outputs);
       return;
     }
-    // The service now has the CPU's workers, which a window's lookups do not need. It expects every layer.
-    start_window(work.rows, 0, c.main_layers());
+    // The service now has the CPU's workers, which a step's lookups do not need. It expects every layer.
+    start_step(work.rows, 0, c.main_layers());
     pass eager = work;
     eager.cancelled = {};
     eager.take_outputs = [&](row_range rows, const float* outputs) {
-      finish_window();
+      finish_step();
       work.take_outputs(rows, outputs);
     };
-    forward_pass(gpu, window_scratch_, *model_, eager).run();
-    finish_window();
+    forward_pass(gpu, step_scratch_, *model_, eager).run();
+    finish_step();
   }
 
-  /// Returns whether the window is gated, and so cannot be a graph.
-  bool start_window(int rows, int first_layer, int end_layer) {
+  /// Returns whether the step is gated, and so cannot be a graph.
+  bool start_step(int rows, int first_layer, int end_layer) {
     if (!service_) return false;
     const bool gated = card_.drives_display && tiers_->any_on_disk();
     gpu.watch(gated ? &*tiers_ : nullptr);
@@ -206,7 +212,7 @@ class gpu_stage final : gpu_owner, public basic_stage<gpu_backend> {
   }
 
   /// Sleeps while the service runs, so that it can have this core. Each layer has its own deadline: a disk may be slow.
-  void finish_window() {
+  void finish_step() {
     auto progressed = clock::now();
     for (std::ptrdiff_t posted = 0; service_ && !service_->finished(milliseconds(100));) {
       if (const auto now = posted_layers(); std::exchange(posted, now) != now) progressed = clock::now();
@@ -247,11 +253,11 @@ class gpu_stage final : gpu_owner, public basic_stage<gpu_backend> {
 
   /// Borrowed slots are filled again in the background, so the answer's first token need not wait for them.
   void settle(const pass& work) {
-    if (work.rows > max_window) gpu.await_uploads();  // A span that failed may have left some.
+    if (work.rows > max_step_rows) gpu.await_uploads();  // A span that failed may have left some.
     gpu.wait();
     if (service_) service_->abandon();
     advance_clock(work);
-    if (!shape_.offloads || work.rows <= max_window) return;
+    if (!shape_.offloads || work.rows <= max_step_rows) return;
     tiers_->end_span();
     for (const auto& each : tiers_->refill()) gpu.copy(each.to, each.from, each.bytes);
     upload_addresses();
@@ -261,14 +267,15 @@ class gpu_stage final : gpu_owner, public basic_stage<gpu_backend> {
   cpu::worker_pool& workers_;
   pin_budget& pins_;
   arena::allocator separately_, scratch_separately_;
-  std::uint64_t window_bytes_, unpinned_bytes_ = 0;
+  std::uint64_t step_bytes_, unpinned_bytes_ = 0;
   std::shared_ptr<std::byte> fixed_, pinned_;
   std::shared_ptr<std::byte> staging_;  ///< Until the weights are loaded.
-  arena lasting_, window_scratch_, host_;
+  arena lasting_, step_scratch_, host_;
   std::optional<expert_vram> rest_;
   std::optional<miss_service> service_;
   std::optional<cpu_share> share_;
-  std::vector<cuda::graph> graphs_, draft_graphs_;
+  std::vector<cuda::graph> graphs_;
+  std::vector<std::array<cuda::graph, 2>> draft_graphs_;  ///< For all tokens, and for the common ones.
   cuda::graph replay_graph_;
 };
 

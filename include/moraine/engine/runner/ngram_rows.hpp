@@ -14,7 +14,7 @@ class ngram_rows {
   ngram_rows(const gguf::model& file, const gguf::tensor& table, const ngram_config& config, span_costs expected)
       : table_(file, table), c_(config), heads_(config.heads()), costs_(expected) {}
 
-  /// Does a step that is longer than a window by `run(segments, hooks)`: once, or if `may_cut` for each of its spans.
+  /// Does more rows than a step has by `run(segments, hooks)`: once, or if `may_cut` for each of its spans.
   template <class Run>
   bool step(std::span<const segment> segments, const step_hooks& hooks, sequence_set& sequences, bool may_cut,
             Run run) {
@@ -34,7 +34,7 @@ class ngram_rows {
   /// For `pass::load_ngrams`.
   void load(const step_layout& layout, row_range rows, float* out, cpu::worker_pool& pool, const step_hooks& hooks) {
     const auto own = std::span(layout.table_rows).subspan(rows.first * heads_, rows.count * heads_);
-    if (std::ssize(layout.rows) <= max_window) return table_.read(own, out);
+    if (std::ssize(layout.rows) <= max_step_rows) return table_.read(own, out);
     const auto began = clock::now();
     const auto alive = [&] { return !hooks.cancelled || !hooks.cancelled(); };
     if (!table_.await((first_ + rows.first) * heads_, own.size(), alive)) throw abandoned();

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "moraine/core/logit_view.hpp"
+#include "moraine/engine/runner/checks.hpp"
 #include "moraine/engine/runner/prompt.hpp"
 #include "moraine/engine/status.hpp"
 #include "moraine/memory/block_pool.hpp"
@@ -37,7 +38,7 @@ struct segment {
   int logit_rows = 1;                   ///< How many of the last tokens report logits; may be 0.
   std::span<const save_point> saves{};  ///< In ascending order.
   /// Its tokens after the first are guesses, and `step_hooks::kept` decides how many stay. The sequence must not be
-  /// empty, and the step must have no save point and at most `drafting().window` rows.
+  /// empty, and the step must have no save point and at most `drafting().step_rows` rows.
   bool tentative = false;
   std::span<const token> upcoming{};     ///< What the next step will likely append: only a hint for the disk.
   std::span<const media_range> media{};  ///< All of the sequence's, up to the segment's end. They set rope positions.
@@ -57,8 +58,9 @@ struct step_hooks {
 };
 
 struct draft_support {
-  int window = 1;  ///< The most rows of a step with tentative segments; 1 if there can be none.
+  int step_rows = 1;  ///< The most rows of a step with tentative segments; 1 if there can be none.
   bool head = false;
+  int fixed = 0;  ///< As `runner_checks::drafts`.
 };
 
 /// Gets the draft head's logits, a row for each sequence. It writes a guess for each, and returns whether to go on.
@@ -82,8 +84,8 @@ class runner {
   virtual draft_support drafting() const { return {}; }
 
   /// Has the draft head guess what follows `tokens`, which come next in `sequences`: at most half of
-  /// `drafting().window` that are not empty. Each must have room for `most` more tokens. They stay as they are, even if
-  /// this throws.
+  /// `drafting().step_rows` that are not empty. Each must have room for `most` more tokens. They stay as they are, even
+  /// if this throws.
   virtual void draft(std::span<const int> /*sequences*/, std::span<const token> /*tokens*/, int /*most*/,
                      const draft_chooser& /*choose*/) {}
 
@@ -103,7 +105,7 @@ void release_gpus(const wishes& wanted);
 
 /// Reads the weights. `file` must outlive the runner. `progress` (may be empty) gets the share done, up to 1.
 std::unique_ptr<runner> load_runner(const gguf::model& file, const plan& chosen,
-                                    const std::function<void(double)>& progress);
+                                    const std::function<void(double)>& progress, const runner_checks& checks = {});
 
 /// For tests of the whole program, which set it before they start: may put another runner in place of each one that an
 /// engine loads.

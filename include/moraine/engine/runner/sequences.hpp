@@ -97,7 +97,7 @@ class sequence_set {
     }
     std::ranges::sort(named);
     if (std::ranges::adjacent_find(named) != named.end()) throw error("a step names a sequence twice");
-    if (rows == 0 || rows > std::max(limits_.span, max_window))
+    if (rows == 0 || rows > std::max(limits_.span, max_step_rows))
       throw error(message("a step cannot have ", rows, " tokens"));
     const auto unfit = [&](const segment& each) { return !each.saves.empty() || find(each.sequence).length == 0; };
     if (std::ranges::any_of(segments, &segment::tentative) &&
@@ -123,13 +123,13 @@ class sequence_set {
       step.pages.limit = std::max(step.pages.limit, std::ranges::max(own) + 1);
     }
     // Only a span copies pages.
-    if (std::ssize(step.rows) > max_window) step.pages = {step.pages.limit, runs_of(filled), runs_of(written)};
+    if (std::ssize(step.rows) > max_step_rows) step.pages = {step.pages.limit, runs_of(filled), runs_of(written)};
 
     // Short runs share one batch, so that they read the weights once.
     const int rows = static_cast<int>(step.rows.size());
     const auto plain = [](const pass_batch& each) { return each.saves.empty() && !each.opens; };
     step.tentative = std::ranges::any_of(segments, &segment::tentative);
-    if (rows <= max_window && (segments.size() > 1 || step.tentative) && std::ranges::all_of(step.batches, plain)) {
+    if (rows <= max_step_rows && (segments.size() > 1 || step.tentative) && std::ranges::all_of(step.batches, plain)) {
       const int limit = std::ranges::max(step.batches, {}, &pass_batch::position_limit).position_limit;
       step.batches = {{{0, rows}, limit, false}};
       auto row = step.rows.begin();

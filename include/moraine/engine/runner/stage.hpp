@@ -2,6 +2,7 @@
 #pragma once
 
 #include "moraine/cpu/backend.hpp"
+#include "moraine/engine/runner/checks.hpp"
 #include "moraine/engine/runner/stage_loading.hpp"
 #include "moraine/plan/sizing.hpp"
 
@@ -17,6 +18,7 @@ struct stage_setting {
   cpu::backend& host;
   load_progress& progress;
   pin_budget& pins;
+  const runner_checks& checks;
 
   stage_shape shape(target processor) const {
     auto part = config.slice(own.first_layer, own.layers);
@@ -24,7 +26,8 @@ struct stage_setting {
     auto lengths =
         sequence_limits_for(whole.context, whole.sequences, whole.kv, processor.gpu() ? whole.kv_resident : 0);
     lengths.draft_window = whole.draft_window;
-    return {std::move(part), processor, lengths, {whole.span, whole.batch}, offloads, whole.deterministic};
+    return {std::move(part),     processor,           lengths, {whole.span, whole.batch}, offloads,
+            whole.deterministic, checks.common_tokens};
   }
 
   /// The plan's ranking, as far as it is about this stage and in its numbers.
@@ -37,10 +40,10 @@ struct stage_setting {
     return part;
   }
 
-  /// Empty unless the plan asks for separate buffers.
+  /// Empty unless a test asks for separate buffers.
   arena::allocator separately(std::shared_ptr<std::byte> (*allocate)(std::uint64_t), bool scratch) const {
-    if (!whole.checks.separate_buffers) return {};
-    return [allocate, cut = scratch ? whole.checks.undersize : 0](std::uint64_t bytes) {
+    if (!checks.separate_buffers) return {};
+    return [allocate, cut = scratch ? checks.undersize : 0](std::uint64_t bytes) {
       return allocate(bytes - std::min(bytes, cut));
     };
   }
@@ -49,6 +52,7 @@ struct stage_setting {
 struct draft_hooks {
   std::function<void(float*)> load_embeddings;
   std::function<void()> meanwhile;  ///< Work for the host while a GPU computes.
+  bool common_only;                 ///< Logits are wanted only for `stage_shape::common_tokens`.
 };
 
 class stage {
@@ -58,7 +62,8 @@ class stage {
   /// Reads the weights, and takes the memory that it could do without. All stages are made before any does this.
   virtual void load(const stage_setting& setting) = 0;
 
-  virtual const model_config& config() const = 0;
+  virtual const stage_shape& shape() const = 0;
+  const model_config& config() const { return shape().config; }
   /// Null for a model without experts.
   virtual expert_tiers* tiers() = 0;
   virtual std::uint64_t unpinned_bytes() const { return 0; }
@@ -82,7 +87,7 @@ class stage {
   /// Returns false if cancelled. Either way, and if it throws, the stage is ready for another.
   virtual bool run(const pass& work, std::span<const row_info> rows) = 0;
 
-  /// Follows a window with tentative runs. `rows` are its rows as they are replayed. It need not wait.
+  /// Follows a step with tentative runs. `rows` are its rows as they are replayed. It need not wait.
   virtual void keep(std::span<const row_info> rows) = 0;
 
   /// Step `step` of the draft head, for one entry of each of some sequences. Returns their logits.
@@ -92,7 +97,7 @@ class stage {
 template <backend Backend>
 class basic_stage : public stage {
  public:
-  const model_config& config() const override { return shape_.config; }
+  const stage_shape& shape() const override { return shape_; }
   expert_tiers* tiers() override { return tiers_ ? &*tiers_ : nullptr; }
 
   void clear(int sequence) override {

@@ -14,9 +14,11 @@ class staged_runner final : public runner {
  public:
   using stage_maker = std::unique_ptr<stage> (*)(const stage_setting&);
 
-  staged_runner(const gguf::model& file, plan chosen, const std::function<void(double)>& report, stage_maker make_stage)
+  staged_runner(const gguf::model& file, plan chosen, const std::function<void(double)>& report,
+                const runner_checks& checks, stage_maker make_stage)
       : file_(file),
         plan_(std::move(chosen)),
+        checks_(checks),
         c_(config_for(file, plan_)),
         cpu_(plan_.threads, plan_.only_avx2 ? cpu::instruction_set::avx2 : cpu::best_instruction_set()),
         sequences_(c_, {.context = plan_.context, .sequences = plan_.sequences, .draft_window = plan_.draft_window},
@@ -33,7 +35,7 @@ class staged_runner final : public runner {
     }
     load_progress progress(report, bytes);
     const auto setting = [&](std::size_t s) {
-      return stage_setting{file, plan_, plan_.stages[s], c_, cpu_, progress, pins_};
+      return stage_setting{file, plan_, plan_.stages[s], c_, cpu_, progress, pins_, checks_};
     };
     for (std::size_t s = 0; s < plan_.stages.size(); ++s) stages_.push_back(make_stage(setting(s)));
     for (std::size_t s = 0; s < stages_.size(); ++s) stages_[s]->load(setting(s));
@@ -43,7 +45,7 @@ class staged_runner final : public runner {
     read_rows(file, *embedding_, layout_id::rows, 0, c_.vocabulary, embedding_rows_.data(), cpu_.pool());
     file.drop_cache(*embedding_);
     if (stages_.size() > 1)
-      residual_ = os::pages(at(std::max(plan_.span, max_window), residual_width()) * sizeof(float));
+      residual_ = os::pages(at(std::max(plan_.span, max_step_rows), residual_width()) * sizeof(float));
   }
 
   int open() override {
@@ -58,13 +60,13 @@ class staged_runner final : public runner {
   sequence_memory* memory() override { return &memory_; }
 
   bool step(std::span<const segment> segments, const step_hooks& hooks) override {
-    if (!ngrams_ || sequences_.check(segments) <= max_window) return run(segments, hooks);
+    if (!ngrams_ || sequences_.check(segments) <= max_step_rows) return run(segments, hooks);
     // Rounding depends on where a prompt is cut, and a probe counts a step's rows.
     return ngrams_->step(segments, hooks, sequences_, !plan_.deterministic && !hooks.probe,
                          [&](std::span<const segment> span, const step_hooks& own) { return run(span, own); });
   }
 
-  draft_support drafting() const override { return {plan_.draft_window, plan_.draft_head}; }
+  draft_support drafting() const override { return {plan_.draft_window, plan_.draft_head, checks_.drafts}; }
 
   void draft(std::span<const int> sequences, std::span<const token> tokens, int most,
              const draft_chooser& choose) override {
@@ -90,14 +92,16 @@ class staged_runner final : public runner {
     const auto embed = [&](float* out) {
       for (int i = 0; i < rows; ++i) load_embedding(guesses[i], out + at(i, c_.width));
     };
-    // The window will start with these tokens.
+    // The step will start with these tokens.
     const auto read_ngrams = [&] {
       if (ngrams_) ngrams_->read_early({windows.data(), windows.size()}, guesses);
     };
+    const bool common_only = std::ranges::all_of(sequences, [&](int own) { return std::popcount(rare_[own]) <= 2; });
+    const int vocabulary = common_only ? last.shape().common_tokens() : c_.vocabulary;
     for (int step = 0; step < most; ++step) {
       const float* logits =
-          last.draft(std::span(entries).first(rows), step, {std::cref(embed), std::cref(read_ngrams)});
-      if (!choose(logit_view(logits, rows, c_.vocabulary), std::span(guesses).first(rows))) break;
+          last.draft(std::span(entries).first(rows), step, {std::cref(embed), std::cref(read_ngrams), common_only});
+      if (!choose(logit_view(logits, rows, vocabulary), std::span(guesses).first(rows))) break;
       for (row_info& each : entries) ++each.position;
     }
   }
@@ -184,6 +188,10 @@ class staged_runner final : public runner {
 
   bool run(std::span<const segment> segments, const step_hooks& hooks) {
     const step_layout layout = sequences_.advance(segments);
+    for (const segment& each : segments) {
+      for (const token id : each.tokens)
+        rare_[each.sequence] = rare_[each.sequence] << 1 | (id >= stages_.back()->shape().common_tokens() ? 1 : 0);
+    }
     if (sequences_.pages().take_freed()) forget_pages();
     std::uint64_t state_offset = 0;
     for (const auto& each : stages_) {
@@ -204,7 +212,7 @@ class staged_runner final : public runner {
   }
 
   void keep(std::span<const segment> segments, const step_layout& layout, const step_hooks& hooks) {
-    std::array<row_info, max_window> rows{};
+    std::array<row_info, max_step_rows> rows{};
     int row = 0;
     for (int s = 0; s < std::ssize(segments); ++s) {
       const segment& own = segments[s];
@@ -276,11 +284,11 @@ class staged_runner final : public runner {
     return work;
   }
 
-  /// Calls `body(row)` for each. A window is done here, as waking the workers would take longer.
+  /// Calls `body(row)` for each. A step is done here, as waking the workers would take longer.
   template <class Body>
   void for_each_row(int rows, Body body) {
-    cpu_.pool().for_each(ceil_div(rows, max_window), [&](int piece) {
-      for (int row = piece * max_window; row < std::min(rows, (piece + 1) * max_window); ++row) body(row);
+    cpu_.pool().for_each(ceil_div(rows, max_step_rows), [&](int piece) {
+      for (int row = piece * max_step_rows; row < std::min(rows, (piece + 1) * max_step_rows); ++row) body(row);
     });
   }
 
@@ -298,9 +306,12 @@ class staged_runner final : public runner {
 
   const gguf::model& file_;
   plan plan_;
+  runner_checks checks_;
   model_config c_;
   cpu::backend cpu_;
   sequence_set sequences_;
+  /// For each sequence, which of its last 32 tokens were not common ones.
+  std::vector<std::uint32_t> rare_ = std::vector<std::uint32_t>(plan_.sequences);
   const gguf::tensor* embedding_ = nullptr;
   std::optional<ngram_rows> ngrams_;
   os::pages embedding_rows_;

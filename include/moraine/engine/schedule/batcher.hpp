@@ -1,4 +1,4 @@
-// Takes turns between spans of prompts and windows of answers, and runs them.
+// Takes turns between spans of prompts and steps of answers, and runs them.
 #pragma once
 
 #include "moraine/engine/decode/drafter.hpp"
@@ -18,7 +18,7 @@ class batcher {
         seats_(model, chosen, disk),
         roster_(board, seats_, chosen.sequences, pacing.turn),
         pacer_(pacing),
-        drafter_(model, chosen.checks.drafts) {}
+        drafter_(model, model.drafting().fixed) {}
 
   bool has_jobs() { return !roster_.jobs().empty(); }
 
@@ -38,7 +38,7 @@ class batcher {
     }
     roster_.publish(false);
     if (!answers.empty() && (prompts.empty() || pacer_.answers_due())) {
-      run_window(std::move(answers));
+      run_step(std::move(answers));
     } else if (!prompts.empty()) {
       run_span(next_prompt(prompts), !answers.empty(), open, stop);
     } else {
@@ -84,12 +84,12 @@ class batcher {
   }
 
   /// One token, and the drafts that prove right, for each of the answers that have waited longest.
-  /// Rounding may depend on a window's other rows.
-  void run_window(std::vector<job_state*> answers) {
+  /// Rounding may depend on a step's other rows.
+  void run_step(std::vector<job_state*> answers) {
     std::ranges::stable_sort(answers, {}, &job_state::last_turn);
     const bool alone = plan_.deterministic || answers.front()->alone;
     if (!alone) std::erase_if(answers, [](const job_state* each) { return each->alone; });
-    answers.resize(std::min<std::size_t>(answers.size(), alone ? 1 : max_window));
+    answers.resize(std::min<std::size_t>(answers.size(), alone ? 1 : max_step_rows));
 
     if (!roster_.make_room(missing_pages(answers, 1))) return;
 
@@ -108,14 +108,14 @@ class batcher {
     const auto drafted = clock::now();
     const bool done = step(parts, {});
     const auto ended = clock::now();
-    pacer_.after_window(ended - began);
-    if (done) drafter_.after_window(rows, seconds(ended - drafted).count());
+    pacer_.after_step(ended - began);
+    if (done) drafter_.after_step(rows, seconds(ended - drafted).count());
     for (std::size_t i = 0; i < answers.size(); ++i) {
       answers[i]->last_turn = ++rows_;
       answers[i]->alone = !done;
       drafter_.learn(rounds[i], answers[i]->work->tokens().subspan(rounds[i].text.size()));
     }
-    count_window(rows, drafted - began, ended - began, before);
+    count_step(rows, drafted - began, ended - began, before);
   }
 
   static int missing_pages(const std::vector<job_state*>& answers, int more_tokens) {
@@ -131,7 +131,7 @@ class batcher {
     return most > 0 && seats_.make_room(missing_pages(answers, 1 + most)) ? most : 0;
   }
 
-  void count_window(int rows, seconds drafting, seconds took, const expert_traffic& before) {
+  void count_step(int rows, seconds drafting, seconds took, const expert_traffic& before) {
     const expert_traffic after = model_.traffic();
     auto& counters = roster_.counters();
     ++counters.windows;
@@ -169,9 +169,9 @@ class batcher {
     const bool ends_turn = next_stop(own) == begin + count;
     if (!roster_.make_room(place.missing_pages(begin + count))) return;
 
-    // A window is over sooner than it could be abandoned, and a shared span soon enough.
+    // A step is over sooner than it could be abandoned, and a shared span soon enough.
     prefix_cache* cache = seats_.cache();
-    if (cache && !shared && count > max_window)
+    if (cache && !shared && count > max_step_rows)
       board_.watched([&] { cache->save(*place.sequence, place.seen.view()); });
     const int unsaved = begin - seats_.cached(place.seen.view());
     auto reserved = reserve_saves(own, begin + count);
@@ -191,7 +191,7 @@ class batcher {
     hooks.cancelled = [&] {
       board_.unwatched([] {});
       if (stop.stop_requested()) return true;
-      if (count <= max_window || unsaved + share * count >= (1 - share) * count)
+      if (count <= max_step_rows || unsaved + share * count >= (1 - share) * count)
         return false;  // More is lost than won.
       if (own.work->cancelled()) return true;
       if (!open || own.interrupted || plan_.deterministic || share == 0) return false;

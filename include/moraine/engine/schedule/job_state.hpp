@@ -21,7 +21,7 @@ struct job_state {
   std::int64_t last_turn = 0;
   const job* leader = nullptr;  ///< An earlier job that is about to read the first `shared` tokens of this one.
   int shared = 0;
-  bool alone = false;        ///< A window that it shared has failed.
+  bool alone = false;        ///< A step that it shared has failed.
   bool interrupted = false;  ///< A span of it was abandoned for a newcomer.
   prompt_lookup lookup{};
 

@@ -32,7 +32,7 @@ class pacer {
     return longest_seen_ < 4096 ? INT_MAX : tokens_in(limits_.longest);
   }
 
-  /// Answers are owed as much time as prompts took. Short prompts go back to back, which fills windows sooner.
+  /// Answers are owed as much time as prompts took. Short prompts go back to back, which fills steps sooner.
   void after_span(int tokens, double share_done, seconds took, bool prompt_goes_on) {
     if (took.count() > 0) speed_ = std::max(speed_, tokens * share_done / took.count());
     longest_seen_ = std::max(longest_seen_, tokens);
@@ -40,13 +40,13 @@ class pacer {
     answers_due_ = prompt_goes_on || owed_ >= limits_.turn / 2;
   }
 
-  void after_window(seconds took) {
+  void after_step(seconds took) {
     owed_ = std::max(owed_ - took, seconds{});
     answers_due_ &= owed_ > seconds{};
   }
 
   /// No answer is running.
-  void forgive() { after_window(owed_); }
+  void forgive() { after_step(owed_); }
 
   bool answers_due() const { return answers_due_; }
 

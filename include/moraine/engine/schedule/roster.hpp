@@ -82,7 +82,7 @@ class roster {
            });
   }
 
-  /// The figures of the cache take longer to gather, and a window hardly changes them.
+  /// The figures of the cache take longer to gather, and a step hardly changes them.
   void publish(bool with_cache) {
     status_.waiting = 0;
     std::ranges::fill(status_.slots, slot_status{});

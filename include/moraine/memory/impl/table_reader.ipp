@@ -208,7 +208,7 @@ void table_reader::read(std::span<const std::uint64_t> rows, float* out) {
   }
   lock.unlock();
   if (missing.empty()) return;
-  // A table leaves RAM without notice. Looking for one that has come would make a window wait for the disk.
+  // A table leaves RAM without notice. Looking for one that has come would make a step wait for the disk.
   if (in_ram_ || sampled_ == clock::time_point{}) in_ram();
   read_missing(rows, missing, out);
 }

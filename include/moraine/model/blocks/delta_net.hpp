@@ -11,7 +11,7 @@ inline op::keep_history delta_history(const model_config& c, const layer_state& 
 }
 
 inline op::delta_prepare delta_inputs(const model_config& c, const delta_weights& w, const layer_state& state,
-                                      const batch_view& batch, const window_trace& projected) {
+                                      const batch_view& batch, const step_trace& projected) {
   return {batch,          c.delta,      projected.delta, state.delta_history, w.conv,  c.delta_taps, projected.alpha,
           projected.beta, w.decay_rate, w.alpha_bias,    c.epsilon,           nullptr, nullptr};
 }
@@ -19,7 +19,7 @@ inline op::delta_prepare delta_inputs(const model_config& c, const delta_weights
 /// Takes the projections through the recurrence and into the history. The result lasts as long as the current frame.
 template <class Backend>
 float* delta_runs(const workbench<Backend>& bench, const model_config& c, const delta_weights& w,
-                  const layer_state& state, const cut_batch& batch, const window_trace& projected) {
+                  const layer_state& state, const cut_batch& batch, const step_trace& projected) {
   const int channels = c.delta.channels(), heads = c.delta.value_heads;
   float *prepared = bench.take(batch.rows, channels), *out = bench.take(batch.rows, heads * c.delta.size);
   auto* gates = bench.template take<op::delta_gate>(batch.rows, heads);
@@ -45,23 +45,24 @@ template <class Backend>
 void delta_net(const workbench<Backend>& bench, const model_config& c, const delta_weights& w, const layer_state& state,
                const cut_batch& batch, const activations& in, float* out) {
   const arena::frame frame(bench.scratch);
-  window_trace own = state.trace_for(batch);
+  step_trace own = state.trace_for(batch);
   float* gate = bench.take(batch.rows, w.gate.matrix.rows);
   op::gated_norm norm{
       nullptr, gate, w.gain, c.delta.size, c.delta_silu_gate, c.epsilon, bench.input_for(batch.rows, {w.output})};
-  const auto window = [&] { return op::delta_window{delta_inputs(c, w, state, batch, own), state.delta, norm}; };
-  const bool fused = batch.runs.size() == 1 && window().suits(bench.backend.processor());
+  const auto step = [&] { return op::delta_step{delta_inputs(c, w, state, batch, own), state.delta, norm}; };
+  const bool fused = batch.runs.size() == 1 && step().suits(bench.backend.processor());
   if (!own.delta) own.delta = bench.take(batch.rows, w.qkv.matrix.rows);
-  const op::linear qkv{w.qkv.matrix, in, own.delta, w.qkv.bias};
   bench.concurrently(
       [&] {
-        if (!fused) return bench.backend.run(qkv);
-        bench.run_fused(op::linear_pair{{w.gate.matrix, in, gate, w.gate.bias}, qkv});
+        // The errors of q, k and v all reach the output, and stay in the state.
+        if (!fused) return bench.project_finely(w.qkv, in, own.delta);
+        bench.run_fused(
+            op::linear_pair{{w.gate.matrix, in, gate, w.gate.bias}, {w.qkv.matrix, in, own.delta, w.qkv.bias}});
       },
       [&] { own.alpha = project_traced(bench, w.alpha, in, own.alpha); },
       [&] { own.beta = project_traced(bench, w.beta, in, own.beta); });
   if (fused) {
-    bench.run_fused(window());
+    bench.run_fused(step());
     return bench.concurrently(
         [&] { bench.project(w.output, norm.out, out); },
         [&] { batch.runs[0].finish(bench.backend, delta_history(c, state, batch, own.delta), state.delta); });

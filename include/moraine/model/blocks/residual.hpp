@@ -8,21 +8,50 @@ namespace moraine::detail {
 /// The residual of some rows, with the last block's output still to be added: that is fused with the next norm.
 struct residual_rows {
   int rows;
-  float* streams;  ///< (rows, streams, width)
-  float* pending;  ///< (rows, width). Each block writes its output here.
-  float* inject;   ///< (rows, streams): the gates for `pending`; null without hyper-connections.
+  float* streams;                 ///< (rows, streams, width)
+  float* pending;                 ///< (rows, width). Each block writes its output here.
+  float* inject;                  ///< (rows, streams): the gates for `pending`; null without hyper-connections.
+  packed_quad* packed = nullptr;  ///< In place of `streams`. Only `read_residual` works on it as it is.
 
   residual_rows slice(const model_config& c, int first, int count) const {
-    return {count, streams + at(first, c.streams * c.width), pending + at(first, c.width),
-            inject ? inject + at(first, c.streams) : nullptr};
+    const std::int64_t start = at(first, c.streams * c.width);
+    return {count, streams ? streams + start : nullptr, pending + at(first, c.width),
+            inject ? inject + at(first, c.streams) : nullptr, packed ? packed + start / 4 : nullptr};
   }
 };
 
 /// Takes room for the residual of `rows` rows from the current frame.
 template <class Backend>
-residual_rows take_residual(const workbench<Backend>& bench, const model_config& c, int rows) {
-  return {rows, bench.take(rows, c.streams * c.width), bench.take(rows, c.width),
-          c.stream_rank > 0 ? bench.take(rows, c.streams) : nullptr};
+residual_rows take_residual(const workbench<Backend>& bench, const model_config& c, int rows, bool packs = false) {
+  const int all = c.streams * c.width;
+  return {rows, packs ? nullptr : bench.take(rows, all), bench.take(rows, c.width),
+          c.stream_rank > 0 ? bench.take(rows, c.streams) : nullptr,
+          packs ? bench.template take<packed_quad>(rows, all / 4) : nullptr};
+}
+
+template <class Backend>
+void repack(const workbench<Backend>& bench, const model_config& c, const residual_rows& packed, float* values,
+            bool packs) {
+  if constexpr (offloading_backend<Backend>)
+    bench.backend.run(op::repack{values, packed.packed, packed.rows, c.streams * c.width, packs});
+}
+
+/// `r` with its streams in floats. Packed ones are copied to the current frame.
+template <class Backend>
+residual_rows in_floats(const workbench<Backend>& bench, const model_config& c, const residual_rows& r) {
+  if (!r.packed) return r;
+  const residual_rows copy{r.rows, bench.take(r.rows, c.streams * c.width), r.pending, r.inject};
+  repack(bench, c, r, copy.streams, false);
+  return copy;
+}
+
+/// The same for as long as `change` works on them, after which they are `r`'s again.
+template <class Backend, class Change>
+void change_floats(const workbench<Backend>& bench, const model_config& c, const residual_rows& r, Change change) {
+  const arena::frame frame(bench.scratch);
+  const residual_rows floats = in_floats(bench, c, r);
+  change(floats);
+  if (r.packed) repack(bench, c, r, floats.streams, true);
 }
 
 /// An `addend` goes to every stream, without a gate.
@@ -40,6 +69,13 @@ inline op::add_norm write_back(const model_config& c, const residual_rows& r, pe
           .replace = embedding};
 }
 
+/// Whether one operation does all of `read_residual`, for a step or for a packed residual.
+inline bool fuses(target processor, const model_config& c, const read_weights& w) {
+  const op::read_streams read{
+      write_back(c, {}, pending_is::nothing), w.down.matrix, w.inject.matrix, w.up.matrix, nullptr, {}};
+  return w.down && !w.down.bias && !w.inject.bias && !w.up.bias && read.suits_weights(processor);
+}
+
 /// Adds what is pending, and makes the next block's input.
 template <class Backend>
 void read_residual(const workbench<Backend>& bench, const model_config& c, const read_weights& w,
@@ -53,8 +89,8 @@ void read_residual(const workbench<Backend>& bench, const model_config& c, const
     bench.backend.run(norm);
     return;
   }
-  const bool biased = w.down.bias || w.inject.bias || w.up.bias;
-  if (!biased && bench.run_fused(op::read_streams{norm, w.down.matrix, w.inject.matrix, w.up.matrix, r.inject, out}))
+  if (fuses(bench.backend.processor(), c, w) &&
+      bench.run_fused(op::read_streams{norm, w.down.matrix, w.inject.matrix, w.up.matrix, r.inject, out, r.packed}))
     return;
   norm.out = bench.input_for(r.rows, {w.down, w.inject});
   norm.inverse_rms = bench.take(r.rows, c.streams);
@@ -63,7 +99,7 @@ void read_residual(const workbench<Backend>& bench, const model_config& c, const
       [&] {
         const auto narrow = bench.input_for(r.rows, {w.up});
         bench.backend.run(
-            op::swiglu{bench.project(w.down, norm.out), nullptr, c.stream_rank, narrow, 1.0F / c.streams});
+            op::swiglu{bench.project(w.down, norm.out), nullptr, c.stream_rank, narrow, {1.0F / c.streams}});
         bench.backend.run(
             op::mix_streams{r.streams, norm.inverse_rms, w.gain, bench.project(w.up, narrow), c.streams, out});
       },
@@ -72,16 +108,16 @@ void read_residual(const workbench<Backend>& bench, const model_config& c, const
       });
 }
 
-/// Leaves the logits and then their peaks in `host`. A window's cross the link while the rest are computed.
+/// Leaves the logits and then their peaks in `host`. A step's cross the link while the rest are computed.
 template <class Backend>
 void project_logits(const workbench<Backend>& bench, const model_config& c, const projection& w, const activations& in,
                     float* host) {
-  const std::int64_t count = at(in.rows, c.vocabulary);
-  float* logits = bench.take(in.rows, c.output_width());
-  const bool mirrored = bench.backend.processor().gpu() && in.rows <= max_window;
+  const std::int64_t count = at(in.rows, w.matrix.rows), stored = at(in.rows, logit_view::stored(w.matrix.rows));
+  float* logits = bench.take(stored);
+  const bool mirrored = bench.backend.processor().gpu() && in.rows <= max_step_rows;
   bench.backend.run(op::linear{w.matrix, in, logits, w.bias, c.logit_scale, mirrored ? host : nullptr});
-  bench.backend.run(op::find_peaks{logits, in.rows, c.vocabulary, (mirrored ? host : logits) + count});
-  if (!mirrored) bench.copy(host, logits, at(in.rows, c.output_width()));
+  bench.backend.run(op::find_peaks{logits, in.rows, w.matrix.rows, (mirrored ? host : logits) + count});
+  if (!mirrored) bench.copy(host, logits, stored);
 }
 
 }  // namespace moraine::detail

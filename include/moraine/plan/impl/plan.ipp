@@ -135,8 +135,13 @@ class planner {
     for (const layer_config& layer : c_.layers) {
       if (layer.recurrent()) continue;
       const attention_config& a = layer.attention;
-      const bool usual_heads = a.head_size == 64 || a.head_size == 128 || a.head_size == 256;
-      const auto heads = std::format("attention heads of 64, 128 or 256, not {}", a.head_size);
+      const bool usual_heads = std::ranges::count(cuda::attention_head_sizes, a.head_size) > 0;
+      std::string heads = "attention heads of ";
+      for (const int& size : cuda::attention_head_sizes) {
+        const auto left = &cuda::attention_head_sizes.back() - &size;
+        heads += message(size, left == 1 ? " or " : ", ");
+      }
+      heads += message("not ", a.head_size);
       require(usual_heads || wanted_.kv == kv_format::f16, message(prefix, "quantized KV needs ", heads));
       on_gpu(usual_heads, heads);
       on_gpu(a.heads / a.kv_heads <= 16, "at most 16 query heads for each KV head");

@@ -31,7 +31,8 @@ transfer_rates rates_of(int device, int threads) {
     constexpr std::uint64_t bytes = 32 * mib;
     cuda::backend gpu(device);
     const auto vram = cuda::backend::allocate(bytes), pinned = cuda::backend::allocate_mapped(4 * bytes);
-    ram_trial ram(threads);
+    // The thread that uploads needs a core, or its wait for one would count against the link.
+    ram_trial ram(std::max(1, std::min(threads, static_cast<int>(os::usable_cores().size()) - 1)));
     // From several places in turn, as some CPUs would serve one from their cache.
     const auto upload = [&, turn = 0]() mutable {
       gpu.copy(vram.get(), pinned.get() + turn++ % 4 * bytes, bytes);
@@ -85,8 +86,8 @@ void release_gpus(const wishes& wanted) {
 }
 
 std::unique_ptr<runner> load_runner(const gguf::model& file, const plan& chosen,
-                                    const std::function<void(double)>& progress) {
-  auto loaded = std::make_unique<staged_runner>(file, chosen, progress, make_stage);
+                                    const std::function<void(double)>& progress, const runner_checks& checks) {
+  auto loaded = std::make_unique<staged_runner>(file, chosen, progress, checks, make_stage);
   if (progress) progress(1);
   return loaded;
 }

@@ -32,7 +32,7 @@ struct matmul_rows_shape {
   MORAINE_INLINE static constexpr int row_stride(int piece_bytes) { return ((piece_bytes + 30) / 16 | 1) * 16; }
 
   static constexpr launch_shape launch(const product& p) {
-    const auto piece_bytes = static_cast<int>(at(p.row_bytes, piece_width(p.block_weights)) / p.in.columns);
+    const auto piece_bytes = static_cast<int>(at(p.row_bytes, piece_width(p.format.block_weights)) / p.in.columns);
     return {ceil_div(p.weights.rows, threads), p.work.count, threads, threads * row_stride(piece_bytes)};
   }
 };

@@ -1,4 +1,4 @@
-// A quantized matrix in the tile layout, times the tokens of a window. Tensor cores take 8 for the price of one.
+// A quantized matrix in the tile layout, times the tokens of a step. Tensor cores take 8 for the price of one.
 #pragma once
 
 #include "moraine/cuda/block/operands.cuh"
@@ -9,17 +9,17 @@ namespace moraine::detail::cuda {
 
 /// One warp's part of shared memory.
 template <block_format Format>
-struct window_lines {
-  static constexpr int groups = held_piece<Format>::groups, token_bytes = matvec_window_shape::token_bytes;
+struct step_lines {
+  static constexpr int groups = held_piece<Format>::groups, token_bytes = matvec_step_shape::token_bytes;
   static constexpr int result_stride = warp_size + 4;
 
   warp_operands<Format> operands;
-  two_scales scales[groups][max_window / 2];
+  two_scales scales[groups][max_step_rows / 2];
 
-  __device__ __forceinline__ static window_lines& of(int warp, int tokens) {
-    static_assert(sizeof(window_lines) == matvec_window_shape::warp_bytes(terms_of<Format>, 0));
-    const int bytes = matvec_window_shape::warp_bytes(terms_of<Format>, tokens);
-    return *reinterpret_cast<window_lines*>(ptx::dynamic_shared<std::byte>() + warp * bytes);
+  __device__ __forceinline__ static step_lines& of(int warp, int tokens) {
+    static_assert(sizeof(step_lines) == matvec_step_shape::warp_bytes(terms_of<Format>, 0));
+    const int bytes = matvec_step_shape::warp_bytes(terms_of<Format>, tokens);
+    return *reinterpret_cast<step_lines*>(ptx::dynamic_shared<std::byte>() + warp * bytes);
   }
 
   /// The tokens' codes follow. At the end the warp's results take their place.
@@ -33,12 +33,12 @@ struct window_lines {
   __device__ __forceinline__ void fetch(const activations& in, int piece) {
     const int lane = lane_id(), first = piece * layout::tiles::width;
     MORAINE_UNROLL
-    for (int i = 0; i < max_window; i += 2) {
+    for (int i = 0; i < max_step_rows; i += 2) {
       const int c = i + lane / 16, offset = lane % 16 * 16;
       if (c < in.rows) ptx::start_copy(codes(c) + offset, in.codes + (c * in.columns + first + offset));
     }
     MORAINE_UNROLL
-    for (int i = 0; i < max_window; i += 4) {
+    for (int i = 0; i < max_step_rows; i += 4) {
       const int c = i + lane / groups, g = lane % groups;
       const unsigned from = c * in.columns + first;
       if (c < in.rows) ptx::start_short_copy(&scales[g][c / 2].of[c % 2], in.scales + (from / group_size + g));
@@ -50,11 +50,11 @@ struct window_lines {
 
 /// A lane has a row, and asks for its whole piece before anything else. Results past the last token are never read.
 template <block_format Format, class Epilogue>
-__global__ void __launch_bounds__(matvec_window_shape::most_warps(held_piece<Format>::bytes) * warp_size, 1)
-    matvec_window(product p, Epilogue finish) {
+__global__ void __launch_bounds__(matvec_step_shape::most_warps(held_piece<Format>::bytes) * warp_size, 1)
+    matvec_step(product p, Epilogue finish) {
   using tiles = layout::tiles;
   using math = code_product<Format>;
-  using lines = window_lines<Format>;
+  using lines = step_lines<Format>;
   constexpr int block_groups = Format::weights_per_block / group_size;
   const int pieces = p.in.columns / tiles::width, warps = blockDim.x / warp_size, tokens = p.in.rows;
   const int lane = lane_id(), row = blockIdx.x * warp_size + lane;

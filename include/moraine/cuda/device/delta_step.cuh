@@ -1,4 +1,4 @@
-// Gated DeltaNet for a window in one kernel: a block takes one value head through one run.
+// Gated DeltaNet for a step in one kernel: a block takes one value head through one run.
 #pragma once
 
 #include "moraine/cuda/device/delta.cuh"
@@ -9,11 +9,11 @@ namespace moraine::detail::cuda {
 
 /// A warp keeps 8 rows of the state in registers. Both products are taken with the old state, so that a token needs one
 /// sum across the warps: S'q is then decay * S'q + (k . q) d.
-static __global__ void __launch_bounds__(delta_window_warps* warp_size) delta_window_kernel(op::delta_window op) {
-  constexpr int warps = delta_window_warps, own_rows = delta_size / warps;
-  __shared__ alignas(16) float qkv[max_window][3][delta_size], partial[2][warps][delta_size], change[delta_size];
-  __shared__ op::delta_gate gates[max_window];
-  __shared__ float decays[max_window];
+static __global__ void __launch_bounds__(delta_step_warps* warp_size) delta_step_kernel(op::delta_step op) {
+  constexpr int warps = delta_step_warps, own_rows = delta_size / warps;
+  __shared__ alignas(16) float qkv[max_step_rows][3][delta_size], partial[2][warps][delta_size], change[delta_size];
+  __shared__ op::delta_gate gates[max_step_rows];
+  __shared__ float decays[max_step_rows];
   const op::delta_prepare& prepare = op.prepare;
   const int head = blockIdx.x, first = blockIdx.y, warp = warp_id(), column = 4 * lane_id();
   row_info info = prepare.batch.info[first];
@@ -26,7 +26,7 @@ static __global__ void __launch_bounds__(delta_window_warps* warp_size) delta_wi
   for (int i = 0; i < own_rows; ++i)
     state[i] = same_bits<quad>(__ldcs(reinterpret_cast<float4*>(stored + i * delta_size)));
   const int key_heads = prepare.shape.key_heads;
-  const auto head_of = [&](int part) { return part * key_heads + (part < 2 ? head % key_heads : head); };
+  const auto head_of = [&](int part) { return part * key_heads + (part < 2 ? prepare.shape.key_head(head) : head); };
   if (warp < 3 * prepare.taps) {
     const int channel = head_of(warp % 3) * delta_size + column, tap = warp / 3;
     ptx::prefetch_to_l2(tap == 0 ? prepare.weights + at(channel, prepare.taps)

@@ -1,4 +1,4 @@
-// Fused operations, and the runs of a window that may be taken back.
+// Fused operations, and the runs of a step that may be taken back.
 #include "ops/operands.hpp"
 
 namespace moraine::test {
@@ -41,7 +41,14 @@ void try_read_streams(device& on, dice& random, int rows, int width, int rank, p
   const int all = streams * width;
   const plain_matrix down(random, rank, all), up(random, all, rank);
   const plain_matrix inject(random, kind == pending::nothing ? 0 : streams, all);
-  const auto before = random.spiky(rows * streams, width), gain = random.gains(all);
+  const bool packs = rows > max_step_rows;
+  auto before = random.spiky(rows * streams, width);
+  const auto gain = random.gains(all);
+  for (int i = 0; i < width; ++i) before[i] *= 1e8F;  // Far beyond F16.
+  for (std::size_t i = 0; packs && i < before.size(); i += 4) {
+    auto& four = reinterpret_cast<float (&)[4]>(before[i]);
+    packed_quad::of(four).unpack(four);
+  }
   const auto delta = random.spiky(kind == pending::nothing ? 0 : rows, width),
              old_gates = random.normal(rows * streams, 6);
   const bool replace = kind == pending::embedding;
@@ -54,6 +61,11 @@ void try_read_streams(device& on, dice& random, int rows, int width, int rank, p
       expectation x = replace ? expectation(width) : exactly(&before[at(v, width)], width);
       const approx w = replace ? 1 : sigmoid(reciprocal(streams) * old_gates[v]) * 2;
       for (int i = 0; i < width && !delta.empty(); ++i) x[i] = x[i] + w * scale * delta[at(row, width) + i];
+      for (int i = 0; packs && i < width; ++i) {
+        const auto four = std::span(x).subspan(i / 4 * 4, 4);
+        x[i].error +=
+            0x1.01p-13 * std::abs(std::ranges::max(four, {}, [](approx each) { return std::abs(each.value); }).value);
+      }
       std::ranges::copy(x, std::back_inserter(residual));
       std::ranges::copy(normalized(x, &gain[at(v % streams, width)], norm_epsilon), std::back_inserter(normed));
     }
@@ -78,9 +90,12 @@ void try_read_streams(device& on, dice& random, int rows, int width, int rank, p
       inject.on(test),
       up.on(test),
       own_gates,
-      test.output(rows, width, wanted)};
+      test.output(rows, width, wanted),
+      test.poisoned<packed_quad>(packs ? before.size() / 4 : 0)};
   if (!read.suits(on.processor())) return test.require(on.processor().architecture < 80, "was turned down");
+  if (packs && !replace) test.run(op::repack{read.norm.residual, read.packed, rows, all, true});
   test.run(read);
+  if (packs) test.run(op::repack{read.norm.residual, read.packed, rows, all, false});
   test.expect("residual", read.norm.residual, residual, width);
   test.expect("gates", own_gates, gates.empty() ? exactly(old_gates.data(), old_gates.size()) : gates, streams);
   test.expect(read.out, out);
@@ -108,7 +123,7 @@ class delta_problem {
                random.normal(at(batch::sequences * (taps - 1), shape.channels()))} {}
 
   results run(const batch& rows, bool fused, bool outputs = true) const {
-    trial test(on_, message("delta", fused ? "_window" : "", rows));
+    trial test(on_, message("delta", fused ? "_step" : "", rows));
     const int heads = shape_.value_heads, channels = shape_.channels();
     const state_view history{test.put(before.history), at(taps - 1, channels)};
     const state_view state{test.put(before.state), at(heads, shape_.size * shape_.size)};
@@ -134,7 +149,7 @@ class delta_problem {
                               norm_epsilon,
                               test.output(rows.rows, heads * shape_.size, {.values = true})};
     if (fused) {
-      test.run(op::delta_window{prepare, state, norm});
+      test.run(op::delta_step{prepare, state, norm});
     } else {
       test.run(prepare);
       test.run(op::delta_scan{prepare.batch, shape_, prepare.out, prepare.gates, state, mixed});
@@ -147,7 +162,8 @@ class delta_problem {
   /// Each of 8 steps may add up 128 terms of about 1 in another order, and the norm magnifies that by about 10.
   void expect_near(const char* name, const std::vector<float>& got, const std::vector<float>& expected) const {
     expectation bounds;
-    for (const float each : expected) bounds.emplace_back(each, 10 * max_window * summing(128) * (1 + std::abs(each)));
+    for (const float each : expected)
+      bounds.emplace_back(each, 10 * max_step_rows * summing(128) * (1 + std::abs(each)));
     trial(on_, "delta").compare(name, got, bounds, shape_.size);
   }
 
@@ -173,16 +189,16 @@ MORAINE_GPU_OP_TEST(read_streams) {
   }
   for (const auto kind : {pending::injected, pending::embedding, pending::nothing}) {
     for (const int rows : {9, 70}) try_read_streams(on, random, rows, 2560, 320, kind, output_forms[0]);
-    for (const int rows : {16, 63, 65, 130, 2100})
+    for (const int rows : {16, 63, 65, 130, 2100, 3300})
       try_read_streams(on, random, rows, 256, 32, kind, output_forms[rows % 4]);
   }
 }
 
-MORAINE_GPU_OP_TEST(delta_window_equals_its_parts) {
+MORAINE_GPU_OP_TEST(delta_step_equals_its_parts) {
   dice random;
   for (const batch& rows : assorted_batches()) {
     for (const op::delta_shape shape : {op::delta_shape{2, 6, 128}, {16, 48, 128}}) {
-      if (rows.rows > max_window) continue;
+      if (rows.rows > max_step_rows) continue;
       const delta_problem problem(on, random, shape, rows.rows);
       const auto parts = problem.run(rows, false), fused = problem.run(rows, true);
       problem.expect_near("out", fused.out, parts.out);

@@ -1,0 +1,70 @@
+// How attention's kernels are cut into blocks.
+#pragma once
+
+#include "moraine/core/fused_ops.hpp"
+#include "moraine/cuda/launch_shape.hpp"
+
+namespace moraine::detail::cuda {
+
+/// The sizes of head that have a kernel.
+inline constexpr std::array attention_head_sizes{64, 128, 256};
+
+constexpr launches launches_of(const op::prepare_heads& op, target /*gpu*/) {
+  return by_warps(at(op.batch.rows, op.heads));
+}
+
+struct select_shape {
+  static constexpr int warps = 4, warp_blocks = 32, threads = 512;
+
+  MORAINE_INLINE static constexpr int tile_rows(const batch_view& batch) { return batch.one_run ? 16 : 1; }
+};
+
+constexpr launches launches_of(const op::select_blocks& op, target /*gpu*/) {
+  using shape = select_shape;
+  auto scoring = by_warps(op.score_stride() / shape::warp_blocks, shape::warps);
+  scoring.y = ceil_div(op.batch.rows, shape::tile_rows(op.batch));
+  return {scoring, {op.batch.rows, 1, shape::threads}};
+}
+
+/// A thread claims a line for each chosen block. Then four warps copy it: codes and scales, of keys and of values.
+constexpr launches launches_of(const op::cache_blocks& op, target /*gpu*/) {
+  const std::int64_t requests = at(op.batch.rows, op.budget);
+  return {{ceil_div<std::int64_t>(requests, 256)}, {requests, 1, 4 * warp_size}};
+}
+
+/// A warp takes 16 queries of one KV head: the heads of `tile_rows` rows. When that makes too few warps to fill the
+/// GPU, `splits` of them share the keys.
+struct attend_shape {
+  static constexpr int warps = 4, queries = 16, keys_per_step = 16;
+  int group, tile_rows, tiles, splits;
+  std::int64_t partials;  ///< At least rows * heads * splits, and never less for more rows or keys.
+
+  constexpr attend_shape(const op::attend& op, target gpu)
+      : group(op.heads / op.keys.heads),
+        tile_rows(op.batch.one_run && !op.blocks ? queries / group : 1),
+        tiles(ceil_div(op.batch.rows, tile_rows)),
+        splits(0),
+        partials(0) {
+    const int limit = op.batch.position_limit, rows = op.batch.rows;
+    const int keys = op.blocks ? std::min(limit, (op.budget + 1) << op.block_shift) : limit;
+    const int most = std::min(256, ceil_div(keys, 2 * keys_per_step));
+    const int wanted = std::max(1, 8 * gpu.multiprocessors / op.keys.heads);
+    splits = std::clamp(wanted / tiles, 1, most);
+    partials = op.heads * std::min(at(rows, most), std::max<std::int64_t>(rows, at(wanted, queries / group)));
+  }
+};
+
+constexpr launches launches_of(const op::attend& op, target gpu) {
+  const attend_shape shape(op, gpu);
+  auto first = by_warps(at(shape.tiles, op.keys.heads) * shape.splits, attend_shape::warps);
+  first.shared_bytes = attend_shape::warps * attend_shape::queries * op.keys.size * 2;
+  if (shape.splits == 1) return {first, by_fours(op.batch.rows, op.out.columns)};
+  return {first, by_warps(at(op.batch.rows, op.out.columns / group_size), 8)};
+}
+
+/// Each partial result is a vector, its largest score and its sum of weights.
+constexpr std::size_t workspace_bytes(const op::attend& op, target gpu) {
+  return attend_shape(op, gpu).partials * (op.keys.size + 2) * sizeof(float);
+}
+
+}  // namespace moraine::detail::cuda
