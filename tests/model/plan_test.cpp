@@ -312,6 +312,22 @@ BOOST_FIXTURE_TEST_CASE(the_draft_head_is_loaded_where_it_is_predicted_to_gain, 
   BOOST_TEST(describe(tight).find("Gave up  the draft head") != std::string::npos);
 }
 
+/// On this host, a head cost decoding up to 7% on 6 and 12 GiB, and gained over 40% with everything in VRAM.
+BOOST_FIXTURE_TEST_CASE(fast_ram_does_not_make_the_head_pay_where_experts_miss, flash_next) {
+  add_head();
+  const auto file = open();
+  for (const int multiprocessors : {48, 132}) {
+    for (const std::uint64_t vram : {6, 12, 80}) {
+      machine host = with_card(vram * gib, 90, 100 * gib);
+      host.gpus[0].multiprocessors = multiprocessors;
+      host.gpus[0].bytes_per_second = 4.5e12;
+      host.gpus[0].rates = {55e9, 150e9, 55e9, 150e9};
+      const plan p = granted(file, host, {.context = 40960});
+      BOOST_TEST((p.draft_head == (vram == 80) && p.draft_window > 1), describe(p));
+    }
+  }
+}
+
 BOOST_AUTO_TEST_CASE(two_unequal_cards_with_long_batches) {
   const flash_next model("IQ3_S");
   machine host = with_card(16 * gib, 120);

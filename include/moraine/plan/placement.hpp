@@ -112,20 +112,26 @@ inline double miss_rate(double held) {
   return low[1] + (high[1] - low[1]) * (held - low[0]) / (high[0] - low[0]);
 }
 
+/// How often a draft is right, and the misses that its row brings, as a share of the first row's.
+struct draft_source {
+  double chance, misses;
+};
+
 /// The time of a step for one row, split by how it grows with more. Measured on an H100: each further row adds 19% to
-/// what all rows share, and brings as many misses as the first: it would find in the cache what they share anyway.
+/// what all rows share.
 struct step_seconds {
   double shared = 0, misses = 0;
 
-  double with(int more_rows) const { return shared * (1 + 0.19 * more_rows) + misses * (1 + more_rows); }
+  double alone() const { return shared + misses; }
 
-  /// For each token, at the best depth, if a draft takes `drafting` seconds and is right with this chance.
-  double per_token(int step_rows, double chance, double drafting) const {
+  /// For each token, at the best depth, if a draft takes `drafting` seconds.
+  double per_token(int step_rows, draft_source source, double drafting) const {
     constexpr double replay = 0.03;
-    double least = with(0), tokens = 1, all_right = 1;
+    const double each_draft = 0.19 * shared + source.misses * misses + drafting;
+    double least = alone(), tokens = 1, all_right = 1;
     for (int drafts = 1; drafts < step_rows; ++drafts) {
-      tokens += all_right *= chance;
-      least = std::min(least, (with(drafts) + replay * shared + drafts * drafting) / tokens);
+      tokens += all_right *= source.chance;
+      least = std::min(least, (alone() + replay * shared + drafts * each_draft) / tokens);
     }
     return least;
   }
@@ -137,8 +143,13 @@ struct placer {
   static constexpr double cpu_layer_seconds = 200e-6;  // Handing out its jobs, and the work between products.
   static constexpr double unpacking_rate = 35e9;  // Bytes a second on each multiprocessor: measured on 48 of an H200.
   static constexpr double kv_cache_misses = 0.25;
-  // Published acceptance of the head. Lookup is nearly always right, but finds something for few tokens.
-  static constexpr double head_chance = 0.65, lookup_chance = 0.9, lookup_share = 0.1;
+  // Bytes a second of a step's few experts on the CPU, however fast its RAM: 24e9 on six AVX2 threads of a Xeon.
+  static constexpr double most_cpu_expert_rate = 25e9;
+  // The head's chance is the published one. Its misses are those at which it breaks even on 12 GiB and 48
+  // multiprocessors of an H200, as it was measured to. Lookup is nearly always right, but finds something for few
+  // tokens.
+  static constexpr draft_source by_head{0.65, 1.4}, by_lookup{0.9, 0.85};
+  static constexpr double lookup_share = 0.1;
   static constexpr double head_margin = 1.03;  // A smaller gain is within the error of these figures.
   // Measured on an H100 with driver 580.
   static constexpr std::uint64_t graph_bytes_per_launch = 18 << 10, mapped_bytes_per_table_byte = 512;
@@ -246,12 +257,12 @@ struct placer {
       const auto own = seconds_in(s, s.first, std::min(s.end, layers), p.ram_share);
       step = {step.shared + own.shared, step.misses + own.misses};
     }
-    double usual = step.with(0);
+    double usual = step.alone();
     if (config.has_draft_head()) {
-      const double drafting = seconds_in(p.stages.back(), layers, layers + 1, p.ram_share).with(0) + hand_over_seconds;
-      usual = step.per_token(p.draft_window, head_chance, drafting);
+      const double drafting = seconds_in(p.stages.back(), layers, layers + 1, p.ram_share).alone() + hand_over_seconds;
+      usual = step.per_token(p.draft_window, by_head, drafting);
     }
-    const double looked_up = std::min(usual, step.per_token(p.draft_window, lookup_chance, 0));
+    const double looked_up = std::min(usual, step.per_token(p.draft_window, by_lookup, 0));
     return std::lerp(usual, looked_up, lookup_share) * (config.has_draft_head() ? head_margin : 1);
   }
 
@@ -266,7 +277,8 @@ struct placer {
     if (!s.option) return {dense / cpu_rate + layers * cpu_layer_seconds, picked / cpu_rate + disk};
 
     const transfer_rates& rates = s.option->gpu.rates;
-    const double served = deterministic ? rates.link : rates.link_beside_cpu + rates.cpu_beside_link;
+    const double by_cpu = std::min(rates.cpu_beside_link, most_cpu_expert_rate);
+    const double served = deterministic ? rates.link : rates.link_beside_cpu + by_cpu;
     const double attended = std::min(1.0, static_cast<double>(config.index_tokens) / lengths.context);
     const double kv = costs.host_sequences(first, end) * attended * kv_cache_misses / rates.link;
     const double misses = picked * miss_rate(s.vram.experts / all) / served;
