@@ -27,6 +27,12 @@ def moraine(pytestconfig: pytest.Config) -> Program:
 
 
 @pytest.fixture(scope="session")
+def on_cpu(moraine: Program) -> Program:
+    """For tests that need a tiny model to be slow: a long prompt to last, or a draft head to be worth loading."""
+    return Program(moraine.path, "cpu")
+
+
+@pytest.fixture(scope="session")
 def faulty(moraine: Program) -> Program:
     return Program(moraine.path.with_name("faulty_moraine"), moraine.device)
 

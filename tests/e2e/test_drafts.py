@@ -17,21 +17,21 @@ def drafting(moraine, model, *flags):
     return chosen["draft_head"], chosen["draft_tokens"]
 
 
-def test_the_head_is_named_found_or_turned_off(moraine, tmp_path):
+def test_the_head_is_named_found_or_turned_off(on_cpu, tmp_path):
     model = shutil.copy(TINY, tmp_path)
-    assert drafting(moraine, model) == (False, 7)
-    assert drafting(moraine, model, "--draft", HEAD) == (True, 7)
+    assert drafting(on_cpu, model) == (False, 7)
+    assert drafting(on_cpu, model, "--draft", HEAD) == (True, 7)
     shutil.copy(HEAD, tmp_path)
-    assert drafting(moraine, model) == (True, 7)
-    assert drafting(moraine, model, "--draft", "none") == drafting(moraine, model, "--deterministic") == (False, 0)
-    assert "not a draft head" in moraine.fail("serve", *moraine.on(model), "--port", 0, "--draft", TINY)
-    assert "absent.gguf" in moraine.fail("plan", *moraine.on(model), "--draft", "absent.gguf")
+    assert drafting(on_cpu, model) == (True, 7)
+    assert drafting(on_cpu, model, "--draft", "none") == drafting(on_cpu, model, "--deterministic") == (False, 0)
+    assert "not a draft head" in on_cpu.fail("serve", *on_cpu.on(model), "--port", 0, "--draft", TINY)
+    assert "absent.gguf" in on_cpu.fail("plan", *on_cpu.on(model), "--draft", "absent.gguf")
 
 
-def test_drafts_are_counted_and_leave_the_text_alone(moraine):
+def test_drafts_are_counted_and_leave_the_text_alone(on_cpu):
     answers, drafted = [], []
     for choice in (HEAD, "none"):
-        with moraine.serve(TINY, "--context", 512, "--draft", choice) as server:
+        with on_cpu.serve(TINY, "--context", 512, "--draft", choice) as server:
             reply = server.post(COMPLETIONS, prompt="Hello", max_tokens=24, temperature=0, ignore_eos=True)
             answers.append((reply["choices"], reply["usage"]))
             drafted.append(server.metrics()["draft_tokens_total"])

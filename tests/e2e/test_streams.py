@@ -12,12 +12,8 @@ from web_socket import WebSocket
 
 pytest_plugins = ["scripted"]
 HI = [{"role": "user", "content": "Hi"}]
-ASK = {
-    "messages": HI,
-    "input": HI,
-    "thinking": {"type": "adaptive"},
-    "tools": [{"type": "function", "name": "weather", "parameters": WEATHER}],
-}
+OFFER = {"thinking": {"type": "adaptive"}, "tools": [{"type": "function", "name": "weather", "parameters": WEATHER}]}
+ASK, INPUT = OFFER | {"messages": HI}, OFFER | {"input": HI}
 ANSWER = thought("Hm.") + "Wait.\n\n" + call("weather", city="Llanfairpwllgwyngyll") + END
 
 
@@ -50,7 +46,7 @@ def test_a_message_names_the_stop_sequence_that_matched(scripted):
 @pytest.mark.parametrize("summary", [None, "auto"])
 def test_the_order_of_a_response(scripted, summary):
     scripted.will_say(ANSWER)
-    events = scripted.events(RESPONSES, **ASK, reasoning={"summary": summary})
+    events = scripted.events(RESPONSES, **INPUT, reasoning={"summary": summary})
     part, words = (
         ("reasoning_summary_part", "reasoning_summary_text") if summary else ("content_part", "reasoning_text")
     )
@@ -82,7 +78,7 @@ def test_f25_half_a_call_never_looks_ready(scripted, cut):
     sent = "".join(event.get("delta", {}).get("partial_json", "") for event in events)
     assert sent.startswith("{") and not sent.endswith("}")
 
-    events = scripted.events(RESPONSES, **ASK, max_output_tokens=limit)
+    events = scripted.events(RESPONSES, **INPUT, max_output_tokens=limit)
     assert [event["item"]["type"] for event in events if event["type"].endswith("item.done")] == [
         "reasoning",
         "message",
@@ -104,17 +100,17 @@ def test_f10_a_streamed_response_fails_in_the_form_that_codex_knows(scripted):
 def test_f12_a_silent_stream_gets_what_its_client_counts(scripted):
     def over_socket():
         with WebSocket(scripted.server) as socket:
-            socket.create(**ASK, max_output_tokens=1)
+            socket.create(**INPUT, max_output_tokens=1)
             return socket.turn()
 
     scripted.will_say([6.5, "a"])
-    brief = ASK | {"max_tokens": 1, "max_output_tokens": 1}
+    brief = ASK | {"max_tokens": 1}
     with concurrent.futures.ThreadPoolExecutor(5) as pool:
         message, response, socket, chat, progress = pool.map(
             lambda ask: ask(),
             [
                 lambda: scripted.events(MESSAGES, **brief),
-                lambda: scripted.events(RESPONSES, **brief, return_progress=True),
+                lambda: scripted.events(RESPONSES, **INPUT, max_output_tokens=1, return_progress=True),
                 over_socket,
                 lambda: scripted.server.request("POST", CHAT, brief | {"stream": True}).body.decode(),
                 lambda: scripted.server.stream(CHAT, **brief, return_progress=True),
@@ -140,7 +136,7 @@ def test_a_full_queue_is_429_in_each_form(faulty, tmp_path):
             if connection.recv(12).endswith(b"429") and (tmp_path / "read").stat().st_size:
                 break
         for path in (CHAT, MESSAGES, RESPONSES):
-            reply = scripted.server.request("POST", path, ASK | {"stream": True})
+            reply = scripted.server.request("POST", path, (INPUT if path == RESPONSES else ASK) | {"stream": True})
             assert (reply.status, reply.headers["Retry-After"]) == (429, "1")
             assert reply.json()["error"]["type"] == "rate_limit_error"
             assert reply.json().get("type") == ("error" if path == MESSAGES else None)
@@ -177,5 +173,5 @@ def test_a_failure_inside_a_stream_is_its_last_event(faulty, tmp_path):
     with serve_scripted(faulty, tmp_path, model=model) as scripted:
         last = scripted.events(MESSAGES, **ASK)[-1]
         assert (last["type"], last["error"]["type"]) == ("error", "api_error") and "logit" in json.dumps(last)
-        last = scripted.events(RESPONSES, **ASK)[-1]
+        last = scripted.events(RESPONSES, **INPUT)[-1]
         assert (last["type"], last["response"]["error"]["code"]) == ("response.failed", "server_error")

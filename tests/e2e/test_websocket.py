@@ -14,9 +14,9 @@ WORDY = {"input": "Hi", "instructions": "\x01" * 150_000}  # Its first event rep
 
 
 @pytest.fixture(scope="module")
-def strict(moraine):
+def strict(on_cpu):
     flags = ["--parallel", 2, "--max-body", "1MiB", "--timeout", 2, "--socket-idle", 1]
-    with moraine.serve(TINY, "--context", 200_000, *flags) as server:
+    with on_cpu.serve(TINY, "--context", 200_000, *flags) as server:
         yield server
 
 
@@ -99,8 +99,8 @@ def test_an_unused_socket_is_closed(strict):
         assert time.monotonic() - start > 0.5
 
 
-def test_silence_is_broken_and_a_signal_says_goodbye(moraine):
-    with moraine.serve(TINY, "--context", 200_000) as server:
+def test_silence_is_broken_and_a_signal_says_goodbye(on_cpu):
+    with on_cpu.serve(TINY, "--context", 200_000) as server:
         with WebSocket(server) as reading, WebSocket(server) as queued, WebSocket(server) as idle:
             reading.create(input="\x01" * 190_000)  # An answer that nobody reads would give up its slot.
             server.wait_for_running(1)
