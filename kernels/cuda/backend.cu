@@ -72,8 +72,8 @@ std::shared_ptr<CUevent_st> make_event() {
 /// Empty unless `wanted` leaves some of the processor unused. Otherwise the processor shrinks to it.
 std::optional<confinement> confine(int device, int wanted, target& processor) {
   if (wanted == 0 || wanted >= processor.multiprocessors) return std::nullopt;
-  const confinement part(device, wanted);
-  processor.multiprocessors = part.multiprocessors();
+  std::optional<confinement> part(std::in_place, device, wanted);
+  processor.multiprocessors = part->multiprocessors();
   return part;
 }
 

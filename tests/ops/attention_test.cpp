@@ -245,9 +245,20 @@ class attention_problem {
       trial test(on_, message("attend ", c_.heads, '/', c_.kv_heads, 'x', c_.size, " budget ", c_.budget,
                               c_.gated ? " gated" : "", formats_, rows_, wanted));
       const activations out = test.output(rows_.rows, c_.heads * c_.size, wanted);
-      test.run(op::attend{rows_.on(test), test.put(queries_), c_.heads, keys, values, test.put(blocks_), c_.budget,
-                          c_.budget != 0 ? shift : 0, c_.gated ? test.put(gate_) + c_.size : nullptr, 2 * c_.size,
-                          out, nullptr, {}, {c_.sliding_window, test.put(sinks_)}});
+      test.run(op::attend{rows_.on(test),
+                          test.put(queries_),
+                          c_.heads,
+                          keys,
+                          values,
+                          test.put(blocks_),
+                          c_.budget,
+                          c_.budget != 0 ? shift : 0,
+                          c_.gated ? test.put(gate_) + c_.size : nullptr,
+                          2 * c_.size,
+                          out,
+                          nullptr,
+                          {},
+                          {c_.sliding_window, test.put(sinks_)}});
       test.expect(out, expected);
     }
   }
@@ -261,7 +272,9 @@ class attention_problem {
     for (const int block : std::span(blocks_).subspan(at(row, c_.budget), c_.budget)) {
       for (int i = 0; block >= 0 && i < 1 << shift; ++i) tokens.push_back((block << shift) + i);
     }
-    for (int t = c_.budget != 0 ? (position + 1) >> shift << shift : std::max(position - (c_.sliding_window - 1), 0); t <= position; ++t) tokens.push_back(t);
+    for (int t = c_.budget != 0 ? (position + 1) >> shift << shift : std::max(position - (c_.sliding_window - 1), 0);
+         t <= position; ++t)
+      tokens.push_back(t);
     return tokens;
   }
 

@@ -120,7 +120,8 @@ struct device_memory {
 
   template <class T>
   std::span<T> upload(const std::vector<T>& values) {
-    return {static_cast<T*>(buffers.emplace_back(test::copy_to_gpu(std::as_bytes(std::span(values)))).get()), values.size()};
+    return {static_cast<T*>(buffers.emplace_back(test::copy_to_gpu(std::as_bytes(std::span(values)))).get()),
+            values.size()};
   }
 };
 

@@ -16,7 +16,11 @@ constexpr int shared_limit(int architecture) { return (architecture < 80 ? 64 : 
 
 /// Of a whole multiprocessor. Each block takes 1 KiB more than it asks for.
 constexpr int shared_room(int architecture) {
-  return (architecture < 80 ? 65 : architecture == 80 ? 164 : architecture == 90 || architecture == 100 ? 228 : 100) << 10;
+  return (architecture < 80                           ? 65
+          : architecture == 80                        ? 164
+          : architecture == 90 || architecture == 100 ? 228
+                                                      : 100)
+         << 10;
 }
 
 /// The blocks of one kernel that a card holds at once, if registers allow each multiprocessor `most`.

@@ -168,8 +168,10 @@ class plain_block {
         if (index >= tile_.count) break;
         quad x[2];
         MORAINE_UNROLL
-        for (int j = 0; j < 8; ++j)
-          x[j / 4].v[j % 4] = static_cast<float>(sums[i / 2][4 * run + j / 2][i % 2 * 2 + j % 2]);
+        for (int j = 0; j < 8; ++j) {
+          const int sum = sums[i / 2][4 * run + j / 2][i % 2 * 2 + j % 2];
+          x[j / 4].v[j % 4] = static_cast<float>(sum);
+        }
         MORAINE_UNROLL
         for (int j = 0; j < 2; ++j) x[j] = x[j] * of_rows[j] * scales_.of_tokens[index] + bias[j];
         Epilogue::store(op_, tile_.first + index, row, x);

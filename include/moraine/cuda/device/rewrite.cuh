@@ -58,7 +58,7 @@ struct turned_run {
   }
 
   /// Keeps what `store` has rounded away.
-  __device__ __forceinline__ void keep_rest(__half2 factor) {
+  __device__ __forceinline__ void keep_rest(const __half2& factor) {
     MORAINE_UNROLL
     for (__half2& each : pairs) each = __hfma2(each, factor, __hsub2_rn(origin(), __hfma2(each, factor, origin())));
   }

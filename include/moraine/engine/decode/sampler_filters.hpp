@@ -89,8 +89,10 @@ inline void keep_typical(std::vector<candidate>& candidates, float mass) {
   };
   std::ranges::make_heap(candidates, std::greater{}, distance);
   auto kept = candidates.end();
-  for (double left = mass * total; left >= 0 && kept != candidates.begin(); left -= (--kept)->score) {
+  double left = mass * total;
+  while (left >= 0 && kept != candidates.begin()) {
     std::ranges::pop_heap(candidates.begin(), kept, std::greater{}, distance);
+    left -= (--kept)->score;
   }
   candidates.erase(candidates.begin(), kept);
   rescale(candidates);
