@@ -1,12 +1,13 @@
+find_package(Boost ${Boost_VERSION} CONFIG REQUIRED COMPONENTS url)
+
 # Downloads and the catalogue. Only these need libcurl and OpenSSL.
 find_package(CURL REQUIRED)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 add_library(moraine_hub STATIC hub/commands.cpp)
 target_include_directories(moraine_hub PRIVATE .)
-target_link_libraries(moraine_hub PRIVATE moraine_engine Boost::json CURL::libcurl OpenSSL::Crypto)
+target_link_libraries(moraine_hub PRIVATE moraine_engine Boost::json Boost::url CURL::libcurl OpenSSL::Crypto)
 moraine_light_build(moraine_hub)
 
-find_package(Boost ${Boost_VERSION} CONFIG REQUIRED COMPONENTS url)
 pkg_check_modules(edit REQUIRED IMPORTED_TARGET libedit)
 
 # All but `main` is a library, so that tests share the sources that are slow to compile.

@@ -31,7 +31,7 @@ struct scores_header {
 
 class scores_writer {
  public:
-  scores_writer(const std::filesystem::path& path, int vocabulary) : file_(path) {
+  scores_writer(const std::filesystem::path& path, int vocabulary) : file_(path, detail::os::readers::owner) {
     put(scores_header{.vocabulary = static_cast<std::uint32_t>(vocabulary)});
   }
 

@@ -212,7 +212,7 @@ class client {
 
   terminal& user_;
   std::string endpoint_ = read_endpoint();
-  access_token token_ = access_token::find(user_);
+  access_token token_ = access_token::find(user_, endpoint_);
   seconds patience_ = read_patience();
   http_client http_{user_, token_.secret, patience_, endpoint_.starts_with("https://")};
   bool answered_ = false;  ///< Until then a failure is a wrong address or no network, which waiting would not mend.

@@ -74,6 +74,7 @@ def test_a_long_text_is_read_in_blocks_however_it_was_saved(moraine, tiny, tmp_p
     (tmp_path / "windows").write_bytes(b"\xef\xbb\xbf" + text.read_bytes().replace(b"\n", b"\r\n"))
     score(moraine, tmp_path / "windows", "--save", tmp_path / "saved", model=small)
     data, read = (tmp_path / "saved").read_bytes(), []
+    assert (tmp_path / "saved").stat().st_mode & 0o077 == 0  # It holds the text.
     place, row_bytes = 16, 8 + 2 * int.from_bytes(data[12:16], "little")
     while place < len(data):
         count = int.from_bytes(data[place : place + 4], "little")

@@ -334,3 +334,13 @@ def test_a_large_download_needs_consent_and_a_model_that_would_run(moraine, hub,
     hub.fail("m.gguf", status=403)
     assert "the hub refused m.gguf" in refusal(moraine, "org/large", "-y") and not looks_complete(store)
     assert hub.ranges()[-1] == f"bytes=0-{2**30 - 1}"
+
+
+def test_the_trial_before_a_download_needs_no_sparse_files(moraine, hub):
+    header = TINY.read_bytes().replace(b"qwen4exp", b"mamba999")
+    hub.add("org/large", {"m.gguf": File(header, size=1_200_000_000)})
+    hub.fail("/tree/", cut=1, stall=True)
+    with start(moraine, "org/large", "--yes") as process:
+        resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (2**25, 2**25))  # A file with holes would exceed this.
+        hub.resume.set()
+        assert re.search(b"would not run: m.gguf: .*mamba999", process.stderr.read()) and process.wait() == 1
