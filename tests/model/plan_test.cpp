@@ -2,61 +2,11 @@
 #include <cmath>
 #include <random>
 
-#include "model/hollow_model.hpp"
+#include "model/planning.hpp"
 #include "moraine/plan/sizing.hpp"
 
 namespace moraine::test {
 namespace {
-
-machine without_card(std::uint64_t ram = 64 * gib) { return {{}, ram, 8}; }
-
-void add_card(machine& host, std::uint64_t vram, int architecture) {
-  host.gpus.push_back(imagined_gpu(architecture, vram));
-  host.gpus.back().device = static_cast<int>(host.gpus.size()) - 1;
-}
-
-machine with_card(std::uint64_t vram, int architecture = 86, std::uint64_t ram = 64 * gib) {
-  machine host = without_card(ram);
-  add_card(host, vram, architecture);
-  return host;
-}
-
-/// For a plan of Flash-Next.
-void check_sound(const plan& p, const machine& host) {
-  constexpr std::uint64_t smallest_expert = 1'200'000;
-  BOOST_TEST_INFO_SCOPE(describe(p));
-  int next_layer = 0;
-  std::uint64_t ram_slots = 0;
-  for (const stage_plan& stage : p.stages) {
-    const int heads = p.draft_head && &stage == &p.stages.back() ? 1 : 0;
-    BOOST_TEST((stage.first_layer == next_layer && stage.layers > 0 && stage.experts == 512 * (stage.layers + heads)));
-    next_layer += stage.layers;
-    ram_slots += stage.ram_slots;
-    BOOST_TEST((0 <= stage.expert_slots && stage.expert_slots <= stage.experts));
-    BOOST_TEST((0 <= stage.ram_slots && stage.ram_slots <= stage.experts));
-    BOOST_TEST(stage.vram.fits());
-    BOOST_TEST(stage.vram.experts >= stage.expert_slots * smallest_expert);
-    const gpu_info card = stage.gpu ? host.gpus.at(stage.gpu->device) : gpu_info{};
-    BOOST_TEST(stage.vram.budget <= card.free_bytes + card.context_bytes);
-  }
-  BOOST_TEST(next_layer == 48);
-  BOOST_TEST(p.ram.fits());
-  BOOST_TEST(p.ram.budget <= host.free_ram_bytes);
-  BOOST_TEST(p.ram.experts >= ram_slots * smallest_expert);
-  BOOST_TEST((0 < p.batch && p.batch <= p.span && p.span <= p.context));
-  BOOST_TEST((std::isfinite(p.predicted_token_ms) && p.predicted_token_ms > 0));
-}
-
-/// A plan that must exist, with the context, KV format and batch that were wished.
-plan granted(const gguf::model& file, const machine& host, const wishes& wanted) {
-  plan p = make_plan(file, host, wanted);
-  check_sound(p, host);
-  BOOST_TEST_INFO_SCOPE(describe(p));
-  BOOST_TEST(p.context == wanted.context.value_or(p.context));
-  BOOST_TEST(p.batch == wanted.prefill_batch.value_or(p.batch));
-  BOOST_CHECK(p.kv == wanted.kv);
-  return p;
-}
 
 /// Draws machines and wishes, and lets each machine grow.
 class sweep {
@@ -128,119 +78,7 @@ class sweep {
   std::mt19937 random_;
 };
 
-template <class Error>
-void check_not_planned(const hollow_model& model, std::initializer_list<std::string_view> words) {
-  const auto file = model.open();
-  for (const machine& host : {without_card(), with_card(12 * gib)}) {
-    check_refused<Error>([&] { make_plan(file, host, {}); }, words);
-    check_refused<Error>([&] { make_plan(file, host, {}); }, {"hollow.gguf"});
-  }
-}
-
-/// The number that follows `words` in the planner's refusal; in bytes, if it is a size.
-double refusal_says(const gguf::model& file, const machine& host, const wishes& wanted, const std::string& words) {
-  try {
-    make_plan(file, host, wanted);
-  } catch (const does_not_fit& refusal) {
-    const std::string said = refusal.what();
-    BOOST_TEST_REQUIRE(said.find(words) != said.npos, said << " lacks " << words);
-    std::istringstream rest(said.substr(said.find(words) + words.size()));
-    double number = 0;
-    std::string unit;
-    rest >> number >> unit;
-    return number * (unit.starts_with("GiB") ? gib : unit.starts_with("MiB") ? mib : 1);
-  }
-  BOOST_FAIL("a plan was made");
-  return 0;
-}
-
 }  // namespace
-
-BOOST_AUTO_TEST_SUITE(refusals)
-
-BOOST_FIXTURE_TEST_CASE(unknown_architecture, hollow_model) {
-  values["general.architecture"] = gguf_encode(std::string("mamba"));
-  check_not_planned<unsupported>(*this, {"mamba", "qwen4exp"});
-}
-
-BOOST_FIXTURE_TEST_CASE(unknown_tensor, hollow_model) {
-  tensors.push_back(tensor("blk.0.ssm_a"));
-  tensors.back().name = "blk.2.ffn_down_exps.scale";
-  check_not_planned<unsupported>(*this, {"blk.2.ffn_down_exps.scale"});
-}
-
-BOOST_FIXTURE_TEST_CASE(each_missing_tensor, hollow_model) {
-  const auto all = tensors;
-  for (const auto& missing : all) {
-    if (missing.name == "output.weight") continue;  // The embedding then serves as the head.
-    tensors = all;
-    std::erase_if(tensors, [&](const gguf::tensor& each) { return each.name == missing.name; });
-    check_not_planned<damaged_file>(*this, {missing.name, "missing"});
-  }
-}
-
-BOOST_FIXTURE_TEST_CASE(wrong_shape, hollow_model) {
-  auto& shape = tensor("blk.1.ffn_down_exps.weight").shape;
-  std::swap(shape[0], shape[1]);
-  check_not_planned<damaged_file>(*this, {"blk.1.ffn_down_exps.weight", "256 x 64 x 12", "64 x 256 x 12"});
-}
-
-BOOST_AUTO_TEST_CASE(zero_counts) {
-  for (const char* key : {"attention.head_count", "attention.head_count_kv", "attention.indexer.head_count",
-                          "ssm.group_count", "ssm.time_step_rank", "block_count", "embedding_length",
-                          "expert_used_count", "hyper_connection.count", "ple.heads_per_ngram"}) {
-    hollow_model model;
-    model.set(key, std::uint32_t{0});
-    check_not_planned<damaged_file>(model, {key});
-  }
-}
-
-BOOST_FIXTURE_TEST_CASE(ngram_head_beyond_its_table, hollow_model) {
-  set("ple.head_offsets", std::vector<std::uint64_t>(8, ~std::uint64_t{0}));
-  check_not_planned<damaged_file>(*this, {"per_layer_token_embd.weight"});
-}
-
-BOOST_FIXTURE_TEST_CASE(unsupported_type, hollow_model) {
-  constexpr std::uint32_t tq2_0 = 35;
-  auto& changed = tensor("blk.3.attn_k.weight");
-  changed.format = static_cast<format_id>(tq2_0);
-  changed.bytes = changed.shape[0] * changed.shape[1] / 256 * 66;
-  check_not_planned<unsupported>(*this, {"blk.3.attn_k.weight", "TQ2_0"});
-}
-
-BOOST_FIXTURE_TEST_CASE(context_beyond_training, hollow_model) {
-  check_refused<unsupported>([&] { make_plan(open(), without_card(), {.context = 262'145}); }, {"--context", "262144"});
-}
-
-BOOST_FIXTURE_TEST_CASE(the_stated_shortfall_is_what_it_takes, flash_next) {
-  const auto file = open();
-  const wishes wanted{.context = 8192};
-  constexpr std::uint64_t last_digit = gib / 100;
-
-  const std::uint64_t vram = gib + refusal_says(file, with_card(gib), wanted, "it needs ");
-  check_sound(make_plan(file, with_card(vram + last_digit), wanted), with_card(vram + last_digit));
-  check_refused<does_not_fit>([&] { make_plan(file, with_card(vram - last_digit), wanted); }, {"more VRAM"});
-
-  const std::uint64_t ram = 2 * gib + refusal_says(file, without_card(2 * gib), wanted, "it needs ");
-  check_sound(make_plan(file, without_card(ram + last_digit), wanted), without_card(ram + last_digit));
-  check_refused<does_not_fit>([&] { make_plan(file, without_card(ram - last_digit), wanted); }, {"more RAM"});
-}
-
-BOOST_FIXTURE_TEST_CASE(the_suggested_flags_fit, flash_next) {
-  const auto file = open();
-  const machine host = with_card(24 * gib);
-  const std::uint64_t vram = refusal_says(file, host, {.vram = {gib}, .context = 262'144}, "--vram ");
-  granted(file, host, {.vram = {vram}, .context = 262'144});
-
-  const auto on_cpu = [](std::uint64_t ram, int context) {
-    return wishes{.devices = {cpu_device}, .ram = ram, .context = context};
-  };
-  const wishes wanted = on_cpu(7 * gib, 262'144);
-  granted(file, host, on_cpu(7 * gib, refusal_says(file, host, wanted, "--context ")));
-  granted(file, host, on_cpu(refusal_says(file, host, wanted, "--ram "), 262'144));
-}
-
-BOOST_AUTO_TEST_SUITE_END()
 
 BOOST_AUTO_TEST_SUITE(plans)
 
