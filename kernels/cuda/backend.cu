@@ -11,6 +11,14 @@
 #include "moraine/cuda/ptx/order.cuh"
 
 namespace moraine::detail::cuda {
+
+/// Later kernels may read these words before they wait, so it admits none until they are out.
+MORAINE_KERNEL void copy_kernel(std::uint32_t* to, const std::uint32_t* from, int count) {
+  ptx::await_earlier<false>();
+  if (const int i = blockIdx.x * blockDim.x + threadIdx.x; i < count) to[i] = __ldcv(from + i);
+  __threadfence();
+}
+
 namespace {
 
 /// No wait covers more than one layer of a span, which takes seconds on the slowest card.
@@ -22,13 +30,6 @@ constexpr std::uint64_t largest_context = 530 * mib;
 
 /// Copies in a graph go up to this size through a kernel, since each change of engine costs microseconds.
 constexpr std::size_t short_copy_bytes = 512 << 10;
-
-/// Later kernels may read these words before they wait, so it admits none until they are out.
-__global__ void copy_kernel(std::uint32_t* to, const std::uint32_t* from, int count) {
-  ptx::await_earlier<false>();
-  if (const int i = blockIdx.x * blockDim.x + threadIdx.x; i < count) to[i] = __ldcv(from + i);
-  __threadfence();
-}
 
 int attribute(cudaDeviceAttr which, int device) {
   int value = 0;

@@ -10,6 +10,14 @@
 #define MORAINE_INLINE inline __attribute__((always_inline))
 #endif
 
+// Begins a kernel that is no template, in a header. Where Clang compiles the host's half of what nvcc compiled for the
+// GPU, the two meet by the kernel's name, and Clang would give a static one another.
+#if defined(__clang__) && !defined(__NVCC__)
+#define MORAINE_KERNEL inline __global__
+#else
+#define MORAINE_KERNEL static __global__
+#endif
+
 #ifdef __CUDA_ARCH__
 #define MORAINE_UNROLL _Pragma("unroll")
 #define MORAINE_UNROLL_4 _Pragma("unroll 4")

@@ -59,7 +59,7 @@ struct block_request {
   }
 };
 
-static __global__ void claim_lines_kernel(op::cache_blocks op) {
+MORAINE_KERNEL void claim_lines_kernel(op::cache_blocks op) {
   ptx::await_earlier();
   if (thread_in_grid() >= at(op.batch.rows, op.budget)) return;
   const block_request request(op, static_cast<int>(thread_in_grid()));
@@ -88,7 +88,7 @@ __device__ __forceinline__ void gather_heads(Word* to, const Word* from, int hea
 }
 
 /// A thread block for each request. Only the one whose ticket stands writes the line, and every claim is withdrawn.
-static __global__ void __launch_bounds__(4 * warp_size) fill_lines_kernel(op::cache_blocks op) {
+MORAINE_KERNEL void __launch_bounds__(4 * warp_size) fill_lines_kernel(op::cache_blocks op) {
   ptx::await_earlier();
   const block_request request(op, blockIdx.x);
   if (request.page < 0) return;

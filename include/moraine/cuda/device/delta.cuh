@@ -36,7 +36,7 @@ __device__ __forceinline__ void store_gated(const op::gated_norm& op, std::int64
   store_activations(op.out, index, x * rsqrtf(lane_sum((x * x).sum()) / delta_size + op.epsilon) * gate);
 }
 
-static __global__ void delta_prepare_kernel(op::delta_prepare op) {
+MORAINE_KERNEL void delta_prepare_kernel(op::delta_prepare op) {
   ptx::await_earlier();
   const int row = warp_in_grid(), head = blockIdx.y, value_head = head - 2 * op.shape.key_heads;
   if (row >= op.batch.rows) return;
@@ -46,7 +46,7 @@ static __global__ void delta_prepare_kernel(op::delta_prepare op) {
     op.gates[at(row, op.shape.value_heads) + value_head] = prepared_gate(op, row, value_head);
 }
 
-static __global__ void delta_prepare_run_kernel(op::delta_prepare op) {
+MORAINE_KERNEL void delta_prepare_run_kernel(op::delta_prepare op) {
   ptx::await_earlier();
   constexpr int rows = delta_run_shape::rows, taps = delta_run_shape::taps;
   const int head = warp_in_grid(), channel = head * delta_size + 4 * lane_id(), channels = op.shape.channels();
@@ -75,7 +75,7 @@ static __global__ void delta_prepare_run_kernel(op::delta_prepare op) {
 }
 
 /// Columns of the state are independent. A warp keeps 8 in registers, and four lanes share each.
-static __global__ void __launch_bounds__(128) delta_steps_kernel(op::delta_scan op) {
+MORAINE_KERNEL void __launch_bounds__(128) delta_steps_kernel(op::delta_scan op) {
   ptx::await_earlier();
   constexpr int columns = delta_step_columns, parts = warp_size / columns, quads = delta_size / 4 / parts;
   const int first = blockIdx.y;
@@ -116,7 +116,7 @@ static __global__ void __launch_bounds__(128) delta_steps_kernel(op::delta_scan 
   for (int i = 0; i < 4 * quads; ++i) stored[(key_index(i / 4) + i % 4) * delta_size] = state[i / 4].v[i % 4];
 }
 
-static __global__ void gated_norm_kernel(op::gated_norm op) {
+MORAINE_KERNEL void gated_norm_kernel(op::gated_norm op) {
   ptx::await_earlier();
   const std::int64_t index = 4 * thread_in_grid();
   if (index < at(op.out.rows, op.out.columns))

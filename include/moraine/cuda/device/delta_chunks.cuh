@@ -27,7 +27,7 @@ __device__ __forceinline__ const float* chunk_row(const op::delta_scan& op, int 
          head * delta_size;
 }
 
-static __global__ void __launch_bounds__(delta_chunk_shape::warps* warp_size) delta_solve_kernel(op::delta_scan op) {
+MORAINE_KERNEL void __launch_bounds__(delta_chunk_shape::warps* warp_size) delta_solve_kernel(op::delta_scan op) {
   ptx::await_earlier();
   constexpr int n = delta_chunk_shape::tokens;
   __shared__ alignas(16) float of_warp[delta_chunk_shape::warps][n][n + 4];
@@ -130,7 +130,7 @@ static_assert(2 * sizeof(chunk_stage) == delta_chunk_shape::shared_bytes);
 
 /// A warp keeps 16 columns of the state, transposed, as tensor-core results. Every product then chains in registers.
 /// Element e of a fragment belongs to column 2g + e / 2 of those, and to key or token 2t + e % 2 of its eight.
-static __global__ void __launch_bounds__(delta_chunk_shape::warps* warp_size) delta_chunks_kernel(op::delta_scan op) {
+MORAINE_KERNEL void __launch_bounds__(delta_chunk_shape::warps* warp_size) delta_chunks_kernel(op::delta_scan op) {
   ptx::await_earlier();
   using shape = delta_chunk_shape;
   constexpr int n = shape::tokens, key_tiles = delta_size / 8;

@@ -9,7 +9,7 @@ namespace moraine::detail::cuda {
 
 /// A warp keeps 8 rows of the state in registers. Both products are taken with the old state, so that a token needs one
 /// sum across the warps: S'q is then decay * S'q + (k . q) d.
-static __global__ void __launch_bounds__(delta_step_warps* warp_size) delta_step_kernel(op::delta_step op) {
+MORAINE_KERNEL void __launch_bounds__(delta_step_warps* warp_size) delta_step_kernel(op::delta_step op) {
   constexpr int warps = delta_step_warps, own_rows = delta_size / warps;
   __shared__ alignas(16) float qkv[max_step_rows][3][delta_size], partial[2][warps][delta_size], change[delta_size];
   __shared__ op::delta_gate gates[max_step_rows];

@@ -21,7 +21,7 @@ __device__ __forceinline__ void store_codes(kv_vector out, int first, const floa
   }
 }
 
-static __global__ void __launch_bounds__(128) prepare_heads_kernel(op::prepare_heads op) {
+MORAINE_KERNEL void __launch_bounds__(128) prepare_heads_kernel(op::prepare_heads op) {
   constexpr int per_lane = op::max_head_size / warp_size;
   __shared__ float of_warp[4][op::max_head_size];
   __shared__ float2 turns_of_warp[4][op::max_head_size / 2];

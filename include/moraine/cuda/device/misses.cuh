@@ -30,7 +30,7 @@ __device__ __forceinline__ void block_copy(void* to, const void* from, std::int6
   }
 }
 
-static __global__ void post_misses_kernel(op::post_misses op) {
+MORAINE_KERNEL void post_misses_kernel(op::post_misses op) {
   ptx::await_earlier();
   miss_mailbox& box = op.channel.mailboxes[op.layer];
   const int pair = threadIdx.x;
@@ -66,7 +66,7 @@ static __global__ void post_misses_kernel(op::post_misses op) {
   op.addresses[at(op.layer, op.experts) + expert] = order.slot;
 }
 
-static __global__ void fetch_experts_kernel(op::fetch_experts op) {
+MORAINE_KERNEL void fetch_experts_kernel(op::fetch_experts op) {
   ptx::await_earlier<false>();
   constexpr int depth = 4;
   __shared__ uint4 *slots[max_step_pairs], *sources[max_step_pairs];
@@ -101,7 +101,7 @@ static __global__ void fetch_experts_kernel(op::fetch_experts op) {
   __threadfence();  // The next kernel starts once all threads have ended, and asks for these weights before it waits.
 }
 
-static __global__ void collect_results_kernel(op::collect_results op) {
+MORAINE_KERNEL void collect_results_kernel(op::collect_results op) {
   ptx::await_earlier();
   if (op.orders[blockIdx.x].kind != order_kind::on_cpu) return;
   const auto& box = op.channel.mailboxes[op.layer];

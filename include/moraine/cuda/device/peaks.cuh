@@ -6,7 +6,7 @@
 namespace moraine::detail::cuda {
 
 /// A warp takes a run.
-static __global__ void find_peaks_kernel(op::find_peaks op) {
+MORAINE_KERNEL void find_peaks_kernel(op::find_peaks op) {
   ptx::await_earlier();
   const int runs = logit_view::runs(op.columns), row = warp_in_grid() / runs;
   if (row >= op.rows) return;

@@ -22,7 +22,7 @@ struct stream_update {
 };
 
 /// A warp takes 128 columns. It writes nothing but the workspace, since other blocks still read the residual.
-static __global__ void __launch_bounds__(op::read_streams::most_width / 8) project_streams_kernel(op::read_streams op) {
+MORAINE_KERNEL void __launch_bounds__(op::read_streams::most_width / 8) project_streams_kernel(op::read_streams op) {
   using shape = read_streams_shape;
   constexpr int most_warps = op::read_streams::most_width / 256, together = 4;
   __shared__ float of_warp[most_warps][max_step_rows][16];
@@ -95,7 +95,7 @@ static __global__ void __launch_bounds__(op::read_streams::most_width / 8) proje
 }
 
 /// Its rows of `up` wait in shared memory, which leaves the registers to the kernels before and after it.
-static __global__ void __launch_bounds__(read_streams_shape::mix_threads, 2) gate_streams_kernel(op::read_streams op) {
+MORAINE_KERNEL void __launch_bounds__(read_streams_shape::mix_threads, 2) gate_streams_kernel(op::read_streams op) {
   using shape = read_streams_shape;
   __shared__ alignas(16) float gates[max_step_rows][shape::mix_rows + 4];
   static_assert((shape::mix_rows + max_step_rows) * shape::line_bytes(op::read_streams::most_rank) + sizeof gates <=

@@ -15,7 +15,7 @@ __device__ __forceinline__ quad unpacked(packed_quad packed) {
   return x;
 }
 
-static __global__ void repack_kernel(op::repack op) {
+MORAINE_KERNEL void repack_kernel(op::repack op) {
   ptx::await_earlier();
   const std::int64_t index = thread_in_grid();
   if (4 * index >= at(op.rows, op.columns)) return;
@@ -35,7 +35,7 @@ struct narrow_rows {
 
 /// A block updates half a stream of 64 rows, 32 columns at a time, and multiplies it by `down` and `inject`.
 /// A warp has 32 of the rows and a quarter of `down`.
-static __global__ void __launch_bounds__(streams_batch_shape::threads, 2) project_batch_kernel(op::read_streams op) {
+MORAINE_KERNEL void __launch_bounds__(streams_batch_shape::threads, 2) project_batch_kernel(op::read_streams op) {
   using shape = streams_batch_shape;
   constexpr int most_rank = op::read_streams::most_rank, tiles = most_rank / 32, first_input = shape::first_input;
   constexpr int threads = shape::threads;
@@ -162,7 +162,7 @@ static __global__ void __launch_bounds__(streams_batch_shape::threads, 2) projec
 }
 
 /// A thread sums four places of a row's records. The last one of a row has its gates and norms.
-static __global__ void narrow_batch_kernel(op::read_streams op) {
+MORAINE_KERNEL void narrow_batch_kernel(op::read_streams op) {
   ptx::await_earlier();
   const int rank = op.down.rows;
   const own_quad own(rank + 4);
@@ -178,7 +178,7 @@ static __global__ void narrow_batch_kernel(op::read_streams op) {
 
 /// A block keeps the rows of `up` for 32 columns of all streams in shared memory, and its warps take 16 rows of the
 /// batch at a time. Thread (g, t) gets columns [4t, 4t + 4) of each 16, in rows g and g + 8.
-static __global__ void __launch_bounds__(streams_batch_shape::threads, 2) gate_batch_kernel(op::read_streams op) {
+MORAINE_KERNEL void __launch_bounds__(streams_batch_shape::threads, 2) gate_batch_kernel(op::read_streams op) {
   using shape = streams_batch_shape;
   constexpr int lines = read_streams_shape::mix_rows, warps = shape::threads / warp_size;
   auto* weights = ptx::dynamic_shared<packed_bytes<16>[shape::line_units]>();

@@ -7,13 +7,13 @@
 
 namespace moraine::detail::cuda {
 
-static __global__ void convert_kernel(op::convert op) {
+MORAINE_KERNEL void convert_kernel(op::convert op) {
   ptx::await_earlier();
   const own_quad own(op.out.columns);
   if (own.row < op.out.rows) store_activations(op.out, own.index, quad::load(op.in + own.index));
 }
 
-static __global__ void swiglu_kernel(op::swiglu op) {
+MORAINE_KERNEL void swiglu_kernel(op::swiglu op) {
   ptx::await_earlier();
   const own_quad own(op.out.columns);
   if (own.row >= op.out.rows) return;
@@ -22,7 +22,7 @@ static __global__ void swiglu_kernel(op::swiglu op) {
   store_activations(op.out, own.index, activate(op.form, quad::load(op.gate + from), up));
 }
 
-static __global__ void __launch_bounds__(1024) add_norm_kernel(op::add_norm op) {
+MORAINE_KERNEL void __launch_bounds__(1024) add_norm_kernel(op::add_norm op) {
   ptx::await_earlier();
   const std::int64_t start = at(blockIdx.x, op.width);
   const int own = 4 * threadIdx.x, step = 4 * blockDim.x;
@@ -52,7 +52,7 @@ static __global__ void __launch_bounds__(1024) add_norm_kernel(op::add_norm op) 
   }
 }
 
-static __global__ void mix_streams_kernel(op::mix_streams op) {
+MORAINE_KERNEL void mix_streams_kernel(op::mix_streams op) {
   ptx::await_earlier();
   const int width = op.out.columns;
   const own_quad own(width);
@@ -67,7 +67,7 @@ static __global__ void mix_streams_kernel(op::mix_streams op) {
   store_activations(op.out, own.index, sum * (1.0F / op.streams));
 }
 
-static __global__ void keep_history_kernel(op::keep_history op) {
+MORAINE_KERNEL void keep_history_kernel(op::keep_history op) {
   ptx::await_earlier();
   const int channel = thread_in_grid(), first = blockIdx.y;
   const row_info info = op.batch.info[first];
@@ -80,7 +80,7 @@ static __global__ void keep_history_kernel(op::keep_history op) {
   }
 }
 
-static __global__ void __launch_bounds__(1024) ngram_gate_kernel(op::ngram_gate op) {
+MORAINE_KERNEL void __launch_bounds__(1024) ngram_gate_kernel(op::ngram_gate op) {
   ptx::await_earlier();
   const std::int64_t start = at(blockIdx.x, op.width), gains = at(blockIdx.x % op.streams, op.width);
   const float* value = op.value + at(blockIdx.x / op.streams, op.width);
@@ -106,7 +106,7 @@ static __global__ void __launch_bounds__(1024) ngram_gate_kernel(op::ngram_gate 
   }
 }
 
-static __global__ void ngram_conv_kernel(op::ngram_conv op) {
+MORAINE_KERNEL void ngram_conv_kernel(op::ngram_conv op) {
   ptx::await_earlier();
   const own_quad own(op.channels);
   if (own.row >= op.batch.rows) return;

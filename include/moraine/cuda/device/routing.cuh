@@ -15,7 +15,7 @@ __device__ __forceinline__ std::uint32_t rank_key(float logit) {
 
 /// A warp takes a row. If `used` lanes each have an expert of some rank or better, none below that is chosen. That
 /// usually leaves a dozen candidates, which are ranked by counting.
-static __global__ void __launch_bounds__(128) route_kernel(op::route op) {
+MORAINE_KERNEL void __launch_bounds__(128) route_kernel(op::route op) {
   constexpr int per_lane = op::max_experts / warp_size;
   __shared__ std::uint32_t keys_of_warp[4][op::max_experts];
   __shared__ std::uint16_t experts_of_warp[4][op::max_experts], best_of_warp[4][warp_size];
@@ -78,14 +78,14 @@ static __global__ void __launch_bounds__(128) route_kernel(op::route op) {
   }
 }
 
-static __global__ void sort_pairs_kernel(op::sort_pairs op) {
+MORAINE_KERNEL void sort_pairs_kernel(op::sort_pairs op) {
   ptx::await_earlier();
   const int pair = thread_in_grid();
   if (pair < op.pairs) op.row_of[op.places[pair] += op.starts[op.chosen[pair]]] = pair / op.used;
 }
 
 /// Without `places`, no load depends on another.
-static __global__ void combine_in_order_kernel(op::combine op) {
+MORAINE_KERNEL void combine_in_order_kernel(op::combine op) {
   using from = op::combine::from;
   constexpr int together = 10;
   ptx::await_earlier();

@@ -11,7 +11,7 @@
 namespace moraine::detail::cuda {
 
 /// A warp scores 32 blocks for a tile of rows. Scores past a row's own blocks are written but never read.
-static __global__ void __launch_bounds__(select_shape::warps* warp_size) score_blocks_kernel(op::select_blocks op) {
+MORAINE_KERNEL void __launch_bounds__(select_shape::warps* warp_size) score_blocks_kernel(op::select_blocks op) {
   constexpr int tiles = select_shape::warp_blocks / 8;
   const int tile_rows = select_shape::tile_rows(op.batch), first_row = blockIdx.y * tile_rows;
   const int last_row = min(first_row + tile_rows, op.batch.rows) - 1, size = op.keys.size;
@@ -56,7 +56,7 @@ static __global__ void __launch_bounds__(select_shape::warps* warp_size) score_b
 }
 
 /// Scores are not negative, so their bits order them. Counting needs no list of candidates, however they cluster.
-static __global__ void __launch_bounds__(select_shape::threads) choose_blocks_kernel(op::select_blocks op) {
+MORAINE_KERNEL void __launch_bounds__(select_shape::threads) choose_blocks_kernel(op::select_blocks op) {
   ptx::await_earlier();
   constexpr int threads = select_shape::threads, digit_bits = 11, bins = 1 << digit_bits, own_bins = bins / threads;
   using scan = cub::BlockScan<std::uint64_t, threads, cub::BLOCK_SCAN_WARP_SCANS>;

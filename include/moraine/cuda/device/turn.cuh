@@ -7,7 +7,7 @@
 
 namespace moraine::detail::cuda {
 
-static __global__ void __launch_bounds__(1024) turn_kernel(op::turn op, turn_shape shape) {
+MORAINE_KERNEL void __launch_bounds__(1024) turn_kernel(op::turn op, turn_shape shape) {
   const activations& rows = op.rows;
   __shared__ row_peaks peaks;
   peaks.clear(shape);
