@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <utility>
 
 namespace moraine::detail::os {
@@ -40,5 +41,8 @@ std::uint64_t system_ram_bytes(const std::filesystem::path& root = "/");
 /// What it could take if the system gave up every cache, also those that it does not count as available, and moved
 /// other programs to swap.
 std::uint64_t most_ram_bytes(const std::filesystem::path& root = "/");
+
+/// What Windows would still promise, of RAM and the page file together. Nothing on Linux, which promises no memory.
+std::optional<std::uint64_t> free_commit_bytes();
 
 }  // namespace moraine::detail::os

@@ -16,6 +16,12 @@ std::filesystem::path own_program();
 /// Runs `program` in place of this process, with no destructor run. `arguments` begin with its name.
 [[noreturn]] void replace_process(const std::filesystem::path& program, std::vector<std::string> arguments);
 
+/// Starts the program that `BROWSER` names, or else the user's browser, and does not wait. False if there is none.
+bool open_in_browser(const std::string& url);
+
+/// Such as "Linux 6.8.0" or "Windows 10.0.22631".
+std::string system_name();
+
 std::optional<std::string> environment_variable(const char* name);
 
 /// Call it before any other thread has started.

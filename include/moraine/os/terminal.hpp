@@ -18,6 +18,9 @@ void reserve_standard_streams();
 
 bool is_terminal(stream which);
 
+/// Whether the terminal's window closes when this program ends, as on Windows after a double-click.
+bool owns_terminal();
+
 /// Writes all of `bytes`, without a buffer, however long that takes.
 std::error_code write_to(stream which, std::string_view bytes);
 

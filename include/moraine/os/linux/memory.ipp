@@ -67,4 +67,6 @@ std::uint64_t most_ram_bytes(const std::filesystem::path& root) {
   return std::min(std::max(total - std::min(total, held), system_ram_bytes(root)), cgroup_free_bytes(root));
 }
 
+std::optional<std::uint64_t> free_commit_bytes() { return std::nullopt; }
+
 }  // namespace moraine::detail::os

@@ -1,8 +1,13 @@
 #pragma once
 
+#include <fcntl.h>
 #include <malloc.h>
 #include <mntent.h>
+#include <signal.h>
+#include <spawn.h>
 #include <sys/resource.h>
+#include <sys/utsname.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -16,6 +21,7 @@
 #include <memory>
 #include <string_view>
 #include <system_error>
+#include <thread>
 
 #include "moraine/core/error.hpp"
 #include "moraine/os/process.hpp"
@@ -48,6 +54,43 @@ void replace_process(const std::filesystem::path& program, std::vector<std::stri
   ::execv(program.c_str(), pointers.data());
   const std::string cause = std::generic_category().message(errno);
   throw error(message(program.string(), ": cannot run: ", cause));
+}
+
+bool open_in_browser(const std::string& url) {
+  const auto given = [](const char* name) { return environment_variable(name).value_or(""); };
+  std::string program = given("BROWSER"), address = url;
+  if (program.empty() && given("DISPLAY").empty() && given("WAYLAND_DISPLAY").empty()) return false;
+  if (program.empty()) program = "xdg-open";
+
+  // A browser outlives us, so it must hold neither our port nor our terminal.
+  posix_spawn_file_actions_t files;
+  ::posix_spawn_file_actions_init(&files);
+  std::error_code absent;
+  for (const auto& open : std::filesystem::directory_iterator("/proc/self/fd", absent))
+    ::posix_spawn_file_actions_addclose(&files, std::stoi(open.path().filename()));
+  for (const int number : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO})
+    ::posix_spawn_file_actions_addopen(&files, number, "/dev/null", O_RDWR, 0);
+  posix_spawnattr_t settings;
+  ::posix_spawnattr_init(&settings);
+  sigset_t every;
+  ::sigfillset(&every);
+  ::posix_spawnattr_setsigdefault(&settings, &every);
+  ::posix_spawnattr_setflags(&settings, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGDEF);
+
+  pid_t child = 0;
+  const std::array<char*, 3> arguments{program.data(), address.data(), nullptr};
+  const bool started = ::posix_spawnp(&child, program.c_str(), &files, &settings, arguments.data(), environ) == 0;
+  ::posix_spawnattr_destroy(&settings);
+  ::posix_spawn_file_actions_destroy(&files);
+  if (started) std::thread([child] { ::waitpid(child, nullptr, 0); }).detach();
+  return started;
+}
+
+std::string system_name() {
+  utsname system{};
+  ::uname(&system);
+  const std::string_view release = system.release;  // Whoever builds a kernel may add their name to its number.
+  return message(system.sysname, ' ', release.substr(0, release.find_first_not_of("0123456789.")));
 }
 
 std::optional<std::string> environment_variable(const char* name) {

@@ -20,6 +20,8 @@ void reserve_standard_streams() {
 
 bool is_terminal(stream which) { return ::isatty(static_cast<int>(which)); }
 
+bool owns_terminal() { return false; }
+
 std::error_code write_to(stream which, std::string_view bytes) {
   pollfd to{static_cast<int>(which), POLLOUT, 0};
   while (!bytes.empty()) {

@@ -1,0 +1,25 @@
+// What the system knows of the graphics cards, and CUDA does not tell.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+
+namespace moraine::detail::os {
+
+/// What Windows lets this process use of a card. Beyond a budget it moves memory away, and reports no error.
+struct adapter_memory {
+  std::uint64_t local_budget = 0, local_used = 0;    ///< VRAM.
+  std::uint64_t shared_budget = 0, shared_used = 0;  ///< RAM that the card can reach: what is pinned counts here.
+  bool drives_display = false;
+  std::optional<bool> hardware_scheduling{};  ///< Empty if the system does not say.
+};
+
+/// As of now. `luid` is that of `cudaDeviceProp`. Nothing on Linux, or if no adapter has it.
+std::optional<adapter_memory> adapter_memory_of(const std::array<char, 8>& luid);
+
+/// With or without a driver. On Linux, `root` is the folder that holds sys/.
+bool has_nvidia_card(const std::filesystem::path& root = "/");
+
+}  // namespace moraine::detail::os
