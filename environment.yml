@@ -12,6 +12,9 @@ dependencies:
   - libboost-devel=1.91.0
   - pcre2=10.47
   - libutf8proc=2.11.3
+  - libjpeg-turbo=3.2.0
+  - libpng=1.6.59
+  - libwebp-base=1.6.0
   - libhwloc=2.15.0
   - liburing=2.14
   - cli11=2.7.2

@@ -16,10 +16,14 @@ endfunction()
 
 # A source in host/ is named for the library's folder that it compiles.
 moraine_library(moraine_files SOURCES host/os.cpp host/gguf.cpp host/convert.cpp
-                LINKS Boost::json Threads::Threads hwloc::hwloc PkgConfig::uring)
+                LINKS Boost::json Threads::Threads moraine_needs::hwloc moraine_needs::liburing)
+
+file(GLOB picture_sources CONFIGURE_DEPENDS host/picture*.cpp)
+moraine_library(moraine_picture SOURCES ${picture_sources} LINKS moraine_files moraine_needs::libjpeg-turbo
+                moraine_needs::libpng moraine_needs::libwebp moraine_needs::libwebpdemux)
 
 file(GLOB text_sources CONFIGURE_DEPENDS host/text*.cpp host/chat*.cpp)
-moraine_library(moraine_text SOURCES ${text_sources} LINKS moraine_files PkgConfig::pcre2 PkgConfig::utf8proc)
+moraine_library(moraine_text SOURCES ${text_sources} LINKS moraine_picture moraine_needs::PCRE2 moraine_needs::utf8proc)
 
 # A source's name gives its instruction set. Start-up calls only into those that the CPU has.
 file(GLOB cpu_sources CONFIGURE_DEPENDS cpu/*.cpp)
@@ -63,12 +67,12 @@ endif()
 
 moraine_library(moraine_grammar SOURCES host/grammar.cpp LINKS moraine_text)
 
-file(GLOB engine_sources CONFIGURE_DEPENDS host/model*.cpp host/plan*.cpp host/engine*.cpp)
+file(GLOB engine_sources CONFIGURE_DEPENDS host/model*.cpp host/vision*.cpp host/plan*.cpp host/engine*.cpp)
 moraine_library(moraine_engine SOURCES ${engine_sources}
                 LINKS moraine_grammar moraine_cuda moraine_cpu moraine_text moraine_files)
 add_library(moraine::engine ALIAS moraine_engine)
 
-set(engine_parts moraine_files moraine_text moraine_cpu moraine_cuda moraine_grammar moraine_engine)
+set(engine_parts moraine_files moraine_picture moraine_text moraine_cpu moraine_cuda moraine_grammar moraine_engine)
 set(engine_parts ${engine_parts} PARENT_SCOPE)
 set_target_properties(${engine_parts} PROPERTIES POSITION_INDEPENDENT_CODE ON)
 if(NOT PROJECT_IS_TOP_LEVEL AND NOT MORAINE_INSTALL) # They are then built only if something links them.

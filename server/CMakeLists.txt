@@ -8,6 +8,7 @@ target_include_directories(moraine_hub PRIVATE .)
 target_link_libraries(moraine_hub PRIVATE moraine_engine Boost::json Boost::url CURL::libcurl OpenSSL::Crypto)
 moraine_light_build(moraine_hub)
 
+find_package(PkgConfig REQUIRED)
 pkg_check_modules(edit REQUIRED IMPORTED_TARGET libedit)
 
 # All but `main` is a library, so that tests share the sources that are slow to compile.

@@ -147,7 +147,7 @@ def test_the_engine_runs_a_format_from_outside(prefix, model, tmp_path):
 
 
 def test_every_header_compiles_by_itself(tmp_path):
-    include, others = ROOT / "include", ["-isystem", cached("HWLOC_INCLUDE_DIR")]
+    include, others = ROOT / "include", ["-isystem", cached("MORAINE_hwloc_INCLUDE_DIR")]
 
     def errors(header):
         if header.suffix == ".hpp":

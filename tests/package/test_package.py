@@ -131,7 +131,7 @@ def test_a_format_from_outside(examples):
 
 def test_each_public_header_compiles_by_itself(prefix):
     """The kernel example starts with the one for CUDA."""
-    boost = ["-isystem", cached("HWLOC_INCLUDE_DIR")]
+    boost = ["-isystem", cached("MORAINE_hwloc_INCLUDE_DIR")]
     for target, flags in (("headers", []), ("engine", boost)):
         for header in public_headers(prefix / "include", target):
             assert header.suffix != ".hpp" or errors_alone(header, prefix / "include", *flags) == ""
