@@ -14,6 +14,7 @@
 #include "moraine/memory/block_pool.hpp"
 #include "moraine/memory/traffic.hpp"
 #include "moraine/model/probe.hpp"
+#include "moraine/picture/rgb_image.hpp"
 #include "moraine/plan/plan.hpp"
 
 namespace moraine::gguf {
@@ -42,6 +43,7 @@ struct segment {
   bool tentative = false;
   std::span<const token> upcoming{};     ///< What the next step will likely append: only a hint for the disk.
   std::span<const media_range> media{};  ///< All of the sequence's, up to the segment's end. They set rope positions.
+  pixel_source* pixels = nullptr;        ///< Of `media`. Without it, their tokens keep their own embeddings.
 };
 
 struct step_hooks {
