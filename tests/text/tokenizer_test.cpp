@@ -4,7 +4,6 @@
 #include <boost/test/unit_test.hpp>
 #include <future>
 #include <random>
-#include <sstream>
 
 #include "moraine/convert/detail/tokenizer.hpp"
 #include "moraine/gguf/writer.hpp"
@@ -14,6 +13,7 @@
 #include "moraine/text/tokenizer/pre_tokenizer_rules.hpp"
 #include "support/fixtures.hpp"
 #include "text/random_text.hpp"
+#include "text/reference_tokens.hpp"
 
 namespace {
 
@@ -56,20 +56,22 @@ tokenizer small(const gguf_values& changes) {
   return tokenizer(gguf::metadata("small.gguf", values));
 }
 
-ids ids_of(const boost::json::value& list) {
-  ids result;
-  for (const auto& id : list.as_array()) result.push_back(id.to_number<token>());
-  return result;
-}
-
-std::string_view text_of(const boost::json::value& text) { return text.as_string(); }
-
 strings pieces(std::string_view name, std::string_view text) {
   strings found;
   pre_tokenizer(find_pre_tokenizer(name).stages).split(text, [&](std::string_view piece) {
     found.emplace_back(piece);
   });
   return found;
+}
+
+void check_pieces(std::string_view name, const boost::json::array& cases, bool normalizes) {
+  for (const auto& each : cases) {
+    if (!each.as_object().contains("pieces")) continue;
+    const std::string text(text_of(each.at("text")));
+    strings expected;
+    for (const auto& piece : each.at("pieces").as_array()) expected.emplace_back(text_of(piece));
+    BOOST_TEST(pieces(name, normalizes ? to_nfc(text) : text) == expected, per_element());
+  }
 }
 
 void check_chat(const gguf::metadata& meta, const boost::json::value& chat, const ids& expected) {
@@ -370,7 +372,7 @@ BOOST_AUTO_TEST_CASE(bad_tables_are_refused_by_name) {
     changes = {{key, gguf_encode(content)}};
     return [&] { small(changes); };
   };
-  check_refused<unsupported>(with("model", std::string("llama")), {"\"llama\"", "tokenizer.ggml.model"});
+  check_refused<unsupported>(with("model", std::string("t5")), {"\"t5\"", "tokenizer.ggml.model"});
   check_refused<unsupported>(with("pre", std::string("kimi-k2")), {"\"kimi-k2\"", "tokenizer.ggml.pre"});
   check_refused<unsupported>(with("pre", std::string("llama3 llama-v3")), {"tokenizer.ggml.pre"});
   check_refused<unsupported>(with("normalizer.lowercase", true), {"normalizer.lowercase"});
@@ -387,18 +389,18 @@ BOOST_AUTO_TEST_CASE(bad_tables_are_refused_by_name) {
 }
 
 BOOST_AUTO_TEST_CASE(matches_the_reference_on_the_tiny_vocabulary, *needs_file(shared_file("fixtures/tokenizer"))) {
-  const auto cases = boost::json::parse(read_file(shared_file("fixtures/tokenizer/tiny-cases.json")));
-  BOOST_TEST(cases.as_array().size() == 57U);
-  for (const auto& each : cases.as_array()) {
-    const std::string_view text = text_of(each.at("text"));
-    BOOST_TEST(tiny().encode(text) == ids_of(each.at("ids")), per_element());
-    const auto* normal = each.as_object().if_contains("decodes_to");
-    BOOST_TEST(tiny().decode(ids_of(each.at("ids"))) == (normal ? text_of(*normal) : text));
-    if (const auto* listed = each.as_object().if_contains("pieces")) {
-      strings expected;
-      for (const auto& piece : listed->as_array()) expected.emplace_back(text_of(piece));
-      BOOST_TEST(pieces("qwen35", to_nfc(text)) == expected, per_element());
-    }
+  const auto cases = check_cases(tiny(), shared_file("fixtures/tokenizer/tiny-cases.json"));
+  BOOST_TEST(cases.size() == 57U);
+  check_pieces("qwen35", cases, true);
+}
+
+BOOST_AUTO_TEST_CASE(gpt_oss_matches_the_reference, *needs_file(shared_file("fixtures/gpt-oss-tiny"))) {
+  gguf_values values = gguf::model(shared_file("fixtures/gpt-oss-tiny/gpt-oss-tiny-mxfp4.gguf")).meta().encoded();
+  for (const std::string name : {"gpt-4o", "default"}) {  // Ollama's files have the second.
+    values["tokenizer.ggml.pre"] = gguf_encode(name);
+    const tokenizer vocabulary(gguf::metadata("gpt-oss.gguf", values));
+    check_pieces("gpt-4o", check_cases(vocabulary, shared_file("fixtures/gpt-oss-tiny/tokenizer-cases.json")), false);
+    BOOST_TEST(vocabulary.decode(vocabulary.end_tokens()) == "<|endoftext|><|return|><|call|>");
   }
 }
 
@@ -406,20 +408,7 @@ BOOST_AUTO_TEST_CASE(matches_the_reference_on_a_full_vocabulary, *needs_file(qwe
   // These ids were made without normalization.
   gguf_values values = gguf::model(qwen_file).meta().encoded();
   values["tokenizer.ggml.normalizer.nfc"] = gguf_encode(false);
-  const tokenizer vocabulary(gguf::metadata(qwen_file.string(), values));
-
-  const std::string texts = read_file(qwen_file.string() + ".inp");
-  const std::string_view separator = "\n__ggml_vocab_test__\n";
-  std::istringstream lines(read_file(qwen_file.string() + ".out"));
-  std::size_t begin = 0;
-  for (std::string line; std::getline(lines, line);) {
-    std::istringstream numbers(line);
-    const ids expected{std::istream_iterator<token>(numbers), std::istream_iterator<token>()};
-    const std::size_t end = texts.find(separator, begin);
-    BOOST_TEST(vocabulary.encode(texts.substr(begin, end - begin)) == expected, per_element());
-    begin = end + separator.size();
-  }
-  BOOST_TEST(begin == texts.size());
+  check_ggml_vectors(tokenizer(gguf::metadata(qwen_file.string(), values)), qwen_file);
 }
 
 BOOST_AUTO_TEST_CASE(long_runs_merge_quickly, *needs_file(qwen_file) * boost::unit_test::timeout(120)) {

@@ -45,6 +45,10 @@ class tokenizer {
   /// Control tokens, such as `<|im_start|>`, are left out of answers. `<think>` and `<tool_call>` are not among them.
   bool is_control(token id) const;
 
+  /// SentencePiece puts a space before a text, and its model does so before an answer. `decode` keeps that space, since
+  /// it may be given any part of a text.
+  bool adds_space() const;
+
   /// The tokens that end an answer, ascending.
   std::span<const token> end_tokens() const;
 

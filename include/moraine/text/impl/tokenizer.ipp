@@ -12,11 +12,18 @@ namespace moraine::detail {
 
 namespace {
 
+void check_shared_keys(const gguf::metadata& meta) {
+  for (const char* key : {"tokenizer.ggml.normalizer.lowercase", "tokenizer.ggml.normalizer.strip_accents"}) {
+    if (meta.get(key, false)) throw unsupported(message(key, " is set, which is not supported"));
+  }
+}
+
 const tokenizer_kind& checked_kind(const gguf::metadata& meta) {
   const auto name = meta.get<std::string>("tokenizer.ggml.model");
   std::string known;
   for (const tokenizer_kind& kind : tokenizer_kinds) {
     if (kind.name == name) {
+      check_shared_keys(meta);
       kind.check_keys(meta);
       return kind;
     }
@@ -39,7 +46,7 @@ struct tokenizer::tables {
       : tokens(meta, kind.spell),
         encoder(kind.make(meta, tokens)),
         roles(meta, *encoder, tokens),
-        add_bos(meta.get("tokenizer.ggml.add_bos_token", encoder->adds_bos())),
+        add_bos(encoder->adds_bos(meta)),
         add_eos(meta.get("tokenizer.ggml.add_eos_token", false)),
         suppressed(meta.get<std::vector<token>>("tokenizer.ggml.suppress_tokens", {})) {
     std::erase_if(suppressed, [&](token id) { return id < 0 || id >= tokens.size(); });
@@ -119,6 +126,7 @@ bool tokenizer::is_control(token id) const {
   return tables_->tokens.kind_of(tables_->checked(id)) == vocabulary::kind::control;
 }
 
+bool tokenizer::adds_space() const { return tables_->encoder->adds_space(); }
 std::span<const token> tokenizer::end_tokens() const { return tables_->roles.ends; }
 std::span<const token> tokenizer::suppressed() const { return tables_->suppressed; }
 std::optional<token> tokenizer::bos() const { return tables_->roles.bos; }

@@ -1,4 +1,4 @@
-// Byte-pair merging inside one piece of text.
+// Pair merging inside one piece of text.
 #pragma once
 
 #include <algorithm>
@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "moraine/core/quote.hpp"
 #include "moraine/text/tokenizer/vocabulary.hpp"
 
 namespace moraine::detail {
@@ -23,12 +24,41 @@ class bpe_rules {
     token result = no_token;
   };
 
-  void reserve(std::size_t merges) { merges_.reserve(merges); }
+  /// Reads the file's list, in which rules rank by their order.
+  bpe_rules(const gguf::metadata& meta, const vocabulary& tokens, vocabulary::speller spell) : made_(tokens.size()) {
+    const auto merges = meta.get<std::vector<std::string>>("tokenizer.ggml.merges");
+    merges_.reserve(merges.size());
+    std::string joined;
+    for (std::size_t rank = 0; rank < merges.size(); ++rank) {
+      const std::string_view rule = merges[rank];
+      const auto damaged = [&](std::string_view cause) {
+        return damaged_file(message("entry ", rank, " of tokenizer.ggml.merges, ", quote(rule), ", ", cause));
+      };
+      const auto lookup = [&](std::string_view text) {
+        const token id = tokens.find_ordinary(text);
+        if (id == no_token && tokens.find(text) == no_token) throw damaged("needs a token that the vocabulary lacks");
+        return id;
+      };
+      const std::size_t space = rule.find(' ', 1);
+      if (space == std::string_view::npos) throw damaged("is not a pair");
+      joined.clear();
+      spell(joined, rule.substr(0, space));
+      const std::size_t middle = joined.size();
+      spell(joined, rule.substr(space + 1));
 
-  /// Rules rank in the order in which they are added.
-  void add_merge(token left, token right, token result) {
-    merges_.try_emplace(key(left, right), merge{static_cast<std::uint32_t>(merges_.size()), result});
+      const std::string_view both = joined;
+      const token left = lookup(both.substr(0, middle));
+      const token right = lookup(both.substr(middle));
+      const token result = lookup(both);
+      // A rule that involves a special token is left out, so that ordinary text can never merge into one.
+      if (left == no_token || right == no_token || result == no_token) continue;
+      merges_.try_emplace(key(left, right), merge{static_cast<std::uint32_t>(merges_.size()), result});
+      made_[result] = true;
+    }
   }
+
+  /// Whether it is the result of a rule.
+  bool make(token id) const { return made_[id]; }
 
   merge find(token left, token right) const {
     const auto found = merges_.find(key(left, right));
@@ -41,19 +71,21 @@ class bpe_rules {
   }
 
   boost::unordered_flat_map<std::uint64_t, merge> merges_;
+  std::vector<bool> made_;
 };
 
 /// Merges n symbols in O(n log n) time and 5 n bytes. One instance serves one thread and keeps its buffers.
+/// `Rules` has a `find` like that of `bpe_rules`. Of equal ranks, the leftmost merges first.
+template <class Rules>
 class bpe_merger {
  public:
-  static constexpr std::size_t longest_piece = std::numeric_limits<std::int32_t>::max();
-
-  explicit bpe_merger(const bpe_rules& rules) : rules_(rules) {}
+  explicit bpe_merger(const Rules& rules) : rules_(rules) {}
 
   /// Merges the tokens from `first` on, in place.
   void merge(std::vector<token>& tokens, std::size_t first) {
     cells_ = std::span(tokens).subspan(first);
     if (cells_.size() < 2) return;
+    if (!std::in_range<token>(cells_.size())) throw bad_request("prompt", "one word is longer than 2 GiB");
     ranks_.resize(cells_.size());
     for (std::size_t i = 0; i < cells_.size(); ++i) ranks_[i] = rule_at(i).rank;
     blocks_ = ceil_div(cells_.size(), block);
@@ -104,7 +136,7 @@ class bpe_merger {
     }
   }
 
-  const bpe_rules& rules_;
+  const Rules& rules_;
   /// A symbol's first cell has its token. If it has more, the second and the last hold minus their number.
   std::span<token> cells_;
   std::vector<std::uint32_t> ranks_;  // Of the rule that joins the symbol that starts there to the next.

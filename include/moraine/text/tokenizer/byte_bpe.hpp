@@ -41,11 +41,7 @@ class byte_bpe final : public ordinary_encoder {
 
   static void check_keys(const gguf::metadata& meta) {
     if (const auto name = meta.get<std::string>("tokenizer.ggml.pre", ""); !name.empty()) find_pre_tokenizer(name);
-    for (const char* key : {"tokenizer.ggml.normalizer.lowercase", "tokenizer.ggml.normalizer.strip_accents"}) {
-      if (meta.get(key, false)) throw unsupported(message(key, " is set, which is not supported"));
-    }
-    if (const char* key = "tokenizer.ggml.metaspace.prepend_scheme"; meta.get<std::string>(key, "never") != "never")
-      throw unsupported(message(key, " is set, which is not supported for byte-level BPE"));
+    refuse_metaspace(meta);
   }
 
   byte_bpe(const gguf::metadata& meta, const vocabulary& tokens)
@@ -53,12 +49,10 @@ class byte_bpe final : public ordinary_encoder {
         rules_(find_pre_tokenizer(pre_tokenizer_name(meta, tokens))),
         splitter_(rules_.stages),
         nfc_(meta.get("tokenizer.ggml.normalizer.nfc", rules_.nfc)),
-        made_(tokens.size()) {
+        merges_(meta, tokens, spell) {
     for (int byte = 0; byte < 256; ++byte) {
       byte_tokens_[byte] = tokens.find_ordinary(std::string(1, static_cast<char>(byte)));
-      if (byte_tokens_[byte] != no_token) made_[byte_tokens_[byte]] = true;
     }
-    read_merges(meta);
   }
 
   /// Bytes that are not UTF-8 become a token each.
@@ -79,8 +73,8 @@ class byte_bpe final : public ordinary_encoder {
     encode_unicode(text, merger, out);
   }
 
-  bool makes(token id) const override { return made_[id]; }
-  bool adds_bos() const override { return rules_.add_bos; }
+  bool makes(token id) const override { return merges_.make(id) || std::ranges::count(byte_tokens_, id) > 0; }
+  bool adds_bos(const gguf::metadata& meta) const override { return meta.get(add_bos_key, rules_.add_bos); }
 
  private:
   /// Old files have no name, and Ollama writes "default" for any that it does not recognize.
@@ -91,40 +85,8 @@ class byte_bpe final : public ordinary_encoder {
     if (architecture.starts_with("qwen35") || architecture == "qwen4exp") return "qwen35";
     if (architecture.starts_with("qwen")) return "qwen2";
     if (architecture == "granitemoe") return "refact";
+    if (architecture == "gpt-oss" || architecture == "gptoss") return "gpt-4o";
     return tokens.find("<|begin_of_text|>") == no_token ? "default" : "llama-bpe";
-  }
-
-  void read_merges(const gguf::metadata& meta) {
-    const auto merges = meta.get<std::vector<std::string>>("tokenizer.ggml.merges");
-    merges_.reserve(merges.size());
-    std::string joined;
-    for (std::size_t rank = 0; rank < merges.size(); ++rank) {
-      const std::string_view rule = merges[rank];
-      const auto damaged = [&](std::string_view cause) {
-        return damaged_file(message("entry ", rank, " of tokenizer.ggml.merges, ", quote(rule), ", ", cause));
-      };
-      const auto lookup = [&](std::string_view text) {
-        const token id = tokens_.find_ordinary(text);
-        if (id == no_token && tokens_.find(text) == no_token) throw damaged("needs a token that the vocabulary lacks");
-        return id;
-      };
-      const std::size_t space = rule.find(' ', 1);
-      if (space == std::string_view::npos) throw damaged("is not a pair");
-      joined.clear();
-      spell(joined, rule.substr(0, space));
-      const std::size_t middle = joined.size();
-      spell(joined, rule.substr(space + 1));
-
-      const std::string_view both = joined;
-      const token left = lookup(both.substr(0, middle));
-      const token right = lookup(both.substr(middle));
-      const token result = lookup(both);
-      // A rule that involves a special token is left out, so that ordinary text can never merge into one.
-      if (left != no_token && right != no_token && result != no_token) {
-        merges_.add_merge(left, right, result);
-        made_[result] = true;
-      }
-    }
   }
 
   /// Like the reference, it leaves out bytes for which the vocabulary has no token.
@@ -134,10 +96,9 @@ class byte_bpe final : public ordinary_encoder {
     }
   }
 
-  void encode_unicode(std::string_view text, bpe_merger& merger, std::vector<token>& out) const {
+  void encode_unicode(std::string_view text, bpe_merger<bpe_rules>& merger, std::vector<token>& out) const {
     if (text.empty()) return;
     const auto encode_piece = [&](std::string_view piece) {
-      if (piece.size() > bpe_merger::longest_piece) throw bad_request("prompt", "one word is longer than 2 GiB");
       const token whole = rules_.whole_pieces ? tokens_.find_ordinary(piece) : no_token;
       if (whole != no_token) return out.push_back(whole);
       const std::size_t first = out.size();
@@ -157,7 +118,6 @@ class byte_bpe final : public ordinary_encoder {
   bool nfc_;
   std::array<token, 256> byte_tokens_{};
   bpe_rules merges_;
-  std::vector<bool> made_;
 };
 
 }  // namespace moraine::detail

@@ -20,9 +20,21 @@ class ordinary_encoder {
   /// Whether its rules can arrive at this token. One that they cannot is special, whatever the file calls it.
   virtual bool makes(token id) const = 0;
 
-  /// For a file that does not say.
-  virtual bool adds_bos() const = 0;
+  /// Whether plain text begins with BOS.
+  virtual bool adds_bos(const gguf::metadata& meta) const = 0;
+
+  /// Whether it puts a space before each text, which is then no part of what the tokens say.
+  virtual bool adds_space() const { return false; }
+
+ protected:
+  static constexpr std::string_view add_bos_key = "tokenizer.ggml.add_bos_token";
 };
+
+/// For a kind that puts no space before a text.
+inline void refuse_metaspace(const gguf::metadata& meta) {
+  if (const char* key = "tokenizer.ggml.metaspace.prepend_scheme"; meta.get<std::string>(key, "never") != "never")
+    throw unsupported(message(key, " is set, which is not supported for BPE"));
+}
 
 struct tokenizer_kind {
   std::string_view name;                           ///< The file's `tokenizer.ggml.model`.

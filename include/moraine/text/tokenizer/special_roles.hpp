@@ -82,8 +82,9 @@ struct special_roles {
       if (name.size() < 4 || (name[0] != '<' && name[0] != '[' && name[0] != '_') || is_text(id)) continue;
       const auto* end = std::ranges::find(end_token_names, name, &end_token_name::name);
       if (end != std::end(end_token_names) && tokens.find(end->unless) == no_token) ends.push_back(id);
-      const bool bracketed =
-          (name.starts_with("<|") && name.ends_with("|>")) || (name.starts_with("<｜") && name.ends_with("｜>"));
+      const bool bracketed = (name.starts_with("<|") && name.ends_with('>')) ||
+                             (name.starts_with('<') && name.ends_with("|>")) ||
+                             (name.starts_with("<｜") && name.ends_with("｜>"));
       if (bracketed && tokens.kind_of(id) == vocabulary::kind::ordinary)
         tokens.make_special(id, vocabulary::kind::added);
     }
