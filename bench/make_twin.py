@@ -29,6 +29,9 @@ HARD_SHARE = 0.3  # Tokens whose successor the draft head gets wrong.
 # Shares of router-logit variance, with correlation lengths in tokens; fitted to the real model's routing on code.
 CONSTANT_SHARE, KEY_SHARE = 0.064, 0.19
 DRIFTS = ((0.372, 1500.0), (0.095, 10.8), (0.279, 2.8))
+# Of the routers' inputs in neighbouring layers. A router then finds 43% of its picks from the input of the layer
+# before, where Strata reports about half for the real model.
+LAYER_CORRELATION = 0.8
 
 # For each type: (ggml id, values per block, bytes per block, RMS of random codes at scale 1)
 TYPES = {
@@ -107,13 +110,22 @@ def encode_signs(signs: np.ndarray, magnitude: float, type_: str) -> np.ndarray:
     return np.hstack([low.reshape(count, 128), high.reshape(count, 64), tail])
 
 
+def drifted_signs(layer: int) -> np.ndarray:
+    """The residual hardly changes, so this makes each layer see it otherwise. Its own routing is none the worse."""
+    flips = generator("drift").random((layer + 1, WIDTH)) < (1 - LAYER_CORRELATION) / 2
+    return np.where(flips.sum(axis=0) % 2 == 0, 1, -1)
+
+
 def random_content(tensor: Tensor) -> Iterator[np.ndarray]:
     rng, count = generator(tensor.name), math.prod(tensor.shape)
     role = tensor.name.removesuffix(".weight").removesuffix(".bias").rsplit(".", 1)[-1]
     gain = 0.2 if "hc_" in role and role.endswith("_up") else GAINS.get(role, 1.0)
     rms = gain / math.sqrt(tensor.shape[0])
     _, values, block_bytes, code_rms = TYPES[tensor.type]
-    if "norm" in role:
+    if role == "hc_ffn_norm":
+        signs = np.tile(drifted_signs(int(tensor.name.split(".")[1])), count // WIDTH)
+        yield encode_floats(signs * (1 + 0.05 * rng.standard_normal(count)), tensor.type)
+    elif "norm" in role:
         yield encode_floats(1 + 0.05 * rng.standard_normal(count), tensor.type)
     elif role == "ssm_a":
         yield encode_floats(-np.exp(rng.uniform(-5, 0, count)), tensor.type)
