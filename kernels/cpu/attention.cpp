@@ -29,7 +29,7 @@ class rotation {
 
  private:
   const op::rotary& turn_;
-  float cosines_[op::max_head_size / 2], sines_[op::max_head_size / 2];
+  float cosines_[op::max_attention_size / 2], sines_[op::max_attention_size / 2];
 };
 
 /// Applies H in place. Six identical rounds, each from neighbours to halves, give the usual order and vectorize.
@@ -88,7 +88,7 @@ void choose_best(const float* scores, int count, int budget, std::int32_t* chose
 
 void backend::run(const op::prepare_heads& op) {
   const kv_element element = op.out ? op.meets : op.pages.element;
-  check_head_size(op.size);
+  check_head_size(op.size, op::max_attention_size);
   check_kv_size(element, op.size);
   const int size = op.size, tokens = op.out ? 1 : 1 << op.pages.token_shift;
   const float share = 1.F / tokens;
@@ -99,15 +99,15 @@ void backend::run(const op::prepare_heads& op) {
     if ((info.position + 1) % tokens != 0) return;
     const rotation turn(op.turn, info.position + info.rope_shift + 1 - tokens);
     for (int head = 0; head < op.heads; ++head) {
-      float values[op::max_head_size];
+      float values[op::max_attention_size];
       std::fill_n(values, size, 0.F);
       for (int back = tokens - 1; back >= 0; --back) {
         const float* x = in.before(row, back) + at(head, op.head_stride);
         for (int i = 0; i < size; ++i) values[i] += x[i] * share;
       }
-      if (op.gain) {
+      if (op.gain || op.always_norms) {
         const float inverse = inverse_rms(values, size, op.epsilon);
-        for (int i = 0; i < size; ++i) values[i] = values[i] * inverse * op.gain[i];
+        for (int i = 0; i < size; ++i) values[i] = values[i] * inverse * (op.gain ? op.gain[i] : 1);
       }
       turn.apply(values);
       for (int i = 0; i < size; ++i) values[i] *= op.scale;
@@ -143,23 +143,21 @@ void backend::run(const op::select_blocks& op) {
 
 void backend::run(const op::attend& op) {
   const int size = op.keys.size, rows = op.batch.rows, family = op.heads / op.keys.heads;
-  check_head_size(size);
+  check_head_size(size, op::max_attention_size);
   check_kv_elements(op.keys, op.values);
   // Heads share a pass over their KV head, unless that leaves threads idle. A head's result is the same either way.
   int shared = max_shared_heads;
   while (shared > 1 && (family % shared != 0 || at(rows, op.heads / shared) < pool_.threads())) --shared;
   const int step = std::lcm(shared, heads_per_group(size));
-  const int tokens =
-      op.blocks ? std::min(op.batch.position_limit, (op.budget + 1) << op.block_shift) : op.batch.position_limit;
   // Neighbouring items read the same keys and values.
-  for_each_item(pool_, at(ceil_div(op.heads, step), rows), at(tokens, step * size), [&](std::int64_t index) {
+  for_each_item(pool_, at(ceil_div(op.heads, step), rows), at(op.most_tokens(), step * size), [&](std::int64_t index) {
     const int row = static_cast<int>(index % rows), first = static_cast<int>(index / rows) * step;
     const int heads = std::min(step, op.heads - first);
-    alignas(64) float values[max_shared_heads * max_grouped_floats];
+    alignas(64) float values[max_shared_heads * heads_per_group(head_step) * op::max_attention_size];
     for (int h = 0; h < heads; h += shared) kernels_.attend(op, row, first + h, shared, values + at(h, size));
     if (is_quantized(op.values.element)) hadamard(values, heads * size);
     for (int h = 0; op.gate && h < heads; ++h) {
-      float gates[op::max_head_size];
+      float gates[op::max_attention_size];
       kernels_.sigmoid(op.gate + (at(row, op.heads) + first + h) * op.gate_stride, size, gates);
       for (int i = 0; i < size; ++i) values[h * size + i] *= gates[i];
     }

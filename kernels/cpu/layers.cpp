@@ -16,6 +16,17 @@ void convolve(const kernel_table& kernels, const rows_with_history& in, int row,
   kernels.silu(out, count);
 }
 
+/// Stores row * factor * gain in `out`, from flat index `start` on.
+void store_normed(const kernel_table& kernels, const float* row, int width, float factor, const float* gain,
+                  const activations& out, std::int64_t start) {
+  for (int column = 0; column < width; column += strip) {
+    const int count = std::min(strip, width - column);
+    float values[strip];
+    for (int i = 0; i < count; ++i) values[i] = row[column + i] * factor * gain[column + i];
+    kernels.store(values, count, out, start + column);
+  }
+}
+
 float softplus(float x) { return std::max(x, 0.F) + std::log1p(std::exp(-std::abs(x))); }
 
 }  // namespace
@@ -61,13 +72,34 @@ void backend::run(const op::add_norm& op) {
     if (!op.gain) return;
     const float inverse = inverse_rms(residual, width, op.epsilon);
     if (op.inverse_rms) op.inverse_rms[index] = inverse;
-    const float* gain = op.gain + index % op.streams * width;
-    for (int column = 0; column < width; column += strip) {
-      const int count = std::min(strip, width - column);
-      float values[strip];
-      for (int i = 0; i < count; ++i) values[i] = residual[column + i] * inverse * gain[column + i];
-      kernels_.store(values, count, op.out, index * width + column);
+    store_normed(kernels_, residual, width, inverse, op.gain + index % op.streams * width, op.out, index * width);
+  });
+}
+
+void backend::run(const op::add_normed& op) {
+  const int width = op.width;
+  const float scale = op.scale ? *op.scale : 1;
+  for_each_item(pool_, op.rows, at(width, 6), [&](std::int64_t row) {
+    float *residual = op.residual + row * width, *delta = op.delta + row * width;
+    if (op.beside) {
+      const float* beside = op.beside + row * width;
+      const float own = inverse_rms(delta, width, op.epsilon), other = inverse_rms(beside, width, op.epsilon);
+      for (int i = 0; i < width; ++i)
+        delta[i] = delta[i] * own * op.delta_gain[i] + beside[i] * other * op.beside_gain[i];
     }
+    const float weight = inverse_rms(delta, width, op.epsilon);
+    for (int i = 0; i < width; ++i) residual[i] = (residual[i] + delta[i] * weight * op.gain[i]) * scale;
+    const float inverse = inverse_rms(residual, width, op.epsilon);
+    for (const auto& [gain, factor, out] : op.reads) {
+      if (gain) store_normed(kernels_, residual, width, inverse * factor, gain, out, row * width);
+    }
+  });
+}
+
+void backend::run(const op::soft_cap& op) {
+  for_each_strip(pool_, 1, op.count, 16, [&](int /*row*/, int first, int count) {
+    for (float& each : std::span(op.values + first, count))
+      each = std::isfinite(each) ? op.cap * std::tanh(each / op.cap) : each;
   });
 }
 

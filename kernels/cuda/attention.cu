@@ -19,7 +19,8 @@ bool attend_with(const launch_shape& grid, queue to, const op::attend& op, const
 
 void backend::run(const op::prepare_heads& op) {
   check_kv_size(op.out ? op.meets : op.pages.element, op.size);
-  launch_op<prepare_heads_kernel>(op);
+  if (op.size > op::max_head_size) return launch_op<prepare_heads_kernel<op::max_attention_size>>(op);
+  launch_op<prepare_heads_kernel<op::max_head_size>>(op);
 }
 
 void backend::run(const op::select_blocks& op) {

@@ -14,6 +14,7 @@ void backend::run(const op::convert& op) { launch_op<convert_kernel>(op), comple
 void backend::run(const op::find_peaks& op) { launch_op<find_peaks_kernel>(op); }
 void backend::run(const op::swiglu& op) { launch_op<swiglu_kernel>(op), complete(op.out); }
 void backend::run(const op::add_norm& op) { launch_op<add_norm_kernel>(op), complete(op.out); }
+void backend::run(const op::soft_cap& op) { launch_op<soft_cap_kernel>(op); }
 void backend::run(const op::mix_streams& op) { launch_op<mix_streams_kernel>(op), complete(op.out); }
 void backend::run(const op::keep_history& op) { launch_op<keep_history_kernel>(op); }
 void backend::run(const op::ngram_gate& op) { launch_op<ngram_gate_kernel>(op); }
@@ -21,6 +22,11 @@ void backend::run(const op::ngram_conv& op) { launch_op<ngram_conv_kernel>(op); 
 void backend::run(const op::gated_norm& op) { launch_op<gated_norm_kernel>(op), complete(op.out); }
 void backend::run(const op::delta_step& op) { launch_op<delta_step_kernel>(op); }
 void backend::run(const op::repack& op) { launch_op<repack_kernel>(op); }
+
+void backend::run(const op::add_normed& op) {
+  launch_op<add_normed_kernel>(op);
+  for (const auto& read : op.reads) complete(read.out);
+}
 
 void backend::run(const op::read_streams& op) {
   if (!op.packed) {

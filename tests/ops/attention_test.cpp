@@ -41,6 +41,7 @@ struct head_case {
   float magnitude, scale;
   int token_shift;            ///< Of the pages; negative for plain rows.
   kv_format format = kv_f16;  ///< Of the pages, or of the keys that plain rows will meet.
+  bool gained = true;         ///< Whether the norm has a gain.
 };
 
 expectation rotated(expectation x, const head_case& c, const std::vector<float>& frequencies, int position) {
@@ -83,7 +84,8 @@ void try_prepare_heads(device& on, dice& random, const head_case& c, const batch
   const int tokens = paged ? 1 << c.token_shift : 1, channels = c.heads * c.stride;
   auto in = random.spiky(rows.rows, channels);
   if (!c.norm) in.back() = -1e5F;  // Beyond F16.
-  const auto history = random.spiky(batch::sequences * (tokens - 1), channels), gain = random.gains(c.norm * c.size);
+  const auto history = random.spiky(batch::sequences * (tokens - 1), channels),
+             gain = c.gained ? random.gains(c.norm * c.size) : std::vector<float>(c.size, 1);
   std::vector<float> frequencies(c.pairs);
   for (int i = 0; i < c.pairs; ++i) frequencies[i] = std::pow(1e7, -1.0 * i / c.pairs);
   page_pool pages(random, rows, c.heads, c.size, std::max(c.token_shift, 0), false, c.format);
@@ -108,10 +110,12 @@ void try_prepare_heads(device& on, dice& random, const head_case& c, const batch
   }
 
   trial test(on, message("prepare_heads ", c.name, ' ', c.format.name, rows));
-  op::prepare_heads prepare{
-      rows.on(test), test.put(in),   c.heads,      c.size,
-      c.stride,      test.put(gain), norm_epsilon, {test.put(frequencies), c.pairs, c.adjacent, c.magnitude},
-      c.scale};
+  op::prepare_heads prepare{rows.on(test), test.put(in),
+                            c.heads,       c.size,
+                            c.stride,      c.gained ? test.put(gain) : nullptr,
+                            norm_epsilon,  {test.put(frequencies), c.pairs, c.adjacent, c.magnitude},
+                            c.scale};
+  prepare.always_norms = !c.gained;
   if (paged) {
     prepare.pages = pages.on(test);
     prepare.history = {test.put(history), at(tokens - 1, channels)};
@@ -360,6 +364,20 @@ MORAINE_OP_TEST(prepare_quantized_heads) {
   }
 }
 
+MORAINE_OP_TEST(prepare_heads_of_512) {
+  dice random;
+  for (const batch& rows : {batch{{1, 100'001, 1}}, {{3, 15, 1}, {0, 62, 4}}, {{1, 59, 11}}}) {
+    for (const kv_format& format : {kv_f16, kv_int8, kv_q4}) {
+      for (const head_case& c : {head_case{"queries", 3, 512, 512, true, 256, false, 1, 1, -1, format},
+                                 {"keys", 2, 512, 512, true, 256, false, 1, 1, 0, format},
+                                 {"values without a gain", 2, 512, 512, true, 0, false, 1, 1, 0, format, false},
+                                 {"narrower values", 1, 256, 256, true, 0, false, 1, 1, 0, format, false}}) {
+        try_prepare_heads(on, random, c, rows);
+      }
+    }
+  }
+}
+
 MORAINE_OP_TEST(select_blocks) {
   dice random;
   for (const scores kind : {scores::real, scores::tied, scores::clustered, scores::all_zero}) {
@@ -397,6 +415,21 @@ MORAINE_OP_TEST(attend_with_a_sliding_window_and_sinks) {
                                    {4, 2, 128, 8, false, 1, INT_MAX, true}}) {
       attention_problem(on, random, c, rows).check(std::span(output_forms).first(1));
     }
+  }
+}
+
+/// As in Gemma 4, whose other layers slide, and in gpt-oss.
+MORAINE_OP_TEST(attend_with_heads_of_512_and_real_windows) {
+  dice random;
+  const auto all_forms = std::span(output_forms).first(1);
+  for (const kv_formats& formats : all_kv_formats) {
+    for (const batch& rows : {batch{{0, 0, 1}}, {{3, 15, 1}, {0, 126, 4}}, {{1, 59, on.gpu() ? 600 : 9}}})
+      attention_problem(on, random, {8, 1, 512, 0, false}, rows, formats).check(all_forms);
+  }
+  for (const batch& rows : {batch{{1, 1100, 1}}, {{2, 1015, on.gpu() ? 300 : 11}}}) {
+    attention_problem(on, random, {16, 2, 512, 0, false}, rows).check(all_forms);
+    attention_problem(on, random, {4, 2, 256, 0, false, 1, 1024}, rows).check(all_forms);
+    attention_problem(on, random, {64, 8, 64, 0, false, 1, 128, true}, rows).check(all_forms);
   }
 }
 

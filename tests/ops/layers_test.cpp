@@ -1,4 +1,6 @@
 // The residual, the n-gram embedding and Gated DeltaNet.
+#include <numbers>
+
 #include "ops/operands.hpp"
 
 namespace moraine::test {
@@ -61,6 +63,60 @@ void try_add_norm(device& on, dice& random, residual_shape shape, add_norm_mode 
     if (mode.norm) test.expect(add.out, out);
     if (add.inverse_rms) test.expect("inverse_rms", add.inverse_rms, inverse, streams);
   }
+}
+
+/// With `beside` it ends a layer, and otherwise it makes the inputs of `reads` blocks.
+void try_add_normed(device& on, dice& random, int rows, int width, bool beside, int reads) {
+  const auto before = random.spiky(rows, width), other = random.spiky(beside ? rows : 0, width);
+  auto delta = random.spiky(rows, width);
+  std::ranges::copy(random.normal(width, 1e-3F), delta.begin());  // Small enough to feel epsilon.
+  const std::vector<float> scale(reads == 0 ? 1 : 0, 0.37F);
+  const std::array factors{1.0F, 0.02F, 3.0F};
+  std::array<std::vector<float>, 6> gains;  // Of the reads, then of the sum and of its two parts.
+  for (auto& each : gains) each = random.gains(width);
+  const auto normed = [&](expectation x, int gain) {
+    return normalized(std::move(x), gains[gain].data(), norm_epsilon);
+  };
+  expectation sums, residual, outs[3];
+  for (int row = 0; row < rows; ++row) {
+    expectation y = exactly(&delta[at(row, width)], width);
+    if (beside)
+      std::ranges::transform(normed(y, 4), normed(exactly(&other[at(row, width)], width), 5), y.begin(), std::plus{});
+    append(sums, y);
+    y = normed(y, 3);
+    for (int i = 0; i < width; ++i) y[i] = (y[i] + before[at(row, width) + i]) * (scale.empty() ? 1 : scale[0]);
+    append(residual, y);
+    for (int r = 0; r < reads; ++r) {
+      for (const approx each : normed(y, r)) outs[r].push_back(each * factors[r]);
+    }
+  }
+  trial test(on, message("add_normed ", rows, 'x', width, beside ? " of two parts" : "", " for ", reads, " reads"));
+  op::add_normed add{test.put(before),
+                     rows,
+                     width,
+                     norm_epsilon,
+                     test.put(delta),
+                     test.put(gains[3]),
+                     test.put(scale),
+                     test.put(other),
+                     test.put(gains[4]),
+                     test.put(gains[5])};
+  for (int r = 0; r < reads; ++r)
+    add.reads[r] = {test.put(gains[r]), factors[r], test.output(rows, width, output_forms[(3 + r) % 4])};
+  test.run(add);
+  test.expect("delta", add.delta, sums, width);
+  test.expect("residual", add.residual, residual, width);
+  for (int r = 0; r < reads; ++r) test.expect(add.reads[r].out, outs[r]);
+}
+
+approx curved(activation::curve kind, double gate, double up) {
+  if (kind == activation::curve::clamped) {
+    gate = std::min(gate, 7.0);
+    return sigmoid(rounded(1.702 * gate, 0, 2)) * gate * (approx(std::clamp(up, -7.0, 7.0)) + 1);
+  }
+  // (1 + tanh z) / 2 is the sigmoid of 2z.
+  return sigmoid(rounded(2 * std::sqrt(2 / std::numbers::pi) * (gate + 0.044715 * std::pow(gate, 3)), 0, 4)) * gate *
+         up;
 }
 
 /// The operands of a causal convolution over runs with a history.
@@ -206,7 +262,7 @@ void try_delta_scan(device& on, dice& random, op::delta_shape shape, const batch
   int first = 0;
   for (const run& each : rows.runs) {
     for (int c = 0; c < heads * size; ++c) {
-      const int head = c / size, key_head = head % shape.key_heads;
+      const int head = c / size, key_head = shape.grouped ? head * shape.key_heads / heads : head % shape.key_heads;
       const std::int64_t start = at(each.sequence * heads + head, size * size) + c % size;
       const bool sampled = c % stride == 0;
       state_column column(&before[start], size, loss);
@@ -255,6 +311,44 @@ MORAINE_OP_TEST(swiglu) {
         test.expect(out, expected);
       }
     }
+  }
+}
+
+MORAINE_OP_TEST(swiglu_with_other_curves) {
+  constexpr int rows = 9, columns = 704;
+  dice random;
+  auto in = random.spiky(rows, 2 * columns);
+  for (float& each : in) each *= 4;  // Some pass the clamps.
+  for (const auto kind : {activation::curve::gelu, activation::curve::clamped}) {
+    expectation expected;
+    for (int i = 0; i < rows * columns; ++i) {
+      const float* gate = &in[at(i / columns, 2 * columns) + i % columns];
+      expected.push_back(curved(kind, *gate, gate[columns]));
+    }
+    trial test(on, message("swiglu with curve ", static_cast<int>(kind)));
+    const float* gate = test.put(in);
+    const activations out = test.output(rows, columns, output_forms[0]);
+    test.run(op::swiglu{gate, gate + columns, 2 * columns, out, {1, kind}});
+    test.expect(out, expected);
+  }
+}
+
+MORAINE_OP_TEST(soft_cap) {
+  dice random;
+  for (const int count : {2, 255, 3 * 2049}) {
+    auto values = random.normal(count, 40);
+    expectation expected;
+    for (const float each : values)
+      expected.push_back(through(rounded(each / 30.0, 0), 4, [](double x) { return std::tanh(x); }) * 30);
+    values.back() = std::numeric_limits<float>::infinity();
+    trial test(on, message("soft_cap of ", count));
+    const op::soft_cap cap{test.put(values), count, 30, test.poisoned<float>(on.gpu() ? count : 0)};
+    test.run(cap);
+    values = test.get(cap.values);
+    test.require(std::isinf(values.back()), "hides an infinite logit");
+    test.require(!cap.mirror || test.get(cap.mirror) == values, "has another mirror");
+    expected.pop_back();
+    test.compare("values", std::span(values).first(count - 1), expected, count);
   }
 }
 
@@ -320,6 +414,14 @@ MORAINE_OP_TEST(add_norm) {
                                      {"without delta", false, false, false, true, 1}}) {
       try_add_norm(on, random, shape, mode);
     }
+  }
+}
+
+MORAINE_OP_TEST(add_normed) {
+  dice random;
+  for (const auto& [rows, width] : {std::pair{1, 2816}, {3, 5376}, {70, 32}, {9, 96}}) {
+    for (const int reads : {0, 1, 3}) try_add_normed(on, random, rows, width, false, reads);
+    try_add_normed(on, random, rows, width, true, 0);
   }
 }
 
@@ -444,6 +546,8 @@ MORAINE_OP_TEST(delta_scan) {
   dice random;
   for (const batch& rows : assorted_batches()) try_delta_scan(on, random, small_delta, rows);
   for (const int length : {31, 32, 33, 64, 301}) try_delta_scan(on, random, {2, 4, 128}, {{3, 0, length}});
+  for (const batch& rows : {batch{{0, 5, 3}, {4, 9, 4}}, {{3, 0, 40}}})
+    try_delta_scan(on, random, {2, 6, 128, true}, rows);
   for (const batch& rows : {batch{{1, 7, 1}}, {{0, 5, 3}, {4, 9, 4}}, {{2, 0, 131}}}) {
     try_delta_scan(on, random, real_delta, rows);
   }

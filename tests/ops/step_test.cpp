@@ -197,7 +197,7 @@ MORAINE_GPU_OP_TEST(read_streams) {
 MORAINE_GPU_OP_TEST(delta_step_equals_its_parts) {
   dice random;
   for (const batch& rows : assorted_batches()) {
-    for (const op::delta_shape shape : {op::delta_shape{2, 6, 128}, {16, 48, 128}}) {
+    for (const op::delta_shape shape : {op::delta_shape{2, 6, 128}, {16, 48, 128}, {16, 32, 128, true}}) {
       if (rows.rows > max_step_rows) continue;
       const delta_problem problem(on, random, shape, rows.rows);
       const auto parts = problem.run(rows, false), fused = problem.run(rows, true);

@@ -15,12 +15,12 @@ namespace moraine::test {
 
 using namespace detail;
 
-using any_op =
-    std::variant<op::linear, op::swiglu, op::convert, op::add_norm, op::mix_streams, op::keep_history, op::ngram_gate,
-                 op::ngram_conv, op::delta_prepare, op::delta_scan, op::gated_norm, op::prepare_heads,
-                 op::select_blocks, op::cache_blocks, op::attend, op::route, op::sort_pairs, op::expert_linear,
-                 op::expert_swiglu, op::combine, op::read_streams, op::delta_step, op::expert_down, op::find_peaks,
-                 op::linear_pair, op::dense_down, op::rewrite, op::plain_linear, op::repack>;
+using any_op = std::variant<op::linear, op::swiglu, op::convert, op::add_norm, op::mix_streams, op::keep_history,
+                            op::ngram_gate, op::ngram_conv, op::delta_prepare, op::delta_scan, op::gated_norm,
+                            op::prepare_heads, op::select_blocks, op::cache_blocks, op::attend, op::route,
+                            op::sort_pairs, op::expert_linear, op::expert_swiglu, op::combine, op::read_streams,
+                            op::delta_step, op::expert_down, op::find_peaks, op::linear_pair, op::dense_down,
+                            op::rewrite, op::plain_linear, op::repack, op::add_normed, op::soft_cap>;
 
 /// A backend without its type, so that each test is compiled once.
 class device {

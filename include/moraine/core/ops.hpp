@@ -60,6 +60,37 @@ struct add_norm {
   float* inverse_rms = nullptr;  // (rows, streams), optional
 };
 
+/// The same for one stream and a block whose output has a norm of its own. With `beside`, first
+/// delta = N(delta) * delta_gain + N(beside) * beside_gain. Then residual = scale * (residual + N(delta) * gain),
+/// and each read's out = factor * N(residual) * its gain.
+struct add_normed {
+  static constexpr int most_reads = 3;
+
+  struct read {
+    const float* gain = nullptr;  // (width); null skips this read.
+    float factor = 1;
+    activations out{};  // (rows, width)
+  };
+
+  float* residual;  // (rows, width)
+  int rows, width;
+  float epsilon;
+  float* delta;                                               // (rows, width)
+  const float* gain;                                          // (width)
+  const float* scale = nullptr;                               // (1); null counts as 1.
+  const float* beside = nullptr;                              // (rows, width)
+  const float *delta_gain = nullptr, *beside_gain = nullptr;  // (width)
+  read reads[most_reads]{};                                   // The first is skipped only if all are.
+};
+
+/// values = cap * tanh(values / cap). One that is not finite stays, so that `find_peaks` still shows it.
+struct soft_cap {
+  float* values;
+  int count;
+  float cap;
+  float* mirror = nullptr;  // As in `linear`.
+};
+
 /// out = the mean over streams of s(gate) * residual * inverse_rms * gain
 struct mix_streams {
   const float* residual;     // (out.rows, streams, out.columns)
@@ -106,9 +137,12 @@ struct ngram_conv {
 
 struct delta_shape {
   int key_heads, value_heads, size;
+  bool grouped = false;  // The value heads that share a key head are neighbours, rather than `key_heads` apart.
 
   MORAINE_INLINE constexpr int channels() const { return (2 * key_heads + value_heads) * size; }
-  MORAINE_INLINE constexpr int key_head(int value_head) const { return value_head % key_heads; }
+  MORAINE_INLINE constexpr int key_head(int value_head) const {
+    return grouped ? value_head / (value_heads / key_heads) : value_head % key_heads;
+  }
 };
 
 struct alignas(8) delta_gate {
@@ -178,6 +212,7 @@ struct prepare_heads {
   paged_view pages{};
   state_view history{};                // (tokens of an entry - 1, heads, head_stride): what preceded each run
   kv_element meets = kv_element::f16;  // With `out`: how the keys for these queries are stored.
+  bool always_norms = false;           // Even without a gain.
 };
 
 /// A row at position t sees (t + 1) >> keys.token_shift blocks, scored as the sum over heads of max(0, query . key).
@@ -223,6 +258,12 @@ struct attend {
   std::byte* workspace = nullptr;  // The backend's `workspace_bytes` of this operation.
   block_cache cache{};             // Those of `blocks` that it holds are read from it.
   attention_variant variant{};
+
+  /// That one row attends to.
+  constexpr int most_tokens() const {
+    const int most = blocks ? (budget + 1) << block_shift : variant.sliding_window;
+    return most < batch.position_limit ? most : batch.position_limit;
+  }
 };
 
 // Mixture of experts. A pair is one row with one of its experts; unsorted, pair p belongs to row p / used.
@@ -306,6 +347,7 @@ struct combine {
 /// Limits that every backend may rely on.
 inline constexpr int max_experts = 1024;
 inline constexpr int max_experts_used = 32;
-inline constexpr int max_head_size = 256;
+inline constexpr int max_head_size = 256;       // Of DeltaNet and of an indexer.
+inline constexpr int max_attention_size = 512;  // Of a head of attention.
 
 }  // namespace moraine::detail::op

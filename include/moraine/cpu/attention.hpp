@@ -24,7 +24,7 @@ class kv_reader {
   static constexpr int span = scale_span(Element);
 
   const std::byte* codes_;
-  float scales_[op::max_head_size / span];
+  float scales_[op::max_attention_size / span];
 };
 
 template <class Isa>
@@ -168,7 +168,7 @@ class running_attention {
   float peaks_[Heads], fades_[Heads], totals_[Heads] = {};
   kv_reader<Isa, Keys> keys_[page_tokens];
   kv_reader<Isa, Values> values_[page_tokens];
-  alignas(64) float queries_[Heads * op::max_head_size];
+  alignas(64) float queries_[Heads * op::max_attention_size];
   alignas(64) float weights_[Heads][page_tokens];
 };
 

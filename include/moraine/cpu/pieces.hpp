@@ -41,11 +41,9 @@ constexpr int heads_per_group(int size) { return group_size / std::gcd(size, gro
 /// The floats in those heads, at most.
 inline constexpr int max_grouped_floats = heads_per_group(head_step) * op::max_head_size;
 
-inline void check_head_size(int size) {
-  if (size % head_step != 0 || size > op::max_head_size) {
-    throw unsupported(
-        message("a head of size ", size, " is not a multiple of ", head_step, " up to ", op::max_head_size));
-  }
+inline void check_head_size(int size, int most = op::max_head_size) {
+  if (size % head_step != 0 || size > most)
+    throw unsupported(message("a head of size ", size, " is not a multiple of ", head_step, " up to ", most));
 }
 
 /// The sum of term(i) for i below `count`, in an order that the compiler can vectorize.

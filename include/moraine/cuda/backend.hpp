@@ -110,6 +110,8 @@ class backend {
   void run(const op::convert& op);
   void run(const op::find_peaks& op);
   void run(const op::add_norm& op);
+  void run(const op::add_normed& op);
+  void run(const op::soft_cap& op);
   void run(const op::mix_streams& op);
   void run(const op::read_streams& op);
   void run(const op::keep_history& op);

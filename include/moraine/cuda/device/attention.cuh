@@ -61,14 +61,36 @@ struct partial_results {
         totals(reinterpret_cast<float2*>(vectors + shape.partials * op.keys.size)) {}
 };
 
-/// Lanes that are 16 apart have the same token.
-template <int Size>
+/// A vector from dimension `first` on, which begins a scale's span.
+template <kv_element Element>
+__device__ __forceinline__ kv_vector from_dimension(kv_vector whole, int first) {
+  return {whole.codes + first * code_bits(Element) / 8, whole.scales + first / scale_span(Element)};
+}
+
+/// `Width` dimensions of each. Lanes that are 16 apart have the same token.
+template <int Width>
 __device__ __forceinline__ void prefetch_vectors(const kv_pair& token, const op::attend& op) {
   const bool key = lane_id() < 16;
-  const int bytes = (key ? op.keys : op.values).layout().code_bytes();
+  const int bytes = Width * code_bits(key ? op.keys.element : op.values.element) / 8;
   MORAINE_UNROLL
-  for (int offset = 0; offset < 2 * Size; offset += 128) {
+  for (int offset = 0; offset < 2 * Width; offset += 128) {
     if (offset < bytes) ptx::prefetch_to_l2((key ? token.key : token.value).codes + offset);
+  }
+}
+
+/// Adds the scores of the block's other warp, which leaves both with the same sums. Rounds take two buffers in turn, so
+/// that one barrier does.
+__device__ __forceinline__ void add_other_half(float (&scores)[2][4], int round) {
+  __shared__ quad shared[2][2][2 * warp_size];
+  MORAINE_UNROLL
+  for (int k = 0; k < 2; ++k)
+    shared[round % 2][k][threadIdx.x] = {scores[k][0], scores[k][1], scores[k][2], scores[k][3]};
+  __syncthreads();
+  MORAINE_UNROLL
+  for (int k = 0; k < 2; ++k) {
+    const quad other = shared[round % 2][k][threadIdx.x ^ warp_size];
+    MORAINE_UNROLL
+    for (int i = 0; i < 4; ++i) scores[k][i] += other.v[i];
   }
 }
 
@@ -76,17 +98,18 @@ __device__ __forceinline__ void prefetch_vectors(const kv_pair& token, const op:
 inline constexpr float no_score = -1e30F;
 
 template <int Size, kv_element Keys, kv_element Values>
-__global__ void __launch_bounds__(attend_shape::warps* warp_size)
+__global__ void __launch_bounds__(attend_shape::warps(Size) * warp_size)
     attend_kernel(op::attend op, attend_shape shape, partial_results partial) {
   ptx::await_earlier();
-  using key_piece = kv_piece<Keys, Size, 4>;
-  using value_piece = kv_piece<Values, Size, 8>;
-  constexpr int step = attend_shape::keys_per_step;
+  constexpr int step = attend_shape::keys_per_step, parts = attend_shape::parts(Size), width = Size / parts;
+  using key_piece = kv_piece<Keys, width, 4>;
+  using value_piece = kv_piece<Values, width, 8>;
   // The views already say so. As constants, these fold into the addresses.
   op.keys = {op.keys.data, op.keys.table, op.keys.table_stride, op.keys.heads, Size, 0, Keys};
   op.values = {op.values.data, op.keys.table, op.keys.table_stride, op.keys.heads, Size, 0, Values};
-  const int tile = warp_in_grid() % shape.tiles, kv_head = warp_in_grid() / shape.tiles % op.keys.heads;
-  const int split = warp_in_grid() / shape.tiles / op.keys.heads;
+  const int task = warp_in_grid() / parts, own_part = warp_id() % parts * width;
+  const int tile = task % shape.tiles, kv_head = task / shape.tiles % op.keys.heads;
+  const int split = task / shape.tiles / op.keys.heads;
   if (split >= shape.splits) return;
   const int lane = lane_id(), g = lane / 4, t = lane % 4;
   const int first_row = tile * shape.tile_rows, last_row = min(first_row + shape.tile_rows, op.batch.rows) - 1;
@@ -94,7 +117,7 @@ __global__ void __launch_bounds__(attend_shape::warps* warp_size)
   const attended list(op, last_row, last.position);
 
   // This thread's queries, g and g + 8. Spare ones repeat the last row, and are not written.
-  uint4* queries = ptx::dynamic_shared<uint4>() + warp_id() * (Size / 16) * warp_size + lane;
+  uint4* queries = ptx::dynamic_shared<uint4>() + warp_id() * (width / 16) * warp_size + lane;
   int query_index[2], counts[2];
   bool live[2];
   MORAINE_UNROLL
@@ -104,21 +127,26 @@ __global__ void __launch_bounds__(attend_shape::warps* warp_size)
     counts[h] = list.count - (last_row - row);
     query_index[h] = row * op.heads + kv_head * shape.group + (g + 8 * h) % shape.group;
     MORAINE_UNROLL
-    for (int j = 0; j < Size / 32; ++j)
-      queries[(2 * j + h) * warp_size] = load_eight(op.queries + at(query_index[h], Size) + key_piece::dimension(t, j));
+    for (int j = 0; j < width / 32; ++j)
+      queries[(2 * j + h) * warp_size] =
+          load_eight(op.queries + at(query_index[h], Size) + own_part + key_piece::dimension(t, j));
   }
 
   const int oldest = op.variant.first_visible(list.count - (last_row - first_row));
   const int share = round_up(ceil_div(list.count - oldest, shape.splits), step);
   const int begin = oldest + split * share, end = min(list.count, begin + share);
-  float sums[Size / 8][4] = {}, largest[2] = {no_score, no_score}, total[2] = {};
+  float sums[width / 8][4] = {}, largest[2] = {no_score, no_score}, total[2] = {};
+  const auto vectors_at = [&](const token_place& place) {
+    const kv_pair whole = place.vectors(op, kv_head);
+    return kv_pair{from_dimension<Keys>(whole.key, own_part), from_dimension<Values>(whole.value, own_part)};
+  };
   token_place next(op, list, last.sequence, begin + lane % step);
   for (int first = begin; first < end; first += step) {
-    const kv_pair found = next.vectors(op, kv_head);
+    const kv_pair found = vectors_at(next);
     next = token_place(op, list, last.sequence, first + step + lane % step);
     if (op.batch.rows <= max_step_rows && op.cache.lines == 0) {  // Too few warps to hide one wait behind another.
-      if (first == begin) prefetch_vectors<Size>(found, op);
-      if (first + step < end) prefetch_vectors<Size>(next.vectors(op, kv_head), op);
+      if (first == begin) prefetch_vectors<width>(found, op);
+      if (first + step < end) prefetch_vectors<width>(vectors_at(next), op);
     }
     const kv_vector keys[2] = {key_piece::start(found.key, g, t), key_piece::start(found.key, g + 8, t)};
     kv_vector values[4];
@@ -138,6 +166,7 @@ __global__ void __launch_bounds__(attend_shape::warps* warp_size)
                    same_bits<uint4>(pieces[i % 2].eight(i / 2)));
       }
     }
+    if constexpr (parts > 1) add_other_half(scores, (first - begin) / step);
     std::uint32_t weights[4];
     float rescale[2];
     MORAINE_UNROLL
@@ -161,12 +190,12 @@ __global__ void __launch_bounds__(attend_shape::warps* warp_size)
     }
     if (__any_sync(all_lanes, rescale[0] != 1 || rescale[1] != 1)) {
       MORAINE_UNROLL
-      for (int i = 0; i < Size / 2; ++i) sums[i / 4][i % 4] *= rescale[i % 4 / 2];
+      for (int i = 0; i < width / 2; ++i) sums[i / 4][i % 4] *= rescale[i % 4 / 2];
     }
     // Column g of fragment 8c + i is dimension(g, c) + i, so again each thread loads whole pieces.
     value_piece pieces[4];
     MORAINE_UNROLL
-    for (int c = 0; c < Size / 64; ++c) {
+    for (int c = 0; c < width / 64; ++c) {
       packed_bytes<16> v[4];
       MORAINE_UNROLL
       for (int i = 0; i < 4; ++i) {
@@ -187,13 +216,13 @@ __global__ void __launch_bounds__(attend_shape::warps* warp_size)
     const float sum = lane_sum<4>(total[h]);
     if (!live[h]) continue;
     const std::int64_t index = at(query_index[h], shape.splits) + split;
-    if (t == 0) partial.totals[index] = {largest[h], sum};
+    if (t == 0 && own_part == 0) partial.totals[index] = {largest[h], sum};
     MORAINE_UNROLL
-    for (int i = 0; i < Size / 16; ++i) {
+    for (int i = 0; i < width / 16; ++i) {
       const int fragment = i / 4 * 8 + i % 2 * 4, e = 2 * h + i / 2 % 2;
       const quad four{sums[fragment][e], sums[fragment + 1][e], sums[fragment + 2][e], sums[fragment + 3][e]};
       const int dimension = value_piece::dimension(2 * t + i / 2 % 2, i / 4) + i % 2 * 4;
-      (four * value_piece::gain).store(partial.vectors + index * Size + dimension);
+      (four * value_piece::gain).store(partial.vectors + index * Size + own_part + dimension);
     }
   }
 }

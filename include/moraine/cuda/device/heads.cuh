@@ -21,10 +21,12 @@ __device__ __forceinline__ void store_codes(kv_vector out, int first, const floa
   }
 }
 
-MORAINE_KERNEL void __launch_bounds__(128) prepare_heads_kernel(op::prepare_heads op) {
-  constexpr int per_lane = op::max_head_size / warp_size;
-  __shared__ float of_warp[4][op::max_head_size];
-  __shared__ float2 turns_of_warp[4][op::max_head_size / 2];
+/// For heads of up to `Most` values.
+template <int Most>
+__global__ void __launch_bounds__(128) prepare_heads_kernel(op::prepare_heads op) {
+  constexpr int per_lane = Most / warp_size;
+  __shared__ float of_warp[4][Most];
+  __shared__ float2 turns_of_warp[4][Most / 2];
   const int row = warp_in_grid() / op.heads, head = warp_in_grid() % op.heads;
   if (row >= op.batch.rows) return ptx::await_earlier();
   const row_info info = op.batch.info[row];
@@ -53,7 +55,7 @@ MORAINE_KERNEL void __launch_bounds__(128) prepare_heads_kernel(op::prepare_head
   }
   MORAINE_UNROLL
   for (int i = 0; i < per_lane; ++i) squares += i * warp_size + lane_id() < op.size ? x[i] * x[i] : 0;
-  const float inverse = op.gain ? rsqrtf(lane_sum(squares) / op.size + op.epsilon) : 1;
+  const float inverse = op.gain || op.always_norms ? rsqrtf(lane_sum(squares) / op.size + op.epsilon) : 1;
   float* values = of_warp[warp_id()];
   MORAINE_UNROLL
   for (int i = 0; i < per_lane; ++i) values[i * warp_size + lane_id()] = x[i] * inverse * gains[i];

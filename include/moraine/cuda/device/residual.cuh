@@ -52,6 +52,65 @@ MORAINE_KERNEL void __launch_bounds__(1024) add_norm_kernel(op::add_norm op) {
   }
 }
 
+/// A block takes a row. A thread reads back only what it has written itself.
+MORAINE_KERNEL void __launch_bounds__(1024) add_normed_kernel(op::add_normed op) {
+  ptx::await_earlier();
+  const std::int64_t start = at(blockIdx.x, op.width);
+  const int own = 4 * threadIdx.x, step = 4 * blockDim.x;
+  float *residual = op.residual + start, *delta = op.delta + start;
+  const float scale = op.scale ? *op.scale : 1;
+  const auto inverse_rms = [&](float squares) { return rsqrtf(squares / op.width + op.epsilon); };
+
+  float of_parts[2] = {};
+  if (op.beside) {
+    for (int column = own; column < op.width; column += step) {
+      const quad x = quad::load(delta + column), y = quad::load(op.beside + start + column);
+      of_parts[0] += (x * x).sum();
+      of_parts[1] += (y * y).sum();
+    }
+    block_sum(of_parts);
+  }
+  float of_delta[1] = {};
+  for (int column = own; column < op.width; column += step) {
+    quad x = quad::load(delta + column);
+    if (op.beside) {
+      x = x * inverse_rms(of_parts[0]) * quad::load(op.delta_gain + column) +
+          quad::load(op.beside + start + column) * inverse_rms(of_parts[1]) * quad::load(op.beside_gain + column);
+      x.store(delta + column);
+    }
+    of_delta[0] += (x * x).sum();
+  }
+  block_sum(of_delta);
+  float of_residual[1] = {};
+  for (int column = own; column < op.width; column += step) {
+    const quad normed = quad::load(delta + column) * inverse_rms(of_delta[0]) * quad::load(op.gain + column);
+    const quad x = (quad::load(residual + column) + normed) * scale;
+    x.store(residual + column);
+    of_residual[0] += (x * x).sum();
+  }
+  if (!op.reads[0].gain) return;
+  __syncthreads();  // The next sum takes the last one's shared memory.
+  block_sum(of_residual);
+  for (int column = own; column < op.width; column += step) {
+    const quad x = quad::load(residual + column) * inverse_rms(of_residual[0]);
+    MORAINE_UNROLL
+    for (int i = 0; i < op::add_normed::most_reads; ++i) {
+      if (op.reads[i].gain)
+        store_activations(op.reads[i].out, start + column,
+                          x * op.reads[i].factor * quad::load(op.reads[i].gain + column));
+    }
+  }
+}
+
+MORAINE_KERNEL void soft_cap_kernel(op::soft_cap op) {
+  ptx::await_earlier();
+  const std::int64_t index = thread_in_grid();
+  if (index >= op.count) return;
+  const float value = op.values[index], capped = isfinite(value) ? op.cap * tanhf(value / op.cap) : value;
+  op.values[index] = capped;
+  if (op.mirror) op.mirror[index] = capped;
+}
+
 MORAINE_KERNEL void mix_streams_kernel(op::mix_streams op) {
   ptx::await_earlier();
   const int width = op.out.columns;

@@ -7,7 +7,7 @@
 namespace moraine::detail::cuda {
 
 /// The sizes of head that have a kernel.
-inline constexpr std::array attention_head_sizes{64, 128, 256};
+inline constexpr std::array attention_head_sizes{64, 128, 256, 512};
 
 constexpr launches launches_of(const op::prepare_heads& op, target /*gpu*/) {
   return by_warps(at(op.batch.rows, op.heads));
@@ -33,11 +33,15 @@ constexpr launches launches_of(const op::cache_blocks& op, target /*gpu*/) {
 }
 
 /// A warp takes 16 queries of one KV head: the heads of `tile_rows` rows. When that makes too few warps to fill the
-/// GPU, `splits` of them share the keys.
+/// GPU, `splits` of them share the keys. The sums of a head beyond `widest` would not fit a warp's registers, so there
+/// the two warps of a block each take half of the dimensions.
 struct attend_shape {
-  static constexpr int warps = 4, queries = 16, keys_per_step = 16;
+  static constexpr int queries = 16, keys_per_step = 16, widest = 256;
   int group, tile_rows, tiles, splits;
   std::int64_t partials;  ///< At least rows * heads * splits, and never less for more rows or keys.
+
+  MORAINE_INLINE static constexpr int parts(int size) { return size > widest ? 2 : 1; }
+  MORAINE_INLINE static constexpr int warps(int size) { return size > widest ? 2 : 4; }
 
   constexpr attend_shape(const op::attend& op, target gpu)
       : group(op.heads / op.keys.heads),
@@ -45,10 +49,8 @@ struct attend_shape {
         tiles(ceil_div(op.batch.rows, tile_rows)),
         splits(0),
         partials(0) {
-    const int limit = op.batch.position_limit, rows = op.batch.rows;
-    const int keys = op.blocks ? std::min(limit, (op.budget + 1) << op.block_shift) : limit;
-    const int most = std::min(256, ceil_div(keys, 2 * keys_per_step));
-    const int wanted = std::max(1, 8 * gpu.multiprocessors / op.keys.heads);
+    const int rows = op.batch.rows, most = std::min(256, ceil_div(op.most_tokens(), 2 * keys_per_step));
+    const int wanted = std::max(1, 8 * gpu.multiprocessors / (op.keys.heads * parts(op.keys.size)));
     splits = std::clamp(wanted / tiles, 1, most);
     partials = op.heads * std::min(at(rows, most), std::max<std::int64_t>(rows, at(wanted, queries / group)));
   }
@@ -56,8 +58,9 @@ struct attend_shape {
 
 constexpr launches launches_of(const op::attend& op, target gpu) {
   const attend_shape shape(op, gpu);
-  auto first = by_warps(at(shape.tiles, op.keys.heads) * shape.splits, attend_shape::warps);
-  first.shared_bytes = attend_shape::warps * attend_shape::queries * op.keys.size * 2;
+  const int parts = attend_shape::parts(op.keys.size), warps = attend_shape::warps(op.keys.size);
+  auto first = by_warps(at(shape.tiles, op.keys.heads) * shape.splits * parts, warps);
+  first.shared_bytes = warps * attend_shape::queries * (op.keys.size / parts) * 2;
   if (shape.splits == 1) return {first, by_fours(op.batch.rows, op.out.columns)};
   return {first, by_warps(at(op.batch.rows, op.out.columns / group_size), 8)};
 }

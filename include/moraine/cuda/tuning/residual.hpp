@@ -20,6 +20,8 @@ constexpr launches launches_of(const op::ngram_conv& op, target /*gpu*/) {
 constexpr launches launches_of(const op::add_norm& op, target /*gpu*/) {
   return by_vectors(at(op.rows, op.streams), op.width);
 }
+constexpr launches launches_of(const op::add_normed& op, target /*gpu*/) { return by_vectors(op.rows, op.width); }
+constexpr launches launches_of(const op::soft_cap& op, target /*gpu*/) { return launch_shape{ceil_div(op.count, 256)}; }
 constexpr launches launches_of(const op::ngram_gate& op, target /*gpu*/) {
   return by_vectors(at(op.rows, op.streams), op.width);
 }
