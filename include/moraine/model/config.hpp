@@ -22,6 +22,7 @@ struct rope_config {
   double fast_turns = 32, slow_turns = 1;
   bool whole_pairs = true;  ///< The blend begins and ends at a whole pair.
   double gain = 1;          ///< Of the sines and cosines, besides YaRN's own.
+  bool local = false;       ///< It only meets short distances, so nothing stretches it: no key, flag or `rope_freqs`.
 
   bool operator==(const rope_config&) const = default;
 };
@@ -29,8 +30,12 @@ struct rope_config {
 struct attention_config {
   int heads = 0, kv_heads = 0, head_size = 0;
   float scale = 0;
-  bool gated = false;       ///< Each query head is followed by a gate for that head's output.
-  bool head_norms = false;  ///< Of queries and keys.
+  bool gated = false;           ///< Each query head is followed by a gate for that head's output.
+  bool head_norms = false;      ///< Of queries and keys.
+  bool value_norm = false;      ///< Without a gain.
+  bool keys_as_values = false;  ///< One matrix makes both, which part before their norms.
+  bool sinks = false;
+  bool slides = false;  ///< It sees only the model's `window`.
   rope_config rope{};
   int block_shift = -1;  ///< Sparse attention selects blocks of 2^this tokens. -1: dense.
 };
@@ -43,6 +48,7 @@ struct layer_config {
   attention_config attention;  ///< Empty for another mixer.
   int dense_width = 0;         ///< Of the dense FFN, or of the shared expert; 0 for none.
   bool gated_shared = false;
+  activation form{};  ///< Of all its feed-forward networks.
   bool ngrams = false;
   bool drafts = false;  ///< The draft head, which is the last layer if it is loaded. The model's own pass skips it.
 
@@ -54,6 +60,14 @@ struct layer_config {
 struct tensor_alias {
   std::string_view usual, own;
 };
+
+inline const gguf::tensor* find_tensor(const gguf::model& file, std::span<const tensor_alias> aliases,
+                                       const std::string& prefix, const std::string& name) {
+  for (const auto [usual, own] : aliases) {
+    if (const auto* found = usual == name ? file.find(prefix + std::string(own)) : nullptr) return found;
+  }
+  return file.find(prefix + name);
+}
 
 struct ngram_config {
   int order = 0;  ///< The longest n-gram; 0 if the model has none.
@@ -80,6 +94,11 @@ struct model_config {
   int width = 0;
   float epsilon = 0;
   float embedding_scale = 1, residual_scale = 1, logit_scale = 1;
+  float logit_cap = 0;  ///< Unless 0, as in `op::soft_cap`.
+  /// Each block's output has a norm. Routed experts then have no shared one, but a dense FFN beside them, and those two
+  /// and the router each read the residual with a gain of their own.
+  bool post_norms = false;
+  int window = 0;  ///< The tokens that a sliding layer sees, its own included.
 
   int streams = 1;
   int stream_rank = 0;  ///< Of the hyper-connections; 0 for a plain residual.

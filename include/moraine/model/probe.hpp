@@ -6,7 +6,8 @@
 
 namespace moraine::detail {
 
-enum class probed { mixer_in, mixer_out, ffn_in, ffn_out, expert_weights };
+/// Outputs are shown before any norm of theirs. `router_in` and `dense_in` are shown where they differ from `ffn_in`.
+enum class probed { mixer_in, mixer_out, ffn_in, ffn_out, expert_weights, router_in, dense_in };
 
 /// Rows count from the start of the step and arrive batch by batch. The spans are valid during the call only.
 class layer_probe {

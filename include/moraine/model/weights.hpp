@@ -28,6 +28,7 @@ struct attention_weights {
   projection query, key, value, output, index_query, index_key;
   const float *query_gain = nullptr, *key_gain = nullptr, *index_query_gain = nullptr, *index_key_gain = nullptr;
   op::rotary turn{};
+  const float* sinks = nullptr;
 };
 
 struct delta_weights {
@@ -38,6 +39,16 @@ struct delta_weights {
 /// A dense FFN, or a shared expert.
 struct mlp_weights {
   projection gate, up, down;
+  activation form{};
+};
+
+/// What `model_config::post_norms` adds to a layer.
+struct post_norm_weights {
+  const float *mixer_gain = nullptr, *ffn_gain = nullptr;
+  const float* scale = nullptr;  ///< Of the residual after the layer; may be null.
+  // Only with routed experts, whose input `ffn_read` makes.
+  mlp_weights dense;
+  const float *dense_read = nullptr, *router_read = nullptr, *dense_gain = nullptr, *routed_gain = nullptr;
 };
 
 struct ngram_weights {
@@ -52,6 +63,7 @@ struct layer_weights {
   delta_weights delta;
   mlp_weights mlp;
   projection router, shared_gate;
+  post_norm_weights post;
 };
 
 /// What a draft head has besides its layer. It shares the model's embedding and output matrix.

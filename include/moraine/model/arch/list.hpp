@@ -7,10 +7,11 @@
 #include "moraine/model/arch/qwen35.hpp"
 #include "moraine/model/arch/qwen35moe.hpp"
 #include "moraine/model/arch/qwen3moe.hpp"
+#include "moraine/model/arch/qwen3next.hpp"
 #include "moraine/model/arch/qwen4exp.hpp"
 
 namespace moraine::detail::arch {
 
-inline constexpr architecture all[] = {qwen4exp, qwen35moe, qwen35, qwen3moe, qwen3, granitemoe, llama};
+inline constexpr architecture all[] = {qwen4exp, qwen35moe, qwen35, qwen3next, qwen3moe, qwen3, granitemoe, llama};
 
 }  // namespace moraine::detail::arch

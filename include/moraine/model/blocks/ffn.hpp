@@ -8,7 +8,7 @@ namespace moraine::detail {
 template <class Backend>
 void mlp(const workbench<Backend>& bench, const mlp_weights& w, const activations& in, float* out) {
   const arena::frame frame(bench.scratch);
-  op::swiglu activate{nullptr, nullptr, w.down.matrix.columns, {in.rows, w.down.matrix.columns}};
+  op::swiglu activate{nullptr, nullptr, w.down.matrix.columns, {in.rows, w.down.matrix.columns}, w.form};
   const bool plain = bench.plain(w.gate, in) && bench.plain(w.up, in) && !w.gate.bias && !w.up.bias &&
                      bench.backend.processor().form(w.down.matrix.format, in.rows) == input_form::turned;
   if (plain) {

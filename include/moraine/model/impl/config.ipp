@@ -15,7 +15,7 @@ void stretch_with_yarn(model_config& config, double factor) {
   if (!(factor >= 1 && factor <= 64)) throw unsupported("the YaRN factor must be from 1 to 64");
   int length = config.trained_context;
   for (layer_config& layer : config.layers) {
-    if (layer.recurrent()) continue;
+    if (layer.recurrent() || layer.attention.rope.local) continue;
     rope_config& rope = layer.attention.rope;
     if (rope.yarn_length == 0) rope.yarn_length = config.trained_context;
     rope.factor = factor;
@@ -66,7 +66,7 @@ std::optional<model_config> with_draft_head(model_config config, const gguf::mod
   layer_config head = std::ranges::max(config.layers, {}, [](const layer_config& each) {
     return std::pair(!each.recurrent(), each.attention.block_shift);
   });
-  if (head.recurrent()) return std::nullopt;
+  if (head.recurrent() || config.window > 0 || config.post_norms) return std::nullopt;
   if (!has(".indexer.k_proj.weight")) head.attention.block_shift = -1;
   head.ngrams = false;
   head.drafts = true;
@@ -89,7 +89,8 @@ std::vector<float> rope_frequencies(const rope_config& rope, std::span<const flo
       stretched = std::clamp((i - low) / std::max(high - low, 0.001), 0.0, 1.0);
     }
     const double plain = std::pow(rope.base, -static_cast<double>(i) / rope.pairs);
-    frequencies[i] = plain * (1 - stretched + stretched / rope.factor) / (divisors.empty() ? 1 : divisors[i]);
+    frequencies[i] =
+        plain * (1 - stretched + stretched / rope.factor) / (divisors.empty() || rope.local ? 1 : divisors[i]);
   }
   return frequencies;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <numeric>
 #include <set>
 
 #include "moraine/core/quote.hpp"
@@ -44,15 +45,12 @@ class weight_binder {
     out_.layers.push_back(layer(config_.layers[l]));
     if (config_.layers[l].drafts) out_.draft = draft();
     out_.layer_bytes.push_back(memory_.used() - before);
-    if (config_.experts > 0) out_.experts.push_back(experts(stored_experts(config_.layers[l])));
+    if (config_.experts == 0) return;
+    out_.experts.push_back(experts(stored_experts(config_.layers[l])));
+    out_.experts.back().form = config_.layers[l].form;
   }
 
-  const gguf::tensor* find(const std::string& name) const {
-    for (const auto [usual, own] : config_.aliases) {
-      if (const auto* found = usual == name ? file_.find(prefix_ + std::string(own)) : nullptr) return found;
-    }
-    return file_.find(prefix_ + name);
-  }
+  const gguf::tensor* find(const std::string& name) const { return find_tensor(file_, config_.aliases, prefix_, name); }
 
   bool has(const std::string& name) const { return find(name) != nullptr; }
 
@@ -145,6 +143,29 @@ class weight_binder {
     return out;
   }
 
+  /// Two matrices whose rows lie in one tensor: for each of `groups` in turn, some of each of `runs`. The first matrix
+  /// takes all runs but the last, one after another.
+  std::array<projection, 2> interleaved(const std::string& name, int groups, const std::vector<int>& runs) {
+    const int period = std::reduce(runs.begin(), runs.end()), width = config_.width;
+    const auto& found = require_matrices(name + ".weight", {width, at(groups, period)});
+    const std::uint64_t row_bytes = found.bytes / found.shape[1];
+    const auto gather = [&](int first, std::span<const int> own) -> projection {
+      const int rows = groups * std::reduce(own.begin(), own.end());
+      auto* address = memory_.take<std::byte>(rows * row_bytes);
+      matrix_view view{address, found.format, layout_id::rows, rows, width};
+      const auto fills_tiles = [](int count) { return count % layout::tiles::height == 0; };
+      if (processor_.gpu() && layout::tiles::suits(view) && std::ranges::all_of(own, fills_tiles))
+        view.layout = layout_id::tiles;
+      for (const int count : own) {
+        for (int group = 0; group < groups; ++group, address += count * row_bytes)
+          out_.loads.push_back({&found, address, view.layout, false, group * period + first, count});
+        first += count;
+      }
+      return {view};
+    };
+    return {gather(0, std::span(runs).first(runs.size() - 1)), gather(period - runs.back(), std::span(runs).last(1))};
+  }
+
   read_weights read(const std::string& hyper, const std::string& plain, bool injects) {
     const auto& c = config_;
     if (c.stream_rank == 0) return {floats(plain + ".weight", {c.width}), {}, {}, {}};
@@ -159,16 +180,19 @@ class weight_binder {
   op::rotary rotary(const rope_config& rope) {
     auto table = std::ranges::find(out_.ropes, rope, &rope_table::config);
     if (table == out_.ropes.end()) table = out_.ropes.insert(table, {rope, memory_.take<float>(rope.pairs)});
-    if (has("rope_freqs.weight")) out_.rope_divisors = &require("rope_freqs.weight", {rope.pairs});
+    if (!rope.local && has("rope_freqs.weight")) out_.rope_divisors = &require("rope_freqs.weight", {rope.pairs});
     return {table->frequencies, rope.pairs, rope.adjacent, rope_magnitude(rope)};
   }
 
   attention_weights attention(const attention_config& a) {
     const auto& c = config_;
     const int queries = a.heads * a.head_size, keys = a.kv_heads * a.head_size;
-    const auto [query, key, value] = matrices(
-        "attn_qkv", c.width, {{"attn_q", a.gated ? 2 * queries : queries}, {"attn_k", keys}, {"attn_v", keys}});
+    const named_rows q{"attn_q", a.gated ? 2 * queries : queries}, k{"attn_k", keys};
+    const auto [query, key, value] =
+        a.keys_as_values ? std::array{matrix(q.name, c.width, q.rows), matrix(k.name, c.width, k.rows), projection{}}
+                         : matrices("attn_qkv", c.width, {q, k, {"attn_v", keys}});
     attention_weights w{query, key, value, matrix("attn_output", queries, c.width), {}, {}};
+    if (a.sinks) w.sinks = floats("attn_sinks.weight", {a.heads});
     if (a.head_norms) {
       w.query_gain = floats("attn_q_norm.weight", {a.head_size});
       w.key_gain = floats("attn_k_norm.weight", {a.head_size});
@@ -187,9 +211,14 @@ class weight_binder {
   delta_weights delta() {
     const auto& c = config_;
     const int heads = c.delta.value_heads, inner = heads * c.delta.size;
+    const int groups = c.delta.key_heads, each = heads / groups, size = c.delta.size;
     const auto [qkv, gate] =
-        matrices("attn_qkv_gate", c.width, {{"attn_qkv", c.delta.channels()}, {"attn_gate", inner}});
-    const auto [beta, alpha] = matrices("ssm_beta_alpha", c.width, {{"ssm_beta", heads}, {"ssm_alpha", heads}});
+        c.delta.grouped && has("ssm_in.weight")
+            ? interleaved("ssm_in", groups, {size, size, each * size, each * size})
+            : matrices("attn_qkv_gate", c.width, {{"attn_qkv", c.delta.channels()}, {"attn_gate", inner}});
+    const auto [beta, alpha] = c.delta.grouped
+                                   ? interleaved("ssm_ba", groups, {each, each})
+                                   : matrices("ssm_beta_alpha", c.width, {{"ssm_beta", heads}, {"ssm_alpha", heads}});
     return {qkv,
             gate,
             alpha,
@@ -220,6 +249,20 @@ class weight_binder {
             optional_bias("ffn_gate_inp", stored)};
   }
 
+  post_norm_weights post_norms() {
+    const auto gain = [&](const char* name) { return floats(name, {config_.width}); };
+    post_norm_weights w;
+    w.mixer_gain = gain("post_attention_norm.weight");
+    w.ffn_gain = gain("post_ffw_norm.weight");
+    if (has("layer_output_scale.weight")) w.scale = floats("layer_output_scale.weight", {1});
+    if (config_.experts == 0) return w;
+    w.dense_read = gain("ffn_norm.weight");
+    w.router_read = gain("ffn_gate_inp.scale");
+    w.dense_gain = gain("post_ffw_norm_1.weight");
+    w.routed_gain = gain("post_ffw_norm_2.weight");
+    return w;
+  }
+
   layer_weights layer(const layer_config& own) {
     const auto& c = config_;
     layer_weights w;
@@ -230,14 +273,17 @@ class weight_binder {
     } else {
       w.attention = attention(own.attention);
     }
-    w.ffn_read = read("hc_ffn", "ffn_norm", true);
+    if (c.post_norms) w.post = post_norms();
+    const bool beside = c.post_norms && c.experts > 0;
+    w.ffn_read = read("hc_ffn", beside ? "pre_ffw_norm_2" : "ffn_norm", true);
     if (c.experts > 0) w.router = router(stored_experts(own));
     if (own.gated_shared) w.shared_gate = matrix("ffn_gate_inp_shexp", c.width, 1);
     if (own.dense_width > 0) {
-      const std::string suffix = c.experts > 0 ? "_shexp" : "";
-      w.mlp = {matrix("ffn_gate" + suffix, c.width, own.dense_width),
-               matrix("ffn_up" + suffix, c.width, own.dense_width),
-               matrix("ffn_down" + suffix, own.dense_width, c.width)};
+      const std::string suffix = c.experts > 0 && !beside ? "_shexp" : "";
+      mlp_weights& dense = beside ? w.post.dense : w.mlp;
+      dense = mlp_weights{matrix("ffn_gate" + suffix, c.width, own.dense_width),
+                          matrix("ffn_up" + suffix, c.width, own.dense_width),
+                          matrix("ffn_down" + suffix, own.dense_width, c.width), own.form};
     }
     return w;
   }
