@@ -4,7 +4,7 @@
 #include <chrono>
 #include <cstdio>
 
-#include "layer_check/reference.hpp"
+#include "moraine/check/reference.hpp"
 #include "moraine/cpu/worker_pool.hpp"
 #include "moraine/engine/runner/runner.hpp"
 
@@ -12,7 +12,6 @@ namespace {
 
 using namespace moraine;
 using namespace moraine::detail;
-using namespace moraine::test;
 
 constexpr double limit = 0.03;  // Relative RMS. Rounding the activations to 8 bits costs about a third of it.
 constexpr int checked_prompt_rows = 8;
@@ -54,15 +53,15 @@ struct verdict {
 };
 
 struct layer_verdicts {
-  bool recurrent;
-  verdict mixer, experts;
+  bool recurrent, has_experts;
+  verdict mixer, feed_forward;
 };
 
 layer_verdicts judge(const reference_layer& layer, kv_format kv, checked_rows rows) {
-  return {
-      layer.recurrent(),
-      {layer.input(probed::mixer_out, rows.first), layer.recurrent() ? layer.delta_net() : layer.attention(kv), rows},
-      {layer.input(probed::ffn_out, rows.first), layer.experts(), rows}};
+  return {layer.recurrent(),
+          layer.has_experts(),
+          {layer.input(probed::mixer_out, rows.first), layer.mixer(kv), rows},
+          {layer.input(probed::ffn_out, rows.first), layer.feed_forward(), rows}};
 }
 
 /// The verdicts on one kind of block.
@@ -82,7 +81,7 @@ struct tally {
 
   bool report() const {
     std::printf("%s: %d of %d layers wrong; %s fails the check in %d\n", block, wrong, layers, fault, caught);
-    return wrong == 0 && (caught > 0 || layers == 0);
+    return wrong == 0 && caught > 0;
   }
 };
 
@@ -106,11 +105,7 @@ layer_record run_engine(const gguf::model& file, const plan& chosen, checked_row
 
 bool check(const gguf::model& file, const machine& host, const wishes& wanted, checked_rows rows,
            std::vector<int> layers) {
-  const auto& meta = file.meta();
-  if (meta.get<std::string>("general.architecture") != "qwen4exp" || meta.contains("qwen4exp.rope.scaling.factor")) {
-    throw unsupported("the reference is for the architecture qwen4exp, without rope scaling");
-  }
-  const int all_layers = meta.get<int>("qwen4exp.block_count") - meta.get("qwen4exp.nextn_predict_layers", 0);
+  const int all_layers = read_config(file).layer_count();
   if (layers.empty()) {
     layers.resize(all_layers);
     std::iota(layers.begin(), layers.end(), 0);
@@ -130,16 +125,16 @@ bool check(const gguf::model& file, const machine& host, const wishes& wanted, c
   std::fflush(stdout);
   cpu::worker_pool pool(host.cores);
   tally delta{"DeltaNet", "a zeroed state"}, attention{"attention", "a swapped KV page"},
-      moe{"MoE", "a swapped expert"};
+      moe{"MoE", "a swapped expert"}, dense{"FFN", "swapping gate and up"};
   for (const int l : layers) {
     std::printf("%2d", l);
     const auto verdicts = judge(reference_layer(file, l, record.layers.at(l), rows, pool), chosen.kv, rows);
     (verdicts.recurrent ? delta : attention).add(verdicts.mixer);
-    moe.add(verdicts.experts);
+    (verdicts.has_experts ? moe : dense).add(verdicts.feed_forward);
     std::puts("");
   }
   bool passed = true;
-  for (const tally& each : {delta, attention, moe}) passed &= each.report();
+  for (const tally& each : {delta, attention, moe, dense}) passed &= each.layers == 0 || each.report();
   std::printf("%s. Engine %.1f s, reference %.1f s\n", passed ? "Passed" : "FAILED", engine_seconds,
               seconds() - engine_seconds);
   return passed;
@@ -158,7 +153,7 @@ int main(int argc, char** argv) try {
   std::vector<int> layers;
   wishes wanted;
   int prompt = 2300, decode = 4;
-  CLI::App app("Compares each layer of a Flash-Next run with a plain reference, within 3% relative RMS.");
+  CLI::App app("Compares each layer of a run with a plain reference, within 3% relative RMS.");
   app.add_option("-m,--model", path, "A GGUF file")->required();
   app.add_option("--device", devices, "cpu, or GPUs' numbers (default: the first GPU, if there is one)")
       ->delimiter(',')
@@ -171,7 +166,7 @@ int main(int argc, char** argv) try {
   app.add_option("--prefill-batch", wanted.prefill_batch, "Rows that pass through a mixer at once");
   app.add_option("--context", wanted.context, "Tokens to plan for (default: those of the run)");
   app.add_option("--prompt", prompt, "Consecutive token ids; blocks are dropped from position 2,051")
-      ->check(CLI::Range(2 * reference_layer::page + checked_prompt_rows, 1 << 20))
+      ->check(CLI::Range(2 * page_tokens + checked_prompt_rows, 1 << 20))
       ->capture_default_str();
   app.add_option("--decode", decode, "Single-token steps after them")->check(CLI::Range(1, 256))->capture_default_str();
   app.add_option("--layers", layers, "Check only these, as each takes time and RAM in proportion to the prompt")

@@ -8,8 +8,8 @@
 
 #include "model/gpu_faults.hpp"
 #include "model/variants.hpp"
+#include "moraine/check/layer_record.hpp"
 #include "moraine/model/config.hpp"
-#include "support/layer_record.hpp"
 
 namespace moraine::test {
 namespace {

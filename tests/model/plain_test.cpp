@@ -1,8 +1,8 @@
 // What a GPU rounds in a span: weights a second time, and the residual to 16 bits.
 #include "model/variants.hpp"
+#include "moraine/check/layer_record.hpp"
 #include "moraine/core/packed_residual.hpp"
 #include "moraine/model/buffers.hpp"
-#include "support/layer_record.hpp"
 
 namespace moraine::test {
 namespace {

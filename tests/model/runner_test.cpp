@@ -2,8 +2,8 @@
 #include <numeric>
 
 #include "model/session.hpp"
+#include "moraine/check/layer_record.hpp"
 #include "moraine/model/buffers.hpp"
-#include "support/layer_record.hpp"
 
 namespace moraine::test {
 namespace {

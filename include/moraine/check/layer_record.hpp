@@ -9,7 +9,7 @@
 #include "moraine/core/base.hpp"
 #include "moraine/model/probe.hpp"
 
-namespace moraine::test {
+namespace moraine::detail {
 
 /// Rows by position.
 template <class T>
@@ -33,11 +33,11 @@ class recorded_rows {
 };
 
 struct recorded_layer {
-  std::map<detail::probed, recorded_rows<float>> values;
+  std::map<probed, recorded_rows<float>> values;
   recorded_rows<std::int32_t> experts, blocks;
 };
 
-class layer_record final : public detail::layer_probe {
+class layer_record final : public layer_probe {
  public:
   int position = 0;   ///< Of the next step's first row.
   int kept_from = 0;  ///< Of earlier positions only the mixers' inputs are kept, which later rows depend on.
@@ -45,8 +45,8 @@ class layer_record final : public detail::layer_probe {
   std::map<int, recorded_layer> layers;
 
   bool wants(int layer) const override { return !skipped_layers.contains(layer); }
-  void values(detail::probed what, int layer, int first_row, int rows, std::span<const float> all) override {
-    layers[layer].values[what].put(position + first_row, rows, all, what == detail::probed::mixer_in ? 0 : kept_from);
+  void values(probed what, int layer, int first_row, int rows, std::span<const float> all) override {
+    layers[layer].values[what].put(position + first_row, rows, all, what == probed::mixer_in ? 0 : kept_from);
   }
   void experts(int layer, int first_row, int rows, std::span<const std::int32_t> chosen) override {
     layers[layer].experts.put(position + first_row, rows, chosen, kept_from);
@@ -56,4 +56,4 @@ class layer_record final : public detail::layer_probe {
   }
 };
 
-}  // namespace moraine::test
+}  // namespace moraine::detail
