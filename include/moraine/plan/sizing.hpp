@@ -54,6 +54,11 @@ class sizing_backend {
   void upload(std::span<const transfer> /*transfers*/) {}
   void await_uploads() {}
 
+  template <class Body>
+  void as_upload(Body&& body) {
+    body();
+  }
+
   int launches() const { return launches_; }
 
  private:
