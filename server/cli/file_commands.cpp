@@ -25,11 +25,11 @@ std::vector<token> read_tokens(const std::filesystem::path& path) {
 void convert(const convert_options& options) {
   const detail::os::interrupt_watch stop;
   const auto print = progress_printer(std::cout, "converting");
-  convert_checkpoint(options.folder, options.out, options.type, [&](double share) {
+  const auto files = convert_checkpoint(options.folder, options.out, options.type, [&](double share) {
     if (stop.raised()) throw interrupted();  // Unwinding removes the unfinished file.
     print(share);
   });
-  std::cout << "wrote " << options.out.string() << '\n';
+  for (const std::filesystem::path& file : files) std::cout << "wrote " << file.string() << '\n';
 }
 
 void write_logits(const model_settings& settings, const logits_options& options) {

@@ -47,6 +47,44 @@ std::vector<int> rotary_order(int heads) {
 
 BOOST_FIXTURE_TEST_SUITE(weights, checkpoint)
 
+BOOST_AUTO_TEST_CASE(an_encoder_gets_a_file_beside_the_model) {
+  for (auto& [name, tensor] : std::exchange(tensors, {})) tensors["model.text_model." + name.substr(6)] = tensor;
+  documents["config.json"] = {
+      {"model_type", "idefics3"}, {"scale_factor", 2}, {"text_config", documents["config.json"]}};
+  set("config.json", "/vision_config", R"({"hidden_size": 32, "intermediate_size": 96, "num_hidden_layers": 1,
+    "num_attention_heads": 2, "image_size": 8, "patch_size": 2})");
+  set("preprocessor_config.json", "", R"({"image_mean": [0.5, 0.25, 0], "image_std": [1, 1, 2],
+    "size": {"longest_edge": 24}, "max_image_size": {"longest_edge": 8}})");
+  set("chat_template.json", "/chat_template", R"("with pictures")");
+  const std::string root = "model.vision_model.", block = root + "encoder.layers.0.";
+  const auto add_with_bias = [&](const std::string& name, const std::vector<std::int64_t>& shape) {
+    add(name + ".weight", shape);
+    add(name + ".bias", {shape[0]});
+  };
+  add_with_bias(root + "embeddings.patch_embedding", {32, 3, 2, 2});
+  for (const auto& name : {root + "post_layernorm", block + "layer_norm1", block + "layer_norm2"})
+    add_with_bias(name, {32});
+  for (const char* name : {"q", "k", "v", "out"}) add_with_bias(block + "self_attn." + name + "_proj", {32, 32});
+  add_with_bias(block + "mlp.fc1", {96, 32});
+  add_with_bias(block + "mlp.fc2", {32, 96});
+  add(root + "embeddings.position_embedding.weight", {16, 32});
+  add("model.connector.modality_projection.proj.weight", {width, 128});
+
+  const gguf::model file = convert(), encoder(path() / "mmproj-out.gguf");
+  BOOST_TEST(file.meta().get<std::string>("general.architecture") == "llama");
+  BOOST_TEST(file.meta().get<std::string>("tokenizer.chat_template") == "with pictures");
+  BOOST_TEST(file.tensors().size() + encoder.tensors().size() == tensors.size());
+  BOOST_TEST(stored<float>(encoder, "v.patch_embd.weight") ==
+             tensors[root + "embeddings.patch_embedding.weight"].values);
+  BOOST_TEST(from_bf16_tensor(encoder, "v.blk.0.attn_q.weight") == tensors[block + "self_attn.q_proj.weight"].values);
+  BOOST_TEST(stored<float>(encoder, "v.blk.0.ffn_up.bias") == tensors[block + "mlp.fc1.bias"].values);
+  BOOST_TEST(encoder.meta().get<int>("clip.vision.preproc_image_size") == 24);
+  BOOST_TEST(encoder.meta().get<std::vector<float>>("clip.vision.image_mean")[1] == 0.25F);
+
+  set("preprocessor_config.json", "/resample", "3");
+  check_refused<unsupported>([&] { convert(); }, {"preprocessor_config.json: resample is 3"});
+}
+
 BOOST_AUTO_TEST_CASE(llama_tensors_are_renamed_and_reordered) {
   const gguf::model file = convert();
   BOOST_TEST(file.tensors().size() == tensors.size());

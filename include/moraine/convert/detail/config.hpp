@@ -21,7 +21,7 @@ inline gguf_value encode_count(std::int64_t count) { return gguf_encode(static_c
 struct checkpoint_shape {
   explicit checkpoint_shape(const json_field& config) : architecture(config["model_type"].text()) {
     if (architecture != "llama" && architecture != "granitemoe") {
-      config["model_type"].refuse("only llama and granitemoe checkpoints can be converted");
+      config["model_type"].refuse("only llama, granitemoe and idefics3 checkpoints can be converted");
     }
     if (config["quantization_config"]) config["quantization_config"].refuse("convert the unquantized checkpoint");
     if (config["hidden_act"].text_or("silu") != "silu") config["hidden_act"].refuse("it must be silu");

@@ -202,8 +202,9 @@ inline void add_template_keys(gguf_values& values, const std::filesystem::path& 
   }
 }
 
+/// `processor` is chat_template.json, of a checkpoint that reads pictures. Its template is the one that shows them.
 inline void add_tokenizer_keys(gguf_values& values, const std::filesystem::path& folder, const json_field& config,
-                               const json_field& generation, std::int64_t vocabulary) {
+                               const json_field& generation, const json_field& processor, std::int64_t vocabulary) {
   const json_document tokenizer = read_json(folder / "tokenizer.json");
   const json_document settings = read_json(folder / "tokenizer_config.json");
   add_rule_keys(values, tokenizer.root());
@@ -212,7 +213,7 @@ inline void add_tokenizer_keys(gguf_values& values, const std::filesystem::path&
   values["tokenizer.ggml.token_type"] = gguf_encode(tokens.types);
   values["tokenizer.ggml.merges"] = gguf_encode(read_merges(tokenizer["model"]));
   add_special_token_keys(values, {tokenizer.root(), settings.root(), config, generation}, tokens);
-  add_template_keys(values, folder, settings["chat_template"]);
+  add_template_keys(values, folder, (processor["chat_template"] ? processor : settings.root())["chat_template"]);
 }
 
 }  // namespace moraine::detail::convert

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <deque>
+#include <ranges>
 
 #include "moraine/convert/convert.hpp"
-#include "moraine/convert/detail/recipes.hpp"
+#include "moraine/convert/detail/encoder.hpp"
 #include "moraine/convert/detail/tokenizer.hpp"
 
 namespace moraine::detail::convert {
@@ -72,14 +74,14 @@ inline void gather_rows(const recipe& tensor, std::int64_t first, std::span<floa
   }
 }
 
-inline void write_tensor(gguf_writer& file, const recipe& tensor, const std::function<void(double)>& progress) {
+inline void write_tensor(gguf_writer& file, const recipe& tensor, const std::function<void(std::int64_t)>& on_weights) {
   const std::int64_t step = std::max<std::int64_t>(1, piece_weights / tensor.row_length());
   std::vector<float> weights;
   for (std::int64_t first = 0; first < tensor.rows(); first += step) {
     weights.resize(std::min(step, tensor.rows() - first) * tensor.row_length());
     gather_rows(tensor, first, weights);
     write_weights(file, tensor, weights);
-    if (progress) progress(file.progress());
+    on_weights(std::ssize(weights));
   }
 }
 
@@ -91,14 +93,16 @@ inline void add_general_keys(gguf_values& values, const std::filesystem::path& f
   values["general.quantization_version"] = gguf_encode(quantization_version);
 }
 
-/// All of the output that is known before a weight is read.
+/// All of one output file that is known before a weight is read.
 struct conversion {
   gguf_values values;
   std::vector<float> rope_divisors;
   std::vector<recipe> tensors;
 };
 
-inline conversion prepare(const std::filesystem::path& folder, format_id type, const os::file_sizes& unfinished) {
+/// The model's file, and then its encoder's if it has one.
+inline std::vector<conversion> prepare(const std::filesystem::path& folder, format_id type,
+                                       const os::file_sizes& unfinished) {
   if (type != format_id::q8_0 && type != format_id::bf16) {
     throw unsupported(message("converting to ", gguf::type_name(type), " is unsupported; choose q8_0 or bf16"));
   }
@@ -107,36 +111,67 @@ inline conversion prepare(const std::filesystem::path& folder, format_id type, c
   }
   const json_document config = read_json(folder / "config.json");
   const json_document generation = read_optional_json(folder / "generation_config.json");
-  const checkpoint_shape model(config.root());
-  const checkpoint_rope rope(config.root());
-  // First, because matching the tensors proves the sizes that later steps allocate by.
-  const recipe_book book(safetensors(folder, unfinished), model, type);
+  const bool sees = has_encoder(config.root());
+  const json_field text_config = text_config_of(config.root());
+  const checkpoint_shape model(text_config);
+  const checkpoint_rope rope(text_config);
+  std::vector<conversion> files(sees ? 2 : 1);
+  for (conversion& each : files) add_general_keys(each.values, folder, type);
 
-  conversion out{{}, rope.frequency_divisors(model.head_size), {book.recipes().begin(), book.recipes().end()}};
-  add_general_keys(out.values, folder, type);
-  add_model_keys(out.values, config.root(), model, rope);
+  // First, because matching the tensors proves the sizes that later steps allocate by.
+  safetensors weights(folder, unfinished);
+  recipe_book book(weights, type);
+  book.add_language_model(model, sees ? "model.text_model." : "model.");
+  if (sees) {
+    const encoder_shape encoder(config.root());
+    files[1].tensors = encoder_recipes(weights, encoder, type);
+    add_encoder_keys(files[1].values, encoder, read_json(folder / "preprocessor_config.json").root());
+  }
+  weights.check_all_taken();
+
+  conversion& out = files[0];
+  out.tensors = std::move(book).recipes();
+  out.rope_divisors = rope.frequency_divisors(model.head_size);
+  add_model_keys(out.values, text_config, model, rope);
   add_sampling_keys(out.values, generation.root());
-  add_tokenizer_keys(out.values, folder, config.root(), generation.root(), model.vocabulary);
-  return out;
+  const json_document processor = sees ? read_optional_json(folder / "chat_template.json") : json_document("");
+  add_tokenizer_keys(out.values, folder, text_config, generation.root(), processor.root(), model.vocabulary);
+  return files;
 }
 
 }  // namespace moraine::detail::convert
 
 namespace moraine {
 
-void convert_checkpoint(const std::filesystem::path& folder, const std::filesystem::path& out, format_id type,
-                        const std::function<void(double)>& progress) {
+std::vector<std::filesystem::path> convert_checkpoint(const std::filesystem::path& folder,
+                                                      const std::filesystem::path& out, format_id type,
+                                                      const std::function<void(double)>& progress) {
   using namespace detail;
   const os::input_guard guard;
-  auto [values, divisors, tensors] = convert::prepare(folder, type, {});
-  std::vector<gguf::tensor> directory;
-  if (!divisors.empty()) directory.push_back({"rope_freqs.weight", {std::ssize(divisors), 1, 1, 1}, format_id::f32});
-  for (const auto& tensor : tensors) directory.push_back(tensor.target);
+  std::vector<convert::conversion> files = convert::prepare(folder, type, {});
+  std::vector paths{out};
+  if (files.size() > 1) paths.push_back((out.parent_path() / "mmproj-") += out.filename());
 
-  gguf_writer file(out, std::move(values), directory);
-  file.write(std::as_bytes(std::span(divisors)));
-  for (const auto& tensor : tensors) convert::write_tensor(file, tensor, progress);
-  file.commit();
+  std::deque<gguf_writer> writers;
+  std::int64_t total = 0, done = 0;
+  for (auto& [values, divisors, tensors] : files) {
+    std::vector<gguf::tensor> directory;
+    if (!divisors.empty()) directory.push_back({"rope_freqs.weight", {std::ssize(divisors), 1, 1, 1}, format_id::f32});
+    for (const auto& tensor : tensors) {
+      directory.push_back(tensor.target);
+      total += tensor.rows() * tensor.row_length();
+    }
+    writers.emplace_back(paths[writers.size()], std::move(values), directory).write(std::as_bytes(std::span(divisors)));
+  }
+  const auto count = [&](std::int64_t weights) {
+    done += weights;
+    if (progress) progress(static_cast<double>(done) / static_cast<double>(total));
+  };
+  for (std::size_t i = 0; i < files.size(); ++i) {
+    for (const auto& tensor : files[i].tensors) convert::write_tensor(writers[i], tensor, count);
+  }
+  for (gguf_writer& file : writers | std::views::reverse) file.commit();
+  return paths;
 }
 
 void check_checkpoint(const std::filesystem::path& folder, format_id type, const detail::os::file_sizes& unfinished) {
@@ -145,8 +180,10 @@ void check_checkpoint(const std::filesystem::path& folder, format_id type, const
 
 void check_checkpoint_config(std::string_view json) {
   const json_document config("config.json", json);
-  const detail::convert::checkpoint_shape shape(config.root());
-  const detail::convert::checkpoint_rope rope(config.root());
+  using namespace detail::convert;
+  const checkpoint_shape shape(text_config_of(config.root()));
+  const checkpoint_rope rope(text_config_of(config.root()));
+  if (has_encoder(config.root())) std::ignore = encoder_shape(config.root());
 }
 
 }  // namespace moraine
