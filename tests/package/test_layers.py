@@ -13,6 +13,7 @@ LIBRARY = ROOT / "include/moraine"
 LAYERS = "core os format gguf convert picture text chat cpu cuda memory model vision plan engine check grammar".split()
 # The order within each folder that has several. Anywhere, detail/ comes first and impl/ last.
 INNER_LAYERS = {
+    "include/moraine/picture": "codecs",
     "include/moraine/text": "tokenizer jinja",
     "include/moraine/chat": "reply syntax history",
     "include/moraine/cuda": "tuning ptx warp block device",
@@ -25,7 +26,7 @@ INNER_LAYERS = {
 # What the server may include besides the public headers. None of it knows about inference.
 UTILITIES = "core/base.hpp core/quote.hpp text/utf8.hpp os/*.hpp convert/npy.hpp".split()
 SERVER_ONLY = r"boost/(beast|asio)|spdlog/|CLI/|curl/|histedit\.h"
-LIBRARIES = r"cuda\w*|immintrin|pcre2|utf8proc|turbojpeg|png"
+LIBRARIES = r"cuda\w*|immintrin|pcre2|utf8proc|jpeglib|jerror|png"
 GENERATED = r"page_files\.inc$"
 # What may be included outside os/ besides the standard library, whose headers have no dot in their names.
 PORTABLE = rf"[^.]+$|{SERVER_ONLY}|(boost|cub|openssl|webp)/|({LIBRARIES})\.h$|{GENERATED}"
