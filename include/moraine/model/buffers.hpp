@@ -10,6 +10,7 @@
 #include "moraine/memory/cpu_share.hpp"
 #include "moraine/memory/page_pool.hpp"
 #include "moraine/model/config.hpp"
+#include "moraine/model/window_rings.hpp"
 
 namespace moraine::detail {
 
@@ -27,13 +28,17 @@ struct layer_state {
   /// Unless null, stands for a batch's rows in `op::cache_blocks`: its runs begin where the entries are final.
   const row_info* final_before = nullptr;
   step_trace trace;
+  window_rings rings;  ///< For a sliding layer, whose `keys` and `values` are then state, and no pages of the pool.
 
   step_trace trace_for(const batch_view& batch) const { return batch.rows <= max_step_rows ? trace : step_trace{}; }
 
   std::array<state_view, 5> recurrent() const {
+    if (rings) return {rings.as_state(keys), rings.as_state(values), ngram_history};
     return {delta, delta_history, ngram_history, index_history, last_left};
   }
-  std::array<paged_view, 3> paged() const { return {keys, values, block_keys}; }
+  std::array<paged_view, 3> paged() const {
+    return rings ? std::array<paged_view, 3>{} : std::array{keys, values, block_keys};
+  }
 
   sequence_bytes bytes() const {
     sequence_bytes sum;
@@ -55,6 +60,7 @@ struct sequence_limits {
 
 struct sequence_buffers {
   std::int32_t* page_table;  ///< (sequences, table_stride)
+  window_rings rings;
   std::vector<layer_state> layers;
   std::vector<std::uint64_t> layer_bytes, layer_host_bytes;
 
@@ -66,6 +72,7 @@ struct sequence_buffers {
       view.data = home.take<std::byte>(view.page_bytes() * limits.pages());
       return view;
     };
+    if (c.window > 0) rings = {memory, c.window, limits.sequences, limits.table_stride()};
     for (const auto& own : c.layers) {
       const std::uint64_t before = memory.used(), host_before = host_memory.used();
       const int shift = own.attention.block_shift;
@@ -75,8 +82,11 @@ struct sequence_buffers {
       if (own.recurrent()) {
         layer.delta = state(at(c.delta.value_heads, c.delta.size * c.delta.size));
         layer.delta_history = state(at(c.delta_taps - 1, c.delta.channels()));
+      } else if (const attention_config& a = own.attention; a.slides) {
+        layer.rings = rings;
+        layer.keys = rings.take(memory, a.kv_heads, a.head_size, limits.keys);
+        layer.values = rings.take(memory, a.kv_heads, a.head_size, limits.values);
       } else {
-        const attention_config& a = own.attention;
         layer.keys = pages(cached ? host_memory : memory, a.kv_heads, a.head_size, 0, limits.keys);
         layer.values = pages(cached ? host_memory : memory, a.kv_heads, a.head_size, 0, limits.values);
       }

@@ -55,23 +55,24 @@ class routed_experts {
   const std::int32_t* chosen() const { return chosen_; }
   float* weights() const { return weights_; }
 
-  /// Does what can be done for some rows once their input is there. `out` is the first of those rows.
-  void add_batch(int first, const activations& in, float* out) const {
+  /// Does what can be done for some rows once their input is there. `out` is the first of those rows. The router
+  /// reads `router_in`, if that has rows.
+  void add_batch(int first, const activations& in, float* out, const activations& router_in = {}) const {
     if (decoding(in_.rows)) return;
     const arena::frame frame(bench_.scratch);
     const auto pair = at(first, c_.experts_used);
-    bench_.concurrently(
-        [&] { shared_expert(in, first, out); },
-        [&] {
-          bench_.backend.run(op::route{bench_.project(w_.router, in), in.rows, c_.experts, c_.experts_used,
-                                       chosen_ + pair, weights_ + pair, counts_, sorted_places_ + pair});
-        });
+    bench_.concurrently([&] { shared_expert(in, first, out); },
+                        [&] {
+                          const float* logits = bench_.project(w_.router, router_in.rows > 0 ? router_in : in);
+                          bench_.backend.run(op::route{logits, in.rows, c_.experts, c_.experts_used, chosen_ + pair,
+                                                       weights_ + pair, counts_, sorted_places_ + pair});
+                        });
   }
 
-  /// Completes `out` for all rows.
-  void finish(float* out) const {
+  /// Completes `out` for all rows. `router_in` is as for `add_batch`, and only a step needs it.
+  void finish(float* out, const activations& router_in = {}) const {
     const arena::frame frame(bench_.scratch);
-    if (decoding(in_.rows)) return run_step(out);
+    if (decoding(in_.rows)) return run_step(out, router_in.rows > 0 ? router_in : in_);
     // The room that is measured for a span must also do for a shorter one.
     if (dry_backend<Backend> && in_.turned) run_span(out, least_plain_rows() * c_.experts_used, false);
     run_span(out, pairs_, in_.turned);
@@ -121,14 +122,14 @@ class routed_experts {
                                    sorted_places_, first, last, in_bf16});
   }
 
-  void run_step(float* out) const {
+  void run_step(float* out, const activations& router_in) const {
     float* results = bench_.take(pairs_, c_.width);
     auto* hits = bench_.template take<op::expert_tile>(pairs_);
     bench_.concurrently(
         [&] {
-          bench_.backend.run(op::route{bench_.project(w_.router, in_), in_.rows, c_.experts, c_.experts_used, chosen_,
-                                       weights_, nullptr, nullptr, places_.addresses + at(layer_, c_.experts), hits,
-                                       row_of_});
+          bench_.backend.run(op::route{bench_.project(w_.router, router_in), in_.rows, c_.experts, c_.experts_used,
+                                       chosen_, weights_, nullptr, nullptr, places_.addresses + at(layer_, c_.experts),
+                                       hits, row_of_});
           const auto run_hits = [&] { products({{hits, pairs_, 1, row_of_}, pairs_, in_, results}); };
           // The misses take longest, and the first branch starts soonest. Even an empty branch would leave an edge in
           // the graph, which delays `combine`.
