@@ -79,7 +79,7 @@ void store_draft_entries(const workbench<Backend>& bench, const model_config& c,
   const auto& w = weights.layers.back().attention;
   const attention_config& a = c.layers.back().attention;
   bench.concurrently([&] { store_keys(bench, c, a, w, state, batch, in); },
-                     [&] { store_values(bench, a, w, state, batch, in); },
+                     [&] { store_values(bench, c, a, w, state, batch, in); },
                      [&] {
                        if (!w.index_key) return;
                        const float* keys = store_block_keys(bench, c, w, state, {batch}, in);

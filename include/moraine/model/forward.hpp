@@ -55,6 +55,8 @@ class forward_pass {
            std::ranges::all_of(std::span(model_.weights.layers).first(c_.main_layers()), fused);
   }
 
+  pending_is after_layer() const { return feed_forward<Backend>::left_pending(c_); }
+
   void run_layer(int layer) const {
     const arena::frame frame(bench_.scratch);
     const feed_forward<Backend> ffn(bench_, model_, layer, work_.rows);
@@ -78,7 +80,10 @@ class forward_pass {
       const cut_batch batch = join_batches(now_, layer, {head, next});
       const int first = head->rows.first, rows = batch.rows;
       run_mixer(layer, state, batch, {first, rows});
-      show(probed::ffn_in, layer, first, ffn.add_batch(first, now_.residual.slice(c_, first, rows)));
+      const ffn_inputs in = ffn.add_batch(first, now_.residual.slice(c_, first, rows));
+      show(probed::ffn_in, layer, first, in.main);
+      show(probed::router_in, layer, first, in.router);
+      show(probed::dense_in, layer, first, in.dense);
     }
     write_home(now_, layer, state);
   }
@@ -88,7 +93,7 @@ class forward_pass {
     const layer_config& own = c_.layers[layer];
     const auto& w = model_.weights.layers[layer];
     const auto residual = now_.residual.slice(c_, place.first, place.count);
-    auto pending = pending_is::block_output;
+    auto pending = after_layer();
     if (layer == 0) {
       const auto load = [&](float* to) {
         now_.upload(work_.load_inputs, place, to, model_.host.inputs, c_.input_width());
@@ -130,11 +135,10 @@ class forward_pass {
     const auto residual = in_floats(bench_, c_, now_.residual.slice(c_, range.first, range.count));
     if (c_.has_head) {
       const auto in = bench_.input_for(range.count, {w.output});
-      read_residual(bench_, c_, w.output_read, residual,
-                    c_.has_draft_head() ? pending_is::nothing : pending_is::block_output, in);
+      read_residual(bench_, c_, w.output_read, residual, c_.has_draft_head() ? pending_is::nothing : after_layer(), in);
       project_logits(bench_, c_, w.output, in, model_.host.outputs);
     } else {
-      bench_.backend.run(write_back(c_, residual, pending_is::block_output));
+      bench_.backend.run(write_back(c_, residual, after_layer()));
       bench_.copy(model_.host.outputs, residual.streams, at(range.count, c_.output_width()));
     }
     if (!work_.take_outputs) return;
@@ -145,7 +149,7 @@ class forward_pass {
   bool probing(int layer) const { return work_.probe && work_.probe->wants(c_.first_layer + layer); }
 
   void show(probed what, int layer, int first_row, const activations& values) const {
-    if (probing(layer))
+    if (probing(layer) && values.rows > 0)
       work_.probe->values(what, c_.first_layer + layer, first_row, values.rows, bench_.download(values));
   }
 

@@ -32,6 +32,7 @@ template <backend Backend>
 cut_batch join_batches(const running_pass<Backend>& now, int layer, std::span<const pass_batch> parts) {
   const batch_view head = now.view_of(parts[0]);
   cut_batch whole{{head.info, 0, parts.back().position_limit, head.one_run}, {}};
+  if constexpr (!dry_backend<Backend>) whole.sequence = now.model.host.rows[parts[0].rows.first].sequence;
   for (const pass_batch& each : parts) {
     whole.runs.push_back(
         {now.view_of(each), whole.rows, [&, layer](state_view part) { save_state(now, layer, each, part); }});

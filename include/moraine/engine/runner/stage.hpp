@@ -153,6 +153,11 @@ class basic_stage : public stage {
   /// Lays the model out in memory that the derived class keeps.
   void bind(const stage_setting& setting, arena& memory, arena& host_memory, int ram_slots) {
     model_.emplace(setting.file, shape_, memory, host_memory);
+    if (const window_rings& rings = model_->sequences.rings) {
+      const auto tables = rings.tables();
+      backend_.copy(rings.table_address(), tables.data(), std::span(tables).size_bytes());
+      backend_.wait();
+    }
     const auto& c = shape_.config;
     if (c.experts == 0) return;
     const auto ranking = setting.ranking();

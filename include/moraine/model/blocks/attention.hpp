@@ -1,7 +1,7 @@
-// Attention over a paged KV cache: dense, or over the blocks that an indexer selects.
+// Attention over a paged KV cache: dense, within a window, or over the blocks that an indexer selects.
 #pragma once
 
-#include "moraine/model/blocks/batch.hpp"
+#include "moraine/model/blocks/window.hpp"
 
 namespace moraine::detail {
 
@@ -10,18 +10,29 @@ inline op::keep_history index_history(const model_config& c, const layer_state& 
   return {batch, keys, state.index_history, c.index_size, (1 << state.block_keys.token_shift) - 1};
 }
 
+inline op::prepare_heads value_heads(const model_config& c, const attention_config& a, const layer_state& state,
+                                     const batch_view& batch, const float* raw) {
+  op::prepare_heads heads{batch, raw, a.kv_heads, a.head_size, a.head_size, nullptr, c.epsilon};
+  heads.pages = state.values;
+  heads.always_norms = a.value_norm;
+  return heads;
+}
+
+/// And the values, if they have no matrix of their own.
 template <class Backend>
 void store_keys(const workbench<Backend>& bench, const model_config& c, const attention_config& a,
                 const attention_weights& w, const layer_state& state, const batch_view& batch, const activations& in) {
-  bench.backend.run(op::prepare_heads{batch, bench.project(w.key, in), a.kv_heads, a.head_size, a.head_size, w.key_gain,
-                                      c.epsilon, w.turn, 1, nullptr, state.keys});
+  const float* raw = bench.project(w.key, in);
+  bench.backend.run(op::prepare_heads{batch, raw, a.kv_heads, a.head_size, a.head_size, w.key_gain, c.epsilon, w.turn,
+                                      1, nullptr, state.keys});
+  if (a.keys_as_values) bench.backend.run(value_heads(c, a, state, batch, raw));
 }
 
 template <class Backend>
-void store_values(const workbench<Backend>& bench, const attention_config& a, const attention_weights& w,
-                  const layer_state& state, const batch_view& batch, const activations& in) {
-  bench.backend.run(op::prepare_heads{batch, bench.project(w.value, in), a.kv_heads, a.head_size, a.head_size, nullptr,
-                                      0, op::rotary{}, 1, nullptr, state.values});
+void store_values(const workbench<Backend>& bench, const model_config& c, const attention_config& a,
+                  const attention_weights& w, const layer_state& state, const batch_view& batch,
+                  const activations& in) {
+  if (!a.keys_as_values) bench.backend.run(value_heads(c, a, state, batch, bench.project(w.value, in)));
 }
 
 /// Returns the raw keys of the last run, which have yet to enter the history.
@@ -83,9 +94,11 @@ std::int32_t* index_blocks(const workbench<Backend>& bench, const model_config& 
 /// `see_blocks`, if not empty, gets the blocks that sparse attention chose, and their number a row.
 template <class Backend>
 void attention(const workbench<Backend>& bench, const model_config& c, const attention_config& a,
-               const attention_weights& w, const layer_state& state, const cut_batch& batch, const activations& in,
+               const attention_weights& w, const layer_state& home, const cut_batch& batch, const activations& in,
                float* out, const std::function<void(const std::int32_t*, int)>& see_blocks) {
   const arena::frame frame(bench.scratch);
+  const window_pages<Backend> window(bench, home, batch);
+  const layer_state& state = window.state();
   const int size = a.head_size, query_stride = a.gated ? 2 * size : size;
   auto* queries = bench.template take<std::uint16_t>(batch.rows, a.heads * size);
   float* raw_queries = nullptr;
@@ -102,13 +115,15 @@ void attention(const workbench<Backend>& bench, const model_config& c, const att
         heads.meets = state.keys.element;
         bench.backend.run(heads);
       },
-      [&] { store_keys(bench, c, a, w, state, batch, in); }, [&] { store_values(bench, a, w, state, batch, in); });
+      [&] { store_keys(bench, c, a, w, state, batch, in); }, [&] { store_values(bench, c, a, w, state, batch, in); });
   const int shift = state.block_keys.token_shift, budget = c.index_tokens >> shift;
   if (blocks && see_blocks) see_blocks(blocks, budget);
   const auto mixed = bench.input_for(batch.rows, {w.output});
   const float* gate = a.gated ? raw_queries + size : nullptr;
   op::attend attend{batch,  queries, a.heads, state.keys,   state.values, blocks,
                     budget, shift,   gate,    query_stride, mixed};
+  attend.variant.sinks = w.sinks;
+  if (a.slides) attend.variant.sliding_window = c.window;
   if constexpr (offloading_backend<Backend>) {
     if (blocks && state.cache.lines > 0) {
       op::cache_blocks fill{batch, state.keys, state.values, blocks, budget, shift, state.cache};
@@ -118,6 +133,7 @@ void attention(const workbench<Backend>& bench, const model_config& c, const att
     }
   }
   bench.run_with_workspace(attend);
+  window.finish();
   bench.project(w.output, mixed, out);
 }
 

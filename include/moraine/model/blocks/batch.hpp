@@ -25,6 +25,7 @@ struct batch_run {
 /// A batch is cut into runs where its state is saved. Only the operations that carry state go run by run.
 struct cut_batch : batch_view {
   std::vector<batch_run> runs{{*this}};
+  int sequence = 0;  ///< Of its first row. A batch that is longer than a step has no other, and ends at its limit.
 };
 
 /// Projects into `trace`, or without one into the current frame.
