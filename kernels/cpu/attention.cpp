@@ -10,9 +10,9 @@ namespace {
 /// The turns of one position, which all its heads share.
 class rotation {
  public:
-  rotation(const op::rotary& turn, int position) : turn_(turn) {
+  rotation(const op::rotary& turn, int place, rope_place rope) : turn_(turn) {
     for (int i = 0; i < turn.pairs; ++i) {
-      const float angle = static_cast<float>(position) * turn.frequencies[i];
+      const float angle = static_cast<float>(rope.position(place, i)) * turn.frequencies[i];
       cosines_[i] = turn.magnitude * std::cos(angle);
       sines_[i] = turn.magnitude * std::sin(angle);
     }
@@ -97,7 +97,7 @@ void backend::run(const op::prepare_heads& op) {
     const int row = static_cast<int>(index);
     const row_info& info = op.batch.info[row];
     if ((info.position + 1) % tokens != 0) return;
-    const rotation turn(op.turn, info.position + info.rope_shift + 1 - tokens);
+    const rotation turn(op.turn, info.position + 1 - tokens, tokens > 1 ? info.block_rope : info.rope);
     for (int head = 0; head < op.heads; ++head) {
       float values[op::max_attention_size];
       std::fill_n(values, size, 0.F);

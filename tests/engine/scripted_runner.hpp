@@ -98,7 +98,7 @@ class scripted_runner final : public detail::runner, detail::sequence_memory {
 
     void read(token next, std::span<const detail::media_range> media) {
       const int place = static_cast<int>(seen.size());
-      token mark = next - 1000 * detail::rope_shift(media, place);
+      token mark = next - 1000 * detail::rope_at(media, place).shift;
       for (const auto& each : media)
         mark += each.first <= place && place < each.first + each.count ? each.content.back() << 22 : 0;
       seen.push_back(next);

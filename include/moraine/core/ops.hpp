@@ -188,7 +188,7 @@ struct gated_norm {
 
 // Attention
 
-/// Pair i turns by the F32 product (position + rope_shift) * frequencies[i], and is multiplied by `magnitude`.
+/// Pair i turns by the F32 product rope_place::position * frequencies[i], and is multiplied by `magnitude`.
 struct rotary {
   const float* frequencies = nullptr;  // (pairs)
   int pairs = 0;

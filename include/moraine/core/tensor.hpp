@@ -94,6 +94,17 @@ enum class kv_element { f16, int8, q4 };
 
 namespace detail {
 
+/// Where rope puts a token, from its place in the cache. A picture's tokens have three positions: time, which they
+/// share, and time plus their row and their column. Pairs take turns between the three.
+struct rope_place {
+  int shift = 0;  ///< Time, less the place.
+  std::uint16_t row = 0, column = 0;
+
+  MORAINE_INLINE constexpr int position(int place, int pair) const {
+    return place + shift + (pair % 3 == 1 ? row : pair % 3 == 2 ? column : 0);
+  }
+};
+
 /// One token of a batch. A sequence's rows are adjacent, in order of position, and called its run.
 struct alignas(8) row_info {
   int position;  ///< Its place in the cache.
@@ -102,9 +113,10 @@ struct alignas(8) row_info {
   /// Of its run. When a run is replayed to keep its first rows, this is their number, and the others yield nothing.
   int length;
   bool tentative = false;  ///< The run leaves the sequence's histories and recurrent state as they were.
-  int rope_shift = 0;      ///< Rope turns it as position + rope_shift.
+  rope_place rope{};
+  rope_place block_rope{};  ///< Of the first token of its block, in sparse attention.
 };
-static_assert(sizeof(row_info) == 24, "the host writes it for the GPU, whichever compiler built each");
+static_assert(sizeof(row_info) == 40, "the host writes it for the GPU, whichever compiler built each");
 
 struct batch_view {
   const row_info* info = nullptr;  ///< (rows), in the backend's memory

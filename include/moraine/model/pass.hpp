@@ -44,6 +44,7 @@ struct pass {
   std::function<void(row_range, float*)> load_inputs{}, load_ngrams{}, load_embeddings{};
   std::function<void(row_range, const float*)> take_outputs{};
   std::function<bool()> cancelled{};
+  std::function<void(row_info&)> place{};  ///< Fills in where rope puts a row.
   layer_probe* probe = nullptr;
   std::uint64_t state_offset = 0;  ///< Of this stage's part of a state in RAM.
 };
@@ -57,8 +58,8 @@ inline void describe_rows(const bound_model& model, const pass& work, std::span<
     const int skipped = batch.opens ? 1 : 0;
     for (int i = 0, row = batch.rows.first; i < batch.rows.count; ++i, ++row) {
       const row_info& own = rows[row];
-      entries.rows[row] = {own.position - 1,     own.sequence,  own.offset - skipped,
-                           own.length - skipped, own.tentative, own.rope_shift};
+      entries.rows[row] = {own.position - 1, own.sequence, own.offset - skipped, own.length - skipped, own.tentative};
+      if (work.place) work.place(entries.rows[row]);
       entries.places[row] = own.offset == 0 ? own.sequence : model.shape.lengths.sequences + i - 1;
       entries.ones[i] = 1;
     }

@@ -38,10 +38,11 @@ __global__ void __launch_bounds__(128) prepare_heads_kernel(op::prepare_heads op
     gains[i] = op.gain && i * warp_size + lane_id() < op.size ? op.gain[i * warp_size + lane_id()] : 1;
   const kv_vector out = op.out ? kv_vector{reinterpret_cast<std::byte*>(op.out + at(warp_in_grid(), op.size)), nullptr}
                                : op.pages.find(info.sequence, head, info.position);
+  const rope_place rope = pooled > 1 ? info.block_rope : info.rope;
   float2* turns = turns_of_warp[warp_id()];
   MORAINE_NO_UNROLL
   for (int pair = lane_id(); pair < op.turn.pairs; pair += warp_size)
-    sincosf(static_cast<float>(info.position + info.rope_shift + 1 - pooled) * op.turn.frequencies[pair],
+    sincosf(static_cast<float>(rope.position(info.position + 1 - pooled, pair)) * op.turn.frequencies[pair],
             &turns[pair].y, &turns[pair].x);
   ptx::await_earlier();
 

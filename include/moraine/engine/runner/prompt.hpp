@@ -7,7 +7,7 @@
 #include <span>
 #include <vector>
 
-#include "moraine/core/base.hpp"
+#include "moraine/core/tensor.hpp"
 
 namespace moraine::detail {
 
@@ -17,23 +17,27 @@ using digest = std::array<unsigned char, 32>;
 /// Tokens that stand for a picture. Their ids say nothing of it, so only `content` tells it from another of its size.
 struct media_range {
   int first = 0, count = 0;
-  /// Unless 0, the tokens are a grid of this width, which has one rope position and then counts as its longer side.
+  /// Unless 0, the tokens are a grid of this width, which rope counts as its longer side. See `rope_place`.
   int columns = 0;
   digest content{};
 
   bool operator==(const media_range&) const = default;
 };
 
-/// The rope position of the token at `place`, less that place.
-inline int rope_shift(std::span<const media_range> media, int place) {
+/// Of the token at `place`.
+inline rope_place rope_at(std::span<const media_range> media, int place) {
   int shift = 0;
   for (const media_range& each : media) {
     if (each.first >= place) break;
     if (each.columns == 0) continue;
     const int passed = place - each.first;
-    shift -= passed < each.count ? passed : each.count - std::max(each.columns, each.count / each.columns);
+    if (passed < each.count) {
+      return {shift - passed, static_cast<std::uint16_t>(passed / each.columns),
+              static_cast<std::uint16_t>(passed % each.columns)};
+    }
+    shift -= each.count - std::max(each.columns, each.count / each.columns);
   }
-  return shift;
+  return {shift};
 }
 
 /// A stretch of a prompt. Two sequences may share memory only as far as all of this agrees.

@@ -42,7 +42,14 @@ class sequence_set {
   page_pool& pages() { return pages_; }
   ngram_window window_of(int number) { return find(number).window; }
   int length_of(int number) { return find(number).length; }
-  int rope_shift_of(int number) { return find(number).rope_shift; }
+
+  /// Fills in where rope puts a row, by the media of its sequence.
+  void place(row_info& row) const {
+    const auto& media = sequences_[row.sequence]->media;
+    if (media.empty()) return;
+    row.rope = rope_at(media, row.position);
+    row.block_rope = rope_at(media, row.position >> block_shift_ << block_shift_);
+  }
 
   int open() {
     const auto unused = std::ranges::find_if(sequences_, [](const auto& each) { return !each; });
@@ -60,7 +67,7 @@ class sequence_set {
   void adopt(int number, const prompt_view& text, std::span<const std::int32_t> pages) {
     auto& state = find(number);
     state.length = text.size();
-    state.rope_shift = rope_shift(text.media, state.length - 1);
+    state.media.assign(text.media.begin(), text.media.end());
     for (const token id : text.tokens.last(std::min(state.length, c_.ngrams.order))) state.window.pass(id);
     pages_.append(number, pages);
   }
@@ -136,7 +143,7 @@ class sequence_set {
       for (const auto& each : segments) {
         const int length = static_cast<int>(each.tokens.size());
         for (int i = 0; i < length; ++i, ++row)
-          *row = {row->position, row->sequence, i, length, each.tentative, row->rope_shift};
+          *row = {row->position, row->sequence, i, length, each.tentative, row->rope, row->block_rope};
       }
     }
     return step;
@@ -155,7 +162,7 @@ class sequence_set {
   struct sequence {
     int length;
     ngram_window window, earlier_window = window;  ///< After and before the last segment.
-    int rope_shift = 0;                            ///< Of its last token.
+    std::vector<media_range> media{};
   };
 
   static std::vector<row_range> runs_of(std::vector<int>& pages) {
@@ -183,6 +190,7 @@ class sequence_set {
     step.grown.push_back({each.sequence, static_cast<int>(pages_of(each.sequence).size())});
     pages_.grow(each.sequence, state.length + count);
     state.earlier_window = state.window;
+    state.media.assign(each.media.begin(), each.media.end());
 
     auto save = each.saves.begin();
     for (int done = 0; done < count;) {
@@ -192,8 +200,7 @@ class sequence_set {
       batch.opens = state.length == 0 && c_.has_draft_head();
       batch.joins = filled > 0;
       for (int i = 0; i < rows; ++i, ++row, ++done) {
-        state.rope_shift = rope_shift(each.media, state.length);
-        step.rows.push_back({state.length++, each.sequence, i, rows, false, state.rope_shift});
+        place(step.rows.emplace_back(row_info{state.length++, each.sequence, i, rows}));
         state.window.advance(c_.ngrams, each.tokens[done], std::span(step.table_rows).subspan(at(row, heads), heads));
       }
       for (; save != each.saves.end() && save->after == done; ++save) {
@@ -214,7 +221,13 @@ class sequence_set {
     }
   }
 
+  static int block_shift_of(const model_config& c) {
+    const auto sparse = std::ranges::find_if(c.layers, &layer_config::sparse);
+    return sparse == c.layers.end() ? 0 : sparse->attention.block_shift;
+  }
+
   const model_config& c_;
+  int block_shift_ = block_shift_of(c_);  ///< Models whose layers differ in it take no pictures.
   sequence_limits lengths_;
   pass_limits limits_;
   page_pool pages_;

@@ -80,7 +80,7 @@ class staged_runner final : public runner {
     boost::container::static_vector<ngram_window, max_drafting> windows;
     for (int i = 0; i < rows; ++i) {
       const int own = sequences[i], length = sequences_.length_of(own), held = ceil_div(length, page_tokens);
-      entries[i] = {length - 1, own, 0, 1, false, sequences_.rope_shift_of(own)};
+      entries[i] = {length - 1, own, 0, 1};
       guesses[i] = tokens[i];
       windows.push_back(sequences_.window_of(own));
       pages.grow(own, length + most - 1);
@@ -99,6 +99,7 @@ class staged_runner final : public runner {
     const bool common_only = std::ranges::all_of(sequences, [&](int own) { return std::popcount(rare_[own]) <= 2; });
     const int vocabulary = common_only ? last.shape().common_tokens() : c_.vocabulary;
     for (int step = 0; step < most; ++step) {
+      for (row_info& each : std::span(entries).first(rows)) sequences_.place(each);
       const float* logits =
           last.draft(std::span(entries).first(rows), step, {std::cref(embed), std::cref(read_ngrams), common_only});
       if (!choose(logit_view(logits, rows, vocabulary), std::span(guesses).first(rows))) break;
@@ -218,8 +219,7 @@ class staged_runner final : public runner {
       const segment& own = segments[s];
       const int all = static_cast<int>(own.tokens.size()), kept = own.tentative ? std::clamp(hooks.kept(s), 1, all) : 0;
       if (own.tentative) sequences_.keep(own, kept);
-      for (int i = 0; i < all; ++i, ++row)
-        rows[row] = {layout.rows[row].position, own.sequence, i, kept, kept == 0, layout.rows[row].rope_shift};
+      for (int i = 0; i < all; ++i, ++row) rows[row] = {layout.rows[row].position, own.sequence, i, kept, kept == 0};
     }
     for (const auto& each : stages_) each->keep(std::span(rows).first(row));
   }
@@ -251,6 +251,7 @@ class staged_runner final : public runner {
       return hooks.cancelled && hooks.cancelled();
     };
     work.probe = hooks.probe;
+    work.place = [this](row_info& row) { sequences_.place(row); };
     work.load_ngrams = [this, &layout, &hooks](row_range rows, float* out) {
       ngrams_->load(layout, rows, out, cpu_.pool(), hooks);
     };
