@@ -44,6 +44,7 @@ struct segment {
   std::span<const token> upcoming{};     ///< What the next step will likely append: only a hint for the disk.
   std::span<const media_range> media{};  ///< All of the sequence's, up to the segment's end. They set rope positions.
   pixel_source* pixels = nullptr;        ///< Of `media`. Without it, their tokens keep their own embeddings.
+  digest scope{};                        ///< What the encoder made of a picture serves only this scope again.
 };
 
 struct step_hooks {
