@@ -52,7 +52,7 @@ if(MORAINE_CUDA)
 
   # Every kernel template for the other architectures, with one quantized and one float format standing for the rest.
   list(FILTER format_sources INCLUDE REGEX "_(iq2_s|bf16).cu$")
-  list(FILTER cuda_sources INCLUDE REGEX "(attention|experts|layers|plain).cu$")
+  list(FILTER cuda_sources INCLUDE REGEX "(attention|experts|layers|patches|plain).cu$")
   add_library(moraine_cuda_sample OBJECT EXCLUDE_FROM_ALL ${cuda_sources} ${format_sources})
   set_target_properties(moraine_cuda_sample PROPERTIES CUDA_ARCHITECTURES "75-real;120-real")
   # These take the same branches as sm_86 and sm_120.

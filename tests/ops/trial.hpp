@@ -9,18 +9,21 @@
 
 #include "moraine/core/error.hpp"
 #include "moraine/core/fused_ops.hpp"
+#include "moraine/core/patch_ops.hpp"
 #include "ops/approx.hpp"
 
 namespace moraine::test {
 
 using namespace detail;
 
-using any_op = std::variant<op::linear, op::swiglu, op::convert, op::add_norm, op::mix_streams, op::keep_history,
-                            op::ngram_gate, op::ngram_conv, op::delta_prepare, op::delta_scan, op::gated_norm,
-                            op::prepare_heads, op::select_blocks, op::cache_blocks, op::attend, op::route,
-                            op::sort_pairs, op::expert_linear, op::expert_swiglu, op::combine, op::read_streams,
-                            op::delta_step, op::expert_down, op::find_peaks, op::linear_pair, op::dense_down,
-                            op::rewrite, op::plain_linear, op::repack, op::add_normed, op::soft_cap>;
+using any_op =
+    std::variant<op::linear, op::swiglu, op::convert, op::add_norm, op::mix_streams, op::keep_history, op::ngram_gate,
+                 op::ngram_conv, op::delta_prepare, op::delta_scan, op::gated_norm, op::prepare_heads,
+                 op::select_blocks, op::cache_blocks, op::attend, op::route, op::sort_pairs, op::expert_linear,
+                 op::expert_swiglu, op::combine, op::read_streams, op::delta_step, op::expert_down, op::find_peaks,
+                 op::linear_pair, op::dense_down, op::rewrite, op::plain_linear, op::repack, op::add_normed,
+                 op::soft_cap, op::cut_patches, op::sample_positions, op::layer_norm, op::patch_linear, op::split_heads,
+                 op::attend_patches>;
 
 /// A backend without its type, so that each test is compiled once.
 class device {

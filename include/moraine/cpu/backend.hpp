@@ -4,7 +4,7 @@
 #include <cstring>
 #include <memory>
 
-#include "moraine/core/backend.hpp"
+#include "moraine/core/patch_ops.hpp"
 #include "moraine/cpu/worker_pool.hpp"
 
 namespace moraine::detail::cpu {
@@ -68,6 +68,13 @@ class backend {
   void run(const op::expert_linear& op);
   void run(const op::expert_swiglu& op);
   void run(const op::combine& op);
+
+  void run(const op::cut_patches& op);
+  void run(const op::sample_positions& op);
+  void run(const op::layer_norm& op);
+  void run(const op::patch_linear& op);
+  void run(const op::split_heads& op);
+  void run(const op::attend_patches& op);
 
  private:
   const kernel_table& kernels_;

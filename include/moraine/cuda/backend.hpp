@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "moraine/core/patch_ops.hpp"
 #include "moraine/cuda/shapes.hpp"
 
 struct CUevent_st;
@@ -131,6 +132,13 @@ class backend {
   void run(const op::post_misses& op);
   void run(const op::fetch_experts& op);
   void run(const op::collect_results& op);
+
+  void run(const op::cut_patches& op);
+  void run(const op::sample_positions& op);
+  void run(const op::layer_norm& op);
+  void run(const op::patch_linear& op);
+  void run(const op::split_heads& op);
+  void run(const op::attend_patches& op);
 
  private:
   /// A stream, with an event to mark a point in it.
