@@ -12,6 +12,8 @@
 #include <utility>
 #include <vector>
 
+#include "moraine/picture/picture.hpp"
+
 namespace moraine {
 
 /// One of the literals "system", "user", "assistant" and "tool". Any other does not compile.
@@ -42,9 +44,17 @@ struct tool_call {
 struct chat_message {
   chat_role role;
   std::string content{};
-  std::string reasoning{};         ///< An assistant's.
-  std::vector<tool_call> calls{};  ///< An assistant's.
-  std::string call_id{};           ///< Of the call that a tool's message answers.
+  std::string reasoning{};          ///< An assistant's.
+  std::vector<tool_call> calls{};   ///< An assistant's.
+  std::string call_id{};            ///< Of the call that a tool's message answers.
+  std::vector<picture> pictures{};  ///< A user's or a tool's. They come before the text.
+};
+
+struct attached_picture {
+  picture file;
+  std::string name{};  ///< For errors. Default: its place among the pictures.
+  /// If its pixels prove damaged, the model reads a note in its place. Otherwise the request is refused.
+  bool is_dispensable = false;
 };
 
 namespace detail {
@@ -63,9 +73,9 @@ struct json_message {
 }  // namespace detail
 
 /// A JSON array that also takes typed messages. Its objects have a `role` (system, user, assistant or tool) and a
-/// `content`: a string, or a list of parts {type: "text", text}. An assistant's may have `reasoning_content`, and
-/// `tool_calls` of the form {id, function: {name, arguments}}. A tool's may have `tool_call_id`. Other members, such as
-/// `name`, reach the template as they are.
+/// `content`: a string, or a list of parts {type: "text", text} and of those that `attach` returns. An assistant's
+/// may have `reasoning_content`, and `tool_calls` of the form {id, function: {name, arguments}}. A tool's may have
+/// `tool_call_id`. Other members, such as `name`, reach the template as they are.
 class message_list : public boost::json::array {
  public:
   message_list() = default;
@@ -83,6 +93,11 @@ class message_list : public boost::json::array {
 
   void push_back(const chat_message& message) {
     boost::json::object members{{"role", message.role.name()}, {"content", message.content}};
+    if (!message.pictures.empty()) {
+      boost::json::array& parts = members["content"].emplace_array();
+      for (const picture& each : message.pictures) parts.push_back(attach({each}));
+      parts.push_back(boost::json::object{{"type", "text"}, {"text", message.content}});
+    }
     if (!message.reasoning.empty()) members["reasoning_content"] = message.reasoning;
     if (!message.call_id.empty()) members["tool_call_id"] = message.call_id;
     boost::json::array calls;
@@ -93,6 +108,16 @@ class message_list : public boost::json::array {
     if (!calls.empty()) members["tool_calls"] = std::move(calls);
     array::push_back(std::move(members));
   }
+
+  /// Returns the part that shows it, for the content of a user's or a tool's message.
+  boost::json::object attach(attached_picture added) {
+    pictures.push_back(std::move(added));
+    return part_for(pictures.size() - 1);
+  }
+
+  static boost::json::object part_for(std::size_t picture) { return {{"type", "image"}, {"picture", picture}}; }
+
+  std::vector<attached_picture> pictures;
 };
 
 }  // namespace moraine

@@ -47,7 +47,7 @@ struct render_options {
   const boost::json::object* variables = nullptr;  // Such as `enable_thinking`. They replace none of the others.
   bool add_generation_prompt = true;
   std::optional<std::time_t> now = std::nullopt;  // What `strftime_now` shows, in local time. The present by default.
-  std::span<const marked_text> contents = {};     // If given, each message's `content`, with its own marks.
+  std::span<const marked_text> contents = {};     // If given, each `content` that is a string, with its marks.
 };
 
 /// Renders as transformers does, byte for byte. A template that fails there gets a second try with the variables of

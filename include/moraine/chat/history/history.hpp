@@ -36,6 +36,8 @@ class history {
     join_neighbours();
   }
 
+  const std::vector<turn>& turns() const { return turns_; }
+
   void add_empty_query() { turns_.insert(turns_.begin() + leading_system(), {"user"}); }
 
   marked_text render(const chat_template& source, render_options options) const {

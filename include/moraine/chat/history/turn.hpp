@@ -8,6 +8,7 @@
 #include <string>
 #include <utility>
 
+#include "moraine/chat/history/picture_marks.hpp"
 #include "moraine/chat/history/template_traits.hpp"
 #include "moraine/chat/reply/cursor.hpp"
 #include "moraine/core/error.hpp"
@@ -28,6 +29,7 @@ struct turn {
   boost::json::object rest{};  ///< The message's other members.
   bool was_result = false;
   bool reasoning_is_closed = false;  ///< By a tag in its text.
+  bool as_parts = false;             ///< So that the template itself writes what stands for its pictures.
 
   /// Throws `bad_request`, which names the message by its index.
   static turn read(const boost::json::value& given, std::size_t index, const reasoning_markers& markers) {
@@ -60,12 +62,10 @@ struct turn {
     return made;
   }
 
-  /// Unless the template needs parts, `content` is left empty, for `render_options::contents` to fill with its marks.
+  /// Unless it goes as parts, `content` is left empty, for `render_options::contents` to fill with its marks.
   boost::json::object as_message(const template_traits& traits) const {
     boost::json::object made{{"role", role}, {"content", ""}};
-    if (traits.needs_parts) {
-      made["content"] = boost::json::array(1, boost::json::object{{"type", "text"}, {"text", content.text()}});
-    }
+    if (traits.needs_parts || as_parts) made["content"] = content_parts(content);
     made.insert(rest.begin(), rest.end());
     if (reasoning) made[reasoning_fields[0]] = *reasoning;
     if (reasoning) made[traits.reasoning_field] = *reasoning;

@@ -178,7 +178,7 @@ void engine::closer::operator()(state* done) const {
 }
 
 generation engine::generate(const request& wanted) {
-  auto prompt = std::visit([this](const auto& given) { return state_->prompts.encode(given); }, wanted.prompt);
+  auto prompt = state_->prompts.encode_to_read(wanted, plan().context);
   state_->check_prompt(std::holds_alternative<conversation>(wanted.prompt) ? "messages" : "prompt", prompt.tokens);
   auto work =
       std::make_unique<detail::generation_job>(std::move(prompt), wanted, state_->defaults, state_->vocabulary, plan());

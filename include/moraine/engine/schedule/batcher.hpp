@@ -249,6 +249,8 @@ class batcher {
       segments.push_back({*own.place->sequence, std::span(seen.tokens).subspan(begin),
                           own.place->length() - std::clamp(own.next_row(), begin, end), saves, !drafts.empty()});
       segments.back().media = seen.media;
+      segments.back().pixels = own.work->pixels();
+      segments.back().scope = seen.scope;
       if (end < own.prompt_length)
         segments.back().upcoming = own.work->tokens().subspan(end, std::min(count, own.prompt_length - end));
       seats_.pass_time(count);

@@ -27,6 +27,8 @@ class generation_job final : public job {
   generation reader() const { return generation(events_); }
 
   std::span<const token> tokens() const override { return tokens_; }
+  std::span<const media_range> media() const override { return pictures_.media(); }
+  pixel_source* pixels() override { return &pictures_; }
   std::size_t first_row() const override { return scores_prompt_ ? 0 : totals_.prompt_tokens - std::size_t{1}; }
   std::span<const int> boundaries() const override { return boundaries_; }
   bool blocked() const override { return events_->crowded(); }
@@ -49,6 +51,7 @@ class generation_job final : public job {
 
   std::vector<token> tokens_;  ///< The prompt, then the answer but for its last token.
   std::vector<int> boundaries_;
+  prompt_pictures pictures_;
   tokenizer vocabulary_;
   token_uses uses_;
   sampler sampler_;

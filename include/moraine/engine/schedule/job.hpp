@@ -6,6 +6,7 @@
 
 #include "moraine/core/logit_view.hpp"
 #include "moraine/engine/runner/prompt.hpp"
+#include "moraine/picture/rgb_image.hpp"
 
 namespace moraine::detail {
 
@@ -19,6 +20,9 @@ class job {
 
   /// The ranges of the prompt's tokens that stand for media, ascending.
   virtual std::span<const media_range> media() const { return {}; }
+
+  /// Of those ranges. Only the engine's thread uses it.
+  virtual pixel_source* pixels() { return nullptr; }
 
   prompt_view text() const { return {tokens(), media(), scope_}; }
 

@@ -56,7 +56,7 @@ class request_reader {
     std::vector<value> items;
     for (const auto& entry : object) {
       keys.push_back(text(entry.key()));
-      const bool replaced = content && entry.key() == "content";
+      const bool replaced = content && entry.key() == "content" && entry.value().is_string();
       items.push_back(replaced ? supplied(value::string(*content)) : read(entry.value(), deeper(depth)));
     }
     return supplied(value::collect(jinja::kind::dict, std::move(keys), std::move(items)));

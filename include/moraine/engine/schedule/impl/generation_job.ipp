@@ -60,6 +60,7 @@ generation_job::generation_job(encoded_prompt prompt, const request& wanted, con
                                tokenizer vocabulary, const plan& chosen)
     : tokens_(std::move(prompt.tokens)),
       boundaries_(std::move(prompt.boundaries)),
+      pictures_(std::move(prompt.pictures)),
       vocabulary_(std::move(vocabulary)),
       uses_(vocabulary_, prompt.syntax->tokens),
       sampler_(make_sampler(wanted, defaults, default_seed(chosen), tokens_, vocabulary_)),

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <ranges>
 #include <utility>
+#include <variant>
 
 #include "moraine/chat/token_uses.hpp"
 #include "moraine/engine/engine.hpp"
@@ -25,7 +27,7 @@ std::string read_template(const std::filesystem::path& path) {
 
 /// A template that the user names must work. The model's own may fail, which leaves raw prompts.
 prompter::prompter(const engine_options& options, const gguf::metadata& meta, tokenizer vocabulary)
-    : vocabulary_(std::move(vocabulary)) {
+    : vocabulary_(std::move(vocabulary)), on_warning_(options.on_warning) {
   if (const auto& path = options.chat_template) {
     std::string source = read_template(*path);
     try {
@@ -64,13 +66,57 @@ const chat_syntax& prompter::model_syntax() const {
   return plain_ ? (for_tools_ ? for_tools_ : plain_)->format.syntax() : find_syntax({});
 }
 
-encoded_prompt prompter::encode(const conversation& talk) const {
+void prompter::accept_pictures(const picture_rule& rule) {
+  const std::string pad(picture_words::of(rule).pad);
+  if (vocabulary_.encode(marked_text::trusted(pad)).size() != 1) {
+    throw unsupported(message("the encoder does not suit the model, whose vocabulary lacks the token ", pad));
+  }
+  picture_rule_ = rule;
+}
+
+encoded_prompt prompter::encode(const conversation& talk, const std::set<std::size_t>& damaged) const {
   if (!plain_) throw bad_request("messages", no_chat_);
   const chat_format& format = (for_tools_ && !talk.tools.empty() ? for_tools_ : plain_)->format;
-  auto [text, start] = format.render(talk);
-  auto tokens = vocabulary_.encode(text);
+  const picture_rule rule = picture_rule_.value_or(picture_rule{});
+  const picture_setting setting{picture_words::of(rule), damaged};
+  auto [text, start, shown] = format.render(talk, picture_rule_ ? &setting : nullptr);
+  prompt_pictures pictures(rule);
+  for (const std::size_t number : shown) pictures.add(talk.messages.pictures.at(number).file, number);
+  auto tokens = shown.empty() ? vocabulary_.encode(text) : pictures.encode(text, vocabulary_);
   auto boundaries = token_uses(vocabulary_, format.syntax().tokens).turn_boundaries(tokens);
-  return {std::move(tokens), std::move(start), std::move(boundaries), signatures_of(talk.tools), &format.syntax()};
+  return {std::move(tokens),         std::move(start), std::move(boundaries),
+          signatures_of(talk.tools), &format.syntax(), std::move(pictures)};
+}
+
+encoded_prompt prompter::encode_to_read(const request& wanted, int context) const {
+  encoded_prompt prompt = std::visit([this](const auto& given) { return encode(given); }, wanted.prompt);
+  if (std::cmp_greater(prompt.tokens.size(), context)) return prompt;
+  const std::set<std::size_t> damaged = decode_pictures(prompt.pictures, wanted);
+  if (damaged.empty()) return prompt;
+  return encode(std::get<conversation>(wanted.prompt), damaged);
+}
+
+/// Returns the damaged ones that can be done without.
+std::set<std::size_t> prompter::decode_pictures(prompt_pictures& pictures, const request& wanted) const {
+  // A job that waits holds no more pixels than this. The newest are the likeliest to be needed.
+  std::size_t room = 32 * mib;
+  std::set<std::size_t> damaged;
+  for (prompt_pictures::entry& each : pictures.entries() | std::views::reverse) {
+    try {
+      auto pieces = sound_pictures_.check(each.file, *picture_rule_, wanted.cache_scope);
+      const std::size_t bytes = pieces.empty() ? 0 : pieces.size() * pieces[0].bytes.size();
+      if (bytes > room) continue;
+      room -= bytes;
+      each.pieces = std::move(pieces);
+    } catch (const damaged_file& fault) {
+      const attached_picture& given = std::get<conversation>(wanted.prompt).messages.pictures[each.number];
+      const std::string name = given.name.empty() ? message("pictures[", each.number, "]") : given.name;
+      if (!given.is_dispensable) throw bad_request(name, message("the picture is ", fault.what()));
+      if (on_warning_) on_warning_(message(name, " is left out: it is ", fault.what()));
+      damaged.insert(each.number);
+    }
+  }
+  return damaged;
 }
 
 answer_syntax prompter::syntax() const {
