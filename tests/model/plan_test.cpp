@@ -15,7 +15,7 @@ class sweep {
 
   int planned = 0, refused = 0;
 
-  void try_one(const gguf::model& file) {
+  void try_one(const gguf::model& file, bool windows) {
     machine host{{}, bytes_between(16 * gib, 128 * gib), one_of({4, 8, 16})};
     wishes wanted{.context = one_of({2048, 8192, 40'960, 81'920, 131'072, 262'144}),
                   .kv = one_of({kv_format::f16, kv_format::int8, kv_format::k8v4, kv_format::q4_0})};
@@ -26,10 +26,18 @@ class sweep {
       add_card(host, vram, one_of({75, 86, 89, 120}));
       wanted.devices.push_back(card);
     }
+    if (windows) host = on_windows(host, host.free_ram_bytes + 6 * gib, one_of<std::uint64_t>({0, 2, 8, 64}) * gib);
     double before = predicted_ms(file, host, wanted);
     for (int step = 0; step < 4; ++step) {
       const std::uint64_t more = step < 2 ? bytes_between(16 * mib, gib) : bytes_between(gib, 32 * gib);
-      (step % 2 == 0 ? host.gpus[random_() % host.gpus.size()].free_bytes : host.free_ram_bytes) += more;
+      if (step % 2 == 0) {
+        gpu_info& card = host.gpus[random_() % host.gpus.size()];
+        card.free_bytes += more;
+        if (windows) card.budgets->vram_bytes += more;
+      } else {
+        host.free_ram_bytes += more;
+      }
+      if (windows) *host.commit_bytes += more;
       const double after = predicted_ms(file, host, wanted);
       BOOST_CHECK_MESSAGE(after <= before, in_words(host, wanted)
                                                << ": " << after << " ms, but " << before << " with " << more
@@ -52,6 +60,7 @@ class sweep {
   static std::string in_words(const machine& host, const wishes& wanted) {
     std::string text = message("context ", *wanted.context, ", KV format ", static_cast<int>(wanted.kv), ", batch ",
                                wanted.prefill_batch.value_or(0), ", ", host.cores, " cores, RAM ", host.free_ram_bytes);
+    if (host.commit_bytes) text += message(", Windows commits ", *host.commit_bytes);
     for (const gpu_info& card : host.gpus) {
       text += message(", sm_", card.architecture, " with ", card.free_bytes + card.context_bytes);
     }
@@ -90,7 +99,7 @@ BOOST_AUTO_TEST_CASE(every_plan_fits_and_more_memory_is_never_slower, *boost::un
     flash_next model(size);
     if (size == std::string("IQ3_XXS")) model.add_head();
     const auto file = model.open();
-    for (int i = 0; i < 40; ++i) trials.try_one(file);
+    for (int i = 0; i < 48; ++i) trials.try_one(file, i >= 32);
   }
   BOOST_TEST(trials.planned > 4 * trials.refused);
 }

@@ -18,6 +18,31 @@ inline machine with_card(std::uint64_t vram, int architecture = 86, std::uint64_
   return host;
 }
 
+/// As Windows would offer it, with so much RAM installed. It grants 90% of each card, and the first has a display.
+inline machine on_windows(machine host, std::uint64_t ram, std::uint64_t page_file) {
+  for (gpu_info& card : host.gpus) {
+    card.drives_display = true;
+    card.budgets = {(card.free_bytes + card.context_bytes) / 10 * 9, ram / 2, card.device == 0};
+  }
+  host.commit_bytes = host.free_ram_bytes + page_file;
+  return host;
+}
+
+/// Windows refuses none of these in time.
+inline void check_budgets(const plan& p, const machine& host) {
+  std::uint64_t committed = p.ram.used();
+  for (const stage_plan& stage : p.stages) {
+    if (!stage.gpu) continue;
+    const gpu_info& card = host.gpus.at(stage.gpu->device);
+    committed += stage.vram.used() - card.context_bytes;
+    if (!card.budgets) continue;
+    BOOST_TEST(stage.vram.used() + stage.vram.reserve <= card.budgets->vram_bytes);
+    BOOST_TEST(p.pin_limit.value_or(UINT64_MAX) < card.budgets->pinned_bytes);
+    BOOST_TEST((p.kv_resident == 0 || p.stages.size() > host.gpus.size() || p.ram.sequences < p.pin_limit));
+  }
+  BOOST_TEST(committed < host.commit_bytes.value_or(UINT64_MAX));
+}
+
 /// For a plan of Flash-Next.
 inline void check_sound(const plan& p, const machine& host) {
   constexpr std::uint64_t smallest_expert = 1'200'000;
@@ -37,6 +62,7 @@ inline void check_sound(const plan& p, const machine& host) {
     BOOST_TEST(stage.vram.budget <= card.free_bytes + card.context_bytes);
   }
   BOOST_TEST(next_layer == 48);
+  check_budgets(p, host);
   BOOST_TEST(p.ram.fits());
   BOOST_TEST(p.ram.budget <= host.free_ram_bytes);
   BOOST_TEST(p.ram.experts >= ram_slots * smallest_expert);

@@ -23,7 +23,7 @@ struct wishes {
   /// CUDA devices in the order of their layers. One may be named twice. Default: the first GPU, if there is one.
   std::vector<int> devices{};
   std::vector<std::uint64_t> vram{};            ///< Bytes for each device, its CUDA context included.
-  std::optional<std::uint64_t> vram_reserve{};  ///< Left free on each. Default: 128 MiB, or 512 with a display.
+  std::optional<std::uint64_t> vram_reserve{};  ///< Left free on each. Default: 128 MiB, or more with a display.
   std::vector<int> layer_split{};               ///< The first layer of each device but the first.
   std::optional<std::uint64_t> ram{};           ///< Bytes. Default: what is free, less 2 GiB.
   std::optional<int> context{};  ///< Tokens. Default: 65,536, or less if the model or the memory has less.
@@ -48,7 +48,7 @@ struct wishes {
   /// On each GPU, experts take no more memory than this many of the largest would.
   std::optional<int> vram_experts{};
   std::optional<std::uint64_t> expert_ram{};  ///< The most bytes of experts in RAM.
-  /// The most bytes of RAM to pin, unless a GPU's transfer buffers need more. Default: until the system refuses.
+  /// The most bytes of RAM to pin, unless a GPU's transfer buffers need more. Default: what the system allows.
   std::optional<std::uint64_t> pin_limit{};
 };
 
@@ -57,6 +57,14 @@ struct wishes {
 struct transfer_rates {
   double link = 25e9, cpu = 35e9;
   double link_beside_cpu = 20e9, cpu_beside_link = 25e9;
+};
+
+/// What Windows grants this process on a card. Beyond the first, VRAM is paged to RAM; beyond the second, allocations
+/// fail. Neither is refused in time, so both must be planned for.
+struct driver_budgets {
+  std::uint64_t vram_bytes = 0;    ///< DXGI's local budget, our context included.
+  std::uint64_t pinned_bytes = 0;  ///< What is left of its non-local budget, which is about half of RAM.
+  bool has_display = false;        ///< `gpu_info::drives_display` holds for every card there, as each has the watchdog.
 };
 
 struct gpu_info {
@@ -69,6 +77,7 @@ struct gpu_info {
   bool drives_display = false;
   double bytes_per_second = 450e9;  ///< Of its memory.
   transfer_rates rates{};
+  std::optional<driver_budgets> budgets{};  ///< Only on Windows.
 };
 
 /// A stand-in for a card that is not present, with `bytes` of VRAM free before our context is made.
@@ -82,6 +91,12 @@ struct machine {
   std::uint64_t most_ram_bytes = 0;    ///< What other programs do not hold: `wishes::ram` may go up to it.
   std::uint64_t system_ram_bytes = 0;  ///< What is free outside a container's limit too.
   double disk_rate = 2e9;              ///< Bytes a second of the model's file.
+  /// On Windows, what the system would still commit: RAM and the page file. VRAM is charged to it too.
+  std::optional<std::uint64_t> commit_bytes{};
+  // Only estimates of speed use these. The defaults are those of a mid-range PC.
+  double ram_rate = transfer_rates{}.cpu;  ///< Bytes a second that the threads read together.
+  double core_rate = 10e9;                 ///< Quantized weights a second that one thread applies to one token.
+  double disk_reads = 200e3;               ///< Small reads a second, from all over the model's file.
 };
 
 /// Describes this machine as far as `wanted` needs it. A process measures each GPU's rates once, in about 0.3 s.
@@ -93,6 +108,9 @@ machine survey_machine(const gguf::model& file, const wishes& wanted);
 
 /// What a plan takes at most, unless `wishes::ram` says otherwise or the model needs more.
 std::uint64_t usual_ram_bytes(const machine& host);
+
+/// The same for a card: with our context, and without what is left free.
+std::uint64_t usual_vram_bytes(const gpu_info& gpu);
 
 /// Bytes in one memory, by purpose.
 struct memory_use {

@@ -6,6 +6,7 @@
 #include "moraine/memory/table_reader.hpp"
 #include "moraine/model/rounding.hpp"
 #include "moraine/plan/placement.hpp"
+#include "moraine/plan/system_limits.hpp"
 #include "moraine/plan/units.hpp"
 
 namespace moraine::detail {
@@ -133,7 +134,7 @@ class plan_search {
     for (std::size_t i = 0; i < host_.gpus.size(); ++i) {
       const auto& gpu = host_.gpus[i];
       const target processor{gpu.architecture, gpu.multiprocessors, plain_tokens(gpu)};
-      const std::uint64_t reserve = wanted_.vram_reserve.value_or((gpu.drives_display ? 512 : 128) * mib);
+      const std::uint64_t reserve = wanted_.vram_reserve.value_or(usual_reserve(gpu));
       cards.push_back(
           &options_.emplace_back(gpu, budget_of(i), reserve, costs_for(processor, false), costs_for(processor, true)));
     }

@@ -1,7 +1,7 @@
 // Checks the wishes, steps down from those that do not fit, and words the refusals.
 #pragma once
 
-#include "moraine/plan/ram_budget.hpp"
+#include "moraine/plan/commit_limit.hpp"
 #include "moraine/plan/search.hpp"
 
 namespace moraine {
@@ -9,13 +9,16 @@ namespace detail {
 
 class planner {
  public:
-  planner(const gguf::model& file, machine host, const wishes& wanted)
+  planner(const gguf::model& file, machine host, const wishes& wanted, std::uint64_t most_ram)
       : file_(file),
         host_(std::move(host)),
         wanted_(wanted),
-        ram_(host_, wanted),
+        ram_(host_, wanted, most_ram),
         c_(read_config(file, wanted.yarn_factor)) {
     if (wanted.devices == std::vector{cpu_device}) host_.gpus.clear();
+    for (gpu_info& each : host_.gpus) each = within_budget(each);
+    wanted_.pin_limit = pin_limit_for(host_, wanted);
+    pin_limit_is_wished_ = wanted.pin_limit && wanted.pin_limit == wanted_.pin_limit;
     if (wanted.deterministic) {  // Rounding depends on the plan, so that must not depend on a measurement.
       for (gpu_info& each : host_.gpus) each.rates = {};
       host_.disk_rate = machine{}.disk_rate;
@@ -79,15 +82,17 @@ class planner {
     } else if (batch) {
       const auto fixed = best_search(context, batch);
       if (fixed->fits()) {
-        chosen = fixed->finish();
+        chosen = finish(*fixed);
       } else {
         given_up.push_back(std::format("a prefill batch of {}, which needs {}", *batch, shortfall(fixed->best())));
       }
     }
-    if (!chosen) chosen = free.finish();
+    if (!chosen) chosen = finish(free);
     if (wanted_.kv_resident > 0 && chosen->kv_resident == 0)
       given_up.push_back(message("KV in RAM, which is only for sparse attention on a GPU",
-                                 wanted_.pin_limit ? ", and must be within --pin-limit" : ""));
+                                 pin_limit_is_wished_ ? ", and must be within --pin-limit"
+                                 : wanted_.pin_limit  ? ", and must be within what Windows lets it pin"
+                                                      : ""));
     if (wanted_.deterministic && wanted_.prefix_ram > 0U)
       given_up.emplace_back("the prefix cache, as a cached prompt is rounded differently");
     const auto outbid = [&](const char* what) {
@@ -97,6 +102,30 @@ class planner {
     if (wanted_.drafts && !wanted_.deterministic && chosen->draft_window == 1) outbid("prompt lookup");
     chosen->given_up = std::move(given_up);
     return *chosen;
+  }
+
+  /// A GPU's transfer buffers and KV are pinned first, and experts get the rest.
+  plan finish(const plan_search& search) const {
+    plan chosen = search.finish();
+    const auto pinnable = pinnable_bytes(host_);
+    if (!pinnable) return chosen;
+    std::uint64_t required = 0;
+    for (const placed_stage& s : search.best().stages) {
+      if (s.option)
+        required += s.costs->host_buffers + s.costs->host_sequences(s.first, s.end) + s.costs->transit + loading_bytes;
+    }
+    if (required > *pinnable) {
+      throw does_not_fit(std::format(
+          "{} does not fit: the GPU needs {} of pinned RAM for its transfers, and Windows has only {} of shared GPU "
+          "memory left. Close programs that use the card, or use --device cpu",
+          file_.path().string(), in_units(required), in_units(*pinnable)));
+    }
+    if (!pin_limit_is_wished_ && required + chosen.ram.experts > chosen.pin_limit) {
+      chosen.reasons.push_back(
+          std::format("Windows limits pinned RAM: the plan takes {}, and experts beyond that are slower",
+                      in_units(std::max(required, *chosen.pin_limit))));
+    }
+    return chosen;
   }
 
   static void require(bool holds, const std::string& otherwise) {
@@ -188,7 +217,8 @@ class planner {
 
   const gguf::model& file_;
   machine host_;
-  const wishes& wanted_;
+  wishes wanted_;
+  bool pin_limit_is_wished_ = false;
   ram_budget ram_;
   model_config c_;
   std::optional<model_config> with_head_;
@@ -202,13 +232,31 @@ gpu_info imagined_gpu(int architecture, std::uint64_t bytes) {
   // Those of the largest card that we measured, so that a plan which fits here fits any card of this size.
   constexpr int multiprocessors = 132;
   const std::uint64_t context = std::min(bytes, 530 * detail::mib);
-  return {-1, "a card that is not present", architecture, multiprocessors, bytes - context, context};
+  return {-1,
+          std::format("a card with {} free", detail::in_units(bytes)),
+          architecture,
+          multiprocessors,
+          bytes - context,
+          context};
 }
 
-std::uint64_t usual_ram_bytes(const machine& host) { return detail::ram_budget(host, {}).usual; }
+std::uint64_t usual_ram_bytes(const machine& host) {
+  std::uint64_t room = host.commit_bytes.value_or(UINT64_MAX);
+  room -= std::min(room, detail::ram_budget::least_left);
+  for (const gpu_info& gpu : host.gpus) room -= std::min(room / 2, usual_vram_bytes(gpu));
+  return detail::ram_budget(host, {}, room).usual;
+}
+
+std::uint64_t usual_vram_bytes(const gpu_info& gpu) {
+  const gpu_info granted = detail::within_budget(gpu);
+  const std::uint64_t bytes = granted.free_bytes + granted.context_bytes;
+  return bytes - std::min(bytes, detail::usual_reserve(granted));
+}
 
 plan make_plan(const gguf::model& file, const machine& host, const wishes& wanted) {
-  return detail::planner(file, host, wanted).choose();
+  return detail::plan_within_commit(host, file.path().string(), [&](const machine& allowed, std::uint64_t most_ram) {
+    return detail::planner(file, allowed, wanted, most_ram).choose();
+  });
 }
 
 }  // namespace moraine
