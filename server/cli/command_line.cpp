@@ -78,6 +78,12 @@ void settle_request_defaults(given_flags& given) try {
   refuse_as_typed(given, mistake.what());
 }
 
+void check_cards(const other_pc& pc, std::size_t sizes) {
+  const std::size_t names = pc.cards.size();
+  if (sizes == 0 ? std::ranges::count(pc.cards, "", &card::name) > 0 : names > 1 && names != sizes)
+    throw usage_error("--arch", "expected --vram with a size for each card that it names");
+}
+
 /// Settles what depends on several flags, or on the config as well.
 void settle_wishes(given_flags& given) {
   model_settings& model = given.model;
@@ -100,9 +106,7 @@ void settle_wishes(given_flags& given) {
       throw usage_error("--vram", detail::message("expected one size for each device, so ", devices, ", not ", sizes));
     }
   }
-  if (const std::size_t names = given.planning.architectures.size(); names > sizes || (names > 1 && names < sizes)) {
-    throw usage_error("--arch", "expected --vram with a size for each card that it names");
-  }
+  check_cards(given.planning.pc, sizes);
 }
 
 /// Without a model of its own, the server begins with the folder's first, and loads nothing until it is asked.
@@ -131,8 +135,11 @@ void find_model(given_flags& given) {
   if (llama.repository) model = *llama.repository;
   if (llama.token) detail::os::set_environment_variable("HF_TOKEN", *llama.token);
 
-  const bool may_pull = (llama.repository || given.command == "run") && !llama.offline && given.command != "plan";
-  const hub::pull_options pulling{.name = model, .yes = given.pulling.yes || llama.repository, .usual_quant = true};
+  given.planning.remote = given.command == "plan" && !llama.offline && hub::needs_pull(model);
+  if (given.planning.remote) return;
+  const bool may_pull = (llama.repository || given.command == "run") && !llama.offline;
+  const hub::pull_options pulling{
+      .name = model.string(), .yes = given.pulling.yes || llama.repository, .usual_quant = true};
   model = may_pull ? hub::resolve_or_pull(pulling) : hub::resolve_model(model);
   if (!llama.trained_context) return;
   if (const int trained = check_model(gguf::model(model)).trained_context; trained != llama.trained_context) {
@@ -168,6 +175,7 @@ void run_command(const std::vector<std::string>& arguments, const engine_options
   } else if (given.command == "pull") {
     hub::pull(given.pulling);
   } else if (given.command == "models") {
+    check_cards(given.listing.pc, given.listing.wanted.vram.size());
     hub::list_models(given.listing);
   } else if (given.command == "list") {
     hub::list_pulled();

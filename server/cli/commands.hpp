@@ -7,12 +7,14 @@
 
 #include "cli/restart.hpp"
 #include "moraine/core/tensor.hpp"
+#include "options/other_pc.hpp"
 #include "options/settings.hpp"
 
 namespace moraine::server {
 
 struct plan_options {
-  std::vector<int> architectures;  ///< Of the cards that `wishes::vram` describes. One serves for all.
+  other_pc pc;
+  bool remote = false;  ///< The model's name is one to pull, and it has not been.
   bool json = false;
 };
 

@@ -61,11 +61,11 @@ CLI::App& add_model_command(CLI::App& program, const char* name, const char* hel
   add(command, "--device", wanted.devices, devices_value, "Where to compute (default: the first GPU, if there is one)");
   add(command, "--vram", wanted.vram, sizes_value, "The most memory to use on each GPU (default: what is free)");
   add(command, "--vram-reserve", wanted.vram_reserve, reserve_value,
-      "Left free on each GPU (default: 128MiB, or 512MiB with a display)");
+      "Left free on each GPU (default: 128MiB, or 512MiB and more with a display)");
   add(command, "--layer-split", wanted.layer_split, split_value, "The first layer of each later GPU (default: auto)");
   add(command, "--ram", wanted.ram, size_value, "The most RAM to use (default: what is free, less 2GiB)");
   add(command, "--pin-limit", wanted.pin_limit, reserve_value,
-      "The most RAM to pin for the GPU (default: until the system refuses)");
+      "The most RAM to pin for the GPU (default: what the system allows)");
   add(command, "--context", wanted.context, tokens_value, "Tokens of prompt and answer (default: up to 65536)");
   add(command, "--kv", wanted.kv, kv_value, "The format of the KV cache (default: f16)");
   add(command, "--kv-resident", wanted.kv_resident, amount_value,
@@ -128,10 +128,25 @@ CLI::App& add_pull_command(CLI::App& program, hub::pull_options& options) {
   return command;
 }
 
+void add_pc_flags(CLI::App& command, other_pc& pc) {
+  add(command, "--arch", pc.cards, card_names_value, "The cards of another PC, such as 5080 or sm_120");
+  add(command, "--vram-rate", pc.vram_rate, rate_value, "Of each card's memory, as its maker states it");
+  add(command, "--link-rate", pc.link_rate, rate_value, "From RAM to each card, over PCIe");
+  add(command, "--ram-rate", pc.ram_rate, rate_value, "At which all cores together read RAM");
+  add(command, "--disk-rate", pc.disk_rate, rate_value, "At which the model's disk is read");
+  add(command, "--disk-reads", pc.disk_reads, reads_value, "Small random reads a second from that disk");
+}
+
 CLI::App& add_models_command(CLI::App& program, hub::models_options& options) {
-  CLI::App& command = *program.add_subcommand("models", "List the models to pull, and which of them fit this PC");
-  add(command, "--vram", options.vram, cards_value, "The cards of another PC; 0 for none (default: what is free)");
-  add(command, "--ram", options.ram, size_value, "The RAM to spare on another PC (default: what is free, less 2GiB)");
+  CLI::App& command =
+      *program.add_subcommand("models", "List the models to pull, and how fast each would be on this PC");
+  add(command, "--vram", options.wanted.vram, cards_value,
+      "The cards of another PC; 0 for none (default: what is free)");
+  add(command, "--ram", options.wanted.ram, size_value,
+      "The RAM to spare on another PC (default: what is free, less 2GiB)");
+  add(command, "--threads", options.wanted.threads, threads_value, "Its CPU's cores (default: this PC's)");
+  add(command, "--multiprocessors", options.wanted.multiprocessors, count_value, "Of each card");
+  add_pc_flags(command, options.pc);
   command.add_flag("--json", options.json, "Print JSON");
   return command;
 }
@@ -155,10 +170,10 @@ void add_commands(CLI::App& program, given_flags& given) {
   add_serving_flags(serve, model.engine, given.serving, given.sources);
   add(serve, std::string(restarts_flag), given.restarts, times_value, "")->group("");
 
-  CLI::App& plan = add_model_command(program, "plan", "Show where serve would put every byte", model);
+  CLI::App& plan =
+      add_model_command(program, "plan", "Show where serve would put every byte, and how fast it would be", model);
   add_serving_flags(plan, model.engine, given.serving, given.sources);
-  add(plan, "--arch", given.planning.architectures, architectures_value,
-      "The cards that --vram describes (default: sm_86)");
+  add_pc_flags(plan, given.planning.pc);
   plan.add_flag("--json", given.planning.json, "Print JSON");
 
   add_chat_flags(add_model_command(program, "chat", "Chat with a model in the terminal", model), given.chatting);

@@ -1,4 +1,4 @@
-// `moraine plan`: where every byte would go, from the file's header alone.
+// `moraine plan`: where every byte would go and how fast that would be, from the file's header alone.
 #include <boost/json/serialize.hpp>
 #include <iostream>
 #include <limits>
@@ -6,34 +6,15 @@
 #include "api/plan_json.hpp"
 #include "cli/commands.hpp"
 #include "cli/profiles.hpp"
+#include "hub/commands.hpp"
 #include "moraine/model/summary.hpp"
 #include "options/console.hpp"
-#include "options/values.hpp"
+#include "options/estimate.hpp"
 
 namespace moraine::server {
 namespace {
 
 namespace json = boost::json;
-
-constexpr int default_architecture = 86;
-
-/// This machine, but for the memories whose sizes are given.
-machine assumed_machine(const gguf::model& file, const wishes& wanted, const std::vector<int>& architectures) {
-  const bool imagined = !wanted.vram.empty() && wanted.devices != std::vector{cpu_device};
-  machine host = imagined ? survey_machine({.devices = {cpu_device}}) : survey_machine(file, wanted);
-  for (std::size_t i = 0; imagined && i < wanted.vram.size(); ++i) {
-    const int architecture =
-        architectures.empty() ? default_architecture : architectures[std::min(i, architectures.size() - 1)];
-    const auto device_of = [&](std::size_t index) { return wanted.devices.empty() ? 0 : wanted.devices.at(index); };
-    std::uint64_t bytes = 0;  // A card that is named twice has room for both.
-    for (std::size_t j = 0; j < wanted.vram.size(); ++j) bytes += device_of(j) == device_of(i) ? wanted.vram[j] : 0;
-    host.gpus.push_back(imagined_gpu(architecture, bytes));
-    host.gpus.back().device = device_of(i);
-  }
-  // With room for the system besides, so that this is the plan of `serve --ram` on a machine that has enough.
-  if (wanted.ram) host.free_ram_bytes = std::numeric_limits<std::int64_t>::max();
-  return host;
-}
 
 /// As an engine with these options would see it, and with the same warnings.
 gguf::model open_with_head(const engine_options& options) {
@@ -55,19 +36,90 @@ void check_template(const engine_options& model) try {
   return;
 }
 
+/// This machine, but for what the flags describe. `on_disk` is null for a model that is not here.
+machine assumed_machine(const gguf::model* on_disk, const wishes& wanted, const other_pc& pc) {
+  machine host = pc.is_described(wanted) ? pc.imagine(wanted)
+                 : on_disk               ? survey_machine(*on_disk, wanted)
+                                         : survey_machine(wanted);
+  if (wanted.ram) {
+    // With room for the system besides, so that this is the plan of `serve --ram` on a machine that has enough.
+    host.free_ram_bytes = std::numeric_limits<std::int64_t>::max();
+    host.commit_bytes.reset();
+  }
+  pc.apply_rates(host);
+  return host;
+}
+
+json::object rates_json(const machine& host, const plan& chosen) {
+  json::array devices;
+  for (const stage_plan& stage : chosen.stages) {
+    if (!stage.gpu) continue;
+    devices.emplace_back(json::object{{"multiprocessors", stage.gpu->multiprocessors},
+                                      {"vram_gb_s", stage.gpu->bytes_per_second / 1e9},
+                                      {"link_gb_s", stage.gpu->rates.link / 1e9}});
+  }
+  return {{"devices", std::move(devices)},
+          {"ram_gb_s", host.ram_rate / 1e9},
+          {"disk_gb_s", host.disk_rate / 1e9},
+          {"disk_reads_s", host.disk_reads}};
+}
+
+std::string speed_in_words(const speed_estimate& speed, const machine& host, const plan& chosen) {
+  std::string text = std::format("Answers  about {} tokens a second\n", roughly(speed.decode));
+  for (const prompt_speed& each : speed.prompts) {
+    text += std::format("{:<8} a prompt of {} tokens in about {} s, which is {} a second\n",
+                        &each == speed.prompts.data() ? "Reads" : "", each.tokens,
+                        roughly(each.tokens / each.per_second), roughly(each.per_second));
+  }
+  text += "Given    ";
+  for (const stage_plan& stage : chosen.stages) {
+    if (const auto& gpu = stage.gpu) {
+      text += std::format("{} multiprocessors, VRAM at {:.0f} GB/s and a link of {:.0f}; ", gpu->multiprocessors,
+                          gpu->bytes_per_second / 1e9, gpu->rates.link / 1e9);
+    }
+  }
+  return text + std::format("RAM at {:.0f} GB/s and a disk of {:.1f} GB/s\n{}. `moraine bench` measures them.\n",
+                            host.ram_rate / 1e9, host.disk_rate / 1e9, estimate_caveat);
+}
+
+void show(const gguf::model& file, const wishes& wanted, const plan_options& options) {
+  const gguf::model* on_disk = options.remote ? nullptr : &file;
+  machine host = assumed_machine(on_disk, wanted, options.pc);
+  plan chosen = make_plan(file, host, wanted);
+  if (!options.pc.is_described(wanted)) {
+    time_machine(host, chosen.threads, on_disk);
+    options.pc.apply_rates(host);
+  }
+  for (stage_plan& stage : chosen.stages) {
+    if (stage.gpu) assume_mid_range(*stage.gpu, options.pc, wanted);
+  }
+  const speed_estimate speed = estimate_speed(file, host, chosen);
+  if (options.json) {
+    json::object all = plan_json(chosen), estimate = estimate_json(speed);
+    estimate["given"] = rates_json(host, chosen);
+    all["estimate"] = std::move(estimate);
+    std::cout << json::serialize(all) << '\n';
+  } else {
+    print_plan(std::cout, chosen);
+    std::cout << '\n' + speed_in_words(speed, host, chosen);
+  }
+}
+
 }  // namespace
 
 void show_plan(const model_settings& settings, const plan_options& options) {
+  if (options.remote) {
+    const engine_options& model = settings.engine;
+    const bool drafts = model.wishes.drafts && model.wishes.draft_head;
+    return hub::with_headers(model.model.string(), drafts && !model.draft_head, [&](gguf::model& file) {
+      if (drafts && model.draft_head) add_draft_head(file, model.draft_head);
+      show(file, model.wishes, options);
+    });
+  }
   const engine_options model = with_given_profile(settings);
   const gguf::model file = open_with_head(model);
   if (model.chat_template) check_template(model);
-  const machine host = assumed_machine(file, model.wishes, options.architectures);
-  const plan chosen = make_plan(file, host, model.wishes);
-  if (options.json) {
-    std::cout << json::serialize(plan_json(chosen)) << '\n';
-  } else {
-    print_plan(std::cout, chosen);
-  }
+  show(file, model.wishes, options);
 }
 
 }  // namespace moraine::server

@@ -49,8 +49,8 @@ inline usage_error unknown_argument(std::string_view word, const std::vector<std
                                                      : edit_distance(word, name);
   };
   const auto nearest = std::ranges::min_element(known, {}, distance);
-  const bool near = nearest != known.end() && distance(*nearest) <= std::min<std::size_t>(word.size() * 2 / 5, 2);
-  return usage_error(detail::message("unknown argument '", word, "'", near ? "; did you mean " + *nearest + '?' : ""));
+  const bool close = nearest != known.end() && distance(*nearest) <= std::min<std::size_t>(word.size() * 2 / 5, 2);
+  return usage_error(detail::message("unknown argument '", word, "'", close ? "; did you mean " + *nearest + '?' : ""));
 }
 
 }  // namespace moraine::server

@@ -7,6 +7,8 @@
 #include <cstdint>
 #include <string_view>
 
+#include "moraine/plan/speed.hpp"
+
 namespace moraine::server::hub {
 
 struct model_sizes {
@@ -35,6 +37,7 @@ struct catalogue_entry {
   std::uint64_t checkpoint = 0;  ///< Bytes of safetensors, if it has to be converted.
   draft_source draft{};
   bool general = true;  ///< Otherwise it is never recommended.
+  model_shape shape{};  ///< For estimates of speed.
 
   constexpr std::uint64_t download_bytes() const {
     return (checkpoint > 0 ? checkpoint : sizes.weights()) + draft.bytes;
@@ -53,7 +56,18 @@ constexpr catalogue_entry flash_next(std::string_view name, std::string_view abo
           // ISTA's repositories are labelled Apache 2.0, but inherit the base model's terms.
           .licence = "Qwen Community License 1.0; commercial hosting and commercial assistants need another from Qwen",
           .sizes = {first_shard - experts, experts, 28'800'138'432, 25'344, 65'536, true},
-          .draft = {"unsloth/Qwen3.8-Flash-Next-GGUF", 2'786'568'256}};
+          .draft = {"unsloth/Qwen3.8-Flash-Next-GGUF", 2'786'568'256},
+          .shape = {.layers = 48,
+                    .width = 2560,
+                    .vocabulary = 248'320,
+                    .experts = 512,
+                    .experts_used = 10,
+                    .dense_weights = 3.67e9,
+                    .picked_weights = 2.36e9,
+                    .attention_width = 12 * 24 * 256,
+                    .attention_reach = 2048,
+                    .table_rows = 16,
+                    .launches = 1100}};
 }
 
 /// No revision or hash is known to stand for its first shard.
@@ -63,6 +77,7 @@ constexpr catalogue_entry flash_next_coder() {
   entry.repository = "ISTA-DASLab/Qwen3.8-Flash-Next-GSQ-RCO-Coder-GGUF";
   entry.revision = "";
   entry.general = false;
+  entry.shape.experts = 256;
   return entry;
 }
 
@@ -85,7 +100,8 @@ inline constexpr std::array catalogue{
                     .hashes = {"ac02591061f1344027a7e7b11dbb4143f75f166c47dc09b742f5de3ab1dde1d1"},
                     .licence = "Apache 2.0",
                     .sizes = {138'782'272, 1'283'457'024, 0, 49'152, 65'536},
-                    .checkpoint = 2'669'283'096},
+                    .checkpoint = 2'669'283'096,
+                    .shape = {24, 1024, 49'155, 32, 8, 76e6, 302e6, 24 * 1024}},
     catalogue_entry{.name = "smollm2",
                     .about = "135M, for quick tests",
                     .repository = "HuggingFaceTB/SmolLM2-135M-Instruct",
@@ -94,7 +110,8 @@ inline constexpr std::array catalogue{
                     .hashes = {"5af571cbf074e6d21a03528d2330792e532ca608f24ac70a143f6b369968ab8c"},
                     .licence = "Apache 2.0",
                     .sizes = {144'810'848, 0, 0, 23'040, 8'192},
-                    .checkpoint = 269'060'552}};
+                    .checkpoint = 269'060'552,
+                    .shape = {30, 576, 49'152, 0, 0, 106e6, 0, 30 * 576}}};
 
 /// The first entry whose field has that value in any letter case, or null.
 inline const catalogue_entry* find_entry(std::string_view catalogue_entry::* field, std::string_view value) {

@@ -69,8 +69,10 @@ class gguf_choices {
 
   bool empty() const { return models_.empty(); }
 
-  bool has(const std::string& label) const {
-    return std::ranges::any_of(models_, [&](const gguf_set& set) { return boost::iequals(label, set.label); });
+  /// As `model`, but of several sizes an empty `quant` means Q4_K_M, as in llama.cpp and Ollama.
+  const gguf_set& usual_model(const std::string& quant) const {
+    const auto is_usual = [](const gguf_set& set) { return boost::iequals("Q4_K_M", set.label); };
+    return model(quant.empty() && std::ranges::any_of(models_, is_usual) ? "Q4_K_M" : quant);
   }
 
   /// An empty `quant` stands for the only one.
@@ -132,5 +134,15 @@ class gguf_choices {
   std::string repository_;
   std::vector<gguf_set> models_, heads_;
 };
+
+/// The repository's own draft head, or the one that the catalogue knows for it. None if there is neither.
+inline std::vector<remote_file> head_files(client& hub, const gguf_choices& choices, const std::string& repository) {
+  if (const gguf_set* head = choices.draft_head()) return head->files();
+  const catalogue_entry* known = find_entry(&catalogue_entry::repository, repository);
+  if (!known || known->draft.bytes == 0) return {};
+  const gguf_choices elsewhere(hub.describe(std::string(known->draft.repository), ""));
+  if (!elsewhere.draft_head()) throw error(message(known->draft.repository, " no longer has one"));
+  return elsewhere.draft_head()->files();
+}
 
 }  // namespace moraine::server::hub

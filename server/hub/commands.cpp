@@ -4,6 +4,7 @@
 #include <iostream>
 
 #include "hub/folder.hpp"
+#include "hub/headers.hpp"
 #include "hub/overview.hpp"
 #include "hub/puller.hpp"
 #include "moraine/text/utf8.hpp"
@@ -80,6 +81,12 @@ void remove_models(const std::vector<std::string>& names) {
     const bool gone = store::remove_model(folder);
     std::cout << "deleted " << name << (gone ? "" : ", but not the other files in " + folder.string()) << '\n';
   }
+}
+
+bool needs_pull(const fs::path& given) { return !find_here(given); }
+
+void with_headers(const std::string& name, bool with_head, const std::function<void(gguf::model&)>& use) {
+  remote_model().visit(parse_model_name(name).value(), with_head, use);
 }
 
 fs::path resolve_or_pull(const pull_options& options) {

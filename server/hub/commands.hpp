@@ -3,11 +3,13 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "options/known_model.hpp"
+#include "options/other_pc.hpp"
 
 namespace moraine::server::hub {
 
@@ -20,10 +22,10 @@ struct pull_options {
   bool usual_quant = false;  ///< Of several sizes, a name without one means Q4_K_M, as in llama.cpp and Ollama.
 };
 
-/// The sizes describe another PC. What they leave out is as on this one.
+/// They describe another PC. What they leave out is as on this one.
 struct models_options {
-  std::vector<std::uint64_t> vram;
-  std::optional<std::uint64_t> ram;
+  wishes wanted{};
+  other_pc pc{};
   bool json = false;
 };
 
@@ -43,7 +45,13 @@ void remove_models(const std::vector<std::string>& names);
 /// `given` itself, unless it is no file but the name of a model in the store. Throws for a name that was never pulled.
 std::filesystem::path resolve_model(const std::filesystem::path& given);
 
-/// The same for `options.name`, but a name that was never pulled is pulled.
+/// Whether `resolve_model` would throw for that reason.
+bool needs_pull(const std::filesystem::path& given);
+
+/// Calls `use` with the headers of such a model, which are fetched. Its weights read as zeros.
+void with_headers(const std::string& name, bool with_head, const std::function<void(gguf::model&)>& use);
+
+/// As `resolve_model` for `options.name`, but a name that was never pulled is pulled.
 std::filesystem::path resolve_or_pull(const pull_options& options);
 
 }  // namespace moraine::server::hub

@@ -12,18 +12,19 @@ namespace moraine::server::hub {
 
 /// Bytes that Moraine may have.
 struct pc_memory {
-  std::vector<std::uint64_t> vram;
+  std::vector<std::uint64_t> vram;  ///< Without what stays free.
   std::uint64_t ram = 0;
 };
 
 /// Bytes of the weights that each token may need: all but the n-gram table.
 struct fit {
   std::uint64_t vram = 0, ram = 0, ssd = 0;
+  int context = 0;
 
   double share(std::uint64_t part) const { return static_cast<double>(part) / (vram + ram + ssd); }
 };
 
-/// The overheads are the planner's, rounded: in VRAM the CUDA context, reserve, graphs and recurrent states; in RAM the
+/// The overheads are the planner's, rounded: in VRAM the CUDA context, graphs and recurrent states; in RAM the
 /// program, its transfer buffers and the least prefix cache. Flash-Next, the sparse model, has larger ones.
 inline std::optional<fit> estimate_fit(const model_sizes& model, const pc_memory& pc) {
   using detail::mib;
@@ -31,7 +32,7 @@ inline std::optional<fit> estimate_fit(const model_sizes& model, const pc_memory
   const auto less = [](std::uint64_t bytes, std::uint64_t taken) { return bytes - std::min(bytes, taken); };
   const std::uint64_t cards = pc.vram.size(), weights = model.dense + model.experts;
   std::uint64_t vram = 0;
-  for (const std::uint64_t card : pc.vram) vram += less(card, (model.sparse ? 1024 : 730) * mib);
+  for (const std::uint64_t card : pc.vram) vram += less(card, (model.sparse ? 896 : 602) * mib);
   const std::uint64_t overhead = (model.sparse ? 550 + 500 * cards : 200 + 240 * std::min<std::uint64_t>(cards, 1));
   const std::uint64_t room = less(pc.ram, overhead * mib);
   const std::uint64_t ram = room - (model.sparse ? std::min(room / 16, 550 * mib) : 0);
@@ -46,7 +47,7 @@ inline std::optional<fit> estimate_fit(const model_sizes& model, const pc_memory
       kv_in_vram = 0;
     }
     const std::uint64_t kv_in_ram = kv - kv_in_vram;
-    fit found{std::min(weights, vram - kv_in_vram)};
+    fit found{.vram = std::min(weights, vram - kv_in_vram), .context = context};
     found.ram = std::min(weights - found.vram, less(ram, kv_in_ram));
     found.ssd = weights - found.vram - found.ram;
     const bool crowds = found.ssd > 0 && kv_in_ram > pc.ram / 4 && context > least_context;

@@ -1,37 +1,53 @@
 // `moraine models`: the catalogue and the store, against a PC.
 #pragma once
 
-#include <cmath>
-
 #include "hub/commands.hpp"
 #include "hub/fit.hpp"
 #include "hub/store.hpp"
 #include "moraine/plan/plan.hpp"
 #include "moraine/text/utf8.hpp"
+#include "options/estimate.hpp"
 
 namespace moraine::server::hub {
 
 class overview {
  public:
-  explicit overview(const models_options& options) : pc_(survey(options)), stored_(store_.models()) {
-    if (options.vram.empty() && !options.ram) free_disk_ = store_.free_bytes();
+  explicit overview(const models_options& options) : host_(survey(options)), stored_(store_.models()) {
+    pc_.ram = options.wanted.ram.value_or(usual_ram_bytes(host_));
+    for (const gpu_info& card : host_.gpus) pc_.vram.push_back(usual_vram_bytes(card));
+    if (!options.pc.is_described(options.wanted) && !options.wanted.ram) free_disk_ = store_.free_bytes();
     for (const catalogue_entry& entry : catalogue) rows_.push_back(row_for(entry));
     std::erase_if(stored_, [](const stored_model& model) { return find_entry(&catalogue_entry::name, model.name()); });
   }
 
-  std::string as_text() const {
+  /// Such as "12.0 GiB of VRAM and 30.0 GiB of RAM".
+  std::string memory_in_words() const {
     const auto in_gib = [](std::uint64_t bytes) { return std::format("{:.1f} GiB", bytes / double{detail::gib}); };
     std::string cards;
-    for (const std::uint64_t card : pc_.vram) cards += (cards.empty() ? "" : " + ") + in_gib(card);
-    std::string text =
-        std::format("With {} and {} of RAM{}:\n\n", cards.empty() ? "no GPU" : cards + " of VRAM", in_gib(pc_.ram),
-                    free_disk_ ? " to spare, and " + in_units(*free_disk_) + " of disk" : "");
-    const auto line = [&](const auto&... cells) { text += std::format("{:<19}{:>9}  {:<11}{:<28}{}\n", cells...); };
-    line("NAME", "DOWNLOAD", "HERE", "WEIGHTS IN", "ABOUT");
+    for (const gpu_info& card : host_.gpus) cards += (cards.empty() ? "" : " + ") + in_gib(bytes_of(card));
+    return std::format("{} and {} of RAM{}", cards.empty() ? "no GPU" : cards + " of VRAM", in_gib(pc_.ram),
+                       free_disk_ ? " to spare, and " + in_units(*free_disk_) + " of disk" : "");
+  }
+
+  std::string as_text() const {
+    std::string text = "With " + memory_in_words() + ":\n\n";
+    const auto line = [&](const auto&... cells) {
+      text += std::format("{:<19}{:>9}  {:<11}{:>6}{:>8}{:>12}{:>7}{:>7}  {}\n", cells...);
+    };
+    text += std::format("{:>55}{:>26}\n", "TOKENS/SECOND", "EXPERTS IN");
+    line("NAME", "DOWNLOAD", "HERE", "ANSWER", "PROMPT", "VRAM", "RAM", "SSD", "ABOUT");
     for (const row& each : rows_) {
+      const catalogue_entry& entry = *each.entry;
       const std::string here = each.stored ? "yes" : !each.has_disk ? "no room" : each.unfinished ? "unfinished" : "no";
-      line(each.entry->name, in_units(each.entry->download_bytes()), here, in_words(each.placed), each.entry->about);
+      if (const auto& speed = each.speed) {
+        line(entry.name, in_units(entry.download_bytes()), here, roughly(speed->decode), roughly(usual_prompt(*speed)),
+             speed->experts.vram, speed->experts.ram, speed->experts.ssd, entry.about);
+      } else {
+        text += std::format("{:<19}{:>9}  {:<11}{:<40}  {}\n", entry.name, in_units(entry.download_bytes()), here,
+                            each.placed ? "" : "too little memory", entry.about);
+      }
     }
+    text += message("\n", estimate_caveat, ". The prompt has 4096 tokens. `moraine plan -m NAME` says more.");
     text += "\nflash-next is Qwen3.8-Flash-Next. Its 28.8 GB n-gram table stays on the SSD, and all sizes share it.\n";
     for (const stored_model& model : stored_) text += "Also here: " + model.name() + '\n';
     text += "Models are kept in " + store_.root().string() + "\n\n";
@@ -47,7 +63,8 @@ class overview {
   std::string as_json() const {
     namespace json = boost::json;
     const auto path_of = [](const fs::path& path) { return detail::to_valid_utf8(path.string()); };
-    json::array models, others;
+    json::array cards, models, others;
+    for (const gpu_info& card : host_.gpus) cards.emplace_back(bytes_of(card));
     for (const row& each : rows_) {
       const catalogue_entry& entry = *each.entry;
       json::object model{{"name", entry.name},
@@ -59,24 +76,22 @@ class overview {
                          {"disk_bytes", entry.disk_bytes()},
                          {"path", nullptr},
                          {"unfinished", each.unfinished},
-                         {"fit", nullptr}};
+                         {"fit", nullptr},
+                         {"estimate", nullptr}};
       if (!entry.revision.empty()) model["revision"] = entry.revision;
       if (each.stored) model["path"] = path_of(*each.stored);
       if (const auto& placed = each.placed) {
         model["fit"] =
             json::object{{"vram_bytes", placed->vram}, {"ram_bytes", placed->ram}, {"ssd_bytes", placed->ssd}};
       }
+      if (each.speed) model["estimate"] = estimate_json(*each.speed);
       models.emplace_back(std::move(model));
     }
     for (const stored_model& model : stored_) {
       others.emplace_back(json::object{{"name", model.name()}, {"path", path_of(model.model_path())}});
     }
-    json::object all{{"vram_bytes", json::array(pc_.vram.begin(), pc_.vram.end())},
-                     {"ram_bytes", pc_.ram},
-                     {"store", path_of(store_.root())},
-                     {"models", std::move(models)},
-                     {"others", std::move(others)},
-                     {"recommended", nullptr}};
+    json::object all{{"vram_bytes", std::move(cards)}, {"ram_bytes", pc_.ram},        {"store", path_of(store_.root())},
+                     {"models", std::move(models)},    {"others", std::move(others)}, {"recommended", nullptr}};
     if (const row* best = recommended()) all["recommended"] = best->entry->name;
     return serialize(all) + '\n';
   }
@@ -85,22 +100,35 @@ class overview {
   struct row {
     const catalogue_entry* entry;
     std::optional<fit> placed;
+    std::optional<speed_estimate> speed{};
     std::optional<fs::path> stored{};
     bool unfinished = false, has_disk = true;
   };
 
-  static pc_memory survey(const models_options& options) try {
-    const machine host = survey_machine(options.vram.empty() ? wishes{} : wishes{.devices = {cpu_device}});
-    pc_memory pc{options.vram, options.ram.value_or(usual_ram_bytes(host))};
-    std::erase(pc.vram, 0);
-    for (const gpu_info& card : host.gpus) pc.vram.push_back(card.free_bytes + card.context_bytes);
-    return pc;
+  static std::uint64_t bytes_of(const gpu_info& card) { return card.free_bytes + card.context_bytes; }
+
+  static double usual_prompt(const speed_estimate& speed) {
+    return speed.prompts[std::min<std::size_t>(2, speed.prompts.size() - 1)].per_second;
+  }
+
+  static machine survey(const models_options& options) try {
+    const bool described = options.pc.is_described(options.wanted);
+    machine host = described ? options.pc.imagine(options.wanted) : survey_machine(options.wanted);
+    if (!described) time_machine(host, options.wanted.threads.value_or(host.cores));
+    host.cores = options.wanted.threads.value_or(host.cores);
+    options.pc.apply_rates(host);
+    for (gpu_info& card : host.gpus) assume_mid_range(card, options.pc, options.wanted);
+    return host;
   } catch (const error& failure) {
     throw error(message(failure.what(), "; --vram SIZE, or --vram 0, lists the models without asking the GPU"));
   }
 
   row row_for(const catalogue_entry& entry) const {
     row found{&entry, estimate_fit(entry.sizes, pc_)};
+    if (const auto& placed = found.placed; placed && entry.shape.layers > 0) {
+      found.speed = estimate_speed({entry.shape, entry.sizes.dense, entry.sizes.experts, entry.sizes.kv_token}, host_,
+                                   placed->vram, placed->ssd, placed->context);
+    }
     const fs::path folder = store_.root() / entry.name;
     std::uint64_t needed = entry.disk_bytes() + entry.checkpoint;
     bool shares_table = false;
@@ -118,18 +146,6 @@ class overview {
     return found;
   }
 
-  static std::string in_words(const std::optional<fit>& placed) {
-    if (!placed) return "too little memory";
-    std::string words;
-    for (const auto& [tier, bytes] : {std::pair{"VRAM", placed->vram}, {"RAM", placed->ram}, {"SSD", placed->ssd}}) {
-      if (bytes == 0) continue;
-      const double share = placed->share(bytes);
-      words += (words.empty() ? "" : " ") + std::string(tier);
-      if (share < 1) words += std::format(" {}%", std::clamp(std::lround(100 * share), 1L, 99L));
-    }
-    return words;
-  }
-
   /// The best that needs no expert from the SSD. With a GPU, a large model that is half in memory beats a small one.
   const row* recommended() const {
     const row* slower = nullptr;
@@ -145,6 +161,7 @@ class overview {
   }
 
   store store_;
+  machine host_;
   pc_memory pc_;
   std::vector<stored_model> stored_;        ///< After construction, only those outside the catalogue.
   std::optional<std::uint64_t> free_disk_;  ///< Unknown for another PC.

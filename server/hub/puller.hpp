@@ -120,24 +120,17 @@ class puller {
   }
 
   void choose_gguf(const gguf_choices& choices) {
-    const bool usual = options_.usual_quant && name_.quant.empty() && choices.has("Q4_K_M");
-    const gguf_set& model = choices.model(usual ? "Q4_K_M" : name_.quant);
+    const gguf_set& model = options_.usual_quant ? choices.usual_model(name_.quant) : choices.model(name_.quant);
     record_.quant = model.label;
     record_.type = model.type;
     model_ = model.files();
     if (options_.no_draft) return;
-    if (const gguf_set* head = choices.draft_head()) {
-      head_ = head->files();
-    } else if (known_ && known_->draft.bytes > 0) {
-      try {
-        const gguf_choices elsewhere(hub_.describe(std::string(known_->draft.repository), ""));
-        if (!elsewhere.draft_head()) throw error(message(known_->draft.repository, " no longer has one"));
-        head_ = elsewhere.draft_head()->files();
-      } catch (const interrupted&) {
-        throw;
-      } catch (const error& failure) {
-        throw error(message("cannot get the draft head, which --no-draft does without: ", failure.what()));
-      }
+    try {
+      head_ = head_files(hub_, choices, name_.repository);
+    } catch (const interrupted&) {
+      throw;
+    } catch (const error& failure) {
+      throw error(message("cannot get the draft head, which --no-draft does without: ", failure.what()));
     }
   }
 

@@ -112,10 +112,6 @@ inline std::optional<kv_format> parse_kv(std::string_view text) {
   return static_cast<kv_format>(found - kv_names.begin());
 }
 
-inline std::optional<int> parse_architecture(std::string_view text) {
-  return text.starts_with("sm_") ? parse_integer<75, 129>(text.substr(3)) : std::nullopt;
-}
-
 inline std::optional<std::string> parse_word(std::string_view text) {
   return text.empty() ? std::nullopt : std::optional<std::string>(text);
 }
@@ -137,7 +133,5 @@ inline constexpr value_kind<std::vector<int>> devices_value{
 inline constexpr value_kind<std::vector<int>> split_value{"N[,N]|auto", "auto or rising layers, such as 24 or 24,36",
                                                           parse_split};
 inline constexpr value_kind<kv_format> kv_value{"f16|int8|k8v4|q4_0", "f16, int8, k8v4 or q4_0", parse_kv};
-inline constexpr value_kind<std::vector<int>> architectures_value{
-    "sm_N[,sm_N]", "names from sm_75 on, such as sm_86 or sm_86,sm_120", parse_list<int, parse_architecture>};
 
 }  // namespace moraine::server

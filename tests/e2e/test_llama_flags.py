@@ -16,7 +16,7 @@ FLAGS = sorted(set(re.findall(r'(?<=[" ])--?[a-zA-Z][-a-z]*(?=[" ])', TABLE[TABL
 
 def planned(moraine, line):
     done = moraine.succeed("plan", "-m", TINY, "--ram", "2G", "--json", *line.split())
-    return json.loads(done.stdout) | {"notes": done.stderr}
+    return json.loads(done.stdout) | {"notes": done.stderr, "estimate": None}
 
 
 @pytest.mark.parametrize(
@@ -139,7 +139,7 @@ def test_a_key_that_is_commented_out_lets_nobody_in(moraine, tmp_path, monkeypat
 
 def test_hf_pulls_the_usual_size_once(moraine, hub):
     hub.add("org/repo", {"m-Q8_0.gguf": b"other", "sub/m-Q4_K_M.gguf": TINY.read_bytes()}, token="hf_key")
-    for line in ("plan -hf org/repo", "serve --offline -hf org/repo"):
+    for line in ("plan --offline -hf org/repo", "serve --offline -hf org/repo"):
         assert "moraine pull org/repo" in moraine.fail(*line.split())
     assert "a/b: not found" in moraine.fail("-hf", "a/b")
     for more in (["-hft", "hf_key"], ["-hff", "sub/m-Q4_K_M.gguf"]):

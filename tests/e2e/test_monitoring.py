@@ -60,7 +60,7 @@ def test_the_monitor_has_the_plan_and_every_field_of_the_status(moraine):
         seen = server.request("GET", "/monitor").json()
         experts = server.request("GET", "/monitor?a&experts=1&b=2").json()["experts"]
         assert "experts" not in seen | server.request("GET", "/monitor?my_experts=1&experts=0").json()
-    assert (seen["state"], seen["model"], seen["plan"].keys()) == ("ready", TINY.stem, planned.keys())
+    assert (seen["state"], seen["model"], seen["plan"].keys()) == ("ready", TINY.stem, planned.keys() - {"estimate"})
     assert seen["plan"]["ram"] == planned["ram"] and seen["status"]["answer_tokens"] == 5
     header = re.sub("//.*", "", (ROOT / "include/moraine/engine/status.hpp").read_text())
     for name, found in [("engine_status", seen["status"]), ("slot_status", seen["status"]["slots"][0])]:

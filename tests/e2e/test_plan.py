@@ -51,7 +51,7 @@ def test_what_does_not_fit_is_refused_with_flags(moraine):
 def test_the_plan_is_the_one_that_serve_prints(moraine):
     flags = ["--context", 512, "--ram", "1GiB", "--device", "cpu"]
     with moraine.serve(TINY, *flags) as server:
-        assert moraine.succeed("plan", "-m", TINY, *flags).stdout in server.output()
+        assert moraine.succeed("plan", "-m", TINY, *flags).stdout.split("\n\n")[0] in server.output()
     assert plan(moraine, "-m", TINY, *flags)["devices"] == []
 
 

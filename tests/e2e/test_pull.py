@@ -40,12 +40,12 @@ def test_shards_from_a_listing_in_pages_load_by_name(moraine, hub, store, tmp_pa
         {"name": "Org/Repo:IQ3_S", "path": str(model)}
     ]
 
-    flags = ["--device", "cpu", "--ram", "1G", "--context", 64]
+    flags = ["--vram", "8G", "--ram", "1G", "--context", 64]
     monkeypatch.chdir(tmp_path)
     assert (
         len({moraine.succeed("plan", "-m", name, *flags).stdout for name in (model, "org/repo", "Org/Repo:iq3_s")}) == 1
     )
-    assert "moraine pull Org/Repo:Q8_0" in moraine.fail("plan", "-m", "Org/Repo:Q8_0")
+    assert "moraine pull Org/Repo:Q8_0" in moraine.fail("plan", "-m", "Org/Repo:Q8_0", "--offline")
     assert "moraine pull granite" in moraine.fail("chat", "-m", "granite")
     assert "cannot open" in moraine.fail("plan", "-m", "folder/absent.gguf")
     (tmp_path / "org").mkdir()

@@ -121,7 +121,7 @@ def test_a_stopped_pull_is_no_model_and_resumes(moraine, hub, store, stop, statu
         process.send_signal(stop)
         assert process.wait(PATIENCE) == status and process.stdout.read() == b""
     assert not looks_complete(store)
-    assert "moraine pull org/repo:Q4_0" in moraine.fail("plan", "-m", "org/repo:Q4_0")
+    assert "moraine pull org/repo:Q4_0" in moraine.fail("plan", "-m", "org/repo:Q4_0", "--offline")
     hub.requests.clear()
     assert contents(pull(moraine, "org/repo").parent) == SHARDS
     assert hub.ranges() == ["bytes=50000-199999"]
@@ -172,7 +172,7 @@ def test_a_missing_or_cut_file_is_mended(moraine, hub):
     pull(moraine, "org/repo")
     assert len(hub.ranges()) == 2
     os.truncate(folder / SECOND, 5)
-    assert "moraine pull" in moraine.fail("plan", "-m", "org/repo")
+    assert "moraine pull" in moraine.fail("plan", "-m", "org/repo", "--offline")
     assert contents(pull(moraine, "org/repo").parent) == SHARDS and len(hub.ranges()) == 3
 
 

@@ -6,6 +6,8 @@
 
 namespace moraine::detail {
 
+inline constexpr int most_rounded_bits = 5;
+
 /// Those whose layers have up to 5 bits a weight. Their own rounding is so much coarser that ours adds under 5% to
 /// their KL divergence.
 inline bool may_round_again(const gguf::model& file) {
@@ -16,7 +18,7 @@ inline bool may_round_again(const gguf::model& file) {
     weights += static_cast<double>(each.shape[0] * each.shape[1] * each.shape[2]);
     bytes += static_cast<double>(each.bytes);
   }
-  return 8 * bytes <= 5 * weights;
+  return 8 * bytes <= most_rounded_bits * weights;
 }
 
 }  // namespace moraine::detail

@@ -4,7 +4,7 @@
 #include <array>
 #include <format>
 
-#include "moraine/plan/plan.hpp"
+#include "moraine/plan/speed.hpp"
 #include "moraine/plan/units.hpp"
 
 namespace moraine {
@@ -30,15 +30,18 @@ inline std::string describe_use(const char* name, const memory_use& use) {
 std::string describe(const plan& chosen) {
   std::string text = std::format("Context  {} tokens, KV as {}", chosen.context, detail::name_of(chosen.kv));
   if (chosen.kv_resident > 0) text += std::format(" in RAM with {} tokens cached in VRAM", chosen.kv_resident);
-  text += std::format("; prompts in spans of {} and batches of {}; {} CPU threads\n", chosen.span, chosen.batch,
-                      chosen.threads);
+  text += std::format("; {} CPU threads\n", chosen.threads);
+  text += std::format("Prompts  a span of up to {} tokens passes through each layer together, in batches of {}\n",
+                      chosen.span, chosen.batch);
   for (const auto& s : chosen.stages) {
     text += std::format("Device   {}: layers {} to {}",
                         s.gpu ? std::format("{} (sm_{})", s.gpu->name, s.gpu->architecture) : "CPU", s.first_layer,
                         s.first_layer + s.layers - 1);
     if (s.experts > 0) {
-      text += std::format("; of {} experts, {}{} in RAM", s.experts,
-                          s.gpu ? std::format("{} in VRAM and ", s.expert_slots) : "", s.ram_slots);
+      const expert_counts counts = count_experts(s);
+      text += std::format("; of {} experts, {}{} in RAM and {} on the SSD", s.experts,
+                          s.gpu ? std::format("{} in VRAM, ", counts.vram) : "", counts.ram, counts.ssd);
+      if (counts.vram > 0 && s.ram_slots == s.experts) text += " (RAM has a copy of VRAM's too)";
     }
     text += "\n" + (s.gpu ? detail::describe_use("VRAM", s.vram) : "");
   }

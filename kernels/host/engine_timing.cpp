@@ -1,0 +1,2 @@
+// Compiles the measurements of a machine.
+#include "moraine/engine/runner/impl/timing.ipp"
