@@ -26,13 +26,25 @@ int piece_rows(const worker_pool& pool, std::int64_t all_rows, std::int64_t row_
 struct bound_matrix {
   product_kernel kernel;
   std::int64_t row_bytes, offset;
+  expert_terms terms;
 
   bound_matrix(const kernel_table& kernels, const op::expert_matrix& matrix)
       : kernel(kernels.product_of(matrix.format)),
         row_bytes(info_of(matrix.format).row_bytes(matrix.columns)),
-        offset(matrix.offset) {}
+        offset(matrix.offset),
+        terms(matrix.terms) {}
 
   const std::byte* row(const std::byte* base, int index) const { return base + offset + index * row_bytes; }
+
+  /// out (tile.count, stride) = some rows of the tile's expert times its pairs, with the expert's own terms.
+  void multiply(const op::expert_tile& tile, int first_row, int rows, const activations& in, const std::int32_t* row_of,
+                float* out, int stride) const {
+    kernel({row(tile.expert, first_row), rows, in, row_of, tile.first, tile.count, out, stride});
+    for (int r = 0; terms && r < rows; ++r) {
+      const float scale = terms.scale_of(tile.expert, first_row + r), bias = terms.bias_of(tile.expert, first_row + r);
+      for (int t = 0; t < tile.count; ++t) out[at(t, stride) + r] = scale * out[at(t, stride) + r] + bias;
+    }
+  }
 };
 
 using tile_span = std::span<const op::expert_tile>;
@@ -84,8 +96,8 @@ class swiglu_job {
   /// out (tile.count, stride) = the results of up to a group of rows, for up to `max_piece_tokens` pairs.
   void compute(const op::expert_tile& tile, int row, int rows, float* out, int stride) const {
     alignas(64) float gates[max_piece_tokens * group_size], ups[max_piece_tokens * group_size];
-    gate_.kernel({gate_.row(tile.expert, row), rows, op_.in, op_.work.row_of, tile.first, tile.count, gates, rows});
-    up_.kernel({up_.row(tile.expert, row), rows, op_.in, op_.work.row_of, tile.first, tile.count, ups, rows});
+    gate_.multiply(tile, row, rows, op_.in, op_.work.row_of, gates, rows);
+    up_.multiply(tile, row, rows, op_.in, op_.work.row_of, ups, rows);
     for (int t = 0; t < tile.count; ++t)
       kernels_.activate(op_.form, gates + at(t, rows), ups + at(t, rows), rows, out + at(t, stride));
   }
@@ -136,9 +148,10 @@ void backend::run(const op::linear& op) {
     const int first = index / pieces * max_piece_tokens, tokens = std::min(max_piece_tokens, op.in.rows - first);
     float* out = op.out + at(first, matrix.rows) + row;
     weights.kernel({weights.row(matrix.data, row), rows, op.in, nullptr, first, tokens, out, matrix.rows});
-    if (!op.bias && op.scale == 1) return;
+    if (!op.bias && op.scale == 1 && !matrix.scale) return;
+    const float own = matrix.scale ? *matrix.scale : 1;
     for (int t = 0; t < tokens; ++t, out += matrix.rows) {
-      for (int r = 0; r < rows; ++r) out[r] = op.scale * (op.bias ? out[r] + op.bias[row + r] : out[r]);
+      for (int r = 0; r < rows; ++r) out[r] = op.scale * (op.bias ? own * out[r] + op.bias[row + r] : own * out[r]);
     }
   });
 }
@@ -149,8 +162,8 @@ void backend::run(const op::expert_linear& op) {
     const int height = piece_rows(pool_, at(std::ssize(tiles), op.weights.rows), weights.row_bytes, panel_rows);
     for_each_piece(pool_, tiles, op.weights.rows, height, [=](int index, int row, int rows) {
       const op::expert_tile& tile = tiles[index];
-      weights.kernel({weights.row(tile.expert, row), rows, op.in, op.work.row_of, tile.first, tile.count,
-                      op.out + at(tile.first, op.out_stride) + row, op.out_stride});
+      weights.multiply(tile, row, rows, op.in, op.work.row_of, op.out + at(tile.first, op.out_stride) + row,
+                       op.out_stride);
     });
   });
 }

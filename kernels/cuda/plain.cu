@@ -1,6 +1,7 @@
-// Launches the plain product, and the kernel that turns its input. Neither calls `await_earlier`.
+// Launches the plain product, and the kernels that turn and rotate inputs. Only the last calls `await_earlier`.
 #include "moraine/cuda/device/plain.cuh"
 
+#include "moraine/cuda/device/rotate.cuh"
 #include "moraine/cuda/device/turn.cuh"
 #include "moraine/cuda/launch_op.cuh"
 
@@ -9,6 +10,8 @@ namespace moraine::detail::cuda {
 void backend::run(const op::turn& op) {
   cuda::launch<turn_kernel>(launches_of(op, processor_)[0], {stream(), false}, op, turn_shape(op.rows.columns, 1));
 }
+
+void backend::run(const op::rotate& op) { launch_op<rotate_kernel>(op), complete(op.out); }
 
 void backend::run(const op::plain_linear& op) {
   const queue to{stream(), false};

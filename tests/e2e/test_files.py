@@ -110,7 +110,7 @@ def test_keys_that_would_change_the_result_are_refused_by_name(refusal):
 @pytest.mark.parametrize(
     ("key", "value"),
     [
-        ("prism.hadamard.version", 1),
+        ("prism.hadamard.tied_output", True),
         ("general.type", "adapter"),
         ("adapter.lora.alpha", 16.0),
         ("fork.rotation_seed", 5),

@@ -43,8 +43,8 @@ BOOST_FIXTURE_TEST_CASE(unknown_architecture, hollow_model) {
 
 BOOST_FIXTURE_TEST_CASE(unknown_tensor, hollow_model) {
   tensors.push_back(tensor("blk.0.ssm_a"));
-  tensors.back().name = "blk.2.ffn_down_exps.scale";
-  check_not_planned<unsupported>(*this, {"blk.2.ffn_down_exps.scale"});
+  tensors.back().name = "blk.2.ffn_down_exps.gain";
+  check_not_planned<unsupported>(*this, {"blk.2.ffn_down_exps.gain"});
 }
 
 BOOST_FIXTURE_TEST_CASE(each_missing_tensor, hollow_model) {

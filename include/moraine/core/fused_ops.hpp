@@ -25,7 +25,9 @@ struct read_streams {
   }
 
   constexpr bool suits_weights(target processor) const {
-    const auto bf16 = [](const matrix_view& m) { return m.rows == 0 || m.format == format_id::bf16; };
+    const auto bf16 = [](const matrix_view& m) {
+      return m.rows == 0 || (m.format == format_id::bf16 && !m.scale && !m.rotation);
+    };
     return processor.architecture >= 80 && norm.streams == streams && norm.width % 256 == 0 &&
            norm.width <= most_width && down.rows <= most_rank && bf16(down) && bf16(inject) && bf16(up);
   }
@@ -44,7 +46,9 @@ struct repack {
 struct linear_pair {
   linear first, second;
 
-  constexpr bool suits(target processor) const { return processor.gpu() && first.in.rows <= max_step_rows; }
+  constexpr bool suits(target processor) const {
+    return processor.gpu() && first.in.rows <= max_step_rows && !first.weights.rotation && !second.weights.rotation;
+  }
 };
 
 /// `delta_prepare`, `delta_scan` and `gated_norm`, with nothing stored in between. Without `norm.gate` only the state
@@ -57,27 +61,31 @@ struct delta_step {
   constexpr bool suits(target processor) const { return processor.gpu() && prepare.batch.rows <= max_step_rows; }
 };
 
-/// `hidden`, rounded to 8 bits, and an `expert_linear` of it. Of `hidden.out` only the sizes are used.
+/// Whether a warp can rotate its activations on their way to a product: it holds 128 of them.
+constexpr bool rotates_in_passing(input_rotation rotation) { return !rotation || rotation.block == 128; }
+
+/// `hidden`, rotated and rounded to 8 bits, and an `expert_linear` of it. Of `hidden.out` only the sizes are used.
 /// In a graph it must directly follow an `expert_linear` with the same tiles.
 struct expert_down {
   tile_list work;  // Without `row_of`.
   expert_matrix weights;
   swiglu hidden;
   float* out;  // (pairs, weights.rows)
+  input_rotation rotation{};
 
   constexpr bool suits(target processor) const {
-    return processor.gpu() && work.chunk == 1 && !is_float(weights.format);
+    return processor.gpu() && work.chunk == 1 && !is_float(weights.format) && rotates_in_passing(rotation);
   }
 };
 
-/// The same with a `linear`, whose `in` is not used.
+/// The same with a `linear`, whose `in` is not used, and whose weights have the rotation.
 struct dense_down {
   swiglu hidden;
   linear down;
 
   constexpr bool suits(target processor) const {
     return processor.gpu() && hidden.out.rows <= max_step_rows && !is_float(down.weights.format) &&
-           down.weights.layout == layout_id::rows;
+           down.weights.layout == layout_id::rows && rotates_in_passing(down.weights.rotation);
   }
 };
 

@@ -4,6 +4,7 @@
 
 #include "moraine/core/activation.hpp"
 #include "moraine/core/attention_variant.hpp"
+#include "moraine/core/expert_terms.hpp"
 #include "moraine/core/logit_view.hpp"
 #include "moraine/core/tensor.hpp"
 
@@ -309,6 +310,15 @@ struct expert_matrix {
   format_id format;
   int rows, columns;
   std::int64_t offset;
+  expert_terms terms{};  // Every product of the matrix applies them.
+};
+
+/// out = in, in the basis of `rotation` and in each of its forms. The two may share a form.
+struct rotate {
+  activations in;  // Its values. A GPU takes BF16 in their place.
+  input_rotation rotation;
+  activations out;
+  tile_list needed{};  // With tiles, only their pairs' rows need be done.
 };
 
 /// For each pair p of each tile: out[p] = weights . in[row_of[p]]

@@ -13,16 +13,21 @@ namespace moraine::detail::op {
 /// first value.
 MORAINE_INLINE constexpr bool negates_pair(int pair) { return ((pair & pair >> 1) ^ (pair >> 2 & pair >> 3)) % 2 == 1; }
 
-/// Turned weights, `offset` bytes into a buffer: the scale of each row, then the codes in the order of their use.
+/// Turned weights, `offset` bytes into a buffer: the scale of each row, its bias if they are `biased`, then the codes
+/// in the order of their use.
 struct plain_matrix {
   static constexpr int band = 128, step = 64;  ///< The codes lie in pieces of so many rows and columns.
   static constexpr int most_columns = 32768;
 
   int rows = 0, columns = 0;
   std::int64_t offset = 0;
+  bool biased = false;
 
   MORAINE_INLINE constexpr int held_rows() const { return round_up(rows, band); }
-  MORAINE_INLINE constexpr std::int64_t codes_offset() const { return offset + held_rows() * sizeof(float); }
+  MORAINE_INLINE constexpr std::int64_t bias_offset() const { return offset + held_rows() * sizeof(float); }
+  MORAINE_INLINE constexpr std::int64_t codes_offset() const {
+    return bias_offset() + (biased ? held_rows() * sizeof(float) : 0);
+  }
   MORAINE_INLINE constexpr std::int64_t end() const { return codes_offset() + at(held_rows(), turned_width(columns)); }
 };
 
@@ -41,7 +46,8 @@ struct rewrite {
   std::int64_t stride;
   plain_matrix as;
   int first_row = 0, row_step = 1;
-  bool fine = false;  // The next row gets what the rounding has left.
+  bool fine = false;     // The next row gets what the rounding has left.
+  expert_terms terms{};  // Of each expert. A bias needs `as.biased`.
 };
 
 /// For each pair p of each tile: out[p] = scale * (weights . in[row_of[p]] + bias), in one of three forms.
@@ -57,7 +63,7 @@ struct plain_linear {
   std::uint16_t* bf16 = nullptr;  // The same, for a multiple of 8 rows.
   activations hidden{};           // (pairs, weights.rows / 2): `form` of rows 2i and 2i + 1. Only BF16 and turned.
   activation form{};
-  const float* bias = nullptr;  // (weights.rows)
+  const float* bias = nullptr;  // (weights.rows). Biased weights bring their own.
   float scale = 1;
   bool fine = false;  // As it was rewritten: `values` and `bias` then have one entry for each two rows.
 };

@@ -30,18 +30,46 @@ enum class format_id : std::uint32_t {
   iq1_m = 29,
   bf16 = 30,
   mxfp4 = 39,
+  nvfp4 = 40,
   q2_0 = 42,
+  f8_e4m3 = 43,  ///< Only `decode` takes it.
+  // Gyro's. Other forks of ggml give these numbers to other types.
+  tq2_t = 144,
+  tqk6 = 145,
+  tqk7 = 146,
+  tqp5 = 147,
+  tqp6 = 148,
+  tqp7 = 149,
+  tqk5 = 150,
+  tqk4 = 151,
 };
 
 MORAINE_INLINE constexpr bool is_float(format_id id) {
   return id == format_id::f32 || id == format_id::f16 || id == format_id::bf16;
 }
 
+MORAINE_INLINE constexpr bool is_trellis(format_id id) { return id >= format_id::tq2_t && id <= format_id::tqk4; }
+
 /// Where a matrix's bytes lie. See format/layout.hpp.
 enum class layout_id : std::uint32_t { rows, tiles };
 
 /// Weights and activations meet in groups of this many columns, so every width is a multiple of it.
 inline constexpr int group_size = 32;
+
+namespace detail {
+
+/// The basis in which a matrix takes its input: each value is multiplied by its factor, and each block of them then by
+/// Sylvester's Hadamard matrix.
+struct input_rotation {
+  static constexpr int longest_block = 4096;
+
+  const float* factors = nullptr;  ///< (columns): plus or minus 1 / sqrt(block)
+  int block = 0;                   ///< A power of two that divides the columns. 0: the input stays as it is.
+
+  MORAINE_INLINE constexpr explicit operator bool() const { return block != 0; }
+};
+
+}  // namespace detail
 
 /// Maps `columns` inputs to `rows` outputs. `data` is aligned to 16 bytes.
 struct matrix_view {
@@ -50,6 +78,8 @@ struct matrix_view {
   layout_id layout = layout_id::rows;
   int rows = 0;
   int columns = 0;
+  const float* scale = nullptr;       ///< One factor for all weights, in the same memory. Null counts as 1.
+  detail::input_rotation rotation{};  ///< A product is given an input that has been through it.
 };
 
 /// One group of 8-bit activations is `scale * code`. With m its largest magnitude, scale = m / 127 and

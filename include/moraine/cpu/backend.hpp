@@ -65,6 +65,7 @@ class backend {
   void run(const op::attend& op);
   void run(const op::route& op);
   void run(const op::sort_pairs& op);
+  void run(const op::rotate& op);
   void run(const op::expert_linear& op);
   void run(const op::expert_swiglu& op);
   void run(const op::combine& op);

@@ -33,7 +33,9 @@ void multiply(const product& job) {
     multiply_floats<Isa, Format>(job);
   } else {
 #ifdef MORAINE_HAS_AVX2
-    if (job.in.columns >= quad * group_size) {
+    if constexpr (trellis_format<Format>) {
+      return block_product<Isa, Format>::run(job);
+    } else if (job.in.columns >= quad * group_size) {
       if (job.tokens >= block_product<Isa, Format>::least_panel_tokens) {
         using panel = panel_product<Isa, Format::halves_differ ? 2 : 1, Format::has_offset>;
         return panel::run(job,

@@ -103,6 +103,7 @@ class backend {
   void run(const op::expert_linear& op);
   void run(const op::expert_down& op);
   void run(const op::dense_down& op);
+  void run(const op::rotate& op);
   void run(const op::turn& op);
   void run(const op::rewrite& op);
   void run(const op::plain_linear& op);

@@ -50,8 +50,11 @@ struct product {
   target gpu;
   op::tile_list work = dense_work();
   std::int64_t offset = 0;  ///< Into each tile's expert.
+  expert_terms terms{};
+  bool has_terms = terms || weights.scale != nullptr;  ///< So that a kernel without any tests only this.
   int row_bytes = weights.columns / format.block_weights * format.block_bytes;
-  /// Unless null, the input is `form` of these, as in `op::swiglu`, and `in` gives only the sizes.
+  /// Unless null, the input is `form` of these, as in `op::swiglu`, through `weights.rotation`. `in` then gives only
+  /// the sizes.
   const float *gate = nullptr, *up = nullptr;
   int gate_stride = 0;
   activation form{};

@@ -4,6 +4,7 @@
 #include <span>
 #include <type_traits>
 
+#include "moraine/format/f8_e4m3.hpp"
 #include "moraine/format/list.hpp"
 
 namespace moraine {
@@ -40,7 +41,14 @@ void decode(const std::byte* blocks, std::span<float> out) {
   }
 }
 
-/// The same for a format known at run time, which must be in the list. Compiled once, in kernels/cpu.
+/// Exactly, where `unpack` rounds.
+template <detail::trellis_format Format>
+void decode(const std::byte* blocks, std::span<float> out) {
+  for (std::size_t b = 0; b < out.size() / Format::weights_per_block; ++b)
+    Format::decode_block(blocks + b * Format::block_bytes, &out[b * Format::weights_per_block]);
+}
+
+/// The same for a format known at run time, which must be in the list or F8_E4M3. Compiled once, in kernels/cpu.
 void decode(format_id id, const std::byte* blocks, std::span<float> out);
 
 }  // namespace moraine

@@ -32,8 +32,11 @@ struct tiles {
   static constexpr layout_id id = layout_id::tiles;
   static constexpr int height = 8, width = 256;
 
+  /// Published files have trellis codes only in experts, so those go without these kernels, which halves their build.
+  static constexpr bool takes(format_id format) { return !is_float(format) && !is_trellis(format); }
+
   static constexpr bool suits(const matrix_view& matrix) {
-    return !is_float(matrix.format) && matrix.rows % height == 0 && matrix.columns % width == 0;
+    return takes(matrix.format) && matrix.rows % height == 0 && matrix.columns % width == 0;
   }
 
   /// The size of the turn that holds byte `offset` of a piece.

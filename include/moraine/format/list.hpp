@@ -15,6 +15,7 @@
 #include "moraine/format/iq4_nl.hpp"
 #include "moraine/format/iq4_xs.hpp"
 #include "moraine/format/mxfp4.hpp"
+#include "moraine/format/nvfp4.hpp"
 #include "moraine/format/q2_0.hpp"
 #include "moraine/format/q2_k.hpp"
 #include "moraine/format/q3_k.hpp"
@@ -26,6 +27,14 @@
 #include "moraine/format/q5_k.hpp"
 #include "moraine/format/q6_k.hpp"
 #include "moraine/format/q8_0.hpp"
+#include "moraine/format/tq2_t.hpp"
+#include "moraine/format/tqk4.hpp"
+#include "moraine/format/tqk5.hpp"
+#include "moraine/format/tqk6.hpp"
+#include "moraine/format/tqk7.hpp"
+#include "moraine/format/tqp5.hpp"
+#include "moraine/format/tqp6.hpp"
+#include "moraine/format/tqp7.hpp"
 
 namespace moraine {
 
@@ -33,7 +42,8 @@ using formats =
     std::tuple<format::f32, format::f16, format::bf16, format::q2_0, format::q4_0, format::q4_1, format::q5_0,
                format::q5_1, format::q8_0, format::q2_k, format::q3_k, format::q4_k, format::q5_k, format::q6_k,
                format::iq1_s, format::iq1_m, format::iq2_xxs, format::iq2_xs, format::iq2_s, format::iq3_xxs,
-               format::iq3_s, format::iq4_nl, format::iq4_xs, format::mxfp4>;
+               format::iq3_s, format::iq4_nl, format::iq4_xs, format::mxfp4, format::nvfp4, format::tqk4, format::tqk5,
+               format::tqk6, format::tqk7, format::tq2_t, format::tqp5, format::tqp6, format::tqp7>;
 
 /// Calls `visit` with a value of each format's type.
 template <class Visit>

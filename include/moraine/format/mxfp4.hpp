@@ -14,7 +14,7 @@ struct mxfp4 : block_traits<format_id::mxfp4, 32, 17> {
     using namespace detail;
     const auto e = field<0, 1>(block);
     auto out = scaled_group(same_bits<float>(e < 2 ? 0x200000U << e : (e - 1) << 23));
-    set_levels(out, wide_field<1, 16>(block), pack_levels({0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12}));
+    set_levels(out, wide_field<1, 16>(block), fp4_levels());
     return out;
   }
 };

@@ -1,5 +1,5 @@
-// What an expert computes: down . activation(gate . x, up . x). Steps, spans and cache misses all come here, on
-// either processor.
+// What an expert computes: down . activation(gate . x, up . x), where each matrix may have a scale, a bias and a
+// rotation. Steps, spans and cache misses all come here, on either processor.
 #pragma once
 
 #include <functional>
@@ -14,8 +14,9 @@ namespace moraine::detail {
 struct plain_expert {
   op::plain_matrix gate_up, down;
 
-  constexpr explicit plain_expert(const expert_layout& of)
-      : gate_up{2 * of.gate.rows, of.gate.columns}, down{of.down.rows, of.down.columns, gate_up.end()} {}
+  explicit plain_expert(const expert_layout& of)
+      : gate_up{2 * of.gate.rows, of.gate.columns, 0, of.gate.terms.bias != 0 || of.up.terms.bias != 0},
+        down{of.down.rows, of.down.columns, gate_up.end(), of.down.terms.bias != 0} {}
 
   constexpr std::int64_t bytes() const { return down.end(); }
 };
@@ -34,30 +35,43 @@ struct expert_work {
   std::uint16_t* bf16_results = nullptr;  ///< In place of `results`.
 };
 
-/// The most scratch that `run_experts` takes on the CPU.
+/// The most scratch that `run_experts` takes on the CPU: floats, and for a rotation their codes too.
 inline std::uint64_t cpu_expert_scratch(int pairs, int expert_width) {
-  return at(pairs, expert_width) * sizeof(float) + 2 * arena::alignment;
+  const std::uint64_t values = at(pairs, expert_width);
+  return values * (sizeof(float) + 1) + values / group_size * sizeof(group_scale) + 3 * arena::alignment;
 }
 
+/// `work.in` has been through `ffn.rotation`.
 template <backend Backend>
 void run_experts(Backend& backend, arena& scratch, const expert_layout& ffn, const expert_work& work) {
   const arena::frame frame(scratch);
   const int width = ffn.gate.rows;
   const op::tile_list sorted{work.tiles.tiles, work.tiles.count, work.tiles.chunk, nullptr};
-  const auto take_hidden = [&] {
+  // Has `write` make the hidden values, and returns them as down reads them.
+  const auto make_hidden = [&](const auto& write) {
     // Pairs that are not to meet copies read as those of a short tile do.
     target processor = backend.processor();
     processor.plain_tokens = work.copies ? 1 : 0;
-    return with_forms(scratch, {work.pairs, width}, processor, std::array{ffn.down.format}, work.tiles.chunk);
+    const activations hidden =
+        with_forms(scratch, {work.pairs, width}, processor, std::array{ffn.down.format}, work.tiles.chunk);
+    if (!ffn.hidden_rotation) return write(hidden), hidden;
+    const activations unrotated = work.copies
+                                      ? activations{work.pairs, width, nullptr, hidden.bf16}
+                                      : with_form(scratch, {work.pairs, width, hidden.values}, input_form::values);
+    write(unrotated);
+    input_rotation rotation = ffn.hidden_rotation;
+    if (!processor.gpu()) rotation.factors = ffn.hidden_factors->data();
+    backend.run(op::rotate{unrotated, rotation, hidden, sorted});
+    return hidden;
   };
   const auto down = [&](const activations& hidden) {
     backend.run(op::expert_linear{sorted, ffn.down, hidden, work.results, ffn.down.rows});
   };
   if constexpr (requires { backend.run(op::expert_swiglu{}); }) {
     if (!backend.processor().gpu()) {
-      const auto hidden = take_hidden();
-      backend.run(op::expert_swiglu{work.tiles, ffn.gate, ffn.up, work.in, hidden, ffn.form});
-      return down(hidden);
+      return down(make_hidden([&](const activations& out) {
+        backend.run(op::expert_swiglu{work.tiles, ffn.gate, ffn.up, work.in, out, ffn.form});
+      }));
     }
   }
   if constexpr (offloading_backend<Backend>) {
@@ -65,43 +79,43 @@ void run_experts(Backend& backend, arena& scratch, const expert_layout& ffn, con
       const plain_expert copy(ffn);
       const auto rewrite = [&](const op::expert_matrix& m, const op::plain_matrix& as, int first_row, int row_step) {
         return [&backend, &work, &copy, m, as, first_row, row_step] {
-          backend.run(op::rewrite{{nullptr, m.format, layout_id::rows, m.rows, m.columns},
-                                  work.originals,
-                                  m.offset,
-                                  work.copy_count,
-                                  work.copies,
-                                  copy.bytes(),
-                                  as,
-                                  first_row,
-                                  row_step});
+          backend.run(op::rewrite{.weights = {nullptr, m.format, layout_id::rows, m.rows, m.columns},
+                                  .experts = work.originals,
+                                  .offset = m.offset,
+                                  .count = work.copy_count,
+                                  .out = work.copies,
+                                  .stride = copy.bytes(),
+                                  .as = as,
+                                  .first_row = first_row,
+                                  .row_step = row_step,
+                                  .terms = m.terms});
         };
       };
-      const auto hidden = take_hidden();
-      backend.concurrently(rewrite(ffn.gate, copy.gate_up, 0, 2), rewrite(ffn.up, copy.gate_up, 1, 2));
-      backend.concurrently(
-          [&] {
-            backend.run(op::plain_linear{
-                .work = work.tiles, .weights = copy.gate_up, .in = work.in, .hidden = hidden, .form = ffn.form});
-          },
-          rewrite(ffn.down, copy.down, 0, 1));
+      const activations hidden = make_hidden([&](const activations& out) {
+        backend.concurrently(rewrite(ffn.gate, copy.gate_up, 0, 2), rewrite(ffn.up, copy.gate_up, 1, 2));
+        backend.concurrently(
+            [&] {
+              backend.run(op::plain_linear{
+                  .work = work.tiles, .weights = copy.gate_up, .in = work.in, .hidden = out, .form = ffn.form});
+            },
+            rewrite(ffn.down, copy.down, 0, 1));
+      });
       return backend.run(
           op::plain_linear{.work = sorted, .weights = copy.down, .in = hidden, .bf16 = work.bf16_results});
     }
     float* both = scratch.take<float>(at(work.pairs, 2 * width));
     const auto gate_up = [&] {
-      auto first = ffn.gate;
-      if (ffn.gate_up_adjoin()) first.rows = 2 * width;
-      backend.run(op::expert_linear{work.tiles, first, work.in, both, 2 * width});
-      if (!ffn.gate_up_adjoin()) backend.run(op::expert_linear{work.tiles, ffn.up, work.in, both + width, 2 * width});
+      const auto joined = ffn.gate_and_up();
+      backend.run(op::expert_linear{work.tiles, joined.value_or(ffn.gate), work.in, both, 2 * width});
+      if (!joined) backend.run(op::expert_linear{work.tiles, ffn.up, work.in, both + width, 2 * width});
     };
     work.fetch_down ? backend.concurrently(work.fetch_down, gate_up) : gate_up();
-    const op::swiglu unfused{both, both + width, 2 * width, {work.pairs, width}, ffn.form};
-    if (const op::expert_down fused{sorted, ffn.down, unfused, work.results}; fused.suits(backend.processor()))
-      return backend.run(fused);
-    auto activate = unfused;
-    activate.out = take_hidden();
-    backend.run(activate);
-    down(activate.out);
+    const auto activate = [&](const activations& out) {
+      return op::swiglu{both, both + width, 2 * width, out, ffn.form};
+    };
+    const op::expert_down fused{sorted, ffn.down, activate({work.pairs, width}), work.results, ffn.hidden_rotation};
+    if (fused.suits(backend.processor())) return backend.run(fused);
+    down(make_hidden([&](const activations& out) { backend.run(activate(out)); }));
   }
 }
 

@@ -2,41 +2,63 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
+#include <memory>
+#include <optional>
 #include <ranges>
 #include <span>
+#include <vector>
 
 #include "moraine/core/ops.hpp"
 #include "moraine/gguf/model.hpp"
 
 namespace moraine::detail {
 
-/// Where one matrix of each expert lies in the file.
+/// Where one part of each expert lies in the file, and where it goes in the expert.
 struct expert_source {
   const gguf::tensor* tensor = nullptr;
   std::uint64_t offset = 0, stride = 0, bytes = 0;
+  std::int64_t place = 0;
 };
 
-/// All experts of a layer have these formats and offsets.
+/// All experts of a layer have these formats and offsets. All that gate and up need lies before down.
 struct expert_layout {
   op::expert_matrix gate{}, up{}, down{};
-  std::array<expert_source, 3> sources{};  ///< Gate, up, down.
-  std::int64_t bytes = 0;                  ///< A multiple of 256.
+  std::vector<expert_source> sources{};  ///< The first is gate's.
+  std::int64_t bytes = 0;                ///< A multiple of 256.
   activation form{};
+  /// Of what gate and up read, and of what down reads. The factors are in the memory of the layer's processor.
+  input_rotation rotation{}, hidden_rotation{};
+  std::shared_ptr<const std::vector<float>> hidden_factors{};  ///< A copy in RAM, for the experts that the CPU takes.
 
-  /// Whether gate and up can be read as one matrix of twice the rows.
-  bool gate_up_adjoin() const {
-    return gate.format == up.format && up.offset == static_cast<std::int64_t>(sources[0].bytes);
+  /// Appends a part, of which expert e's bytes lie `offset + e * stride` into the tensor. Returns its place.
+  std::int64_t append(const expert_source& part, std::int64_t alignment) {
+    const std::int64_t place = round_up(bytes, alignment);
+    sources.emplace_back(part).place = place;
+    bytes = place + static_cast<std::int64_t>(part.bytes);
+    return place;
   }
 
-  /// Calls `read(tensor, offset, destination)` for each matrix of one expert.
+  /// Gate and up as one matrix of twice the rows, if they can be read so.
+  std::optional<op::expert_matrix> gate_and_up() const {
+    const expert_terms &first = gate.terms, &second = up.terms;
+    const auto follows = [](std::int64_t one, std::int64_t other, std::int64_t size) {
+      return one == 0 ? other == 0 : other == one + size;
+    };
+    if (gate.format != up.format || up.offset != static_cast<std::int64_t>(sources[0].bytes) ||
+        !follows(first.scale, second.scale, sizeof(float)) || first.bias_format != second.bias_format ||
+        !follows(first.bias, second.bias, at(gate.rows, first.bias_bytes())))
+      return std::nullopt;
+    op::expert_matrix both = gate;
+    both.rows = 2 * gate.rows;
+    both.terms.second_scale_from = gate.rows;
+    return both;
+  }
+
+  /// Calls `read(tensor, offset, destination)` for each part of one expert.
   template <class Read>
   void for_each_part(int expert, std::byte* into, Read read) const {
-    const std::array offsets{gate.offset, up.offset, down.offset};
-    for (int i = 0; i < 3; ++i) {
-      read(*sources[i].tensor, sources[i].offset + expert * sources[i].stride,
-           std::span(into + offsets[i], sources[i].bytes));
-    }
+    for (const expert_source& part : sources)
+      read(*part.tensor, part.offset + expert * part.stride, std::span(into + part.place, part.bytes));
   }
 
   void read(const gguf::model& file, int expert, std::byte* into) const {

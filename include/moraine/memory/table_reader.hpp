@@ -69,6 +69,7 @@ class table_reader {
   const gguf::model& file_;
   const gguf::tensor& table_;
   std::size_t row_bytes_;
+  float scale_;
   direct_reader reader_;
   std::minstd_rand random_{std::random_device{}()};  ///< Rows that an earlier run sampled are in the system's cache.
   clock::time_point sampled_{};

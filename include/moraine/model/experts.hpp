@@ -38,7 +38,7 @@ class routed_experts {
         shared_gate_(w_.shared_gate ? bench.take(rows) : nullptr) {
     in_ = routed_in_ = take_input(rows);
     if (decoding(rows)) {
-      in_ = input(0, rows);
+      in_ = take_other_forms(0, rows);
       return;
     }
     counts_ = bench.template take<std::int32_t>(c_.experts);
@@ -49,7 +49,7 @@ class routed_experts {
 
   /// Where the input of some rows goes. The forms that no routed expert reads last as long as the current frame.
   activations input(int first, int rows) const {
-    return bench_.with_forms(in_.slice(first, rows), dense_readers(), in_.rows);
+    return decoding(in_.rows) ? in_.slice(first, rows) : take_other_forms(first, rows);
   }
 
   const std::int32_t* chosen() const { return chosen_; }
@@ -58,6 +58,7 @@ class routed_experts {
   /// Does what can be done for some rows once their input is there. `out` is the first of those rows. The router
   /// reads `router_in`, if that has rows.
   void add_batch(int first, const activations& in, float* out, const activations& router_in = {}) const {
+    if (layout_.rotation) rotate(first, in);
     if (decoding(in_.rows)) return;
     const arena::frame frame(bench_.scratch);
     const auto pair = at(first, c_.experts_used);
@@ -84,6 +85,19 @@ class routed_experts {
 
   std::vector<format_id> dense_readers() const {
     return bench_.formats_of({w_.router, w_.shared_gate, w_.mlp.gate, w_.mlp.up});
+  }
+
+  /// If the routed experts' input is rotated, it shares no form with that of the others, and is made from their floats.
+  activations take_other_forms(int first, int rows) const {
+    const activations start = layout_.rotation ? with_form(bench_.scratch, {rows, c_.width}, input_form::values)
+                                               : routed_in_.slice(first, rows);
+    return bench_.with_forms(start, dense_readers(), routed_in_.rows);
+  }
+
+  void rotate(int first, const activations& in) const {
+    const arena::frame frame(bench_.scratch);
+    const activations out = bench_.with_forms(routed_in_.slice(first, in.rows), {}, in.rows);
+    bench_.backend.run(op::rotate{in, layout_.rotation, out});
   }
 
   void shared_expert(const activations& in, int first, float* out) const {
@@ -130,7 +144,7 @@ class routed_experts {
           bench_.backend.run(op::route{bench_.project(w_.router, router_in), in_.rows, c_.experts, c_.experts_used,
                                        chosen_, weights_, nullptr, nullptr, places_.addresses + at(layer_, c_.experts),
                                        hits, row_of_});
-          const auto run_hits = [&] { products({{hits, pairs_, 1, row_of_}, pairs_, in_, results}); };
+          const auto run_hits = [&] { products({{hits, pairs_, 1, row_of_}, pairs_, routed_in_, results}); };
           // The misses take longest, and the first branch starts soonest. Even an empty branch would leave an edge in
           // the graph, which delays `combine`.
           places_.offloaded ? bench_.concurrently([&] { run_misses(hits, results); }, run_hits) : run_hits();
@@ -151,7 +165,7 @@ class routed_experts {
               bench_.backend.run(op::fetch_experts{orders, pairs_, first, end});
             };
             fetch(0, layout_.down.offset);
-            products({{fetched, pairs_, 1, row_of_}, pairs_, in_, results, [&] {
+            products({{fetched, pairs_, 1, row_of_}, pairs_, routed_in_, results, [&] {
                         fetch(layout_.down.offset, layout_.bytes);
                       }});
           },
@@ -273,7 +287,7 @@ class routed_experts {
   std::int32_t *chosen_, *row_of_;
   float *weights_, *shared_gate_;
   std::int32_t *counts_ = nullptr, *sorted_places_ = nullptr;
-  activations in_, routed_in_;         ///< In a step, the first also has the forms that only dense weights read.
+  activations in_, routed_in_;         ///< In a step, the first is what dense weights read.
   std::vector<int> early_;             ///< Experts that were sent before the router chose,
   std::byte* early_copies_ = nullptr;  ///< and where to.
 };

@@ -33,4 +33,7 @@ model_summary check_model(const gguf::model& file);
 /// that folder. It returns warnings for the user, such as why none of those files suits.
 std::vector<std::string> add_draft_head(gguf::model& file, const std::optional<std::filesystem::path>& named = {});
 
+/// Joins the n-gram table in `named` to the model, in place of any of its own. Throws `damaged_file` or `unsupported`.
+void add_ngram_table(gguf::model& file, const std::filesystem::path& named);
+
 }  // namespace moraine

@@ -93,6 +93,12 @@ struct rope_table {
   float* frequencies;  ///< (pairs)
 };
 
+/// The factors of an `input_rotation`. Matrices whose rows have one length share them.
+struct rotation_table {
+  std::shared_ptr<const std::vector<float>> values;
+  float* address;
+};
+
 struct model_weights {
   std::vector<layer_weights> layers;
   std::vector<expert_layout> experts;  ///< One for each layer, or none.
@@ -100,6 +106,7 @@ struct model_weights {
   projection output;
   draft_weights draft;
   std::vector<rope_table> ropes;  ///< Layers that turn alike share one.
+  std::vector<rotation_table> rotations;
 
   std::vector<tensor_load> loads;
   // The host reads these itself.

@@ -32,10 +32,11 @@ struct workbench {
     return with_forms({rows, columns}, readers, pass_rows);
   }
 
+  /// A rotation reads floats.
   static std::vector<format_id> formats_of(std::initializer_list<projection> readers) {
     std::vector<format_id> ids;
     for (const auto& reader : readers) {
-      if (reader) ids.push_back(reader.matrix.format);
+      if (reader) ids.push_back(reader.matrix.rotation ? format_id::f32 : reader.matrix.format);
     }
     return ids;
   }
@@ -45,21 +46,47 @@ struct workbench {
     return input_for(rows, readers.begin()->matrix.columns, formats_of(readers), rows);
   }
 
-  void project(const projection& weights, const activations& in, float* out, float scale = 1) const {
-    if (!plain(weights, in)) return backend.run(op::linear{weights.matrix, in, out, weights.bias, scale});
+  /// `in`, in the basis of the weights. It lasts as long as the current frame.
+  activations rotated_for(const projection& weights, const activations& in) const {
+    if (!weights.matrix.rotation) return in;
+    const activations rotated = input_for(in.rows, in.columns, std::array{weights.matrix.format}, in.rows);
+    backend.run(op::rotate{in, weights.matrix.rotation, rotated});
+    return rotated;
+  }
+
+  void project(const projection& weights, const activations& given, float* out, float scale = 1) const {
+    const arena::frame frame(scratch);
+    const activations in = rotated_for(weights, given);
+    if (!meets_turned(weights, in)) return backend.run(op::linear{weights.matrix, in, out, weights.bias, scale});
     multiply_plainly({weights},
                      {.work = {}, .weights = {}, .in = in, .values = out, .bias = weights.bias, .scale = scale});
   }
 
   /// The same, but a plain product spends a second byte on each weight, and so takes twice as long.
-  void project_finely(const projection& weights, const activations& in, float* out) const {
-    if (!plain(weights, in)) return project(weights, in, out);
+  void project_finely(const projection& weights, const activations& given, float* out) const {
+    const arena::frame frame(scratch);
+    const activations in = rotated_for(weights, given);
+    if (!meets_turned(weights, in)) return backend.run(op::linear{weights.matrix, in, out, weights.bias});
     multiply_plainly({weights},
                      {.work = {}, .weights = {}, .in = in, .values = out, .bias = weights.bias, .fine = true});
   }
 
-  static bool plain(const projection& weights, const activations& in) {
+  /// Two products of a step's rows, of which neither touches what the other writes.
+  void project_both(const projection& first, float* first_out, const projection& second, float* second_out,
+                    const activations& in) const {
+    if (run_fused(
+            op::linear_pair{{first.matrix, in, first_out, first.bias}, {second.matrix, in, second_out, second.bias}}))
+      return;
+    concurrently([&] { project(first, in, first_out); }, [&] { project(second, in, second_out); });
+  }
+
+  static bool meets_turned(const projection& weights, const activations& in) {
     return in.turned && !is_float(weights.matrix.format);
+  }
+
+  /// Whether `multiply_plainly` can take `in` as it is.
+  static bool plain(const projection& weights, const activations& in) {
+    return meets_turned(weights, in) && !weights.matrix.rotation;
   }
 
   /// Runs `product` with a copy of some matrices of one shape, whose rows alternate in it.

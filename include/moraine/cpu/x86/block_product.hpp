@@ -4,6 +4,7 @@
 #include "moraine/cpu/x86/codebook_product.hpp"
 #include "moraine/cpu/x86/dot_product.hpp"
 #include "moraine/cpu/x86/panel_product.hpp"
+#include "moraine/cpu/x86/trellis_product.hpp"
 #include "moraine/cpu/x86/two_bit_product.hpp"
 
 namespace moraine::detail::cpu {
@@ -39,6 +40,11 @@ struct block_product {
       dot_product<Isa, Format, Chunk>::run(job, first);
     }
   }
+};
+
+template <class Isa, trellis_format Format>
+struct block_product<Isa, Format> {
+  static void run(const product& job) { trellis_product<Isa>::template run<Format>(job); }
 };
 
 }  // namespace moraine::detail::cpu

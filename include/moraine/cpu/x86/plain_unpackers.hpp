@@ -67,9 +67,14 @@ struct unpacker<Isa, format::iq4_nl> : quad_of_blocks<format::iq4_nl> {
   MORAINE_INLINE signed_codes codes(int g) const { return level_codes(block(g) + 2, iq4_table); }
 };
 
+inline constexpr packed_bytes<16> fp4_table = fp4_levels(12);
+
+MORAINE_INLINE biased_codes<12, 24> fp4_codes(__m256i fields) {
+  return {_mm256_shuffle_epi8(repeat_16(&fp4_table), fields)};
+}
+
 template <class Isa>
 struct unpacker<Isa, format::mxfp4> {
-  static constexpr packed_bytes<16> levels = pack_levels({0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12});
   const std::byte* start;
   quad_values scales;
 
@@ -79,8 +84,27 @@ struct unpacker<Isa, format::mxfp4> {
     scales = {same_bits<__m256>(e < 2 ? (e + 1) << 21 : (e - 1) << 23)};
   }
 
-  MORAINE_INLINE signed_codes codes(int g) const {
-    return level_codes(start + at(g, format::mxfp4::block_bytes) + 1, levels);
+  MORAINE_INLINE auto codes(int g) const { return fp4_codes(nibbles(start + at(g, format::mxfp4::block_bytes) + 1)); }
+};
+
+template <class Isa>
+struct unpacker<Isa, format::nvfp4> {
+  static constexpr int block_bytes = format::nvfp4::block_bytes;
+  const std::byte* start;
+  quad_values scales;
+
+  MORAINE_INLINE explicit unpacker(const std::byte* first) : start(first) {
+    const __m128i both = _mm256_castsi256_si128(_mm256_blend_epi32(repeat_4(first), repeat_4(first + block_bytes), 2));
+    const __m128i bytes = _mm_shuffle_epi8(both, _mm_setr_epi8(0, -1, 2, -1, 4, -1, 6, -1, 1, -1, 3, -1, 5, -1, 7, -1));
+    const __m128i seven_bits = _mm_set1_epi16(0x7f);
+    const __m128i halves = _mm_slli_epi16(_mm_andnot_si128(_mm_cmpeq_epi16(bytes, seven_bits), bytes) & seven_bits, 7);
+    scales = {_mm256_cvtph_ps(halves) * 128};
+  }
+
+  MORAINE_INLINE auto codes(int g) const {
+    const std::byte* from = start + at(g / 2, block_bytes) + 4 + at(g % 2, 16);
+    const __m256i twice = _mm256_blend_epi32(repeat_8(from), repeat_8(from + 8), 0xf0);
+    return fp4_codes(_mm256_srlv_epi64(twice, _mm256_setr_epi64x(0, 4, 0, 4)) & _mm256_set1_epi8(15));
   }
 };
 

@@ -35,8 +35,12 @@ struct accumulator {
   }
 
   template <class Epilogue>
-  __device__ __forceinline__ void hand_to(const Epilogue& finish, const block_tile& tile, int rows) const {
-    const int first = blockIdx.x * matmul_shape::rows + row(0, 0);
+  __device__ __forceinline__ void hand_to(const Epilogue& finish, const block_tile& tile, const product& p) {
+    const int first = blockIdx.x * matmul_shape::rows + row(0, 0), rows = p.weights.rows;
+    apply_terms(p, tile.weights, first, [&](auto change) {
+      MORAINE_UNROLL
+      for (int i = 0; i < strips * 2; ++i) change(sums[i / 2][i % 2]);
+    });
     MORAINE_UNROLL
     for (int i = 0; i < strips * 4; ++i) {
       const int strip = i / 4, n = i / 2 % 2, t = token(strip, n, i % 2);

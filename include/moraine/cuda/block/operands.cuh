@@ -34,6 +34,37 @@ struct block_tile {
   }
 };
 
+/// What the matrix at `weights` makes of the sums of one row, if the product `has_terms`: a dense one's scale, or an
+/// expert's scale and bias.
+struct row_terms {
+  float scale, bias;
+
+  __device__ __forceinline__ row_terms(const product& p, const std::byte* weights, int row)
+      : scale(p.weights.scale ? *p.weights.scale : p.terms.scale_of(weights - p.offset, row)),
+        bias(p.terms.bias_of(weights - p.offset, row)) {}
+
+  __device__ __forceinline__ float operator()(float sum) const { return fmaf(sum, scale, bias); }
+};
+
+__device__ __forceinline__ float with_terms(const product& p, const std::byte* weights, int row, float sum) {
+  return p.has_terms ? row_terms(p, weights, row)(sum) : sum;
+}
+
+/// The same for a thread's fragments of 32 rows from its own `first` on. `each(change)` calls `change` with the
+/// fragments of each 8 tokens.
+template <class Each>
+__device__ __forceinline__ void apply_terms(const product& p, const std::byte* weights, int first, Each each) {
+  if (!p.has_terms) return;
+  MORAINE_UNROLL
+  for (int i = 0; i < 4; ++i) {
+    const row_terms terms(p, weights, min(first + 8 * i, p.weights.rows - 1));
+    each([&](float (&sums)[2][4]) {
+      float* two = sums[i / 2] + i % 2 * 2;
+      two[0] = terms(two[0]), two[1] = terms(two[1]);
+    });
+  }
+}
+
 template <class Book>
 __device__ const auto device_codebook = Book::table;
 

@@ -14,8 +14,9 @@ template <stored_format Format, int Chunk, class Epilogue>
 void launch_chunk(const product& p, const Epilogue& finish, queue to) {
   const auto shape = matmul_launch(p);
   if constexpr (block_format<Format>) {
-    if (p.weights.layout == layout_id::tiles) {
-      return launch<matmul_codes<Format, layout::tiles, Chunk, Epilogue>>(shape, to, p, finish);
+    if constexpr (layout::tiles::takes(Format::id)) {
+      if (p.weights.layout == layout_id::tiles)
+        return launch<matmul_codes<Format, layout::tiles, Chunk, Epilogue>>(shape, to, p, finish);
     }
     if constexpr (Chunk == matmul_rows_shape::tokens) {
       launch<matmul_rows<Format, Epilogue>>(shape, to, p, finish);

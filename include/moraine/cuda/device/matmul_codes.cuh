@@ -118,7 +118,7 @@ __global__ void __launch_bounds__(matmul_shape::threads, 2) matmul_codes(product
       for (int g = 0; g < count; ++g) add_group(results, rows, tokens, scales, g, tile.count);
     }
   }
-  results.hand_to(finish, tile, p.weights.rows);
+  results.hand_to(finish, tile, p);
 }
 
 }  // namespace moraine::detail::cuda

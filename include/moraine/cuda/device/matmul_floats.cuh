@@ -62,7 +62,7 @@ __global__ void __launch_bounds__(matmul_shape::threads, 2) matmul_bf16(product 
       }
     }
   }
-  results.hand_to(finish, tile, p.weights.rows);
+  results.hand_to(finish, tile, p);
 }
 
 /// F32 activations, so outliers cannot overflow. TF32 holds an F16 weight exactly; otherwise it takes plain FMAs.
@@ -118,7 +118,7 @@ __global__ void __launch_bounds__(matmul_shape::threads) matmul_floats(product p
       }
     }
   }
-  results.hand_to(finish, tile, p.weights.rows);
+  results.hand_to(finish, tile, p);
 }
 
 }  // namespace moraine::detail::cuda

@@ -105,9 +105,14 @@ __global__ void __launch_bounds__(matmul_rows_shape::threads, 4) matmul_rows(pro
       }
     }
   }
+  const int row = first_row + warp_id() * warp_size + lane / 4;
+  apply_terms(p, tile.weights, row, [&](auto change) {
+    MORAINE_UNROLL
+    for (auto& each : sums) change(each);
+  });
   MORAINE_UNROLL
   for (int i = 0; i < shape::tokens / 4; ++i) {
-    const int index = i / 2 * 8 + lane % 4 * 2 + i % 2, row = first_row + warp_id() * warp_size + lane / 4;
+    const int index = i / 2 * 8 + lane % 4 * 2 + i % 2;
     if (index >= tile.count) break;
     finish_rows(finish, tile.first + index, row, p.weights.rows, sums[i / 2], i % 2);
   }

@@ -63,7 +63,7 @@ __global__ void __launch_bounds__(matvec_floats_shape::threads) matvec_floats(pr
     for (int k = 0; k < results; ++k) sum = k == j ? sums[k] : sum;
     for (int warp = 1; warp < lanes / warp_size; ++warp) sum += of_warp[warp_id() + warp][j];
     if (j / rows < tile.count && first_row + j % rows < p.weights.rows)
-      finish(tile.first + j / rows, first_row + j % rows, sum);
+      finish(tile.first + j / rows, first_row + j % rows, with_terms(p, tile.weights, first_row + j % rows, sum));
   }
 }
 

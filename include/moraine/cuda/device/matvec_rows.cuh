@@ -3,6 +3,7 @@
 #pragma once
 
 #include "moraine/cuda/block/operands.cuh"
+#include "moraine/cuda/warp/hadamard.cuh"
 #include "moraine/cuda/warp/jobs.cuh"
 #include "moraine/cuda/warp/piece.cuh"
 #include "moraine/cuda/warp/store.cuh"
@@ -37,8 +38,14 @@ __device__ __forceinline__ void share_inputs(std::byte* inputs, int token_bytes,
     if (c == job.count) return;
     const std::int64_t index = at(job.pairs[c], p.gate_stride) + column;
     const shared_groups piece(inputs + c * token_bytes, column / 256U * 8);
-    store_activations({.codes = piece.codes, .scales = piece.scales}, column % 256U,
-                      activate(p.form, quad::load(p.gate + index), quad::load(p.up + index)));
+    quad x = activate(p.form, quad::load(p.gate + index), quad::load(p.up + index));
+    if (p.weights.rotation) {  // Rows are then whole blocks of 128, so a warp's lanes stay together.
+      x = x * quad::load(p.weights.rotation.factors + column);
+      butterflies(x.v);
+      MORAINE_UNROLL
+      for (float& each : x.v) each = lane_hadamard<warp_size>(each);
+    }
+    store_activations({.codes = piece.codes, .scales = piece.scales}, column % 256U, x);
   }
 }
 
@@ -89,6 +96,8 @@ __global__ void __launch_bounds__(matvec_rows_shape::most_threads, rationed_bloc
     const bool ends_job = first_row + height == p.weights.rows;
     const unsigned start = buffer * shape.weight_bytes + static_cast<unsigned>(first_row) * p.row_bytes % 16;
     if (--left > 0) fetch(buffer ^ 1, ends_job ? job + 1 : job, ends_job ? 0 : first_row + height);
+    if (p.terms.bias != 0 && threadIdx.x < height)  // Otherwise each round would end with a wait for VRAM.
+      ptx::prefetch(p.terms.bias_at(job->weights - p.offset, first_row + threadIdx.x));
     float* partial = partials + buffer * shape.tokens * items;
     MORAINE_NO_UNROLL
     for (int item = threadIdx.x; item < items; item += blockDim.x) {
@@ -119,7 +128,7 @@ __global__ void __launch_bounds__(matvec_rows_shape::most_threads, rationed_bloc
       float sum = 0;
       MORAINE_UNROLL_4
       for (int index = 0; index < shape.pieces; ++index) sum += partial[c * items + index * shape.height + row];
-      finish(job->pairs[c], first_row + row, sum);
+      finish(job->pairs[c], first_row + row, with_terms(p, job->weights, first_row + row, sum));
     }
     first_row += height;
     if (ends_job) {

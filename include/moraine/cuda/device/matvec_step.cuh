@@ -102,7 +102,7 @@ __global__ void __launch_bounds__(matvec_step_shape::most_warps(held_piece<Forma
     float sum = 0;
     MORAINE_UNROLL_4
     for (int warp = 0; warp < warps; ++warp) sum += lines::of(warp, tokens).result(c, lane);
-    finish(c, row, sum);
+    finish(c, row, p.weights.scale ? sum * *p.weights.scale : sum);
   }
 }
 

@@ -45,7 +45,7 @@ __global__ void __launch_bounds__(256, held_piece<Format>::bytes > 210 ? 3 : 4)
   float sum = 0;
   MORAINE_UNROLL_4
   for (int s = 0; s < shape.slots; ++s) sum += partial[(place * shape.slots + s) * tiles::height + row];
-  finish(0, result_row, sum);
+  finish(0, result_row, p.weights.scale ? sum * *p.weights.scale : sum);
 }
 
 }  // namespace moraine::detail::cuda

@@ -152,6 +152,8 @@ class plain_block {
 
   template <class Epilogue, int Tiles>
   __device__ __forceinline__ void finish(const int (&sums)[Tiles][row_tiles][4]) const {
+    const float* biases =
+        op_.weights.biased ? reinterpret_cast<const float*>(tile_.expert + op_.weights.bias_offset()) : op_.bias;
     MORAINE_UNROLL
     for (int run = 0; run < row_tiles / 4; ++run) {
       const int own = warp_row() + 32 * run + lane_id() % 4 * 8, row = first_row_ + own;
@@ -159,9 +161,9 @@ class plain_block {
       const quad of_rows[2] = {quad::load(scales_.of_rows + own), quad::load(scales_.of_rows + own + 4)};
       quad bias[2] = {};
       MORAINE_UNROLL
-      for (int i = 0; i < 8 && op_.bias; ++i)
+      for (int i = 0; i < 8 && biases; ++i)
         bias[i / 4].v[i % 4] =
-            (op_.fine ? op_.scale / 2 : op_.scale) * op_.bias[min(row + i, op_.weights.rows - 1) >> op_.fine];
+            (op_.fine ? op_.scale / 2 : op_.scale) * biases[min(row + i, op_.weights.rows - 1) >> op_.fine];
       MORAINE_UNROLL
       for (int i = 0; i < 2 * Tiles; ++i) {
         const int index = first_token(i / 2) + i % 2 * 8 + lane_id() / 4;

@@ -93,7 +93,13 @@ __global__ void __launch_bounds__(1024) rewrite_kernel(op::rewrite op, turn_shap
     if (own_row != place || row >= op.weights.rows) continue;
     const unsigned target = op.first_row + row * op.row_step;
     float* scale = reinterpret_cast<float*>(to + op.as.offset) + target;
-    if (run == 0) scale[0] = peak * (1.0F / (127 * group_size));
+    if (run == 0) {
+      const std::byte* expert = from - op.offset;
+      const float whole = peak * (op.weights.scale ? *op.weights.scale : op.terms.scale_of(expert, row));
+      scale[0] = whole * (1.0F / (127 * group_size));
+      if (op.fine) scale[1] = whole * (1.0F / (254 * 127 * group_size));
+      if (op.as.biased) scale[op.as.held_rows()] = op.terms.bias_of(expert, row);
+    }
     // In this order, the tensor cores leave each thread the results of 8 adjacent rows.
     const unsigned line = (target % plain::band & ~30U) | (target & 6) << 2 | (target & 24) >> 2;
     auto* out = reinterpret_cast<uint4*>(codes + (at(target / plain::band, steps) * plain::band + line) * plain::step);
@@ -101,7 +107,6 @@ __global__ void __launch_bounds__(1024) rewrite_kernel(op::rewrite op, turn_shap
     const __half2 factor = __float2half2_rn(fminf(fmaxf(own.unit * inverse, -6e4F), 6e4F));
     own.store(factor, out);
     if (!op.fine) continue;
-    if (run == 0) scale[1] = peak * (1.0F / (254 * 127 * group_size));
     own.keep_rest(factor);
     own.store(__float2half2_rn(254), out + plain::step / 16);
   }
@@ -112,8 +117,10 @@ void launch_rewrite(const op::rewrite& op, const turn_shape& shape, queue to) {
   if constexpr (block_format<Format>) {
     to.overlaps = false;  // The kernel does not call `await_earlier`.
     const auto grid = shape.launch(op.weights.rows, op.count);
-    if (op.weights.layout == layout_id::tiles)
-      return launch<rewrite_kernel<Format, layout::tiles>>(grid, to, op, shape);
+    if constexpr (layout::tiles::takes(Format::id)) {
+      if (op.weights.layout == layout_id::tiles)
+        return launch<rewrite_kernel<Format, layout::tiles>>(grid, to, op, shape);
+    }
     launch<rewrite_kernel<Format, layout::rows>>(grid, to, op, shape);
   } else {
     throw unsupported("float weights are never rewritten");

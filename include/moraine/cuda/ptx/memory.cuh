@@ -23,6 +23,11 @@ __device__ __forceinline__ void load_fragments(std::uint32_t (&out)[4], const st
                : "memory");
 }
 
+/// Into the L2 cache.
+__device__ __forceinline__ void prefetch(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
 /// Starts to copy 16 bytes from global to shared memory. Turing copies at once.
 __device__ __forceinline__ void start_copy(void* to, const void* from) {
 #if __CUDA_ARCH__ >= 800

@@ -21,11 +21,19 @@ constexpr product product_of(const op::linear& op, target gpu) {
 
 constexpr product product_of(const op::expert_linear& op, target gpu) {
   const auto& m = op.weights;
-  return {{nullptr, m.format, layout_id::rows, m.rows, m.columns}, sizes_of(m.format), op.in, gpu, op.work, m.offset};
+  return {{nullptr, m.format, layout_id::rows, m.rows, m.columns},
+          sizes_of(m.format),
+          op.in,
+          gpu,
+          op.work,
+          m.offset,
+          m.terms};
 }
 
 constexpr product product_of(const op::expert_down& op, target gpu) {
-  return product_of(op::expert_linear{op.work, op.weights, op.hidden.out, nullptr, 0}, gpu).activating(op.hidden);
+  product down = product_of(op::expert_linear{op.work, op.weights, op.hidden.out, nullptr, 0}, gpu);
+  down.weights.rotation = op.rotation;
+  return down.activating(op.hidden);
 }
 
 constexpr product product_of(const op::dense_down& op, target gpu) {
@@ -36,6 +44,13 @@ template <class Op>
   requires requires(const Op& op) { product_of(op, target{}); }
 constexpr launches launches_of(const Op& op, target gpu) {
   return shape_of(product_of(op, gpu));
+}
+
+/// A thread has four values. Blocks of more than a warp's meet in shared memory.
+constexpr launches launches_of(const op::rotate& op, target /*gpu*/) {
+  const int threads = std::max(256, op.rotation.block / 4);
+  return launch_shape{ceil_div<std::int64_t>(at(op.out.rows, op.out.columns / 4), threads), 1, threads,
+                      op.rotation.block > 4 * warp_size ? 16 * threads : 0};
 }
 
 constexpr launches launches_of(const op::linear_pair& op, target gpu) {

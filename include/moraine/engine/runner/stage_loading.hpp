@@ -83,6 +83,7 @@ void load_dense(Backend& backend, const gguf::model& file, const model_weights& 
   }
   const auto divisors = weights.rope_divisors ? read_floats(file, *weights.rope_divisors) : std::vector<float>{};
   for (const auto& rope : weights.ropes) put(rope.frequencies, rope_frequencies(rope.config, divisors));
+  for (const auto& each : weights.rotations) put(each.address, *each.values);
 }
 
 /// The pinned RAM through which a stage's weights go to a GPU.

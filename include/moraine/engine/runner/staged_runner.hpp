@@ -6,6 +6,7 @@
 
 #include "moraine/engine/runner/ngram_rows.hpp"
 #include "moraine/engine/runner/staged_memory.hpp"
+#include "moraine/gguf/detail/scales.hpp"
 #include "moraine/os/read_queue.hpp"
 
 namespace moraine::detail {
@@ -26,6 +27,7 @@ class staged_runner final : public runner {
     auto counting = arena::counting();
     const auto weights = bind_weights(file, c_, {}, counting);
     embedding_ = weights.embedding;
+    embedding_scale_ = read_scale(file, *embedding_);
 
     std::uint64_t bytes = counting.used();
     for (const auto& each : plan_.stages) {
@@ -238,6 +240,7 @@ class staged_runner final : public runner {
 
   void load_embedding(token id, float* out) const {
     decode_row(embedding_->format, embedding_rows_.data(), id, std::span(out, c_.width));
+    for (float& each : std::span(out, c_.width)) each *= embedding_scale_;
   }
 
   int residual_width() const { return c_.streams * c_.width; }
@@ -314,6 +317,7 @@ class staged_runner final : public runner {
   /// For each sequence, which of its last 32 tokens were not common ones.
   std::vector<std::uint32_t> rare_ = std::vector<std::uint32_t>(plan_.sequences);
   const gguf::tensor* embedding_ = nullptr;
+  float embedding_scale_ = 1;  ///< The file's, for the tensor.
   std::optional<ngram_rows> ngrams_;
   os::pages embedding_rows_;
   os::pages residual_;  ///< (span, streams, width), on its way from one stage to the next

@@ -52,6 +52,14 @@ MORAINE_INLINE constexpr packed_bytes<16> pack_levels(const int (&levels)[16]) {
   return packed;
 }
 
+/// Twice the values of a 4-bit float (E2M1), plus `bias`.
+MORAINE_INLINE constexpr packed_bytes<16> fp4_levels(int bias = 0) {
+  int levels[16] = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
+  MORAINE_UNROLL
+  for (int& each : levels) each += bias;
+  return pack_levels(levels);
+}
+
 /// Byte b of `nibbles` names the levels of weights b and b + 16. `levels` is a constant.
 MORAINE_INLINE void set_levels(code_group& out, const packed_bytes<16>& nibbles, const packed_bytes<16>& levels) {
   MORAINE_UNROLL

@@ -6,6 +6,7 @@
 namespace moraine {
 
 void decode(format_id id, const std::byte* blocks, std::span<float> out) {
+  if (id == format_id::f8_e4m3) return decode<format::f8_e4m3>(blocks, out);
   if (const auto number = static_cast<std::uint32_t>(id); !find_format(number)) {
     throw unsupported(detail::message("cannot decode type id ", number, ", which is not in the format list"));
   }

@@ -6,6 +6,7 @@
 
 #include "moraine/core/base.hpp"
 #include "moraine/core/quote.hpp"
+#include "moraine/gguf/detail/trellis_types.hpp"
 #include "moraine/gguf/detail/types.hpp"
 #include "moraine/gguf/model.hpp"
 
@@ -30,8 +31,8 @@ class gguf_header_parser {
     gguf_header header{{file_.path().string(), read_values(keys)}, {}};
     const auto alignment = header.meta.get("general.alignment", gguf_default_alignment);
     if (!std::has_single_bit(alignment)) fail("general.alignment is ", alignment, ", not a power of two");
-    while (header.tensors.size() < tensors) header.tensors.push_back(read_tensor());
-    place(header.tensors, alignment);
+    while (header.tensors.size() < tensors) header.tensors.push_back(read_tensor(header.meta));
+    place(header, alignment);
     return header;
   }
 
@@ -131,7 +132,7 @@ class gguf_header_parser {
   }
 
   /// Its offset still counts from the start of the data.
-  gguf::tensor read_tensor() {
+  gguf::tensor read_tensor(const gguf::metadata& meta) {
     gguf::tensor tensor;
     reading_ = "the name of a tensor";
     tensor.name = text();
@@ -146,11 +147,13 @@ class gguf_header_parser {
     const auto id = number<std::uint32_t>();
     const format_info* type = find_gguf_type(id);
     if (!type) fail<unsupported>(reading_, " has the unsupported type id ", id);
+    tensor.format = type->id;
+    // Later shards lack the key. Their tensors are checked when they are bound.
+    if (meta.get<std::uint16_t>("split.no", 0) == 0) check_trellis_type(file_.path(), meta, tensor);
     if (tensor.shape[0] % type->weights_per_block != 0) {
       fail("damaged: ", reading_, " has rows of ", tensor.shape[0], " weights, but ", type->name, " has blocks of ",
            type->weights_per_block);
     }
-    tensor.format = type->id;
     const checked_size bytes = tensor_bytes(tensor);
     if (!bytes) fail("damaged: the size of ", reading_, " overflows");
     tensor.bytes = *bytes;
@@ -159,14 +162,15 @@ class gguf_header_parser {
   }
 
   /// Checks that the tensors follow one another and end inside the file, and makes their offsets absolute.
-  void place(std::vector<gguf::tensor>& tensors, std::uint64_t alignment) const {
+  void place(gguf_header& header, std::uint64_t alignment) const {
     const std::uint64_t data = round_up(position_, alignment);
     std::uint64_t end = 0;
     const gguf::tensor* previous = nullptr;
-    for (gguf::tensor& tensor : tensors) {
+    for (gguf::tensor& tensor : header.tensors) {
       const std::uint64_t start = previous ? round_up(end, alignment) : data;
       if (tensor.offset != start - data) {
         // Forks of ggml give these ids to types of other sizes, and this gap is the only sign of it.
+        if (previous) check_trellis_type(file_.path(), header.meta, *previous);
         if (const int id = previous ? static_cast<int>(previous->format) : 0; id >= 41 && id <= 43) {
           fail<unsupported>("tensor ", quote(previous->name), " has type id ", id, " but not the size of ",
                             gguf::type_name(previous->format), ": the file uses an unsupported type, or is damaged");

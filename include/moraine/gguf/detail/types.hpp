@@ -48,7 +48,7 @@ inline const format_info* find_gguf_type(std::uint32_t id) {
       {format_id{9}, "Q8_1", 32, 36},   {format_id{15}, "Q8_K", 256, 292}, {format_id{24}, "I8", 1, 1},
       {format_id{25}, "I16", 1, 2},     {format_id{26}, "I32", 1, 4},      {format_id{27}, "I64", 1, 8},
       {format_id{28}, "F64", 1, 8},     {format_id{34}, "TQ1_0", 256, 54}, {format_id{35}, "TQ2_0", 256, 66},
-      {format_id{40}, "NVFP4", 64, 36}, {format_id{41}, "Q1_0", 128, 18},  {format_id{43}, "F8_E4M3", 1, 1}};
+      {format_id{41}, "Q1_0", 128, 18}, {format_id{43}, "F8_E4M3", 1, 1}};
   if (const format_info* format = find_format(id)) return format;
   if (const format_info* format = find_left_out_format(id)) return format;
   const auto* other = std::ranges::find(without_kernels, format_id{id}, &format_info::id);

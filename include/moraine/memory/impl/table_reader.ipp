@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "moraine/format/decode.hpp"
+#include "moraine/gguf/detail/scales.hpp"
 #include "moraine/memory/table_reader.hpp"
 #include "moraine/memory/traffic.hpp"
 #include "moraine/os/read_queue.hpp"
@@ -32,6 +33,7 @@ table_reader::table_reader(const gguf::model& file, const gguf::tensor& table, s
     : file_(file),
       table_(table),
       row_bytes_(row_bytes_of(table)),
+      scale_(read_scale(file, table)),
       reader_(file),
       cache_(cached_rows(table, most_cache_bytes), row_bytes_),
       chunk_(std::min<std::size_t>(cache_.capacity() / 16, 2048)),
@@ -158,7 +160,10 @@ bool table_reader::await(std::size_t first, std::size_t count, const std::functi
 
 void table_reader::decode_into(const std::byte* stored, float* out, std::size_t index) const {
   const auto width = static_cast<std::size_t>(table_.shape[0]);
-  if (out) decode(table_.format, stored, std::span(out + index * width, width));
+  if (!out) return;
+  const std::span row(out + index * width, width);
+  decode(table_.format, stored, row);
+  for (float& each : row) each *= scale_;
 }
 
 void table_reader::read(std::span<const std::uint64_t> rows, float* out, cpu::worker_pool& pool) {

@@ -56,8 +56,7 @@ void delta_net(const workbench<Backend>& bench, const model_config& c, const del
       [&] {
         // The errors of q, k and v all reach the output, and stay in the state.
         if (!fused) return bench.project_finely(w.qkv, in, own.delta);
-        bench.run_fused(
-            op::linear_pair{{w.gate.matrix, in, gate, w.gate.bias}, {w.qkv.matrix, in, own.delta, w.qkv.bias}});
+        bench.project_both(w.gate, gate, w.qkv, own.delta, in);
       },
       [&] { own.alpha = project_traced(bench, w.alpha, in, own.alpha); },
       [&] { own.beta = project_traced(bench, w.beta, in, own.beta); });

@@ -10,6 +10,7 @@ void mlp(const workbench<Backend>& bench, const mlp_weights& w, const activation
   const arena::frame frame(bench.scratch);
   op::swiglu activate{nullptr, nullptr, w.down.matrix.columns, {in.rows, w.down.matrix.columns}, w.form};
   const bool plain = bench.plain(w.gate, in) && bench.plain(w.up, in) && !w.gate.bias && !w.up.bias &&
+                     !w.down.matrix.rotation &&
                      bench.backend.processor().form(w.down.matrix.format, in.rows) == input_form::turned;
   if (plain) {
     activate.out = bench.input_for(in.rows, {w.down});

@@ -115,7 +115,10 @@ void project_logits(const workbench<Backend>& bench, const model_config& c, cons
   const std::int64_t count = at(in.rows, w.matrix.rows), stored = at(in.rows, logit_view::stored(w.matrix.rows));
   float* logits = bench.take(stored);
   const bool mirrored = bench.backend.processor().gpu() && in.rows <= max_step_rows;
-  bench.backend.run(op::linear{w.matrix, in, logits, w.bias, c.logit_scale, mirrored ? host : nullptr});
+  float* mirror = mirrored ? host : nullptr;
+  bench.backend.run(op::linear{w.matrix, bench.rotated_for(w, in), logits, w.bias, c.logit_scale,
+                               c.logit_cap > 0 ? nullptr : mirror});
+  if (c.logit_cap > 0) bench.backend.run(op::soft_cap{logits, static_cast<int>(count), c.logit_cap, mirror});
   bench.backend.run(op::find_peaks{logits, in.rows, w.matrix.rows, (mirrored ? host : logits) + count});
   if (!mirrored) bench.copy(host, logits, stored);
 }

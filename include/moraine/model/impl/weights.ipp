@@ -6,6 +6,9 @@
 #include "moraine/core/quote.hpp"
 #include "moraine/format/layout.hpp"
 #include "moraine/format/list.hpp"
+#include "moraine/gguf/detail/scales.hpp"
+#include "moraine/gguf/detail/trellis_types.hpp"
+#include "moraine/model/rotations.hpp"
 #include "moraine/model/weights.hpp"
 
 namespace moraine::detail {
@@ -19,7 +22,7 @@ class weight_binder {
     const auto& c = config_;
     for (int l = 0; l < c.layer_count(); ++l) bind_layer(l);
     prefix_.clear();
-    out_.embedding = &require("token_embd.weight", {c.width, c.vocabulary});
+    out_.embedding = &require_table("token_embd", {c.width, c.vocabulary});
     if (c.has_head) {
       out_.output_read = read("output_hc", "output_norm", false);
       out_.output = matrix(has("output.weight") ? "output" : "token_embd", c.width, c.vocabulary);
@@ -34,7 +37,11 @@ class weight_binder {
   }
 
   /// For a file that may have nothing else.
-  void check_draft_head() && { bind_layer(config_.main_layers()); }
+  void check_draft_head() && {
+    for (const gguf::tensor* each : rotations_.listed())
+      rotations_.refuse_tensor(*each, "but a draft head can be rotated only within the model's own file");
+    bind_layer(config_.main_layers());
+  }
 
  private:
   using extents = std::vector<std::int64_t>;
@@ -65,7 +72,7 @@ class weight_binder {
     return text;
   }
 
-  const gguf::tensor& require(const std::string& name, extents shape) {
+  const gguf::tensor& require(const std::string& name, extents shape, bool only_decoded = false) {
     const auto* found = find(name);
     if (found == nullptr) {
       const auto alias = std::ranges::find(config_.aliases, name, &tensor_alias::usual);
@@ -81,10 +88,12 @@ class weight_binder {
       throw damaged_file(about("damaged", found->name) + "has the shape " + spell(found->shape) +
                          ", but the metadata implies " + spell(shape));
     }
-    if (const auto id = static_cast<std::uint32_t>(found->format); find_format(id) == nullptr) {
+    if (const auto id = static_cast<std::uint32_t>(found->format);
+        find_format(id) == nullptr && !(only_decoded && found->format == format_id::f8_e4m3)) {
       throw unsupported(about("unsupported", found->name) +
                         message("has the type ", gguf::type_name(found->format), " (id ", id, ")"));
     }
+    check_trellis_type(file_.path(), file_.meta(), *found);
     used_.insert(found);
     return *found;
   }
@@ -95,6 +104,38 @@ class weight_binder {
       throw unsupported(about("unsupported", found.name) + message("has rows of ", shape[0], ", not a multiple of 32"));
     }
     return found;
+  }
+
+  /// The host decodes its rows, and multiplies them by any scale.
+  const gguf::tensor& require_table(const std::string& name, const extents& shape, bool may_be_f8 = false) {
+    const auto& found = require(name + ".weight", shape, may_be_f8);
+    if (rotations_.listed().contains(&found)) rotations_.refuse_tensor(found, "whose rows are looked up");
+    if (has(name + ".scale")) require_terms(name + ".scale", {1}, false);
+    return found;
+  }
+
+  /// Null unless the tensor is rotated.
+  const rotation_table* rotation_of(const gguf::tensor& found) {
+    if (!rotations_.listed().contains(&found)) return nullptr;
+    rotated_.insert(&found);
+    for (const rotation_table& each : out_.rotations) {
+      if (std::ssize(*each.values) == found.shape[0]) return &each;
+    }
+    return &out_.rotations.emplace_back(std::make_shared<const std::vector<float>>(rotations_.factors(found.shape[0])),
+                                        memory_.take<float>(found.shape[0]));
+  }
+
+  /// Adds any scale and rotation of its tensor to a view.
+  matrix_view as_meant(matrix_view view, const gguf::tensor& found, row_part part = {}) {
+    // Gemma's router has a gain for each column under that name.
+    if (const auto* scale = find_scale(file_, found); scale && scale->shape[0] == 1)
+      view.scale = floats(scale->name.substr(prefix_.size()), {1});
+    if (const rotation_table* table = rotation_of(found)) {
+      if (view.columns % rotations_.block() != 0)
+        rotations_.refuse_tensor(found, "with a block in both halves of its rows");
+      view.rotation = {table->address + at(part.index, view.columns), rotations_.block()};
+    }
+    return view;
   }
 
   const float* floats(const std::string& name, const extents& shape) {
@@ -109,7 +150,7 @@ class weight_binder {
     matrix_view view{address, found.format, layout_id::rows, rows, static_cast<int>(found.shape[0] / part.count)};
     if (processor_.gpu() && layout::tiles::suits(view)) view.layout = layout_id::tiles;
     out_.loads.push_back({&found, address, view.layout, false, first, rows, part});
-    return view;
+    return as_meant(view, found, part);
   }
 
   const float* optional_bias(const std::string& name, std::int64_t rows) {
@@ -161,7 +202,7 @@ class weight_binder {
           out_.loads.push_back({&found, address, view.layout, false, group * period + first, count});
         first += count;
       }
-      return {view};
+      return {as_meant(view, found)};
     };
     return {gather(0, std::span(runs).first(runs.size() - 1)), gather(period - runs.back(), std::span(runs).last(1))};
   }
@@ -308,32 +349,81 @@ class weight_binder {
     return w;
   }
 
+  /// Part `part` of `parts` of each of `stored` experts in a tensor.
+  static expert_source share_of(const gguf::tensor& all, std::int64_t stored, int part, int parts) {
+    const std::uint64_t stride = all.bytes / stored;
+    return {&all, part * stride / parts, stride, stride / parts};
+  }
+
+  /// For scales and biases that are used as they are stored.
+  const gguf::tensor& require_terms(const std::string& name, const extents& shape, bool any_float) {
+    const auto& found = require(name, shape);
+    if (any_float ? !is_float(found.format) : found.format != format_id::f32) {
+      throw unsupported(about("unsupported", found.name) + message("has the type ", gguf::type_name(found.format),
+                                                                   ", not ", any_float ? "F32, F16 or BF16" : "F32"));
+    }
+    return found;
+  }
+
+  struct expert_part {
+    op::expert_matrix* matrix;
+    std::string name;
+    int part = 0, parts = 1;  ///< Of each expert in the tensors of that name.
+  };
+
+  /// Appends matrices of one shape, then their biases, then their scales, so that a kernel may take them as one.
+  void add_expert_parts(expert_layout& out, std::initializer_list<expert_part> all, int columns, int rows,
+                        std::int64_t stored) {
+    for (const auto& [matrix, name, part, parts] : all) {
+      const auto& found = require_matrices(name + ".weight", {columns, at(parts, rows), stored});
+      *matrix = {found.format, rows, columns, out.append(share_of(found, stored, part, parts), 16)};
+    }
+    for (const auto& [matrix, name, part, parts] : all) {
+      if (!has(name + ".bias")) continue;
+      const auto& found = require_terms(name + ".bias", {at(parts, rows), stored}, true);
+      matrix->terms.bias = out.append(share_of(found, stored, part, parts), 16);
+      matrix->terms.bias_format = found.format;
+    }
+    for (const auto& [matrix, name, part, parts] : all) {
+      if (!has(name + ".scale")) continue;
+      const bool shared = find(name + ".scale")->bytes == sizeof(float);
+      const auto& found = require_terms(name + ".scale", {shared ? 1 : stored}, false);
+      matrix->terms.scale = out.append({&found, 0, shared ? 0 : sizeof(float), sizeof(float)}, sizeof(float));
+    }
+  }
+
   expert_layout experts(std::int64_t stored) {
     const auto& c = config_;
     expert_layout out;
-    // Part `part` of `parts` of each expert in a tensor becomes the next matrix of the piece.
-    const auto add = [&](int index, const std::string& name, int columns, int rows, int part, int parts) {
-      const auto& found = require_matrices(name, {columns, parts * rows, stored});
-      const std::uint64_t stride = found.bytes / stored, bytes = stride / parts;
-      out.sources[index] = {&found, part * bytes, stride, bytes};
-      const op::expert_matrix matrix{found.format, rows, columns, out.bytes};
-      out.bytes += round_up<std::int64_t>(bytes, 16);
-      return matrix;
-    };
     const int parts = has("ffn_gate_up_exps.weight") ? 2 : 1;
-    out.gate =
-        add(0, parts == 2 ? "ffn_gate_up_exps.weight" : "ffn_gate_exps.weight", c.width, c.expert_width, 0, parts);
-    out.up = add(1, parts == 2 ? "ffn_gate_up_exps.weight" : "ffn_up_exps.weight", c.width, c.expert_width, parts - 1,
-                 parts);
-    out.down = add(2, "ffn_down_exps.weight", c.expert_width, c.width, 0, 1);
+    const expert_part gate{&out.gate, parts == 2 ? "ffn_gate_up_exps" : "ffn_gate_exps", 0, parts};
+    const expert_part up{&out.up, parts == 2 ? "ffn_gate_up_exps" : "ffn_up_exps", parts - 1, parts};
+    add_expert_parts(out, {gate, up}, c.width, c.expert_width, stored);
+    add_expert_parts(out, {{&out.down, "ffn_down_exps"}}, c.expert_width, c.width, stored);
     out.bytes = round_up<std::int64_t>(out.bytes, arena::alignment);
+
+    const gguf::tensor &of_gate = *find(gate.name + ".weight"), &of_up = *find(up.name + ".weight");
+    if (const auto& listed = rotations_.listed(); listed.contains(&of_gate) != listed.contains(&of_up))
+      rotations_.refuse_tensor(listed.contains(&of_gate) ? of_gate : of_up, "but experts' gate and up share one input");
+    for (const gguf::tensor* each : {&of_gate, &of_up}) {
+      if (const rotation_table* table = rotation_of(*each)) out.rotation = {table->address, rotations_.block()};
+    }
+    if (const rotation_table* table = rotation_of(*find("ffn_down_exps.weight"))) {
+      out.hidden_rotation = {table->address, rotations_.block()};
+      out.hidden_factors = table->values;
+    }
     return out;
   }
 
   const gguf::tensor* ngram_table() {
     const auto& ngrams = config_.ngrams;
     const std::string name = "per_layer_token_embd.weight";
-    const auto& table = require(name, {ngrams.row_width, has(name) ? file_.find(name)->shape[1] : 1});
+    if (!has(name)) {
+      throw damaged_file(about("incomplete", name) +
+                         "is missing. If the model was published without its n-gram table, as those named -noPLE are, "
+                         "name a GGUF file that has it with --ngram-table");
+    }
+    const auto& table = require_table("per_layer_token_embd", {ngrams.row_width, file_.find(name)->shape[1]}, true);
     const std::uint64_t rows = table.shape[1];
     for (int head = 0; head < ngrams.heads(); ++head) {
       if (ngrams.head_rows[head] > rows || ngrams.head_offsets[head] > rows - ngrams.head_rows[head]) {
@@ -350,6 +440,8 @@ class weight_binder {
       idle_prefixes_.push_back(message("blk.", config_.main_layers() + l, "."));
     for (const auto& each : file_.tensors()) {
       const auto covers = [&](const std::string& prefix) { return each.name.starts_with(prefix); };
+      if (used_.contains(&each) && rotations_.listed().contains(&each) && !rotated_.contains(&each))
+        rotations_.refuse_tensor(each, "which is no matrix of a product");
       // An `input_scale` is for rounding activations to 4 or 8 bits of float, which is not done.
       if (!used_.contains(&each) && std::ranges::none_of(idle_prefixes_, covers) &&
           !each.name.ends_with(".input_scale")) {
@@ -365,7 +457,8 @@ class weight_binder {
   arena& memory_;
   model_weights out_;
   std::string prefix_;
-  std::set<const gguf::tensor*> used_;
+  rotation_keys rotations_{file_};
+  std::set<const gguf::tensor*> used_, rotated_;
   /// From the start: encoders of images and sound, a draft head under Ollama's names, and heads that give no text.
   std::vector<std::string> idle_prefixes_{"v.", "mm.", "a.", "mtp.", "cls.", "dense_2."};
 };
