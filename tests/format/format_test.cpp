@@ -72,7 +72,7 @@ constexpr std::array<short_float, 2> short_floats{
 
 BOOST_AUTO_TEST_CASE(every_format_decodes_the_block_vectors_exactly) {
   for (const auto& format : format_table) {
-    const auto vectors = test::read_block_vectors(format);
+    const auto vectors = test::read_block_vectors(format, true);
     BOOST_TEST_REQUIRE(std::ssize(vectors.blocks) == vectors.rows * format.row_bytes(vectors.columns), format.name);
     std::vector<float> got(vectors.values.size(), std::nanf(""));
     decode(format.id, vectors.blocks.data(), got);

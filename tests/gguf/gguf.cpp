@@ -129,7 +129,7 @@ BOOST_AUTO_TEST_CASE(one_direct_batch_reads_from_all_shards) {
 BOOST_AUTO_TEST_CASE(types_without_kernels_still_open) {
   const auto path = fixture("quant-vectors/quant-vectors.gguf");
   const gguf::model file(path);
-  for (const std::string type : {"Q1_0", "TQ1_0", "TQ2_0", "NVFP4"}) {
+  for (const std::string type : {"Q1_0", "TQ1_0", "TQ2_0"}) {
     BOOST_TEST(gguf::type_name(file.find(type + ".sweep")->format) == type);
   }
   const gguf::tensor& tensor = *file.find("Q4_0.quantized");
@@ -233,10 +233,24 @@ BOOST_AUTO_TEST_CASE(bad_tensors) {
   check_file_refused(raw_file(1, 0, raw_matrix("a", 33, 1, 8, 0)), "Q8_0 has blocks of 32");
   check_file_refused(raw_file(2, 0, first + raw_matrix("b", 8, 2, 0, 32)), "offset 32 instead of 64");
   check_file_refused(raw_file(2, 0, first + raw_matrix("a", 8, 2, 0, 64)), "\"a\" is already in this file");
-  check_file_refused<unsupported>(raw_file(1, 0, raw_matrix("a", 128, 1, 144, 0)),
-                                  "\"a\" has the unsupported type id 144");
+  check_file_refused<unsupported>(raw_file(1, 0, raw_matrix("a", 128, 1, 152, 0)),
+                                  "\"a\" has the unsupported type id 152");
   check_file_refused<unsupported>(raw_file(2, 0, raw_matrix("a", 128, 1, 42, 0) + raw_matrix("b", 1, 1, 0, 96)),
                                   "id 42");
+}
+
+BOOST_AUTO_TEST_CASE(the_ids_of_gyro_need_its_key) {
+  const auto key = [](u32 state_bits) { return raw("agention.trellis.state_bits"s, gguf_kind::u32, state_bits); };
+  write_file(path() / "gyro.gguf", raw_file(1, 1, key(15) + raw_matrix("a", 128, 2, 145, 0)));
+  const gguf::model gyro(path() / "gyro.gguf");
+  BOOST_TEST(gguf::type_name(gyro.find("a")->format) == "TQK6");
+  BOOST_TEST(gyro.find("a")->bytes == 52U);
+  check_file_refused<unsupported>(raw_file(1, 1, key(16) + raw_matrix("a", 128, 2, 145, 0)), "state_bits is 16");
+  for (const auto& [id, name] : {std::pair{144, "IQ4_KS "}, {145, "IQ2_KS "}, {146, "IQ4_KSS "}, {151, "id 151"}})
+    check_file_refused<unsupported>(raw_file(1, 0, raw_matrix("a", 256, 1, id, 0)), "ik_llama.cpp's type "s + name);
+  // A later shard has no keys to tell by, but its sizes do.
+  const std::string later = raw("split.no"s, gguf_kind::u16, std::uint16_t{1}) + raw_matrix("a", 256, 1, 144, 0);
+  check_file_refused<unsupported>(raw_file(2, 1, later + raw_matrix("b", 1, 1, 0, 160)), "IQ4_KS ");
 }
 
 BOOST_AUTO_TEST_CASE(another_alignment_is_honoured) {

@@ -37,7 +37,7 @@ struct rounded_row {
 
 std::vector<rounded_row> rows_of(const random_matrix& matrix) {
   std::vector<float> values(at(matrix.rows, matrix.columns));
-  decode(matrix.format.id, matrix.bytes().data(), values);
+  decode_for_products(matrix.format.id, matrix.bytes().data(), values);
   std::vector<rounded_row> rows;
   for (auto next = values.begin(); next != values.end(); next += matrix.columns)
     rows.emplace_back(std::vector<double>(next, next + matrix.columns));
@@ -71,9 +71,12 @@ void try_dense(device& on, dice& random, format_id id, int rows, int width, int 
   const auto bias = random.normal(random.below(2) * rows);
   auto exact = rows_of(weights);
   for (rounded_row& each : exact) each.deviation /= fine ? 8 : 1;  // F16 leaves three bits of the second byte.
+  const std::vector<float> own_scale(random.below(2), 3);
+  const float factor = own_scale.empty() ? 1 : own_scale[0];
   expectation expected;
   for (const rounded_row& token : in.rows) {
-    for (int r = 0; r < rows; ++r) expected.push_back((exact[r].times(token) + (bias.empty() ? 0 : bias[r])) * 0.5);
+    for (int r = 0; r < rows; ++r)
+      expected.push_back((exact[r].times(token) * factor + (bias.empty() ? 0 : bias[r])) * 0.5);
   }
 
   std::vector<matrix_view> layouts{{test.put(weights.bytes()), id, layout_id::rows, rows, weights.columns}};
@@ -81,7 +84,8 @@ void try_dense(device& on, dice& random, format_id id, int rows, int width, int 
     layouts.push_back({test.put(packed_in_tiles(weights.format, weights.bytes().data(), rows, weights.columns)), id,
                        layout_id::tiles, rows, weights.columns});
   }
-  for (const matrix_view& view : layouts) {
+  for (matrix_view view : layouts) {
+    view.scale = test.put(own_scale);
     const op::plain_matrix as{fine ? 2 * rows : rows, weights.columns};
     auto* copy = test.poisoned<std::byte>(as.end());
     auto* out = test.poisoned<float>(expected.size());
@@ -100,20 +104,23 @@ void try_dense(device& on, dice& random, format_id id, int rows, int width, int 
   }
 }
 
-/// Tiles of every length over three experts, with their gate and up in one matrix.
+/// Tiles of every length over three experts, with their gate and up in one matrix. Each may have scales or biases.
 void try_experts(device& on, dice& random, format_id id, int rows, int width) {
   constexpr int experts = 3, tokens = 50, offset = 48;
   trial test(on, message("plain experts ", info_of(id).name, ' ', rows, 'x', width));
   std::vector<std::vector<rounded_row>> exact;
   std::array<std::vector<op::expert_tile>, 2> originals;
+  std::vector<random_terms> terms;
+  const std::array kinds{random.below(random_terms::kinds), random.below(random_terms::kinds)};
   for (int i = 0; i < 2 * experts; ++i) {
     const random_matrix weights(random, id, rows, width);
     auto bytes = weights.bytes();
     bytes.insert(bytes.begin(), offset, std::byte{});
+    terms.emplace_back(random, kinds[i % 2], rows, bytes);
     originals[i % 2].push_back({test.put(bytes), 0, 0});
     exact.push_back(rows_of(weights));
   }
-  const op::plain_matrix as{2 * rows, width, 512};
+  const op::plain_matrix as{2 * rows, width, 512, terms[0].where.bias != 0 || terms[1].where.bias != 0};
   auto* copies = test.poisoned<std::byte>(experts * as.end());
   for (const int part : {0, 1}) {
     test.run(op::rewrite{{nullptr, id, layout_id::rows, rows, width},
@@ -124,7 +131,9 @@ void try_experts(device& on, dice& random, format_id id, int rows, int width) {
                          as.end(),
                          as,
                          part,
-                         2});
+                         2,
+                         false,
+                         terms[part].where});
   }
 
   const turned_input in(test, random, tokens, width);
@@ -137,7 +146,8 @@ void try_experts(device& on, dice& random, format_id id, int rows, int width) {
     for (int pair = 0; pair < count; ++pair) {
       const rounded_row& x = in.rows[row_of.emplace_back(random.below(tokens))];
       for (int r = 0; r < rows; ++r) {
-        const approx gate = exact[2 * expert][r].times(x), up = exact[2 * expert + 1][r].times(x);
+        const auto result = [&](int index) { return terms[index].applied(exact[index][r].times(x), r); };
+        const approx gate = result(2 * expert), up = result(2 * expert + 1);
         both.insert(both.end(), {gate, up});
         hidden.push_back(silu(gate) * up);
       }
@@ -176,6 +186,8 @@ MORAINE_GPU_OP_TEST(plain_products_at_real_sizes) {
   try_dense(on, random, format_id::iq4_nl, 64, 32, 1100);
   try_experts(on, random, format_id::iq2_xs, 160, 2560);
   try_experts(on, random, format_id::q2_0, 640, 640);
+  try_experts(on, random, format_id::mxfp4, 96, 2880);
+  try_experts(on, random, format_id::q4_0, 352, 704);
 }
 
 }  // namespace moraine::test

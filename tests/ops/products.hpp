@@ -1,8 +1,8 @@
 // Random matrices in every format, their inputs in every form, and the reference for a product of the two.
 #pragma once
 
-#include "moraine/format/decode.hpp"
 #include "ops/operands.hpp"
+#include "support/trellis.hpp"
 
 namespace moraine::test {
 
@@ -22,7 +22,7 @@ struct block_pool {
     std::vector<float> decoded(weights), offsets(weights);
     while (std::ssize(values) < blocks * weights) {
       draw(random, format.id, block);
-      decode(format.id, block.data(), decoded);
+      decode_for_products(format.id, block.data(), decoded);
       if (!std::ranges::all_of(decoded, [](float value) { return std::abs(value) < 0.25F; })) continue;
       if (std::ranges::all_of(decoded, [](float value) { return std::abs(value) < 0.05F; })) continue;
       read_offsets(format.id, block.data(), offsets);
@@ -40,6 +40,9 @@ struct block_pool {
  private:
   static void draw(dice& random, format_id id, std::span<std::byte> block) {
     for (std::byte& each : block) each = static_cast<std::byte>(random.below(256));
+    // Otherwise few blocks would be kept.
+    for (int i = 0; id == format_id::nvfp4 && i < 4; ++i) block[i] &= std::byte{0x9f};
+    if (is_trellis(id)) block[1] = (block[1] & std::byte{0x8f}) | std::byte{0x20};
     for (int i = 0; is_float(id) && i < group_size; ++i) {
       const float value = 0.06F * random.normal();
       const std::uint16_t bits = id == format_id::f16 ? to_f16(value) : to_bf16(value);
@@ -101,6 +104,45 @@ struct product_input {
     return x;
   }
 };
+
+/// A scale and a bias for a matrix, as an expert has them.
+struct random_terms {
+  float scale = 1;
+  std::vector<float> bias{};
+  expert_terms where{};
+
+  /// Appends some of them to an expert. `kind` decides which, and how the bias is stored.
+  random_terms(dice& random, int kind, int rows, std::vector<std::byte>& expert) {
+    const auto append = [&](const auto& values) {
+      const std::int64_t place = round_up<std::int64_t>(std::ssize(expert), 4);
+      expert.resize(place + std::span(values).size_bytes());
+      memcpy(&expert[place], values.data(), std::span(values).size_bytes());
+      return place;
+    };
+    if (kind % 2 == 1) where.scale = append(std::array{scale = 0.5F + 0.1F * random.normal()});
+    if (kind < 2) return;
+    bias = random.normal(rows);
+    where.bias_format = std::array{format_id::f32, format_id::bf16, format_id::f16}[kind / 2 - 1];
+    std::vector<std::uint16_t> halves;
+    for (float& each : bias) {
+      if (where.bias_format == format_id::f16) each = from_f16(halves.emplace_back(to_f16(each)));
+      if (where.bias_format == format_id::bf16) each = from_bf16(halves.emplace_back(to_bf16(each)));
+    }
+    where.bias = halves.empty() ? append(bias) : append(halves);
+  }
+  static constexpr int kinds = 8;
+
+  approx applied(approx sum, int row) const {
+    return !where || sum.error == unchecked.error ? sum : sum * scale + (bias.empty() ? 0 : bias[row]);
+  }
+};
+
+/// Random signs over the root of `block`.
+inline std::vector<float> random_factors(dice& random, int columns, int block) {
+  std::vector<float> factors(columns);
+  for (float& each : factors) each = (random.below(2) == 0 ? 1 : -1) / std::sqrt(static_cast<float>(block));
+  return factors;
+}
 
 class random_matrix {
  public:

@@ -35,14 +35,18 @@ void try_linear(device& on, dice& random, format_id id, int rows, int width, con
     const product_input in(tokens, random.spiky(tokens, weights.columns));
     const auto bias = random.normal(random.below(2) * rows);
     const float scale = random.below(2) == 0 ? 1 : 0.22F;
+    const std::vector<float> own_scale(random.below(2), 0.7F);
     expectation expected;
     for (int t = 0; t < tokens; ++t) {
       const auto y = weights.times(in, t, on.processor(), tokens, t, tokens);
-      for (int r = 0; r < rows; ++r) expected.push_back((y[r] + (bias.empty() ? 0 : bias[r])) * scale);
+      for (int r = 0; r < rows; ++r)
+        expected.push_back(((own_scale.empty() ? y[r] : y[r] * own_scale[0]) + (bias.empty() ? 0 : bias[r])) * scale);
     }
-    for (const auto& [layout_name, view] : layouts) {
-      trial test(on, message("linear ", weights.format.name, layout_name, rows, 'x', view.columns, " tokens ", tokens,
-                             bias.empty() ? "" : " bias", " scale ", scale));
+    for (auto [layout_name, view] : layouts) {
+      trial test(on,
+                 message("linear ", weights.format.name, layout_name, rows, 'x', view.columns, " tokens ", tokens,
+                         bias.empty() ? "" : " bias", " scale ", scale, own_scale.empty() ? "" : " scaled weights"));
+      view.scale = test.put(own_scale);
       auto* out = test.poisoned<float>(expected.size());
       auto* mirror = on.gpu() && tokens <= max_step_rows ? test.poisoned<float>(expected.size()) : nullptr;
       test.run(op::linear{view, in.on(test, on.processor().form(id, tokens)), out, test.put(bias), scale, mirror});
@@ -63,7 +67,7 @@ product_input one_hot(int size) {
   return in;
 }
 
-/// Tiles over a few experts that hold a gate and an up matrix each.
+/// Tiles over a few experts that hold a gate and an up matrix each. In half the problems, those have scales or biases.
 class expert_problem {
  public:
   /// One tile for each of `counts`. Every fifth tile has no expert, and one pair in the middle has no tile.
@@ -72,6 +76,7 @@ class expert_problem {
       : on_(on), owner_(on, "experts"), chunk_(chunk), counts_(std::move(counts)) {
     width = round_up(width, std::max(info_of(gate).weights_per_block, info_of(up).weights_per_block));
     std::array<const std::byte*, experts> addresses{};
+    const int kind = random.below(2) * random.below(random_terms::kinds);
     for (auto& address : addresses) {
       std::vector<std::byte> bytes;
       for (const int part : {0, 1}) {
@@ -79,6 +84,7 @@ class expert_problem {
         bytes.resize(round_up<std::size_t>(bytes.size(), 16) + part * 16);
         parts_[part] = {matrices_.back().format.id, rows, width, std::ssize(bytes)};
         bytes.insert(bytes.end(), stored.begin(), stored.end());
+        parts_[part].terms = terms_.emplace_back(random, kind, rows, bytes).where;
       }
       address = owner_.put(bytes);
     }
@@ -128,7 +134,7 @@ class expert_problem {
     }
   }
 
-  /// Takes the up matrices for down ones. The reference multiplies the codes that the plain `swiglu` makes.
+  /// Takes the up matrices for down ones. The reference multiplies the codes that the plain `swiglu` and `rotate` make.
   void try_down(dice& random) {
     op::expert_down down{{work_.tiles, work_.count, chunk_, nullptr}, parts_[1], {}, nullptr};
     if (!down.suits(on_.processor())) return;
@@ -138,14 +144,18 @@ class expert_problem {
     down.hidden = {gate, gate + columns, 2 * columns, {pairs(), columns}};
     const activations hidden = test.output(pairs(), columns, {.values = true, .codes = true});
     test.run(op::swiglu{gate, gate + columns, 2 * columns, hidden});
+    if (columns % 128 == 0 && random.below(2) == 0) {
+      // Powers of two, so that it does not matter which multiplications a kernel fuses with its first additions.
+      down.rotation = {test.put(random_factors(random, columns, 64)), 128};
+      test.run(op::rotate{hidden, down.rotation, hidden});
+    }
     product_input in(pairs(), test.get(hidden.values));
     in.codes = test.get(hidden.codes);
     in.scales = test.get(hidden.scales);
     expectation expected(at(pairs(), rows), untouched);
     for (int p = 0; p < pairs(); ++p) {
       if (expert_of_[p] < 0) continue;
-      std::ranges::copy(matrices_[2 * expert_of_[p] + 1].times(in, p, on_.processor(), 1, p, pairs()),
-                        expected.begin() + at(p, rows));
+      std::ranges::copy(product(p, 1, in, p), expected.begin() + at(p, rows));
     }
     down.out = test.poisoned<float>(expected.size());
     test.run(down);
@@ -160,13 +170,19 @@ class expert_problem {
   input_form form(int part) const { return on_.processor().form(parts_[part].format, pass_rows()); }
 
   expectation product(int pair, int part) const {
-    const int row = row_of_.empty() ? pair : row_of_[pair];
-    return matrices_[2 * expert_of_[pair] + part].times(*in_, row, on_.processor(), pass_rows(), pair, pairs());
+    return product(pair, part, *in_, row_of_.empty() ? pair : row_of_[pair]);
+  }
+
+  expectation product(int pair, int part, const product_input& in, int in_row) const {
+    const int index = 2 * expert_of_[pair] + part;
+    expectation y = matrices_[index].times(in, in_row, on_.processor(), pass_rows(), pair, pairs());
+    for (int r = 0; r < std::ssize(y); ++r) y[r] = terms_[index].applied(y[r], r);
+    return y;
   }
 
   std::string describe(const char* operation) const {
     return message(operation, matrices_[1].format.name, ' ', parts_[1].rows, 'x', parts_[1].columns, " chunk ", chunk_,
-                   " tiles ", counts_.size(), row_of_.empty() ? "" : " row_of");
+                   " tiles ", counts_.size(), row_of_.empty() ? "" : " row_of", parts_[1].terms ? " terms" : "");
   }
 
   device& on_;
@@ -174,6 +190,7 @@ class expert_problem {
   int chunk_;
   std::vector<int> counts_;
   std::vector<random_matrix> matrices_;  ///< Gate and up of each expert in turn.
+  std::vector<random_terms> terms_;
   std::array<op::expert_matrix, 2> parts_{};
   std::vector<std::int32_t> expert_of_, row_of_;  ///< (pairs)
   std::optional<product_input> in_;
@@ -237,25 +254,33 @@ MORAINE_OP_TEST(linear_at_real_sizes) {
   };
   dice random;
   const auto passes = on.gpu() ? std::vector{1, 4, 8, 40, 200} : std::vector{1, 11};
-  for (const auto [format, rows, columns] : std::initializer_list<shape>{{bf16, 320, 10240},
-                                                                         {bf16, 10240, 320},
-                                                                         {bf16, 4, 10240},
-                                                                         {bf16, 512, 2560},
-                                                                         {bf16, 1, 2560},
-                                                                         {bf16, 48, 2560},
-                                                                         {f32, 512, 2560},
-                                                                         {f16, 320, 10240},
-                                                                         {f16, 10240, 320},
-                                                                         {q6_k, 10240, 2560},
-                                                                         {iq4_xs, 6144, 2560},
-                                                                         {q4_k, 12288, 2560},
-                                                                         {iq3_s, 2560, 6144},
-                                                                         {q5_k, 2560, 6144},
-                                                                         {iq4_nl, 2560, 640},
-                                                                         {q2_0, 2560, 640},
-                                                                         {q8_0, 2560, 640},
-                                                                         {q8_0, 1536, 576},
-                                                                         {q8_0, 49155, 1024}}) {
+  for (const auto [format, rows, columns] :
+       std::initializer_list<shape>{{bf16, 320, 10240},
+                                    {bf16, 10240, 320},
+                                    {bf16, 4, 10240},
+                                    {bf16, 512, 2560},
+                                    {bf16, 1, 2560},
+                                    {bf16, 48, 2560},
+                                    {f32, 512, 2560},
+                                    {f16, 320, 10240},
+                                    {f16, 10240, 320},
+                                    {q6_k, 10240, 2560},
+                                    {iq4_xs, 6144, 2560},
+                                    {q4_k, 12288, 2560},
+                                    {iq3_s, 2560, 6144},
+                                    {q5_k, 2560, 6144},
+                                    {iq4_nl, 2560, 640},
+                                    {q2_0, 2560, 640},
+                                    {q8_0, 2560, 640},
+                                    {q8_0, 1536, 576},
+                                    {q8_0, 49155, 1024},
+                                    // Rows that are no whole pieces, as in gpt-oss and Gemma 4.
+                                    {q8_0, 512, 2880},
+                                    {q5_0, 4096, 2880},
+                                    {f32, 128, 2880},
+                                    {q4_0, 2816, 2112},
+                                    {q5_1, 2816, 2112},
+                                    {q4_0, 64, 21504}}) {
     try_linear(on, random, format, rows, columns, passes);
   }
   if (!on.gpu()) return;
@@ -333,6 +358,33 @@ MORAINE_OP_TEST(experts_in_every_format) {
   }
 }
 
+MORAINE_OP_TEST(one_product_takes_gate_and_up_with_a_scale_each) {
+  constexpr int rows = 96, columns = 256, tokens = 5;
+  dice random;
+  for (const format_id id : {format_id::nvfp4, format_id::f16}) {
+    const random_matrix weights(random, id, 2 * rows, columns);
+    const product_input in(tokens, random.spiky(tokens, columns));
+    constexpr std::array scales{0.25F, 3.0F};
+    auto expert = weights.bytes();
+    const expert_terms terms{.scale = std::ssize(expert), .second_scale_from = rows};
+    std::ranges::copy(std::as_bytes(std::span(scales)), std::back_inserter(expert));
+    for (const int chunk : {1, 32, 128}) {
+      trial test(on, message("two scales ", weights.format.name, " chunk ", chunk));
+      const int count = std::min(chunk, tokens);
+      expectation expected;
+      for (int t = 0; t < count; ++t) {
+        const auto y = weights.times(in, t, on.processor(), chunk, t, count);
+        for (int r = 0; r < 2 * rows; ++r) expected.push_back(y[r] * scales[r / rows]);
+      }
+      const op::tile_list work{test.put(std::vector{op::expert_tile{test.put(expert), 0, count}}), 1, chunk, nullptr};
+      auto* out = test.poisoned<float>(expected.size());
+      test.run(op::expert_linear{
+          work, {id, 2 * rows, columns, 0, terms}, in.on(test, on.processor().form(id, chunk)), out, 2 * rows});
+      test.expect("out", out, expected, at(2, rows));
+    }
+  }
+}
+
 MORAINE_OP_TEST(experts_with_unlike_gate_and_up) {
   using enum format_id;
   dice random;
@@ -364,6 +416,24 @@ MORAINE_OP_TEST(experts_at_real_sizes) {
         if (on.gpu() && chunk == 1)
           expert_problem(on, random, format, format, 2560, 640, chunk, std::vector(pairs, 1)).try_down(random);
       }
+    }
+    struct shape {
+      format_id format;
+      int rows, columns;
+    };
+    for (const auto [format, rows, columns] : std::initializer_list<shape>{{nvfp4, 640, 2560},
+                                                                           {nvfp4, 2560, 640},
+                                                                           {tqk6, 640, 2560},
+                                                                           {tqk7, 2560, 640},
+                                                                           {tq2_t, 2560, 640},
+                                                                           {tqp6, 640, 2560},
+                                                                           {mxfp4, on.gpu() ? 2880 : 288, 2880},
+                                                                           {q4_0, 704, 2816},
+                                                                           {q4_0, 2816, 704},
+                                                                           {q5_1, 2816, 704}}) {
+      expert_problem problem(on, random, format, format, rows, columns, chunk, tiles);
+      problem.try_linear();
+      problem.try_down(random);
     }
     expert_problem(on, random, iq3_s, iq3_s, 32, 256, chunk, std::vector(700, std::min(chunk, 10))).try_linear();
   }

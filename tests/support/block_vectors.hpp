@@ -1,6 +1,7 @@
-// Blocks of every format beside the values that ggml decodes them to.
+// Blocks of every format beside the values that ggml decodes them to, or for Gyro's types their specification.
 #pragma once
 
+#include <random>
 #include <string>
 #include <vector>
 
@@ -8,6 +9,7 @@
 #include "moraine/format/list.hpp"
 #include "moraine/gguf/model.hpp"
 #include "support/fixtures.hpp"
+#include "support/trellis.hpp"
 
 namespace moraine::test {
 
@@ -17,8 +19,22 @@ struct block_vectors {
   std::vector<float> values;      ///< (rows, columns)
 };
 
-/// The random bit patterns, then the quantized samples. Throws for a format that has no vectors.
-inline block_vectors read_block_vectors(const format_info& format) {
+/// Random blocks with finite scales.
+inline block_vectors draw_trellis_vectors(const format_info& format, bool exact) {
+  constexpr int rows = 32, columns = 512;
+  block_vectors vectors{rows, columns, std::vector<std::byte>(rows * format.row_bytes(columns)),
+                        std::vector<float>(detail::at(rows, columns))};
+  std::mt19937 random(1);
+  for (std::size_t i = 0; i < vectors.blocks.size(); ++i)
+    vectors.blocks[i] = static_cast<std::byte>(random() & (i % format.block_bytes == 1 ? 0xbf : 0xff));
+  decode_trellis(format, vectors.blocks.data(), vectors.values, !exact);
+  return vectors;
+}
+
+/// The random bit patterns, then the quantized samples. Throws for a format that has no vectors. Unless `exact`, the
+/// values are those of products, which round Gyro's codebook.
+inline block_vectors read_block_vectors(const format_info& format, bool exact = false) {
+  if (is_trellis(format.id)) return draw_trellis_vectors(format, exact);
   static const gguf::model file(fixture("quant-vectors/quant-vectors.gguf"));
   const auto append = [](const std::string& name, auto& to) -> const gguf::tensor& {
     const gguf::tensor* found = file.find(name);
