@@ -4,6 +4,9 @@ find_package(benchmark CONFIG REQUIRED)
 add_executable(bench_hit_rates hit_rates.cpp)
 target_link_libraries(bench_hit_rates PRIVATE moraine_engine)
 
+add_executable(bench_samplers samplers.cpp)
+target_link_libraries(bench_samplers PRIVATE moraine_engine benchmark::benchmark)
+
 add_executable(machine_limits machine_limits.cpp)
 target_link_libraries(machine_limits PRIVATE moraine_cpu)
 

@@ -1,4 +1,5 @@
 #include "moraine/engine/decode/sampler.hpp"
+#include "moraine/engine/decode/sampler_sums.hpp"
 
 #include <algorithm>
 #include <array>
@@ -253,6 +254,50 @@ BOOST_AUTO_TEST_CASE(logprobs_are_those_of_the_softmax) {
   BOOST_TEST(scores.likeliest[1].id == 2);
   BOOST_TEST(std::abs(scores.likeliest[1].logprob - std::log(0.3F)) < 1e-4F);
   BOOST_TEST(score_tokens(logits, 0, 0).likeliest.empty());
+}
+
+BOOST_AUTO_TEST_CASE(sums_over_a_whole_row_equal_those_in_doubles) {
+  for (const float spread : {0.01F, 3.F, 40.F}) {
+    std::vector<float> logits = random_logits(full_vocabulary + 7, spread);
+    for (float& logit : logits) logit += 100;
+    const std::vector<float> allowed = logits;
+    logits.insert(logits.begin() + 5, {ban, std::numeric_limits<float>::lowest()});
+    const float peak = std::ranges::max(logits);
+    const double count = static_cast<double>(allowed.size());
+    const double mean = std::accumulate(allowed.begin(), allowed.end(), 0.0) / count;
+    double total = 0, variance = 0;
+    for (const double logit : allowed) {
+      total += std::exp((logit - peak) / 0.5);
+      variance += (logit - mean) * (logit - mean) / count;
+    }
+    BOOST_TEST(std::abs(total_weight(logits, peak, 0.5F) / total - 1) < 1e-6);
+    BOOST_TEST(std::abs(deviation_of(logits, peak) / std::sqrt(variance) - 1) < 1e-5);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_draw_from_a_whole_vocabulary_has_the_defined_probabilities) {
+  const std::vector<float> logits = random_logits(49'155, 4), peaks = peaks_of(logits);
+  for (const sampling& given : std::initializer_list<sampling>{{},
+                                                               {.temperature = 0.6F, .top_p = 0.9F},
+                                                               {.top_p = 0.9F, .min_p = 0.1F},
+                                                               {.temperature = 2, .min_p = 0.1F},
+                                                               {.top_p = 0.7F, .top_n_sigma = 1},
+                                                               {.typical_p = 0.2F},
+                                                               {.temperature = 0.4F, .typical_p = 0.95F}}) {
+    const sampling_values values = unfiltered.with(given);
+    const std::vector<double> expected = reference_probabilities(logits, values);
+    const auto possible = std::ranges::count_if(expected, [](double each) { return each > 0; });
+    for (const logit_view view : {logit_view(logits), logit_view(logits, peaks)}) {
+      sampler drawer(values, 1, {});
+      const token drawn = drawer.next(view);
+      const token_scores scores = drawer.score_draw(drawn, static_cast<int>(logits.size()));
+      BOOST_TEST(std::abs(scores.chosen - std::log(expected[drawn])) < 1e-4);
+      BOOST_TEST(std::ssize(scores.likeliest) == possible);
+      BOOST_TEST(std::ranges::all_of(scores.likeliest, [&](const scored_token& each) {
+        return std::abs(each.logprob - std::log(expected[each.id])) < 1e-4;
+      }));
+    }
+  }
 }
 
 BOOST_AUTO_TEST_CASE(peaks_hide_no_logit_that_is_not_finite) {

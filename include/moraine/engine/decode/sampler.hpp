@@ -49,11 +49,17 @@ class sampler {
   token next(logit_view logits, std::span<const std::uint32_t> allowed = {});
 
   /// Counts a token that was not drawn here as part of the answer.
-  void note(token forced) { penalties_.note(forced); }
+  void note(token forced);
+
+  /// The log-probabilities with which the latest token and the `count` likeliest could be drawn. Those that could not
+  /// are left out.
+  token_scores score_draw(token chosen, int count) const;
 
  private:
   void exclude(std::span<const std::uint32_t> allowed);
   token draw(logit_view logits);
+  void weigh(float peak, float temperature);
+  float next_min_p(std::span<const sampling_step> remaining) const;
   void take_step(std::span<const sampling_step> remaining);
   double uniform();
 

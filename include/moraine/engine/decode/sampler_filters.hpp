@@ -42,18 +42,6 @@ inline void rescale(std::vector<candidate>& candidates) {
   for (candidate& each : candidates) each.score /= highest;
 }
 
-/// The standard deviation of the logits of tokens that are neither banned nor masked.
-inline double deviation_of(std::span<const float> logits) {
-  double count = 0, sum = 0, squares = 0;
-  for (const double logit : logits) {
-    if (logit < ban / 2) continue;
-    count += 1;
-    sum += logit;
-    squares += logit * logit;
-  }
-  return count == 0 ? 0 : std::sqrt(std::max(0.0, squares - sum * sum / count) / count);
-}
-
 inline void keep_top_k(std::vector<candidate>& candidates, int count) {
   if (std::cmp_greater_equal(count, candidates.size())) return;
   std::ranges::partial_sort(candidates, candidates.begin() + count, ranks_higher);
@@ -65,12 +53,14 @@ inline void sharpen(std::vector<candidate>& candidates, float temperature) {
   for (candidate& each : candidates) each.score = std::pow(each.score, 1 / temperature);
 }
 
-/// Weights under `floor` count towards the mass, but go in any case.
-inline void keep_top_p(std::vector<candidate>& candidates, float mass, float floor) {
-  // Weights under an equal share of what is discarded add up to less than that, so they go without being sorted.
-  const double total = total_score(candidates);
-  const double share = (1.0 - mass) * total / static_cast<double>(candidates.size());
-  drop_below(candidates, std::max<double>({share, floor, least_weight}));
+/// Weights under an equal share of what top-p discards add up to less than that, so they go without being sorted.
+inline double top_p_floor(float mass, double total, std::size_t count) {
+  return (1.0 - mass) * total / static_cast<double>(count);
+}
+
+/// Weights under `floor` go in any case. They count towards the `total`, also those that have gone already.
+inline void keep_top_p(std::vector<candidate>& candidates, float mass, double total, double floor) {
+  drop_below(candidates, std::clamp<double>(floor, least_weight, 1));
   std::ranges::sort(candidates, ranks_higher);
   candidates.resize(count_to_reach(candidates, mass * total));
 }
@@ -78,12 +68,15 @@ inline void keep_top_p(std::vector<candidate>& candidates, float mass, float flo
 inline void keep_typical(std::vector<candidate>& candidates, float mass) {
   drop_below(candidates, least_weight);
   const double total = total_score(candidates);
-  double mean =
-      0;  // Of the weights' logarithms. A token's surprise is as far from the entropy as its own is from this.
-  for (const candidate& each : candidates) mean += each.score * std::log(each.score) / total;
+  // A token's surprise is as far from the entropy as its weight's logarithm is from the mean of those.
+  double sum = 0;
+  for (const candidate& each : candidates) sum += each.score * std::log(each.score);
+  const double typical = std::exp(sum / total);
+
+  // Weights under the floor come after all that are as near as the highest, and together are less than is discarded.
+  drop_below(candidates, std::min(top_p_floor(mass, total, candidates.size()), typical * typical) / 2);
 
   // A heap, since the mass is usually reached after a few of many.
-  const double typical = std::exp(mean);
   const auto distance = [&](const candidate& each) {
     return std::pair(std::max(each.score / typical, typical / each.score), each.id);
   };

@@ -10,6 +10,7 @@
 #include "moraine/engine/decode/impl/sampler_values.ipp"
 #include "moraine/engine/decode/sampler.hpp"
 #include "moraine/engine/decode/sampler_filters.hpp"
+#include "moraine/engine/decode/sampler_sums.hpp"
 #include "moraine/engine/request.hpp"
 #include "moraine/text/tokenizer.hpp"
 
@@ -24,6 +25,25 @@ bool none_above(const float* logits, float bar) {
     all &= -static_cast<int>(logits[i] <= bar) & -static_cast<int>(logits[i] >= std::numeric_limits<float>::lowest());
   }
   return all != 0;
+}
+
+/// Those of at least `least`, in the order of their ids. All must be finite.
+void select_from(logit_view logits, float least, std::vector<candidate>& chosen) {
+  constexpr std::size_t block = 64;
+  const float bar = std::nextafter(least, -std::numeric_limits<float>::infinity());
+  chosen.clear();
+  for (std::size_t first = 0; first < logits.size(); first += block) {
+    if (!logits.peaks.empty() && logits.peaks[first / logit_view::run] < least) continue;
+    const std::size_t end = std::min(first + block, logits.size());
+    if (end - first == block && none_above<block>(&logits[first], bar)) continue;
+    std::size_t count = chosen.size();
+    chosen.resize(count + block);
+    for (std::size_t i = first; i < end; ++i) {
+      chosen[count] = {static_cast<token>(i), logits[i]};
+      count += logits[i] >= least;
+    }
+    chosen.resize(count);
+  }
 }
 
 void check_token(const char* field, token id, const tokenizer& vocabulary) {
@@ -74,8 +94,7 @@ token_scores score_tokens(logit_view logits, token chosen, int count) {
   std::vector<candidate> best;
   select_highest(logits, std::max(count, 1), best);
   const float peak = best.front().score;
-  double total = 0;
-  for (const float logit : logits) total += std::exp(logit - peak);
+  const double total = total_weight(logits, peak, 1);
   const auto logprob = [&](token id) { return static_cast<float>(double{logits[id]} - peak - std::log(total)); };
 
   token_scores scores{logprob(chosen), {}};
@@ -98,8 +117,23 @@ token sampler::next(logit_view logits, std::span<const std::uint32_t> allowed) {
     logits = adjusted_;
   }
   const token chosen = draw(logits);
-  note(chosen);
+  penalties_.note(chosen);
   return chosen;
+}
+
+void sampler::note(token forced) {
+  candidates_ = {{forced, 1}};
+  penalties_.note(forced);
+}
+
+token_scores sampler::score_draw(token chosen, int count) const {
+  const double total = total_score(candidates_);
+  const auto logprob = [&](const candidate& each) { return static_cast<float>(std::log(each.score / total)); };
+  std::vector<candidate> best(std::min(static_cast<std::size_t>(count), candidates_.size()));
+  std::ranges::partial_sort_copy(candidates_, best, ranks_higher);
+  token_scores scores{logprob(*std::ranges::find(candidates_, chosen, &candidate::id)), {}};
+  for (const candidate& each : best) scores.likeliest.push_back({each.id, logprob(each)});
+  return scores;
 }
 
 /// The lowest finite logit has a weight of 0 at any temperature.
@@ -113,7 +147,7 @@ void sampler::exclude(std::span<const std::uint32_t> allowed) {
   if (!any) throw bad_request("constraint", "allows no token of the model's vocabulary to come next");
 }
 
-/// A leading temperature is part of making the weights, and a leading top-k spares reading most of the row.
+/// A leading temperature is part of making the weights. A leading filter spares weighing most of the row.
 token sampler::draw(logit_view logits) {
   std::span<const sampling_step> steps = values_.steps;
   const auto take_leading = [&](sampling_step step) {
@@ -125,18 +159,43 @@ token sampler::draw(logit_view logits) {
   const bool greedy = temperature == 0;
   const bool has_top_k = take_leading(sampling_step::top_k) && std::cmp_less(values_.top_k, logits.size());
   select_highest(logits, has_top_k && !greedy ? values_.top_k : 1, candidates_);
-  if (greedy) return candidates_.front().id;
-
   const float peak = candidates_.front().score;
-  if (!has_top_k) {
-    candidates_.resize(logits.size());
-    for (std::size_t i = 0; i < logits.size(); ++i) candidates_[i] = {static_cast<token>(i), logits[i]};
+  if (greedy) {
+    candidates_.front().score = 1;
+    return candidates_.front().id;
   }
-  if (values_.top_n_sigma > 0) drop_below(candidates_, peak - values_.top_n_sigma * deviation_of(logits));
-  for (candidate& each : candidates_) each.score = std::exp((each.score - peak) / temperature);
+
+  constexpr float lowest = std::numeric_limits<float>::lowest();
+  const bool has_sigma = values_.top_n_sigma > 0;
+  const float least = has_sigma ? static_cast<float>(peak - values_.top_n_sigma * deviation_of(logits, peak)) : lowest;
+  const auto logit_under = [&](double weight) {  // With room for rounding: the filter itself still follows.
+    return static_cast<float>(peak + temperature * (std::log(std::clamp<double>(weight, least_weight, 1)) - 0.01));
+  };
+  if (has_top_k) {
+    drop_below(candidates_, least);
+    weigh(peak, temperature);
+  } else if (!has_sigma && take_leading(sampling_step::top_p)) {
+    const double total = total_weight(logits, peak, temperature);
+    const double floor = std::max<double>(top_p_floor(values_.top_p, total, logits.size()), next_min_p(steps));
+    select_from(logits, logit_under(floor), candidates_);
+    weigh(peak, temperature);
+    keep_top_p(candidates_, values_.top_p, total, floor);
+  } else {
+    select_from(logits, std::max(least, logit_under(next_min_p(steps))), candidates_);
+    weigh(peak, temperature);
+  }
   for (; !steps.empty(); steps = steps.subspan(1)) take_step(steps);
   drop_below(candidates_, least_weight);
   return candidates_[count_to_reach(candidates_, uniform() * total_score(candidates_)) - 1].id;
+}
+
+void sampler::weigh(float peak, float temperature) {
+  for (candidate& each : candidates_) each.score = std::exp((each.score - peak) / temperature);
+}
+
+/// 0 unless that is the next step.
+float sampler::next_min_p(std::span<const sampling_step> remaining) const {
+  return !remaining.empty() && remaining.front() == sampling_step::min_p ? values_.min_p : 0;
 }
 
 void sampler::take_step(std::span<const sampling_step> remaining) {
@@ -145,8 +204,8 @@ void sampler::take_step(std::span<const sampling_step> remaining) {
     case sampling_step::top_k: return keep_top_k(candidates_, values_.top_k);
     case sampling_step::typical_p: return keep_typical(candidates_, values_.typical_p);
     case sampling_step::top_p: {
-      const bool min_p_follows = remaining.size() > 1 && remaining[1] == sampling_step::min_p;
-      return keep_top_p(candidates_, values_.top_p, min_p_follows ? values_.min_p : 0);
+      const double total = total_score(candidates_), floor = top_p_floor(values_.top_p, total, candidates_.size());
+      return keep_top_p(candidates_, values_.top_p, total, std::max<double>(floor, next_min_p(remaining.subspan(1))));
     }
     case sampling_step::min_p: return drop_below(candidates_, values_.min_p);
     case sampling_step::xtc:
