@@ -32,10 +32,20 @@ class block_writer : public answer_writer {
   using answer_writer::write;
 
   bool streamed() const final { return framing_ != framing::document; }
-  const progress_report& progress() const { return progress_; }
+  bool shows_progress() const final { return progress_.wanted(); }
+
+  std::string keep_alive(const prompt_progress& now) final {
+    if (!progress_.advance(now, [&] { emit_sign_of_life(); })) emit_sign_of_life();
+    return flush();
+  }
+
+  std::string catch_up(const generation& source) final {
+    if (!progress_.is_answering()) progress_.advance(source.progress(), [&] { emit_sign_of_life(); });
+    return flush();
+  }
 
   std::string write(const delta& piece) final {
-    progress_.end();
+    progress_.count_token();
     std::span<const call_piece> calls = piece.calls;
     if (!calls.empty() && calls.front().name.empty()) {  // It carries on the open call, and so comes before the text.
       write_call(calls.front());
@@ -53,6 +63,7 @@ class block_writer : public answer_writer {
   /// Closes the open block, if there is one. A call that is still open was cut short.
   void end_answer(bool whole) { end(whole && open_ && open_->type != block::kind::call); }
 
+  const progress_report& progress() const { return progress_; }
   const std::optional<block>& open_block() const { return open_; }
 
   void emit(std::string_view type, const boost::json::object& members) {
@@ -68,6 +79,7 @@ class block_writer : public answer_writer {
   std::string flush() { return std::exchange(unsent_, {}); }
 
  private:
+  virtual void emit_sign_of_life() = 0;
   virtual void open(const block& empty) = 0;
   virtual void grow(const block& grown, std::string_view added) = 0;
   virtual void close(const block& last, bool whole) = 0;

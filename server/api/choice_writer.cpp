@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <boost/json/serialize.hpp>
+#include <cmath>
 
 #include "api/openai/openai.hpp"
 #include "api/settings.hpp"
@@ -16,13 +17,15 @@ std::int64_t characters_in(std::string_view text) {
   return std::ranges::count_if(text, [](char byte) { return (byte & 0xC0) != 0x80; });
 }
 
-json::object score_entry(const engine& model, scored_token scored) {
-  const std::string bytes = model.detokenize({&scored.id, 1});
+constexpr auto is_open = [](const auto& choice) { return !choice.unsent.totals; };
+
+json::object score_entry(const choice_form& form, scored_token scored) {
+  const std::string bytes = form.served.model.detokenize({&scored.id, 1});
   json::array numbers;
   for (const char byte : bytes) numbers.emplace_back(static_cast<unsigned char>(byte));
   return {{"id", scored.id},
           {"token", detail::to_valid_utf8(bytes)},
-          {"logprob", scored.logprob},
+          {form.scores_draws ? "prob" : "logprob", form.scores_draws ? std::exp(scored.logprob) : scored.logprob},
           {"bytes", std::move(numbers)}};
 }
 
@@ -35,6 +38,7 @@ choice_form read_choice_form(const service& served, const fields& body, std::siz
                          .progress = progress_report(body),
                          .streamed = body.optional<bool>("stream") == true,
                          .usage_chunk = stream_options && stream_options->optional<bool>("include_usage") == true,
+                         .scores_draws = body.optional<bool>("post_sampling_probs") == true,
                          .keeps_stop_string = body.optional<bool>("include_stop_str_in_output") == true,
                          .per_prompt = static_cast<std::size_t>(read_count(body, count_name, 1).value_or(1))};
   if (prompts * form.per_prompt > choice_writer::max_choices) {
@@ -57,10 +61,11 @@ void choice_writer::submit(request& wanted, const answer_rules& rules, std::vect
   const auto given_seed = wanted.sampling.seed;
   const bool repeatable = given_seed || form_.served.model.plan().deterministic;
   wanted.scores_prompt = start && form_.logprobs;
+  wanted.scores_draws = form_.scores_draws;
   for (std::size_t i = 0; i < form_.per_prompt; ++i) {
     if (repeatable) wanted.sampling.seed = given_seed.value_or(0) + i;  // Or else the choices would all be the same.
     running.push_back(form_.served.submit(wanted, rules));
-    choice& added = choices_.emplace_back(choice_news{.index = choices_.size()});
+    choice& added = choices_.emplace_back(choice_news{.index = choices_.size()}, form_.progress);
     added.lines = form_.lines;
     if (!start) continue;
     added.unsent.joined.content = start->text;
@@ -72,7 +77,6 @@ void choice_writer::submit(request& wanted, const answer_rules& rules, std::vect
     add_token(added, {.id = start->tokens.front()});
   }
   wanted.sampling.seed = given_seed;
-  first_prompt_tokens_ = running.front().progress().total;
 }
 
 void choice_writer::add_token(choice& to, const delta& piece) {
@@ -90,20 +94,19 @@ void choice_writer::add_token(choice& to, const delta& piece) {
 std::string choice_writer::opening() {
   std::string text;
   for (std::size_t i = 0; streamed() && i < choices_.size(); ++i) text += first_chunk(i);
-  return streamed() ? text + progress_chunk({.total = first_prompt_tokens_}) : text;
+  return text;
 }
 
 std::string choice_writer::write(const delta& piece) {
-  form_.progress.end();
   choice& to = choices_[current_];
+  to.progress.count_token();
   delta& joined = to.unsent.joined;
   if (tells_tokens()) add_token(to, piece);
   if (!form_.hides_reasoning) joined.reasoning += piece.reasoning;
-  const auto now = std::chrono::steady_clock::now();
-  if (to.answer_tokens++ == 0) to.first_token = now;
-  const auto kept = to.lines.cut(piece.content, now - to.first_token);
+  const auto kept = to.lines.cut(piece.content, to.progress.so_far().answer_time);
   to.is_cut = kept.has_value();
   joined.content.append(piece.content, 0, kept.value_or(piece.content.size()));
+  to.unsent.has_line_break |= piece.content.find('\n') < kept.value_or(piece.content.size());
   held_bytes_ += piece.reasoning.size() + piece.content.size();
   for (const call_piece& call : piece.calls) {
     if (joined.calls.empty() || joined.calls.back().index != call.index) {
@@ -119,19 +122,12 @@ std::string choice_writer::write(const delta& piece) {
                       detail::message("must be true for an answer that takes over ", max_held_bytes, " bytes to hold"));
   }
   const bool has_news = tells_tokens() || !joined.content.empty() || !joined.reasoning.empty() || !joined.calls.empty();
-  return streamed() && has_news ? server_sent(take_chunk(to)) : "";
+  return streamed() && has_news ? framed(take_chunk(to)) : "";
 }
 
-/// The engine's own summary would come only at its end, so the times are those at which the tokens came here.
-std::optional<summary> choice_writer::early_end(const generation& source) {
+std::optional<summary> choice_writer::early_end() {
   const choice& from = choices_[current_];
-  if (!from.is_cut) return std::nullopt;
-  const prompt_progress prompt = source.progress();
-  return summary{.prompt_tokens = prompt.total,
-                 .cached_tokens = prompt.cached,
-                 .answer_tokens = from.answer_tokens,
-                 .prompt_time = from.first_token - from.asked,
-                 .answer_time = std::chrono::steady_clock::now() - from.first_token};
+  return from.is_cut ? std::optional(from.progress.so_far()) : std::nullopt;
 }
 
 std::string choice_writer::write(const summary& totals) {
@@ -139,7 +135,7 @@ std::string choice_writer::write(const summary& totals) {
   to.unsent.totals = totals;
   if (form_.keeps_stop_string) to.unsent.joined.content += totals.stop_string;
   ++ended_;
-  if (streamed()) return ended_ < choices_.size() ? server_sent(take_chunk(to)) : close(take_chunk(to));
+  if (streamed()) return ended_ < choices_.size() ? framed(take_chunk(to)) : close(take_chunk(to));
   if (totals.reason !=
       finish_reason::length) {  // Nothing else would tell the client that such a call is only half of one.
     std::erase_if(to.unsent.joined.calls, [](const call_piece& call) { return !call.complete; });
@@ -159,19 +155,46 @@ body_source choice_writer::rest() {
 
 /// A chunk has at most two tokens, so its lists are never lazy.
 json::value choice_writer::take_chunk(choice& from) const {
+  choice_news news = std::exchange(
+      from.unsent,
+      {.index = from.unsent.index, .totals = from.unsent.totals, .has_line_break = from.unsent.has_line_break});
+  if (auto& calls = news.joined.calls; form_.whole_calls && !calls.empty() && !calls.back().complete) {
+    from.unsent.joined.calls.push_back(std::move(calls.back()));
+    calls.pop_back();
+  }
   lazy_json lists;
-  return tell({std::exchange(from.unsent, {.index = from.unsent.index, .totals = from.unsent.totals})}, lists);
+  json::value chunk = tell({news}, lists);
+  if (!news.totals) from.progress.add_timings_to(chunk.get_object());
+  return chunk;
 }
 
-std::string choice_writer::progress_chunk(const prompt_progress& now) const {
+std::string choice_writer::progress_chunk(const choice& of) const {
   lazy_json lists;
-  json::value chunk = tell({choice_news{}}, lists);
-  return form_.progress.add_to(chunk.get_object(), now) ? server_sent(chunk) : "";
+  json::value chunk = tell({choice_news{.index = of.unsent.index}}, lists);
+  of.progress.add_prompt_to(chunk.get_object());
+  of.progress.add_timings_to(chunk.get_object());
+  return framed(chunk);
 }
 
+std::string choice_writer::catch_up(const generation& source) {
+  choice& of = choices_[current_];
+  std::string text;
+  if (of.progress.is_answering()) return text;
+  of.progress.advance(source.progress(), [&] { text += streamed() ? progress_chunk(of) : ""; });
+  return text;
+}
+
+/// `now` is of the first choice that has not ended.
 std::string choice_writer::keep_alive(const prompt_progress& now) {
-  const std::string chunk = progress_chunk(now);
-  return chunk.empty() ? answer_writer::keep_alive(now) : chunk;
+  choice& of = *std::ranges::find_if(choices_, is_open);
+  std::string text;
+  if (of.progress.advance(now, [&] { text += progress_chunk(of); })) return text;
+  return of.progress.wanted() ? progress_chunk(of) : filler();
+}
+
+bool choice_writer::shows_progress() const {
+  const auto first = std::ranges::find_if(choices_, is_open);
+  return first != choices_.end() && first->progress.wanted();
 }
 
 reply choice_writer::fail(const std::exception& failure) {
@@ -196,28 +219,15 @@ summary choice_writer::sum() const {
 }
 
 json::value choice_writer::scores_of(const choice_news& news, lazy_json& lists) const {
-  return lists.list(news.tokens->size(), [&model = form_.served.model, tokens = news.tokens](std::size_t i) {
+  return lists.list(news.tokens->size(), [form = form_, tokens = news.tokens](std::size_t i) {
     const told_token& told = (*tokens)[i];
-    json::object chosen = score_entry(model, {told.id, told.logprob.value()});
-    json::array& alternatives = chosen["top_logprobs"].emplace_array();
-    for (const scored_token& other : told.alternatives) alternatives.emplace_back(score_entry(model, other));
+    json::object chosen = score_entry(form, {told.id, told.logprob.value()});
+    json::array& alternatives = chosen[form.scores_draws ? "top_probs" : "top_logprobs"].emplace_array();
+    for (const scored_token& other : told.alternatives) alternatives.emplace_back(score_entry(form, other));
     return json::value(std::move(chosen));
   });
 }
 
-json::object choice_writer::timings_of(const summary& totals) {
-  const auto milliseconds_each = [](double rate) { return rate > 0 ? 1000 / rate : 0; };
-  return {{"cache_n", totals.cached_tokens},
-          {"prompt_n", totals.prompt_tokens - totals.cached_tokens},
-          {"prompt_ms", 1000 * totals.prompt_time.count()},
-          {"prompt_per_token_ms", milliseconds_each(totals.prompt_rate())},
-          {"prompt_per_second", totals.prompt_rate()},
-          {"predicted_n", totals.answer_tokens},
-          {"predicted_ms", 1000 * totals.answer_time.count()},
-          {"predicted_per_token_ms", milliseconds_each(totals.answer_rate())},
-          {"predicted_per_second", totals.answer_rate()}};
-}
-
-std::string choice_writer::server_sent(const json::value& data) { return "data: " + json::serialize(data) + "\n\n"; }
+std::string choice_writer::framed(const json::value& chunk) const { return "data: " + json::serialize(chunk) + "\n\n"; }
 
 }  // namespace moraine::server

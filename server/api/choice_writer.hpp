@@ -22,8 +22,10 @@ struct choice_form {
   bool streamed = false;
   bool usage_chunk = false;
   bool logprobs = false;
+  bool scores_draws = false;  ///< The scores are probabilities after sampling.
   bool keeps_stop_string = false;
   bool hides_reasoning = false;
+  bool whole_calls = false;  ///< A chunk never has part of a call.
   line_limits lines{};
   std::size_t per_prompt = 1;  ///< The choices of one prompt follow each other.
 };
@@ -41,6 +43,7 @@ struct choice_news {
   delta joined{};  ///< Its text and its calls.
   std::shared_ptr<std::vector<told_token>> tokens = std::make_shared<std::vector<told_token>>();
   std::optional<summary> totals{};  ///< Once it has ended.
+  bool has_line_break = false;      ///< Also in what has been sent.
 };
 
 /// The prompt with which a choice's text begins.
@@ -61,12 +64,14 @@ class choice_writer : public answer_writer {
   bool streamed() const final { return form_.streamed; }
   std::string opening() final;
   void turn_to(std::size_t choice) final { current_ = choice; }
+  std::string catch_up(const generation& source) final;
   std::string write(const delta& piece) final;
   std::string write(const summary& totals) final;
-  std::optional<summary> early_end(const generation& source) final;
+  std::optional<summary> early_end() final;
   body_source rest() final;
   std::string keep_alive(const prompt_progress& now) final;
-  reply fail(const std::exception& failure) final;
+  bool shows_progress() const final;
+  reply fail(const std::exception& failure) override;
 
  protected:
   explicit choice_writer(const choice_form& form) : form_(form) {}
@@ -79,18 +84,17 @@ class choice_writer : public answer_writer {
   /// As OpenAI's chat and llama.cpp give a token's score, with those of its alternatives.
   boost::json::value scores_of(const choice_news& news, lazy_json& lists) const;
 
-  static boost::json::object timings_of(const summary& totals);
-  static std::string server_sent(const boost::json::value& data);
+  /// A chunk as it is sent. By default it is a server-sent event.
+  virtual std::string framed(const boost::json::value& chunk) const;
 
  private:
   struct choice {
     choice_news unsent;
+    progress_report progress;
     std::vector<token> unscored{};  ///< The echo's tokens that have no score yet, the next one last.
     std::int64_t characters = 0;
     line_limits lines{};
     bool is_cut = false;
-    int answer_tokens = 0;
-    std::chrono::steady_clock::time_point asked = std::chrono::steady_clock::now(), first_token{};
   };
 
   /// One chunk of a stream, which has one choice, or the whole document.
@@ -100,17 +104,19 @@ class choice_writer : public answer_writer {
   /// Ends the stream, whose `last` chunk has not been sent.
   virtual std::string close(boost::json::value last) const = 0;
 
+  /// What a stream sends that has nothing to say.
+  virtual std::string filler() const { return ": keep-alive\n\n"; }
+
   /// Whether chunks tell of tokens that bring no text.
   virtual bool tells_tokens() const { return form_.logprobs; }
 
   void add_token(choice& to, const delta& piece);
-  std::string progress_chunk(const prompt_progress& now) const;
+  std::string progress_chunk(const choice& of) const;
   boost::json::value take_chunk(choice& from) const;
 
   choice_form form_;
   std::vector<choice> choices_;
   std::size_t current_ = 0, ended_ = 0, held_bytes_ = 0;
-  int first_prompt_tokens_ = 0;
 };
 
 /// Checks that there are not too many choices.

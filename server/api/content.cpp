@@ -74,7 +74,7 @@ std::string content_reader::part_text(const fields& part) {
     return part.find("content") ? text_of(part.find("content"))
                                 : leave_out("A summary of earlier messages", "another server encrypted it");
   }
-  if (type == "tool_reference") return "[The tool " + take(part.text("tool_name")) + " is available.]";
+  if (type == "tool_reference") return "[The tool " + take(first_text(part, {"tool_name", "name"})) + " is available.]";
   if (type == "tool_addition" || type == "tool_removal") {
     const auto name =
         first_text(part.within("tool").within("definition"), {"name", "server_name", "mcp_server_name", "type"});

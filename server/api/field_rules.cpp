@@ -31,6 +31,8 @@ constexpr field_rule every_api[]{
     {harmless, "speculative speculative.n_max speculative.n_min speculative.p_min speculative.type"},
     {harmless, "stream_options.include_obfuscation stream_options.continuous_usage_stats stream_options.include_usage"},
     {harmless, "timings_per_token verbose spaces_between_special_tokens reasoning_control"},
+    // It is among a server's defaults, which all APIs get. The others have rules of their own for a last message.
+    {harmless, "prefill_assistant"},
     // What to cut from a prompt that is too long. Here that is an error.
     {harmless, "truncation truncation_side n_keep n_discard context_management"},
     // A hint that only the vendor's own models were trained to follow.
@@ -74,6 +76,7 @@ constexpr field_rule every_chat[]{
 
 constexpr field_rule with_choices[]{
     {obeyed, "n n_cmpl logprobs n_probs include_stop_str_in_output stream_options.include_usage"},
+    {obeyed, "post_sampling_probs timings_per_token"},
 };
 
 constexpr field_rule raw_prompt[]{
@@ -88,12 +91,24 @@ constexpr field_rule raw_prompt[]{
 constexpr field_rule only_chat[]{
     {read, "messages"},
     {obeyed, "top_logprobs continue_final_message add_generation_prompt include_reasoning reasoning.exclude"},
+    {obeyed, "prefill_assistant verbose"},
 };
 
 constexpr field_rule only_completion[]{{obeyed, "echo suffix"}};
+constexpr field_rule only_scores[]{{obeyed, "top_logprobs"}};
 
 constexpr field_rule only_llama[]{
     {obeyed, "return_tokens response_fields n_indent t_max_predict_ms input_prefix input_suffix input_extra"},
+};
+
+/// `ollama::translate` has put the members of `options` beside the other fields.
+constexpr field_rule only_ollama[]{
+    {obeyed, "raw think keep_alive"},
+    // The server's flags and the planner decide these. A prompt that does not fit is an error.
+    {harmless, "num_ctx num_keep num_batch num_gpu main_gpu num_thread use_mmap use_mlock low_vram f16_kv numa"},
+    {harmless, "truncate shift penalize_newline"},
+    {refused, "template context images echo post_sampling_probs vocab_only logits_all embedding_only"},
+    {refused, "n n_cmpl", only_one},
 };
 
 constexpr field_rule only_messages[]{
@@ -121,6 +136,8 @@ constexpr field_rule only_responses[]{
 const field_table chat{every_api, every_chat, with_choices, only_chat};
 const field_table completions{every_api, raw_prompt, with_choices, only_completion};
 const field_table llama{every_api, raw_prompt, with_choices, only_llama};
+const field_table ollama_chat{every_api, every_chat, with_choices, only_chat, only_ollama};
+const field_table ollama_raw{every_api, raw_prompt, with_choices, only_completion, only_scores, only_ollama};
 const field_table messages{every_api, every_chat, only_messages};
 const field_table responses{every_api, every_chat, only_responses};
 

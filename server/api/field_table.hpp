@@ -52,7 +52,7 @@ class field_table {
 };
 
 namespace field_rules {
-extern const field_table chat, completions, llama, messages, responses;
+extern const field_table chat, completions, llama, ollama_chat, ollama_raw, messages, responses;
 }
 
 }  // namespace moraine::server

@@ -23,6 +23,7 @@ inline bool is_busy(const engine& model) {
 struct model_recipe {
   engine_options loading;
   boost::json::object request_defaults;  ///< For the fields that a request leaves out.
+  bool like_llama = false;
 };
 
 /// Any thread may call any member.
@@ -36,28 +37,36 @@ class hosted_model {
 
   /// Throws what the engine does, or `bad_request` for defaults that would make every request fail.
   hosted_model(known_model name, model_recipe recipe)
-      : name_(std::move(name)), request_defaults_(std::move(recipe.request_defaults)), engine_(recipe.loading) {
+      : name_(std::move(name)),
+        request_defaults_(std::move(recipe.request_defaults)),
+        like_llama_(recipe.like_llama),
+        engine_(recipe.loading) {
+    syntax_.spellings = std::vector<std::string>();  // Only the grammars need them, and they are megabytes.
     account_of("").served.check_defaults();
   }
 
   const known_model& name() const { return name_; }
   const boost::json::object& request_defaults() const { return request_defaults_; }
-  const std::string& chat_template() const { return chat_template_; }
+  const std::string& chat_template() const { return syntax_.chat_template; }
   engine& model() { return engine_; }
 
   account& account_of(const std::string& key) {
     const std::lock_guard lock(mutex_);
     auto& found = accounts_[key];
-    if (!found) found = std::make_unique<account>(service{engine_, formats_, name_.id, request_defaults_, key});
+    if (!found) {
+      found = std::make_unique<account>(
+          service{engine_, formats_, syntax_.end_tokens, name_.id, request_defaults_, like_llama_, key});
+    }
     return *found;
   }
 
  private:
   known_model name_;
   boost::json::object request_defaults_;
+  bool like_llama_;
   engine engine_;
-  grammars formats_{engine_.syntax()};
-  std::string chat_template_ = engine_.syntax().chat_template;
+  answer_syntax syntax_ = engine_.syntax();
+  grammars formats_{syntax_};
   std::mutex mutex_;
   std::map<std::string, std::unique_ptr<account>> accounts_;
 };

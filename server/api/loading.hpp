@@ -6,7 +6,7 @@
 #include <future>
 
 #include "api/model_set.hpp"
-#include "api/openai/openai.hpp"
+#include "api/refusal.hpp"
 #include "options/values.hpp"
 
 namespace moraine::server {
@@ -21,20 +21,26 @@ inline void require_free_vram(const plan& chosen, std::uint64_t least) {
   }
 }
 
+/// What an order's client is to hear, in its own dialect.
+struct order_replies {
+  reply done;
+  reply (*refuse)(const refusal&);
+};
+
 /// Empty until the order has been carried out.
-inline std::optional<reply> result_of(const std::shared_future<void>& order, bool loaded) {
+inline std::optional<reply> result_of(const std::shared_future<void>& order, const order_replies& replies) {
   if (order.wait_for(std::chrono::seconds(0)) != std::future_status::ready) return std::nullopt;
   try {
     order.get();
   } catch (const std::exception& failure) {
-    return openai::error_reply(refusal::of(failure));
+    return replies.refuse(refusal::of(failure));
   }
-  return reply{.body = loaded ? R"({"loaded":true})" : R"({"loaded":false})"};
+  return replies.done;
 }
 
 /// `turn` lasts until the load has ended.
-inline pending_reply load_model(engine& model, std::shared_ptr<model_set::ticket> turn) {
-  return [order = model.load(), turn = std::move(turn)] { return result_of(order, true); };
+inline pending_reply load_model(engine& model, std::shared_ptr<model_set::ticket> turn, const order_replies& replies) {
+  return [order = model.load(), turn = std::move(turn), replies] { return result_of(order, replies); };
 }
 
 /// As in Strata, `wait=1` is a switch and not a second.
@@ -47,18 +53,20 @@ inline std::chrono::steady_clock::time_point end_of_wait(const std::optional<std
 }
 
 /// The engine gets its order only once it is idle, so a client that stops waiting leaves none behind.
-inline pending_reply unload_model(const model_set& models, const std::optional<std::string>& wait) {
-  return [&models, limit = end_of_wait(wait), order = std::shared_future<void>()]() mutable -> std::optional<reply> {
+inline pending_reply unload_model(const model_set& models, const std::optional<std::string>& wait,
+                                  const order_replies& replies) {
+  return [&models, replies, limit = end_of_wait(wait),
+          order = std::shared_future<void>()]() mutable -> std::optional<reply> {
     try {
       const bool changing = models.waiting() > 0 || models.coming();
       engine& model = models.current()->model();
       if (!order.valid() && !changing && !is_busy(model)) order = model.unload();
     } catch (const device_lost& fault) {
-      return openai::error_reply(refusal::of(fault));
+      return replies.refuse(refusal::of(fault));
     }
-    if (order.valid()) return result_of(order, false);
+    if (order.valid()) return result_of(order, replies);
     if (std::chrono::steady_clock::now() < limit) return std::nullopt;
-    return openai::error_reply({409, "the model is in use; add ?wait=1 to unload it afterwards", "", "model_busy"});
+    return replies.refuse({409, "the model is in use; add ?wait=1 to unload it afterwards", "", "model_busy"});
   };
 }
 

@@ -2,22 +2,30 @@
 #pragma once
 
 #include <boost/json/object.hpp>
+#include <boost/json/value_from.hpp>
 #include <ctime>
 
 #include "api/model_set.hpp"
+#include "options/offer.hpp"
 
 namespace moraine::server {
 
 /// It has the members that OpenAI's clients read, and those that Anthropic's do. The context is known from the first
 /// load on.
-inline boost::json::object model_entry(const model_set& models, const known_model& name, std::time_t created) {
+inline boost::json::object model_entry(const model_set& models, const offer& offered, const known_model& name,
+                                       std::time_t created) {
   hosted_model* opened = models.opened(name);
   const auto coming = models.coming();
-  const char* status = opened && is_loaded(opened->model())          ? "loaded"
+  const char* status = models.has_loaded(name)                       ? "loaded"
                        : coming && coming->identity == name.identity ? "loading"
                                                                      : "unloaded";
   const auto context = opened ? boost::json::value(opened->model().plan().context) : boost::json::value();
+  const auto of_first = [&](const std::vector<std::string>& names) {
+    return name.identity == models.first().identity ? boost::json::value_from(names) : boost::json::array();
+  };
   return {{"id", name.id},
+          {"aliases", of_first(offered.aliases)},
+          {"tags", of_first(offered.tags)},
           {"object", "model"},
           {"created", created},
           {"owned_by", "moraine"},
@@ -31,12 +39,17 @@ inline boost::json::object model_entry(const model_set& models, const known_mode
 }
 
 /// The current model comes first, because many clients take the first.
-inline boost::json::object model_list(const model_set& models, std::time_t created) {
+inline std::vector<known_model> in_listed_order(const model_set& models) {
   std::vector<known_model> names = models.list();
   std::ranges::stable_partition(
       names, [&now = models.current()->name()](const known_model& each) { return each.identity == now.identity; });
+  return names;
+}
+
+inline boost::json::object model_list(const model_set& models, const offer& offered, std::time_t created) {
+  const std::vector<known_model> names = in_listed_order(models);
   boost::json::array entries;
-  for (const known_model& name : names) entries.emplace_back(model_entry(models, name, created));
+  for (const known_model& name : names) entries.emplace_back(model_entry(models, offered, name, created));
   return {{"object", "list"},
           {"data", std::move(entries)},
           {"has_more", false},

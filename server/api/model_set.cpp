@@ -79,7 +79,11 @@ std::optional<known_model> model_set::find(std::string_view id) const {
   if (id.empty()) return std::nullopt;
   if (id == first().id) return first();
   const std::vector<known_model> all = all_names();
-  const auto named = std::ranges::find(all, id, &known_model::id);
+  constexpr std::string_view usual_tag = ":latest";
+  auto named = std::ranges::find(all, id, &known_model::id);
+  if (named == all.end() && id.ends_with(usual_tag)) {
+    named = std::ranges::find(all, id.substr(0, id.size() - usual_tag.size()), &known_model::id);
+  }
   if (named == all.end()) return std::nullopt;
   return *std::ranges::find(all, named->identity, &known_model::identity);
 }
@@ -99,10 +103,19 @@ hosted_model* model_set::opened(const known_model& name) const {
   return nullptr;
 }
 
-std::unique_ptr<model_set::ticket> model_set::enter(std::optional<known_model> wanted) {
+bool model_set::has_loaded(const known_model& name) const {
+  hosted_model* host = opened(name);
+  return host && is_loaded(host->model());
+}
+
+std::unique_ptr<model_set::ticket> model_set::enter(std::optional<known_model> wanted, bool orders_load) {
+  const bool is_withheld = wanted && !orders_load && !sources_.loads_on_request && !has_loaded(*wanted);
   std::unique_ptr<ticket> made(new ticket(*this, std::move(wanted)));
   const std::lock_guard lock(mutex_);
-  if (line_.size() < max_waiting) {
+  if (is_withheld) {
+    made->failure_ = std::make_exception_ptr(
+        bad_request("model", "is not loaded, and with --no-models-autoload only POST /models/load loads it"));
+  } else if (line_.size() < max_waiting) {
     line_.push_back(made.get());
     admit_front();
   } else {

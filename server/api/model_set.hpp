@@ -18,6 +18,7 @@ struct model_sources {
 
   /// Throws for a file that cannot run, while the model that is loaded has not been disturbed.
   std::function<model_recipe(const known_model&)> recipe_for;
+  bool loads_on_request = true;  ///< Otherwise only an order loads a model that is named.
 };
 
 /// Requests get their turns in order of arrival, but a model that is swapped in serves all that wait for it by then.
@@ -78,15 +79,18 @@ class model_set {
   /// Each file once, the first model first. Looks at the disk.
   std::vector<known_model> list() const;
 
-  /// Empty unless `id` is a known model's name. It is never taken as a path.
+  /// Empty unless `id` is a known model's name, perhaps with Ollama's `:latest`. It is never taken as a path.
   std::optional<known_model> find(std::string_view id) const;
 
   /// Null if it has never been loaded.
   hosted_model* opened(const known_model& name) const;
   std::vector<hosted_model*> opened() const;
 
+  /// Whether it is in memory now.
+  bool has_loaded(const known_model& name) const;
+
   /// For that model, or else for whichever is loaded when the turn comes. With too many waiting, it has failed.
-  std::unique_ptr<ticket> enter(std::optional<known_model> wanted);
+  std::unique_ptr<ticket> enter(std::optional<known_model> wanted, bool orders_load = false);
 
   int waiting() const;
 

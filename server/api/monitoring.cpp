@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <boost/json/serialize.hpp>
-#include <format>
 
 #include "api/plan_json.hpp"
 #include "api/settings.hpp"
@@ -14,86 +13,6 @@ namespace moraine::server {
 namespace {
 
 namespace json = boost::json;
-
-/// Prometheus's text format.
-class exposition {
- public:
-  using series = std::initializer_list<std::pair<std::string_view, double>>;
-
-  void add(std::string_view name, std::string_view help, double value) {
-    declare(name, help);
-    text_ += std::format("moraine_{} {}\n", name, value);
-  }
-
-  void add(std::string_view name, std::string_view help, std::string_view label, series values) {
-    declare(name, help);
-    for (const auto& [each, value] : values)
-      text_ += std::format("moraine_{}{{{}=\"{}\"}} {}\n", name, label, each, value);
-  }
-
-  reply finish() { return {200, std::move(text_), {{"Content-Type", "text/plain; version=0.0.4; charset=utf-8"}}}; }
-
- private:
-  void declare(std::string_view name, std::string_view help) {
-    text_ += std::format("# HELP moraine_{0} {1}\n# TYPE moraine_{0} {2}\n", name, help,
-                         name.ends_with("_total") ? "counter" : "gauge");
-  }
-
-  std::string text_;
-};
-
-double ratio(double part, double whole) { return whole > 0 ? part / whole : 0; }
-
-/// The current model's state. Its counters have those of the others added, so that they never fall.
-engine_status status_for_metrics(const model_set& models, const engine& current) {
-  using status = engine_status;
-  status sum = current.status();
-  sum.waiting += models.waiting();
-  for (hosted_model* other : models.opened()) {
-    if (&other->model() == &current) continue;
-    const status more = other->model().status();
-    for (const auto counter : {&status::requests, &status::read_tokens, &status::cached_tokens, &status::answer_tokens,
-                               &status::experts_in_vram, &status::experts_in_ram, &status::experts_on_disk,
-                               &status::drafted_tokens, &status::accepted_drafts}) {
-      sum.*counter += more.*counter;
-    }
-    for (const auto counter : {&status::prompt_seconds, &status::answer_seconds}) sum.*counter += more.*counter;
-  }
-  return sum;
-}
-
-reply metrics(const model_set& models, const engine& model, int connections, int restarts) {
-  const engine_status now = status_for_metrics(models, model);
-  exposition out;
-  out.add("healthy", "1 unless the engine has failed or its last request did.", !models.fault() && !model.trouble());
-  out.add("loaded", "1 while the model is in memory.", is_loaded(model));
-  out.add("restarts", "Recent restarts after faults.", restarts);
-  out.add("connections", "Open connections, WebSockets included.", connections);
-  out.add("context_tokens", "The most tokens of one prompt and its answer.", model.plan().context);
-  out.add("slots", "Requests that can run at once.", model.plan().sequences);
-  out.add("requests_running", "Requests that have a slot.", std::ranges::count_if(now.slots, &slot_status::busy));
-  out.add("requests_waiting", "Requests in the queue.", now.waiting);
-  out.add("requests_total", "Requests that have ended, in any way.", now.requests);
-  out.add("prompt_tokens_total", "Tokens of prompts, read or taken from the prefix cache.", "source",
-          {{"computed", now.read_tokens}, {"cache", now.cached_tokens}});
-  out.add("prompt_seconds_total", "Time spent reading prompts.", now.prompt_seconds);
-  out.add("prompt_tokens_per_second", "Computed tokens, on average since the start.",
-          ratio(now.read_tokens, now.prompt_seconds));
-  out.add("answer_tokens_total", "Generated tokens.", now.answer_tokens);
-  out.add("answer_seconds_total", "Time spent generating.", now.answer_seconds);
-  out.add("answer_tokens_per_second", "Of all slots together, on average since the start.",
-          ratio(now.answer_tokens, now.answer_seconds));
-  out.add("expert_picks_total", "Where the experts that answers picked were found.", "tier",
-          {{"vram", now.experts_in_vram}, {"ram", now.experts_in_ram}, {"disk", now.experts_on_disk}});
-  const auto &vram = now.prefixes_in_vram, &ram = now.prefixes_in_ram, &disk = now.prefixes_on_disk;
-  out.add("prefix_entries", "Saved prefixes.", "tier",
-          {{"vram", vram.entries}, {"ram", ram.entries}, {"disk", disk.entries}});
-  out.add("prefix_bytes", "What the saved prefixes take.", "tier",
-          {{"vram", vram.bytes}, {"ram", ram.bytes}, {"disk", disk.bytes}});
-  out.add("draft_tokens_total", "Tokens that were drafted.", now.drafted_tokens);
-  out.add("draft_tokens_accepted_total", "Drafted tokens that the model confirmed.", now.accepted_drafts);
-  return out.finish();
-}
 
 reply slots(const engine& model) {
   json::array list;
@@ -133,6 +52,8 @@ json::object to_json(const engine_status& now) {
           {"answer_seconds", now.answer_seconds},
           {"drafted_tokens", now.drafted_tokens},
           {"accepted_drafts", now.accepted_drafts},
+          {"draft_rounds", now.draft_rounds},
+          {"longest_sequence", now.longest_sequence},
           {"experts_in_vram", now.experts_in_vram},
           {"experts_in_ram", now.experts_in_ram},
           {"experts_on_disk", now.experts_on_disk},
@@ -180,7 +101,7 @@ json::object default_sampling(const engine& model, const json::object& request_d
   return values;
 }
 
-reply properties(hosted_model& host) {
+reply properties(hosted_model& host, const offer& offered) {
   const engine& model = host.model();
   const json::object settings{{"n_ctx", model.plan().context},
                               {"params", default_sampling(model, host.request_defaults())}};
@@ -190,8 +111,8 @@ reply properties(hosted_model& host) {
                                                {"model_path", detail::to_valid_utf8(host.name().file.string())},
                                                {"chat_template", detail::to_valid_utf8(host.chat_template())},
                                                {"modalities", json::object{{"vision", false}, {"audio", false}}},
-                                               {"endpoint_slots", true},
-                                               {"endpoint_metrics", true},
+                                               {"endpoint_slots", offered.slots},
+                                               {"endpoint_metrics", offered.metrics},
                                                {"build_info", "moraine " + std::string(version)},
                                                {"is_sleeping", !is_loaded(model)}})};
 }
@@ -211,8 +132,12 @@ std::optional<reply> monitor::handle(std::string_view method, std::string_view t
     return overview(&host->model(), host->name().id, with_experts);
   }
   if (!host) return routes::refuse(503, "the model is loading");
-  if (path == "/metrics") return metrics(models, host->model(), connections, api_.restarts());
-  return path == "/slots" ? slots(host->model()) : properties(*host);
+  const offer& offered = api_.offered();
+  if (path == "/metrics") {
+    return offered.metrics ? metrics_.scrape(api_, connections) : routes::refuse(501, "this route needs --metrics");
+  }
+  if (path == "/props") return properties(*host, offered);
+  return offered.slots ? slots(host->model()) : routes::refuse(501, "this route is off (--no-slots)");
 }
 
 reply monitor::bare_health() const {

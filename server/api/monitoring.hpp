@@ -6,11 +6,12 @@
 #include <string>
 #include <string_view>
 
+#include "api/metrics.hpp"
 #include "api/routes.hpp"
 
 namespace moraine::server {
 
-/// Never waits for the engine.
+/// For one thread. Never waits for the engine.
 class monitor {
  public:
   explicit monitor(const routes& api) : api_(api) {}
@@ -23,6 +24,7 @@ class monitor {
 
  private:
   const routes& api_;
+  mutable metrics_page metrics_;
 };
 
 }  // namespace moraine::server

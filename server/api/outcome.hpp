@@ -36,24 +36,30 @@ class answer_writer {
  public:
   virtual ~answer_writer() = default;
 
-  /// Server-sent events, each sent at once. Otherwise one JSON document.
+  /// Events, each sent at once. Otherwise one JSON document.
   virtual bool streamed() const = 0;
 
   virtual std::string opening() = 0;
 
   /// The events that follow are those of this one of `answer::choices`.
   virtual void turn_to(std::size_t /*choice*/) {}
+
+  /// Before each event: what there is to say of the prompt first.
+  virtual std::string catch_up(const generation& source) = 0;
   virtual std::string write(const delta& piece) = 0;
   virtual std::string write(const summary& totals) = 0;
 
   /// After a `delta`: the summary, if the writer wants no more of this choice. Its request is then cancelled.
-  virtual std::optional<summary> early_end(const generation& /*source*/) { return std::nullopt; }
+  virtual std::optional<summary> early_end() { return std::nullopt; }
 
   /// After the last summary: what is left of a document.
   virtual body_source rest() { return {}; }
 
   /// What a stream sends when it has been silent for a while.
-  virtual std::string keep_alive(const prompt_progress& /*progress*/) { return ": keep-alive\n\n"; }
+  virtual std::string keep_alive(const prompt_progress& now) = 0;
+
+  /// Whether that would show the progress of a prompt, and so should come often.
+  virtual bool shows_progress() const = 0;
 
   /// Ends the answer in place of the summary. Of a streamed one only the body can still be sent.
   virtual reply fail(const std::exception& failure) = 0;

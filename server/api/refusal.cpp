@@ -15,10 +15,16 @@ refusal refusal::of(const std::exception& failure) {
   std::string reason = detail::to_valid_utf8(failure.what());
   if (const auto* mistake = dynamic_cast<const bad_request*>(&failure)) {
     const auto* coded = dynamic_cast<const coded_error*>(mistake);
-    const std::string code = coded ? coded->code() : dynamic_cast<const prompt_too_long*>(mistake) ? overflow : "";
+    const auto* counted = dynamic_cast<const prompt_too_long*>(mistake);
+    const std::string code = coded ? coded->code() : counted ? overflow : "";
     // Agents know when to compact by this code and by the wording, so the field's name stays out of it.
     if (code == overflow) reason.erase(0, mistake->field().size() + 2);
-    return {400, std::move(reason), detail::to_valid_utf8(mistake->field()), code};
+    return {400,
+            std::move(reason),
+            detail::to_valid_utf8(mistake->field()),
+            code,
+            counted ? counted->tokens() : 0,
+            counted ? counted->context() : 0};
   }
   if (dynamic_cast<const device_lost*>(&failure)) return {503, std::move(reason), "", "device_lost"};
   if (dynamic_cast<const load_failed*>(&failure)) return {503, std::move(reason), "", not_loaded};

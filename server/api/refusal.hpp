@@ -33,6 +33,8 @@ struct refusal {
   std::string message;  ///< Valid UTF-8.
   std::string field{};
   std::string code{};
+  std::size_t prompt_tokens = 0;  ///< These two: of a prompt that is too long, if it has been tokenized.
+  int context = 0;
 
   static refusal of(const std::exception& failure);
 

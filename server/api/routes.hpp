@@ -11,6 +11,7 @@
 #include "api/model_set.hpp"
 #include "api/outcome.hpp"
 #include "api/target.hpp"
+#include "options/offer.hpp"
 
 namespace moraine::server {
 
@@ -18,9 +19,11 @@ namespace moraine::server {
 class routes {
  public:
   /// Until `models` has started, every route answers 503. `restarts` are the recent ones that led to this process.
-  routes(model_set& models, int restarts) : models_(models), restarts_(restarts) {}
+  routes(model_set& models, offer offered, int restarts)
+      : models_(models), offered_(std::move(offered)), restarts_(restarts) {}
 
   const model_set& models() const { return models_; }
+  const offer& offered() const { return offered_; }
   int restarts() const { return restarts_; }
 
   /// Never waits for the engine, but a POST takes as long as parsing and tokenizing it and compiling its schema.
@@ -37,7 +40,10 @@ class routes {
   std::optional<reply> load_failure(std::string_view target) const;
 
   /// Empty unless the path is that of one of the web page's files, which need neither a key nor the model.
-  static std::optional<reply> page(std::string_view method, std::string_view path);
+  std::optional<reply> page(std::string_view method, std::string_view path) const;
+
+  /// Whether `handle` may take a while: all but the requests that neither have a body nor look at the disk.
+  static bool takes_time(std::string_view method, std::string_view target);
 
   static reply wrong_method(std::string_view allowed, std::string_view method, std::string_view target);
 
@@ -46,6 +52,7 @@ class routes {
 
  private:
   model_set& models_;
+  offer offered_;
   int restarts_;
   std::time_t started_ = std::time(nullptr);
 };

@@ -8,6 +8,18 @@
 #include "api/settings.hpp"
 
 namespace moraine::server {
+namespace {
+
+/// Some templates reason only if they are told to, and llama.cpp tells all.
+boost::json::object default_variables(const service& served) {
+  const auto* given = served.request_defaults.if_contains("chat_template_kwargs");
+  boost::json::object variables = given && given->is_object() ? given->get_object() : boost::json::object();
+  if (!served.like_llama) return variables;
+  if (!served.request_defaults.contains("reasoning_effort")) variables.emplace("enable_thinking", true);
+  return variables;
+}
+
+}  // namespace
 
 boost::json::value service::with_defaults(boost::json::value document) const {
   boost::json::object& given = document.get_object();
@@ -20,10 +32,9 @@ boost::json::value service::with_defaults(boost::json::value document) const {
     return missing;
   };
   boost::json::object missing = fill(request_defaults, fields(document));
-  if (const auto* variables = request_defaults.if_contains("chat_template_kwargs");
-      variables && variables->is_object()) {
+  if (const boost::json::object variables = default_variables(*this); !variables.empty()) {
     const fields own = fields(document)["chat_template_kwargs"];
-    boost::json::object all = fill(variables->get_object(), own);
+    boost::json::object all = fill(variables, own);
     if (own) all.insert(own.object().begin(), own.object().end());
     missing["chat_template_kwargs"] = std::move(all);
   }

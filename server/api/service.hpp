@@ -14,8 +14,10 @@ namespace moraine::server {
 struct service {
   engine& model;
   const grammars& formats;
+  const std::vector<token>& end_tokens;
   const std::string& model_id;
   const boost::json::object& request_defaults;
+  bool like_llama;  ///< See `offer`.
   std::string key;  ///< Empty if the server has none.
 
   /// A request's body, with the defaults for what it leaves open.

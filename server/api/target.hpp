@@ -9,6 +9,8 @@ namespace moraine::server {
 
 inline std::string_view path_in(std::string_view target) { return target.substr(0, target.find('?')); }
 
+inline bool has_version(std::string_view target) { return target.starts_with("/v1"); }
+
 /// The path without a last slash, and without `/v1`. A base URL may lack that, or have it where the client adds its
 /// own.
 std::string_view route_in(std::string_view target);

@@ -109,14 +109,16 @@ void settle_wishes(given_flags& given) {
   check_cards(given.planning.pc, sizes);
 }
 
-/// Without a model of its own, the server begins with the folder's first, and loads nothing until it is asked.
+/// Without a model of its own, the server begins with the first of its folder, or else of those that were pulled. It
+/// then loads nothing until it is asked.
 void settle_models_folder(given_flags& given) {
   const auto& folder = given.serving.models_folder;
-  if (!folder) return;
-  if (std::error_code absent; !is_directory(*folder, absent))
+  if (!folder && given.command != "serve") return;
+  if (std::error_code absent; folder && !is_directory(*folder, absent))
     throw error(folder->string() + ": no such folder of models");
   if (given.llama.repository || !given.model.engine.model.empty()) return;
-  const std::vector<known_model> found = hub::models_of(*folder);
+  const std::vector<known_model> found = folder ? hub::models_of(*folder) : hub::pulled_models();
+  if (found.empty() && !folder) return;
   if (found.empty()) throw error(folder->string() + ": has no GGUF model, and there is no --model");
   for (const std::string flag : {"--alias", "--chat-template", "--yarn", "--layer-split", "--kv-resident"}) {
     if (given.names.contains(flag)) refuse_as_typed(given, flag + ": is for one model; name that with --model");
@@ -154,6 +156,7 @@ void run_model_command(given_flags& given, const std::vector<std::string>& argum
   if (serves && !given.serving.keyless) given.serving.access.keys = read_keys(given.sources, !given.restarts.empty());
   if (given.sources.config) apply_config(given, notes);
   if (serves) bequeath_keys(given.serving.access.keys);
+  given.serving.offered = given.llama.offered;
   settle_request_defaults(given);
   settle_wishes(given);
   settle_models_folder(given);

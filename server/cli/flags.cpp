@@ -28,8 +28,7 @@ constexpr value_kind<std::vector<std::uint64_t>> cards_value{
 constexpr value_kind<format_id> type_value{"q8_0|bf16", "q8_0 or bf16", parse_type};
 
 constexpr value_kind<std::string> text_value{"TEXT", "text", parse_word};
-constexpr value_kind<std::string> alias_value{
-    "NAME", "a name", [](std::string_view names) { return parse_word(names.substr(0, names.find(','))); }};
+constexpr value_kind<std::string> alias_value{"NAME[,NAME]", "a name", parse_word};
 
 template <class Target, class T>
 CLI::Option* add(CLI::App& command, const std::string& flag, Target& target, value_kind<T> kind, const char* help) {
@@ -259,8 +258,9 @@ bool read_flags(std::vector<std::string> words, given_flags& given) {
     throw usage_error(
         "name a command: models, pull, list, rm, serve, plan, chat, run, bench, perplexity, convert or logits");
   }
+  const bool lacks_command = words.front().starts_with('-');
   if (!flags_of(program).contains(words.front())) {
-    if (words.front().starts_with('-')) words.insert(words.begin(), "serve");  // As llama-server is started.
+    if (lacks_command) words.insert(words.begin(), "serve");  // As llama-server is started.
     translate(find_command(program, words.front()), words, given);
   }
   try {
@@ -278,6 +278,7 @@ bool read_flags(std::vector<std::string> words, given_flags& given) {
   }
   const CLI::App& command = *program.get_subcommands().at(0);
   given.command = command.get_name();
+  if (lacks_command && !given.sources.config) take_llama_defaults(given.llama);
   for (const CLI::Option* flag : command.parse_order()) given.names.insert(flag->get_name());
   return true;
 }

@@ -7,6 +7,8 @@
 #include "cli/llama_table.hpp"
 #include "cli/usage.hpp"
 #include "moraine/os/process.hpp"
+#include "moraine/text/utf8.hpp"
+#include "options/access.hpp"
 #include "options/text_file.hpp"
 
 namespace moraine::server::llama {
@@ -59,6 +61,7 @@ class translator {
     settle_placement();
     settle_rope();
     settle_download();
+    settle_offer();
     note("the planner decides in place of", tuning_);
     note("ignored", ignored_);
     line_.arguments.insert(line_.arguments.end(), words.begin(), words.end());
@@ -95,6 +98,7 @@ class translator {
     line_.arguments.insert(line_.arguments.end(), words.begin(), words.begin() + count);
     own_given_.push_back(name.starts_with("-m") ? "--model" : name);
     line_.typed_as.erase(own_given_.back());
+    if (name.starts_with("-m")) line_.offered.other_models.emplace_back(count == 2 ? words[1] : word.substr(2));
     return count;
   }
 
@@ -141,6 +145,7 @@ class translator {
     if (!own_.contains(our_flag)) throw usage_error(given.name, "this command has no such setting");
     line_.arguments.insert(line_.arguments.end(), {our_flag, given.value});
     line_.typed_as[our_flag] = given.name;
+    if (our_flag == "--model") line_.offered.other_models.emplace_back(given.value);
   }
 
   boost::json::object& template_variables() {
@@ -172,6 +177,9 @@ class translator {
       case effect::format: return set_format(target, given, given.value);
       case format_file: return set_format(target, given, read_text_file(given.value, "a format"));
       case bias: return add_bias(target, given);
+      case enables:
+      case disables: switches_[target] = row.effect == enables; return;
+      case names: return add_names(target == "tags" ? line_.offered.tags : line_.offered.aliases, target, given);
       case kept: kept_[target] = given; return;
       case tuning: return tuning_.push_back(given.name);
       case unneeded: return;
@@ -238,6 +246,15 @@ class translator {
     if (!all.is_array()) all.emplace_array();
     all.get_array().emplace_back(
         boost::json::array{*id, amount ? boost::json::value(*amount) : boost::json::value(false)});
+  }
+
+  void add_names(std::vector<std::string>& all, const std::string& kind, const use& given) {
+    const std::vector<std::string> more = list_items(detail::to_valid_utf8(given.value));
+    if (more.empty()) throw usage_error(given.name, "expected a name");
+    all.insert(all.end(), more.begin(), more.end());
+    std::ranges::sort(all);
+    all.erase(std::ranges::unique(all).begin(), all.end());
+    if (kind == "aliases") pass("--alias", {given.name, all.front()});
   }
 
   static void refuse(const flag& row, const use& given) {
@@ -316,6 +333,20 @@ class translator {
     line_.offline = aside("offline").has_value();
   }
 
+  void settle_offer() {
+    offer& offered = line_.offered;
+    const auto is_on = [&](const char* part, bool usual) { return switches_.try_emplace(part, usual).first->second; };
+    offered.page = is_on("page", true);
+    offered.slots = is_on("slots", true);
+    offered.llama_metrics = is_on("metrics", false);
+    offered.loads_on_request = is_on("loading", true);
+    if (!offered.other_models.empty()) offered.other_models.pop_back();  // The last is the one to start with.
+    // That word stands for the server's own origin, which is always allowed.
+    if (const auto origins = aside("origins"); origins && origins->value != "localhost") {
+      settle("--allow-origin", *origins, origins->value);
+    }
+  }
+
   void note(std::string start, const std::vector<std::string>& names) {
     for (const std::string& name : names) start += ' ' + name;
     if (!names.empty()) line_.notes.push_back(std::move(start));
@@ -326,6 +357,7 @@ class translator {
   translated_line line_;
   std::vector<const flag*> seen_;  ///< On the command line.
   std::map<std::string, use> kept_;
+  std::map<std::string, bool> switches_;
   std::vector<std::string> own_given_, tuning_, ignored_;
 };
 
@@ -336,6 +368,12 @@ namespace moraine::server {
 
 translated_line translate_flags(std::span<const std::string> words, const own_flags& own, llama_sources sources) {
   return llama::translator(own, sources).run(words);
+}
+
+void take_llama_defaults(translated_line& line) {
+  line.request_defaults.emplace("prefill_assistant", true);
+  line.offered.metrics = line.offered.llama_metrics;
+  line.offered.like_llama = true;
 }
 
 }  // namespace moraine::server

@@ -20,6 +20,9 @@ enum class effect {
   format,       ///< Is the default of the request field `detail`, in place of any other format.
   format_file,  ///< Names a file that has it.
   bias,
+  enables,  ///< The part `detail` of the server's offer.
+  disables,
+  names,     ///< Adds to the list `detail` of that offer.
   kept,      ///< Is put aside under the name `detail`, for what several flags decide together.
   tuning,    ///< The planner decides.
   unneeded,  ///< Asks for what Moraine does anyway.
@@ -45,11 +48,11 @@ inline constexpr auto flags = std::to_array<flag>({
     {"--host",                                "HOST",                 renamed, "--host"},
     {"--port",                                "PORT",                 renamed, "--port"},
     {"--api-key-file",                        "API_KEY_FILE",         renamed, "--api-key-file"},
-    {"--alias -a",                            "ALIAS",                renamed, "--alias"},
+    {"--alias -a",                            "ALIAS",                names, "aliases"},
+    {"--tags",                                "TAGS",                 names, "tags"},
     {"--models-dir",                          "MODELS_DIR",           renamed, "--models-dir"},
     {"--device -dev",                         "DEVICE",               renamed, "--device"},
     {"--timeout -to",                         "TIMEOUT",              renamed, "--timeout"},
-    {"--cors-origins",                        "CORS_ORIGINS",         renamed, "--allow-origin"},
     {"--chat-template",                       "CHAT_TEMPLATE",        renamed, "--chat-template"},
     {"--chat-template-file",                  "CHAT_TEMPLATE_FILE",   renamed, "--chat-template"},
     {"--system-prompt -sys",                  "",                     renamed, "--system"},
@@ -81,6 +84,9 @@ inline constexpr auto flags = std::to_array<flag>({
     {"--ignore-eos",                          "",                     on, "ignore_eos", takes::nothing},
     {"--cache-prompt",                        "CACHE_PROMPT",         on, "cache_prompt", takes::nothing},
     {"--no-cache-prompt",                     "",                     off, "cache_prompt", takes::nothing},
+    {"--prefill-assistant",                   "PREFILL_ASSISTANT",    on, "prefill_assistant", takes::nothing},
+    {"--no-prefill-assistant",                "",                     off, "prefill_assistant", takes::nothing},
+    {"--verbose --log-verbose -v",            "",                     on, "verbose", takes::nothing},
     {"--reasoning -rea",                      "REASONING",            reasoning},
     {"--reasoning-effort",                    "REASONING_EFFORT",     text, "reasoning_effort"},
     {"--reasoning-budget",                    "THINK_BUDGET",         limit, "reasoning_budget_tokens"},
@@ -91,6 +97,15 @@ inline constexpr auto flags = std::to_array<flag>({
     {"--json-schema-file -jf",                "",                     format_file, "json_schema"},
     {"--logit-bias -l",                       "",                     bias, "logit_bias"},
 
+    {"--ui --webui",                          "UI",                   enables, "page", takes::nothing},
+    {"--no-ui --no-webui",                    "",                     disables, "page", takes::nothing},
+    {"--slots",                               "ENDPOINT_SLOTS",       enables, "slots", takes::nothing},
+    {"--no-slots",                            "",                     disables, "slots", takes::nothing},
+    {"--metrics",                             "ENDPOINT_METRICS",     enables, "metrics", takes::nothing},
+    {"--models-autoload",                     "MODELS_AUTOLOAD",      enables, "loading", takes::nothing},
+    {"--no-models-autoload",                  "",                     disables, "loading", takes::nothing},
+
+    {"--cors-origins",                        "CORS_ORIGINS",         kept, "origins"},
     {"--ctx-size -c",                         "CTX_SIZE",             kept, "context"},
     {"--kv-unified -kvu",                     "KV_UNIFIED",           kept, "unified", takes::nothing},
     {"--cache-type-k -ctk",                   "CACHE_TYPE_K",         kept, "keys"},
@@ -116,23 +131,30 @@ inline constexpr auto flags = std::to_array<flag>({
      "--slot-prompt-similarity -sps --defrag-thold -dt --spec-draft-n-max --spec-draft-n-min --spec-draft-n-ubatch "
      "--spec-draft-p-min --draft-p-min --draft-max --draft-n --draft-min --draft-n-min --spec-draft-ngl -ngld "
      "--gpu-layers-draft --n-gpu-layers-draft --spec-draft-type-k --cache-type-k-draft -ctkd --spec-draft-type-v "
-     "--cache-type-v-draft -ctvd", "", tuning},
+     "--cache-type-v-draft -ctvd --spec-draft-threads --threads-draft -td --spec-draft-device --device-draft -devd "
+     "--spec-draft-override-tensor --override-tensor-draft -otd --spec-draft-n-cpu-moe --n-cpu-moe-draft -ncmoed "
+     "--spec-draft-p-split --draft-p-split --spec-draft-sampling --spec-ngram-mod-n-min --spec-ngram-mod-n-max "
+     "--spec-ngram-mod-n-match --spec-ngram-simple-size-n --spec-ngram-simple-size-m --spec-ngram-simple-min-hits "
+     "--spec-ngram-map-k-size-n --spec-ngram-map-k-size-m --spec-ngram-map-k-min-hits --spec-ngram-map-k4v-size-n "
+     "--spec-ngram-map-k4v-size-m --spec-ngram-map-k4v-min-hits --models-max --models-memory-margin", "", tuning},
     {"--cpu-moe -cmoe --mmap --no-mmap --mlock --direct-io -dio --no-direct-io -ndio --kv-offload -kvo --no-kv-offload "
      "-nkvo --op-offload --no-op-offload --repack --no-repack -nr --no-host --swa-full --warmup --no-warmup "
-     "--no-cont-batching -nocb --cache-idle-slots --no-cache-idle-slots --backend-sampling -bs --spec-default",
+     "--no-cont-batching -nocb --cache-idle-slots --no-cache-idle-slots --backend-sampling -bs --spec-default "
+     "--spec-draft-cpu-moe --cpu-moe-draft -cmoed",
      "", tuning, "", takes::nothing},
 
-    {"--jinja --metrics --slots --ui --webui --cont-batching -cb --no-kv-unified -no-kvu --no-context-shift --no-mmproj "
-     "--no-mmproj-auto --no-mmproj-offload --prefill-assistant --no-skip-chat-parsing --no-agent -no-ag --perf "
-     "--no-perf --log-prefix --log-timestamps", "", unneeded, "", takes::nothing},
+    {"--jinja --cont-batching -cb --no-kv-unified -no-kvu --no-context-shift --no-mmproj "
+     "--no-mmproj-auto --no-mmproj-offload --no-skip-chat-parsing --no-agent -no-ag --perf "
+     "--no-perf --log-prefix --log-timestamps --no-cors-credentials --no-ui-mcp-proxy --no-webui-mcp-proxy", "", unneeded, "", takes::nothing},
 
     {"--log-colors", "", ignored, "", takes::perhaps_value},
     {"--mmproj -mm --mmproj-url -mmu --image-min-tokens --image-max-tokens --media-path --model-draft "
      "--spec-draft-model -md --hf-repo-draft --spec-draft-hf -hfd -hfrd --slot-save-path --log-file --verbosity "
-     "--log-verbosity -lv --tags --keep --sse-ping-interval --mirostat-lr --mirostat-ent --dynatemp-exp "
-     "--adaptive-decay", "", ignored},
-    {"--verbose --log-verbose -v --log-disable --no-log-prefix --no-log-timestamps --no-jinja --no-slots --props "
-     "--no-ui --no-webui --check-tensors --mmproj-auto --mmproj-offload", "", ignored, "", takes::nothing},
+     "--log-verbosity -lv --keep --sse-ping-interval --mirostat-lr --mirostat-ent --dynatemp-exp "
+     "--adaptive-decay --ui-config --webui-config --ui-config-file --webui-config-file --lookup-cache-static -lcs "
+     "--lookup-cache-dynamic -lcd", "", ignored},
+    {"--log-disable --no-log-prefix --no-log-timestamps --no-jinja --props "
+     "--check-tensors --mmproj-auto --mmproj-offload", "", ignored, "", takes::nothing},
 
     {"--reasoning-format",                    "THINK",                refused, "auto deepseek"},
     {"--reasoning-budget-message",            "THINK_BUDGET_MESSAGE", refused},
@@ -156,8 +178,8 @@ inline constexpr auto flags = std::to_array<flag>({
     {"--rerank --reranking",                  "RERANKING",            refused, "", takes::nothing},
     {"--skip-chat-parsing",                   "SKIP_CHAT_PARSING",    refused, "", takes::nothing},
     {"--lora --lora-scaled --control-vector --control-vector-scaled --override-kv --pooling --path "
-     "--mcp-servers-config --mcp-servers-json --models-max --kv-unified-per-slot --ple --shard", "", refused},
-    {"--special -sp --spm-infill --no-prefill-assistant --reasoning-preserve --no-reasoning-preserve --agent -ag "
+     "--mcp-servers-config --mcp-servers-json --kv-unified-per-slot --ple --shard", "", refused},
+    {"--special -sp --spm-infill --reasoning-preserve --no-reasoning-preserve --agent -ag "
      "--ui-mcp-proxy --webui-mcp-proxy --connect --reuse-port", "", refused, "", takes::nothing},
 });
 // clang-format on

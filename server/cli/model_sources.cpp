@@ -54,6 +54,22 @@ model_settings settings_for_another(model_settings settings, const std::filesyst
   return settings;
 }
 
+/// A script may put a `-m` first for its user to override, so one that names nothing does not stop the start.
+std::vector<known_model> named_besides(const known_model& first, const offer& offered) {
+  std::vector<known_model> all;
+  for (const std::string& alias : offered.aliases) all.push_back({alias, first.file, first.identity});
+  for (const std::filesystem::path& given : offered.other_models) {
+    try {
+      const std::filesystem::path file = hub::resolve_model(given);
+      if (std::error_code absent; !is_regular_file(file, absent)) throw error(file.string() + ": no such file");
+      all.push_back(hub::known_as(file == given ? file.stem().string() : given.string(), file));
+    } catch (const error& mistake) {
+      spdlog::warn("left out a model: {}", mistake.what());
+    }
+  }
+  return all;
+}
+
 }  // namespace
 
 model_sources sources_for(const model_settings& settings, const serve_options& options,
@@ -63,18 +79,18 @@ model_sources sources_for(const model_settings& settings, const serve_options& o
   const auto recipe_for = [&, first, on_fault = std::move(on_fault)](const known_model& name) {
     const bool is_first = name.identity == first.identity;
     model_recipe recipe{options_for(is_first ? settings : settings_for_another(settings, name.file), options),
-                        options.request_defaults};
+                        options.request_defaults, options.offered.like_llama};
     recipe.loading.on_fault = on_fault;
     if (!is_first) recipe.request_defaults.erase("logit_bias");  // Its ids are of one vocabulary.
     return recipe;
   };
-  const auto others = [&] {
-    std::vector<known_model> all =
-        options.models_folder ? hub::models_of(*options.models_folder) : std::vector<known_model>();
+  const auto others = [&, named = named_besides(first, options.offered)] {
+    std::vector<known_model> all = named;
+    if (options.models_folder) std::ranges::move(hub::models_of(*options.models_folder), std::back_inserter(all));
     std::ranges::move(hub::pulled_models(), std::back_inserter(all));
     return all;
   };
-  return {first, others, recipe_for};
+  return {first, others, recipe_for, options.offered.loads_on_request};
 }
 
 }  // namespace moraine::server

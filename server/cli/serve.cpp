@@ -111,7 +111,7 @@ void serve(const model_settings& settings, const serve_options& options, const i
   std::stop_source alarm;
   // It outlives the connections. Its destructor saves what the caches hold.
   model_set models(sources_for(settings, options, [alarm]() mutable { alarm.request_stop(); }));
-  routes api(models, static_cast<int>(self.restarts.size()));
+  routes api(models, options.offered, static_cast<int>(self.restarts.size()));
   monitor watched(api);
   std::optional<http_server> server(std::in_place, within_descriptor_limit(options), api, watched);
   detail::os::stop_on_hangup();

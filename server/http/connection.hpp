@@ -83,7 +83,7 @@ class http_connection {
       handled = site_.api.handle(method, target_, std::move(message.body()), key_);
       give_back_memory(bytes);
     };
-    if (method == "POST" || route_in(target_).starts_with("/models")) {  // The list of models is on the disk.
+    if (routes::takes_time(method, target_)) {
       co_await peer_.off_thread(handle);
     } else {
       handle();
@@ -148,9 +148,18 @@ class http_connection {
       }
       return list;
     };
-    const credentials sent{value_of("Host"), value_of("Origin"), value_of("Authorization"), value_of("x-api-key"),
-                           value_of("Sec-WebSocket-Protocol")};
-    if (const auto reason = foreign(site_.access, sent)) return routes::refuse(403, *reason, target_);
+    const credentials sent{value_of("Host"),
+                           value_of("Origin"),
+                           value_of("Authorization"),
+                           value_of("x-api-key"),
+                           value_of("Sec-WebSocket-Protocol"),
+                           value_of("Sec-Fetch-Site")};
+    if (const auto reason = foreign(site_.access, sent)) {
+      reply refusal = routes::refuse(403, *reason, target_);
+      // To a browser that is a refusal too, since it allows no origin.
+      if (head.method() == http::verb::options && site_.api.offered().like_llama) refusal.status = 200;
+      return refusal;
+    }
     shared_origin_ = shared_origin(site_.access, sent.origin);
     if (shared_origin_ && head.method() == http::verb::options) {  // A browser asks this without the key.
       return reply{.headers = {{"Access-Control-Allow-Methods", "GET, POST"},
@@ -158,7 +167,10 @@ class http_connection {
                                {"Access-Control-Max-Age", "600"}}};
     }
     const std::string_view path = path_in(target_), method = header_only_ ? "GET" : head.method_string();
-    if (auto file = routes::page(method, path)) return file;
+    if (auto file = site_.api.page(method, path)) return file;
+    if (is_from_unnamed_site(site_.access, sent)) {
+      return routes::refuse(403, "another site may link only to the page; type this address to open it", target_);
+    }
     if (auto key = admitting_key(site_.access, sent)) {
       key_ = *std::move(key);
       return std::nullopt;
@@ -292,17 +304,20 @@ class http_connection {
     }
 
     reply unsent{.headers = std::move(running.headers)};
-    auto keep_alive_due = steady_clock::now() + silence_limit;
+    const auto next_keep_alive = [&] {
+      return steady_clock::now() + (running.writer->shows_progress() ? progress_interval : silence_limit);
+    };
+    auto keep_alive_due = next_keep_alive();
     std::vector<bool> ended(running.choices.size());
     while (!collect(running, ended, unsent)) {
       if (streamed && unsent.body.empty() && steady_clock::now() >= keep_alive_due) {
         const auto open = static_cast<std::size_t>(std::find(ended.begin(), ended.end(), false) - ended.begin());
         unsent.body = running.writer->keep_alive(running.choices[open].progress());
-        keep_alive_due = steady_clock::now() + silence_limit;
+        keep_alive_due = next_keep_alive();
       }
       if (streamed && !unsent.body.empty()) {
         co_await write(framed(std::exchange(unsent.body, {})));
-        keep_alive_due = steady_clock::now() + silence_limit;
+        keep_alive_due = next_keep_alive();
       } else {
         co_await sleep_until(streamed ? keep_alive_due : steady_clock::time_point::max());
       }
@@ -339,10 +354,11 @@ class http_connection {
       for (std::size_t i = 0; i < ended.size(); ++i) {
         running.writer->turn_to(i);
         while (!ended[i] && running.choices[i].ready(wake_)) {
+          unsent.body += running.writer->catch_up(running.choices[i]);
           const event next = running.choices[i].next().value();
           unsent.body += std::visit([&](const auto& each) { return running.writer->write(each); }, next);
           const auto* last = std::get_if<summary>(&next);
-          if (const auto totals = last ? *last : running.writer->early_end(running.choices[i])) {
+          if (const auto totals = last ? *last : running.writer->early_end()) {
             if (!last) unsent.body += running.writer->write(*totals);
             log_totals(*totals);
             ended[i] = true;

@@ -26,6 +26,7 @@ using std::chrono::steady_clock;
 
 inline constexpr std::chrono::seconds silence_limit{5};  // After which a client is told to keep waiting.
 inline constexpr std::chrono::seconds linger_time{5};    // For a client to take notice of our last words.
+inline constexpr std::chrono::milliseconds progress_interval{500};
 inline constexpr std::size_t transfer_size = 64 * 1024;
 inline constexpr std::string_view stopping_reason = "the server is shutting down";
 

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <boost/asio/co_spawn.hpp>
+#include <boost/asio/ip/v6_only.hpp>
 #include <boost/asio/signal_set.hpp>
 #include <csignal>
 #include <set>
@@ -21,16 +22,35 @@ constexpr auto shutdown_grace = 2s;  // For the last errors and close frames to 
 /// Clients beyond the limit that are being told so. Further ones are cut off.
 int max_turned_away(const connection_limits& limits) { return std::min(64, limits.connections / 4 + 1); }
 
-tcp::acceptor listen_on(asio::io_context& io, const std::string& host, std::uint16_t port) {
+/// Unless it is `alone`, an IPv6 address leaves IPv4 to the others.
+tcp::acceptor listen_on(asio::io_context& io, const std::string& host, std::uint16_t port, bool alone) {
   try {
     const auto found = tcp::resolver(io).resolve(host, std::to_string(port), tcp::resolver::numeric_service);
     // Of a name with both kinds of address, such as localhost, more clients try the IPv4 one.
     const auto chosen =
         std::ranges::min_element(found, {}, [](const auto& entry) { return entry.endpoint().address().is_v6(); });
-    return {io, chosen->endpoint()};
+    if (alone || chosen->endpoint().address().is_v4()) return {io, chosen->endpoint()};
+    tcp::acceptor acceptor(io, tcp::v6());
+    acceptor.set_option(tcp::acceptor::reuse_address(true));
+    acceptor.set_option(asio::ip::v6_only(true));
+    acceptor.bind(chosen->endpoint());
+    acceptor.listen();
+    return acceptor;
   } catch (const boost::system::system_error& failure) {
     throw error(detail::message("cannot listen on --host ", host, " --port ", port, ": ", failure.code().message()));
   }
+}
+
+/// All have the port of the first.
+std::vector<tcp::acceptor> listen_on_all(asio::io_context& io, const serve_options& options) {
+  const std::vector<std::string> hosts = list_items(options.host);
+  if (hosts.empty()) throw error("--host names no address");
+  std::vector<tcp::acceptor> all;
+  for (const std::string& host : hosts) {
+    const std::uint16_t port = all.empty() ? options.port : all.front().local_endpoint().port();
+    all.push_back(listen_on(io, host, port, hosts.size() == 1));
+  }
+  return all;
 }
 
 }  // namespace
@@ -40,17 +60,17 @@ struct http_server::state {
   asio::io_context io{1};
   asio::signal_set signals{io, SIGINT, SIGTERM};
   asio::steady_timer grace{io};
-  tcp::acceptor acceptor;
-  tcp::endpoint address = acceptor.local_endpoint();
+  std::vector<tcp::acceptor> acceptors;
+  tcp::endpoint address = acceptors.front().local_endpoint();
   std::string url = detail::message("http://", address);
   std::set<std::shared_ptr<peer>> peers;
 
   state(const serve_options& options, const routes& api, const monitor& watched)
-      : shared{api, watched, options.access, options.limits}, acceptor(listen_on(io, options.host, options.port)) {
-    shared.access.hosts.push_back(lower_case(options.host));
+      : shared{api, watched, options.access, options.limits}, acceptors(listen_on_all(io, options)) {
+    std::ranges::move(list_items(lower_case(options.host)), std::back_inserter(shared.access.hosts));
   }
 
-  awaitable<void> accept() {
+  awaitable<void> accept(tcp::acceptor& acceptor) {
     while (!shared.stopping) {
       auto [failure, socket] = co_await acceptor.async_accept(asio::as_tuple);
       if (shared.stopping) break;
@@ -93,7 +113,7 @@ struct http_server::state {
   /// Leaves `io` no work but for the connections to end.
   void wind_down() {
     if (std::exchange(shared.stopping, true)) return;
-    acceptor.close();
+    for (tcp::acceptor& each : acceptors) each.close();
     signals.cancel();
     signals.clear();  // A second signal ends a shutdown that hangs.
     if (peers.empty()) return;
@@ -114,7 +134,10 @@ const std::string& http_server::url() const { return state_->url; }
 
 std::uint16_t http_server::port() const { return state_->address.port(); }
 
-bool http_server::on_loopback() const { return state_->address.address().is_loopback(); }
+bool http_server::on_loopback() const {
+  return std::ranges::all_of(state_->acceptors,
+                             [](const tcp::acceptor& each) { return each.local_endpoint().address().is_loopback(); });
+}
 
 http_server::ending http_server::run() {
   ending cause = ending::stopped;
@@ -122,9 +145,11 @@ http_server::ending http_server::run() {
     if (!cancelled) cause = ending::signal;
     state_->wind_down();
   });
-  asio::co_spawn(state_->io, state_->accept(), [](const std::exception_ptr& failure) {
-    if (failure) std::rethrow_exception(failure);
-  });
+  for (tcp::acceptor& each : state_->acceptors) {
+    asio::co_spawn(state_->io, state_->accept(each), [](const std::exception_ptr& failure) {
+      if (failure) std::rethrow_exception(failure);
+    });
+  }
   state_->io.run();
   return cause;
 }

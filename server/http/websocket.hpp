@@ -57,7 +57,6 @@ class websocket_connection {
 
  private:
   static constexpr std::string_view protocol = "moraine";
-  static constexpr std::chrono::milliseconds progress_interval{500};
   static constexpr std::size_t reply_bytes = 1024;  // About what even the shortest message may be answered with.
 
   /// A browser that offers subprotocols, as it must to send a key, insists that one of them is chosen.

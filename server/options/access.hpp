@@ -21,7 +21,7 @@ struct access_rules {
 
 /// A request's headers. Those that it lacks are empty.
 struct credentials {
-  std::string host{}, origin{}, authorization{}, api_key{}, socket_protocols{};
+  std::string host{}, origin{}, authorization{}, api_key{}, socket_protocols{}, fetch_site{};
 };
 
 inline std::string lower_case(std::string_view text) {
@@ -135,8 +135,12 @@ inline bool knows_host(const access_rules& rules, std::string_view header) {
     return known == "*" || known == name ||
            (known.starts_with('.') && (name.ends_with(known) || name == known.substr(1)));
   };
+  const auto is_its_host = [&](std::string_view origin) {  // A page that is trusted may have the server behind it.
+    return origin != "*" && host_name(origin.substr(origin.find("://") + 3)) == name;
+  };
   const bool address = name.starts_with('[') || made_of(name, "0123456789.");
-  return header.empty() || address || matches(".localhost") || std::ranges::any_of(rules.hosts, matches);
+  return header.empty() || address || matches(".localhost") || std::ranges::any_of(rules.hosts, matches) ||
+         std::ranges::any_of(rules.origins, is_its_host);
 }
 
 /// The value of `Access-Control-Allow-Origin`, for an origin that the user has listed.
@@ -158,6 +162,11 @@ inline std::optional<std::string> foreign(const access_rules& rules, const crede
     return std::nullopt;
   }
   return "the origin " + detail::quote(sent.origin) + " is not allowed; start the server with --allow-origin ORIGIN";
+}
+
+/// Whether another site has had a browser send it without an origin, as for a link or a picture.
+inline bool is_from_unnamed_site(const access_rules& rules, const credentials& sent) {
+  return sent.origin.empty() && sent.fetch_site == "cross-site" && std::ranges::count(rules.origins, "*") == 0;
 }
 
 }  // namespace moraine::server

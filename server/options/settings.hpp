@@ -11,6 +11,7 @@
 
 #include "moraine/engine/engine.hpp"
 #include "options/access.hpp"
+#include "options/offer.hpp"
 #include "options/values.hpp"
 
 namespace moraine::server {
@@ -45,6 +46,7 @@ struct serve_options {
   std::optional<std::string> model_id{};                 ///< Default: the file's name.
   std::optional<std::filesystem::path> models_folder{};  ///< Has further models that requests may name.
   boost::json::object request_defaults{};                ///< For the fields that a request leaves out.
+  offer offered{};
   access_rules access{};
   bool keyless = false;  ///< The user wants no API key, whatever the address.
   connection_limits limits{};

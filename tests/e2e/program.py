@@ -117,6 +117,7 @@ class Server:
 class Program:
     path: Path
     device: str
+    serve_words: tuple[str, ...] = ("serve",)
 
     def run(self, *arguments: Any, stdin: bytes = b"") -> subprocess.CompletedProcess:
         command = [self.path, *map(str, arguments)]
@@ -141,7 +142,7 @@ class Program:
     @contextlib.contextmanager
     def start(self, model: Path | None, *flags: Any, status: int = 0) -> Iterator[Server]:
         """A server that listens, but may still be loading. It has to end with `status` afterwards."""
-        command = [self.path, "serve", *self.on(model), "--port", "0", *map(str, flags)]
+        command = [self.path, *self.serve_words, *self.on(model), "--port", "0", *map(str, flags)]
         with (
             tempfile.NamedTemporaryFile() as log,
             subprocess.Popen(command, stdout=log, stderr=subprocess.STDOUT) as process,

@@ -58,7 +58,7 @@ IDLE = json.loads("""{
 }""")
 ASKING = json.loads("""{
     "mirostat": 2, "dynatemp_range": 0.5, "adaptive_target": 0.5, "min_keep": 3, "tfs_z": 0.9,
-    "best_of": 3, "lora": [{"id": 0}], "post_sampling_probs": true, "grammar_lazy": true,
+    "best_of": 3, "lora": [{"id": 0}], "grammar_lazy": true,
     "bad_words": ["a"], "use_beam_search": true, "allowed_token_ids": [1],
     "prompt_logprobs": 0, "chat_template": "x", "return_token_ids": true, "samplers": ["mirostat"],
     "top_a": 0.2, "banned_strings": ["a"], "custom_token_bans": "1,2", "num_beams": 2, "mirostat_mode": 2,

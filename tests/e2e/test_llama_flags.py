@@ -88,7 +88,7 @@ def test_the_name_and_the_defaults_reach_requests(moraine, monkeypatch):
             return reply["model"], reply["usage"]["completion_tokens"], reply["choices"][0]["text"]
 
         assert answer() == answer(temperature=2, seed=7) != answer(seed=8)
-        assert answer()[:2] == ("tiny", 12) and answer(max_tokens=3)[1] == 3
+        assert answer()[:2] == ("small", 12) and answer(max_tokens=3)[1] == 3
         assert server.request("GET", "/v1/models").status == 401
 
 

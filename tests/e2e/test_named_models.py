@@ -1,6 +1,7 @@
 """A request that names a known model is answered by it, and the models take turns."""
 
 import contextlib
+import itertools
 import re
 import shutil
 import time
@@ -167,6 +168,34 @@ def test_a_folder_alone_loads_nothing_until_it_is_asked(moraine, folder, expecte
     assert "no such folder" in moraine.fail("serve", "-m", TINY, "--models-dir", tmp_path / "absent")
 
 
+def test_without_a_model_it_serves_those_that_were_pulled(moraine, hub, expected):
+    assert "--model is required" in moraine.fail("serve")
+    hub.add("org/repo", {"m-Q8_0.gguf": OTHER.read_bytes()})
+    moraine.succeed("pull", "org/repo")
+    with moraine.serve(None, *SMALL) as server:
+        assert listed(server) == {"org/repo:Q8_0": "unloaded"}
+        assert answer(server, "gpt-4") == ("org/repo:Q8_0", expected["other"])
+
+
+def test_each_model_and_alias_of_the_command_line_is_known(moraine, expected):
+    more = ["-m", "absent.gguf", "--model", TINY, "-a", "one,two", "--tags", "small"]
+    with moraine.serve(OTHER, *SMALL, *more) as server:
+        assert listed(server) == {"one": "loaded", OTHER.stem: "unloaded"} and "absent.gguf: no such" in server.output()
+        entry = server.request("GET", "/v1/models/two").json()
+        assert (entry["aliases"], entry["tags"]) == (["one", "two"], ["small"])
+        assert answer(server, OTHER.stem) == (OTHER.stem, expected["other"])
+        assert answer(server, "two") == ("one", expected[FIRST])
+
+
+def test_loading_may_be_left_to_an_order(moraine, folder, expected):
+    with moraine.serve(TINY, *SMALL, "--models-dir", folder, "--no-models-autoload") as server:
+        assert b"/models/load" in server.request("POST", COMPLETIONS, SHORT | {"model": "other"}).body
+        assert server.post("/models/load", model="other") == {"success": True}
+        assert answer(server, "other") == ("other", expected["other"])
+        assert server.post("/models/unload", model="other") == {"success": True}
+        assert set(listed(server).values()) == {"unloaded"} and server.request("GET", "/models/load").status == 404
+
+
 def test_a_running_answer_ends_first_and_the_line_keeps_its_order(faulty, folder, tmp_path):
     with serve_scripted(faulty, tmp_path, "--models-dir", folder, "--parallel", 2) as scripted:
         server = scripted.server
@@ -222,21 +251,25 @@ def test_a_model_that_fails_to_load_again_leaves_the_earlier_one(moraine, expect
 
 
 def test_eight_clients_alternate_with_flat_memory(several, expected, pytestconfig):
-    def alternate(client):
-        for turn in range(client, client + rounds):
-            name = (FIRST, "other")[turn % 2]
+    """Each of the four waves lasts for `--soak` seconds."""
+
+    def alternate(client, end):
+        for turn in itertools.count():
+            if turn >= 2 and time.monotonic() > end:
+                return turn
+            name = (FIRST, "other")[(client + turn) % 2]
             assert answer(several, name) == (name, expected[name])
 
     def wave():
         with ThreadPoolExecutor(8) as clients:
-            list(clients.map(alternate, range(8)))
+            turns.extend(clients.map(alternate, range(8), [time.monotonic() + pytestconfig.getoption("--soak")] * 8))
         several.post("/unload?wait=1")
         process = Path(f"/proc/{several.process.pid}")
         kibibytes = int(re.search(r"RssAnon:\s+(\d+)", (process / "status").read_text())[1])
         return kibibytes, len([each for each in (process / "fd").iterdir() if each.is_file()])
 
-    rounds, before = 4 * pytestconfig.getoption("--soak"), several.metrics()["requests_total"]
+    turns, before = [], several.metrics()["requests_total"]
     memory, files = zip(*(wave() for _ in range(4)), strict=True)
-    print("KiB after each wave:", memory, "swaps:", several.output().count("changing to"))
+    print("KiB after each wave:", memory, "swaps:", several.output().count("changing to"), "answers:", turns)
     assert memory[-1] - memory[1] < 4096 and files[-1] == files[0]
-    assert several.metrics()["requests_total"] == before + 4 * 8 * rounds
+    assert several.metrics()["requests_total"] == before + sum(turns)

@@ -121,7 +121,7 @@ def test_f12_a_silent_stream_gets_what_its_client_counts(scripted):
     for events in (response, socket):
         assert [event["type"] for event in events[1:3]] == ["response.in_progress"] * 2
     reports = [chunk["prompt_progress"] for chunk in progress if "prompt_progress" in chunk]
-    assert reports[0]["processed"] == 0 and reports[1]["time_ms"] > 4000
+    assert reports[0]["processed"] == 0 and len(reports) > 4 and reports[-1]["time_ms"] > 4000
     for report in (*reports, response[2]["prompt_progress"]):
         assert 0 <= report["cache"] <= report["processed"] <= report["total"]
         assert report["total"] == response[-1]["response"]["usage"]["input_tokens"]

@@ -21,7 +21,7 @@ INNER_LAYERS = {
     "include/moraine/engine": "runner prefix decode schedule",
     "include/moraine/grammar": "text schema match",
     "server": "web options api http strata hub cli",
-    "server/api": "anthropic openai responses llama",
+    "server/api": "anthropic openai responses llama ollama",
 }
 # What the server may include besides the public headers. None of it knows about inference.
 UTILITIES = "core/base.hpp core/quote.hpp text/utf8.hpp os/*.hpp convert/npy.hpp".split()

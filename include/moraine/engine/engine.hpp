@@ -102,6 +102,9 @@ class engine {
   /// That prompt itself.
   std::vector<token> tokenize(const conversation& talk) const;
 
+  /// The same as the template has written it.
+  std::string render(const conversation& talk) const;
+
   std::vector<token> tokenize(std::string_view text, tokenize_options options = {}) const;
 
   /// The bytes that the tokens spell, which need not be whole UTF-8 characters.

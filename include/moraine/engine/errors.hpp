@@ -14,7 +14,16 @@ class prompt_too_long : public bad_request {
  public:
   prompt_too_long(std::string field, std::size_t tokens, int context)
       : bad_request(std::move(field),
-                    detail::message("prompt is too long: ", tokens, " tokens > ", context, " maximum")) {}
+                    detail::message("prompt is too long: ", tokens, " tokens > ", context, " maximum")),
+        tokens_(tokens),
+        context_(context) {}
+
+  std::size_t tokens() const noexcept { return tokens_; }
+  int context() const noexcept { return context_; }
+
+ private:
+  std::size_t tokens_;
+  int context_;
 };
 
 /// Too many requests are waiting. The same one may succeed later.

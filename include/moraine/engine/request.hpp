@@ -42,6 +42,9 @@ struct request {
 
   /// Prompts share cached prefixes only if this is the same. It may be a secret: no file holds it.
   std::string cache_scope{};
+
+  /// With `logprobs`: an answer's scores are those with which its tokens were drawn, after all `sampling`.
+  bool scores_draws = false;
 };
 
 }  // namespace moraine

@@ -35,6 +35,8 @@ struct engine_status {
   std::uint64_t answer_tokens = 0;
   double prompt_seconds = 0, answer_seconds = 0;  ///< Spent in steps of each kind.
   std::uint64_t drafted_tokens = 0, accepted_drafts = 0;
+  std::uint64_t draft_rounds = 0;  ///< The times that a step held drafts for an answer.
+  int longest_sequence = 0;        ///< In tokens, of prompt and answer.
   /// Where the experts that answers picked were found.
   std::uint64_t experts_in_vram = 0, experts_in_ram = 0, experts_on_disk = 0;
 

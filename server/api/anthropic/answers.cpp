@@ -69,15 +69,6 @@ class message_writer final : public block_writer {
     return flush();
   }
 
-  /// Claude Code counts pings only for a while, and hidden thinking can last far longer.
-  std::string keep_alive(const prompt_progress& now) override {
-    json::object ping;
-    progress().add_to(ping, now);
-    emit("ping", ping);
-    if (open_block() && open_block()->type == block::kind::reasoning) emit_delta("thinking_delta", "thinking", "");
-    return flush();
-  }
-
   reply fail(const std::exception& failure) override {
     const refusal problem = refusal::of(failure);
     if (!streamed()) return error_reply(problem);
@@ -86,6 +77,14 @@ class message_writer final : public block_writer {
   }
 
  private:
+  /// Claude Code counts pings only for a while, and hidden thinking can last far longer.
+  void emit_sign_of_life() override {
+    json::object ping;
+    progress().add_prompt_to(ping);
+    emit("ping", ping);
+    if (open_block() && open_block()->type == block::kind::reasoning) emit_delta("thinking_delta", "thinking", "");
+  }
+
   void open(const block& empty) override {
     switch (empty.type) {
       case block::kind::reasoning: block_ = {{"type", "thinking"}, {"thinking", ""}, {"signature", ""}}; break;

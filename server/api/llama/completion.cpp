@@ -1,8 +1,11 @@
 // /completion and /infill, which answer in llama.cpp's own form.
 #include <algorithm>
+#include <cmath>
+#include <limits>
 
 #include "api/field_table.hpp"
 #include "api/llama/llama.hpp"
+#include "api/openai/openai.hpp"
 #include "api/raw_prompt.hpp"
 #include "api/settings.hpp"
 #include "moraine/text/utf8.hpp"
@@ -15,6 +18,16 @@ namespace json = boost::json;
 const char* stop_type(const summary& totals) {
   if (totals.reason == finish_reason::stop_string) return "word";
   return totals.reason == finish_reason::length ? "limit" : "eos";
+}
+
+/// The first few, since each choice repeats them. A ban is null.
+json::array describe_biases(const std::vector<token_bias>& biases) {
+  constexpr std::size_t most = 256;
+  json::array list;
+  for (const auto& [id, bias] : std::span(biases).first(std::min(most, biases.size()))) {
+    list.emplace_back(json::object{{"token", id}, {"bias", std::isinf(bias) ? json::value() : json::value(bias)}});
+  }
+  return list;
 }
 
 class native_writer final : public choice_writer {
@@ -30,6 +43,8 @@ class native_writer final : public choice_writer {
     if (wanted_members_.size() > most) body.refuse("response_fields", detail::message("may have ", most, " names"));
     settings_["n_predict"] = wanted.max_tokens.value_or(-1);
     settings_["seed"] = wanted.sampling.seed ? json::value(*wanted.sampling.seed) : json::value(-1);
+    settings_["ignore_eos"] = wanted.ignore_eos;
+    settings_["logit_bias"] = describe_biases(wanted.sampling.logit_bias);
   }
 
   const std::vector<echo>& prompts() const { return prompts_; }
@@ -43,7 +58,7 @@ class native_writer final : public choice_writer {
     return results.size() == 1 ? std::move(results.front()) : json::value(std::move(results));
   }
 
-  std::string close(json::value last) const override { return server_sent(last); }
+  std::string close(json::value last) const override { return framed(last); }
 
   json::object result_of(const choice_news& news, lazy_json& lists) const {
     json::object result{{"index", news.index}, {"content", news.joined.content}, {"stop", news.totals.has_value()}};
@@ -60,6 +75,7 @@ class native_writer final : public choice_writer {
                    {"tokens_evaluated", totals.prompt_tokens},
                    {"tokens_cached", totals.cached_tokens},
                    {"truncated", totals.context_full},
+                   {"has_new_line", news.has_line_break},
                    {"stop_type", stop_type(totals)},
                    {"stopping_word", totals.stop_string},
                    {"timings", timings_of(totals)}});
@@ -85,12 +101,21 @@ answer submit(const service& served, const fields& body, request wanted, std::ve
   const char* scores = body.find("n_probs") ? "n_probs" : "logprobs";
   if (read_alternatives(body, scores) > 0) wanted.logprobs = read_alternatives(body, scores);
   const answer_rules rules{.format = read_answer_format(body)};
+  if (wanted.ignore_eos) {  // Here it means that they are never drawn, so a format could not end.
+    if (rules.format) body.refuse("ignore_eos", "cannot be combined with a grammar or a schema");
+    for (const token id : served.end_tokens) {
+      wanted.sampling.logit_bias.push_back({id, -std::numeric_limits<float>::infinity()});
+    }
+  }
   choice_form form = read_choice_form(served, body, prompts.size());
   const auto limit = [&](const char* name) { return read_count(body, name, -1).value_or(0); };
   form.lines = {limit("n_indent"), std::chrono::milliseconds(limit("t_max_predict_ms"))};
   form.logprobs = wanted.logprobs.has_value();
   prompt_budget budget = served.budget("prompt");
-  for (const echo& prompt : prompts) budget.spend(prompt.text.size() * form.per_prompt);  // Each result repeats it.
+  for (echo& prompt : prompts) {
+    prompt.text = detail::to_valid_utf8(served.model.detokenize(prompt.tokens));
+    budget.spend(prompt.text.size() * form.per_prompt);  // Each result repeats it.
+  }
   auto writer = std::make_unique<native_writer>(form, body, wanted, std::move(prompts));
   std::vector<generation> choices;
   for (const echo& prompt : writer->prompts()) {
@@ -115,7 +140,17 @@ answer fill_in(const service& served, const fields& body) {
   const auto files = body.optional<std::vector<fields>>("input_extra").value_or(std::vector<fields>());
   const auto tokens =
       fill_in_prompt(served, "input_suffix", prefix, body.required<std::string>("input_suffix"), files, wanted);
-  return submit(served, body, std::move(wanted), {{detail::to_valid_utf8(served.model.detokenize(tokens)), tokens}});
+  return submit(served, body, std::move(wanted), {{"", tokens}});
+}
+
+reply error_reply(const refusal& problem) {
+  json::object described = openai::error_of(problem);
+  if (problem.code == refusal::overflow) {
+    described["type"] = "exceed_context_size_error";
+    described["message"] = problem.message + "; the request exceeds the available context size";
+  }
+  if (problem.context > 0) described.insert({{"n_prompt_tokens", problem.prompt_tokens}, {"n_ctx", problem.context}});
+  return problem.with_body({{"error", std::move(described)}});
 }
 
 }  // namespace moraine::server::llama

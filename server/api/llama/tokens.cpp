@@ -67,7 +67,10 @@ reply detokenize(const service& served, const fields& body) {
 }
 
 reply apply_template(const service& served, const fields& body) {
-  const std::string prompt = detail::to_valid_utf8(served.model.detokenize(openai::chat_prompt(served, body)));
+  std::string prompt = detail::to_valid_utf8(served.model.render(openai::chat_prompt(served, body)));
+  // As in llama.cpp, the text lacks a BOS that tokenizing it would add.
+  const std::string bos = served.model.detokenize(served.model.tokenize("", {.add_bos = true}));
+  if (prompt.starts_with(bos)) prompt.erase(0, bos.size());
   return {.body = json::serialize(json::object{{"prompt", prompt}})};
 }
 

@@ -43,6 +43,9 @@ class completion_writer : public choice_writer {
 
  private:
   virtual json::object text_of(const delta& joined) const = 0;
+
+  /// Adds what llama.cpp's clients read there to the document, or to a chunk.
+  virtual void add_extras(json::object& document, const std::vector<choice_news>& news) const = 0;
   virtual json::object logprobs_of(const choice_news& news, lazy_json& lists) const = 0;
 
   json::value tell(const std::vector<choice_news>& news, lazy_json& lists) const final {
@@ -55,6 +58,7 @@ class completion_writer : public choice_writer {
       told["finish_reason"] = each.totals ? json::value(finish_of(*each.totals)) : json::value();
     }
     json::object document = with_choices(std::move(choices));
+    add_extras(document, news);
     if (!streamed()) {
       document["usage"] = usage_of(sum());
       document["timings"] = timings_of(sum());
@@ -65,11 +69,11 @@ class completion_writer : public choice_writer {
   std::string close(json::value last) const final {
     std::string text;
     if (form().usage_chunk) {
-      text = server_sent(std::exchange(last, with_choices({})));
+      text = framed(std::exchange(last, with_choices({})));
       last.get_object()["usage"] = usage_of(sum());
     }
     last.get_object()["timings"] = timings_of(sum());
-    return text + server_sent(last) + "data: [DONE]\n\n";
+    return text + framed(last) + "data: [DONE]\n\n";
   }
 
   json::object envelope_;
@@ -77,17 +81,24 @@ class completion_writer : public choice_writer {
 
 class chat_writer final : public completion_writer {
  public:
-  explicit chat_writer(const choice_form& form)
-      : completion_writer(form, "chatcmpl-", form.streamed ? "chat.completion.chunk" : "chat.completion") {}
+  chat_writer(const choice_form& form, std::optional<std::string> prompt)
+      : completion_writer(form, "chatcmpl-", form.streamed ? "chat.completion.chunk" : "chat.completion"),
+        prompt_(std::move(prompt)) {}
 
  private:
+  void add_extras(json::object& document, const std::vector<choice_news>& news) const override {
+    const bool ends_first_choice = news.front().index == 0 && news.front().totals;
+    if (prompt_ && ends_first_choice) document["__verbose"] = json::object{{"prompt", *prompt_}};
+  }
+
   std::string first_chunk(std::size_t index) const override {
     json::array choices;
-    choices.emplace_back(json::object{{"delta", json::object{{"role", "assistant"}, {"content", ""}}},
+    const json::value no_text = form().served.like_llama ? json::value() : json::value("");
+    choices.emplace_back(json::object{{"delta", json::object{{"role", "assistant"}, {"content", no_text}}},
                                       {"index", index},
                                       {"logprobs", nullptr},
                                       {"finish_reason", nullptr}});
-    return server_sent(with_choices(std::move(choices)));
+    return framed(with_choices(std::move(choices)));
   }
 
   json::object text_of(const delta& joined) const override {
@@ -117,6 +128,8 @@ class chat_writer final : public completion_writer {
   json::object logprobs_of(const choice_news& news, lazy_json& lists) const override {
     return {{"content", scores_of(news, lists)}};
   }
+
+  std::optional<std::string> prompt_;
 };
 
 /// Names are keys here, so parts of characters are written out in OpenAI's way, which keeps them distinct.
@@ -130,9 +143,16 @@ std::string name_of(const engine& model, token id) {
 
 class text_writer final : public completion_writer {
  public:
-  explicit text_writer(const choice_form& form) : completion_writer(form, "cmpl-", "text_completion") {}
+  text_writer(const choice_form& form, bool adds_content)
+      : completion_writer(form, "cmpl-", "text_completion"), adds_content_(adds_content) {}
 
  private:
+  void add_extras(json::object& document, const std::vector<choice_news>& news) const override {
+    if (!adds_content_ || news.size() != 1) return;
+    document["content"] = news.front().joined.content;
+    document["stop"] = news.front().totals.has_value();
+  }
+
   json::object text_of(const delta& joined) const override { return {{"text", joined.content}}; }
 
   /// An echoed prompt's first token has no score.
@@ -154,13 +174,19 @@ class text_writer final : public completion_writer {
         {"top_logprobs", column(likeliest)},
         {"text_offset", column([](const told_token& told) { return told.offset; })}};
   }
+
+  bool adds_content_;
 };
 
 }  // namespace
 
-std::unique_ptr<choice_writer> make_chat_writer(const choice_form& form) { return std::make_unique<chat_writer>(form); }
+std::unique_ptr<choice_writer> make_chat_writer(const choice_form& form, std::optional<std::string> prompt) {
+  return std::make_unique<chat_writer>(form, std::move(prompt));
+}
 
-std::unique_ptr<choice_writer> make_text_writer(const choice_form& form) { return std::make_unique<text_writer>(form); }
+std::unique_ptr<choice_writer> make_text_writer(const choice_form& form, bool adds_content) {
+  return std::make_unique<text_writer>(form, adds_content);
+}
 
 json::object error_of(const refusal& problem) {
   const auto or_null = [](const std::string& text) { return text.empty() ? json::value() : json::value(text); };
@@ -169,6 +195,7 @@ json::object error_of(const refusal& problem) {
                      : status == 501 ? "not_supported_error"
                      : status >= 500 ? "server_error"
                      : status == 429 ? "rate_limit_error"
+                     : status == 401 ? "authentication_error"
                                      : "invalid_request_error";
   return {{"message", problem.message},
           {"type", type},

@@ -8,11 +8,24 @@
 #include "api/toolbox.hpp"
 #include "api/transcript.hpp"
 #include "moraine/core/quote.hpp"
+#include "moraine/text/utf8.hpp"
 
 namespace moraine::server::openai {
 namespace {
 
 bool is_set(const fields& owner, std::string_view name) { return owner.find(name) && *owner.find(name) == true; }
+
+/// DeepSeek's and Moonshot's clients mark the message itself, and llama.cpp's may say which part.
+bool asks_to_continue(const fields& body, const std::vector<fields>& messages) {
+  const std::string_view part = body.text("continue_final_message");
+  if (part == "content" || part == "reasoning_content" || body.optional<bool>("continue_final_message") == true) {
+    return true;
+  }
+  if (messages.empty() || messages.back().text("role") != "assistant") return false;
+  const bool leaves_it_open = !body.find("continue_final_message") && !is_set(body, "add_generation_prompt");
+  return is_set(messages.back(), "prefix") || is_set(messages.back(), "partial") ||
+         (leaves_it_open && body.optional<bool>("prefill_assistant") == true);
+}
 
 conversation read_conversation(const service& served, const fields& body) {
   prompt_budget budget = served.budget("messages");
@@ -26,12 +39,10 @@ conversation read_conversation(const service& served, const fields& body) {
                         "");  // Parts are joined with nothing between them, as the templates that accept parts do.
   }
 
-  // DeepSeek's and Moonshot's clients mark the message itself.
-  const bool ends_with_answer = !messages.empty() && messages.back().text("role") == "assistant";
-  const std::string_view part = body.text("continue_final_message");  // llama.cpp's clients may say which.
-  talk.continue_last = part == "content" || part == "reasoning_content" ||
-                       body.optional<bool>("continue_final_message") == true ||
-                       (ends_with_answer && (is_set(messages.back(), "prefix") || is_set(messages.back(), "partial")));
+  if (is_set(body, "continue_final_message") && is_set(body, "add_generation_prompt")) {
+    body.refuse("continue_final_message", "cannot be combined with add_generation_prompt");
+  }
+  talk.continue_last = asks_to_continue(body, messages);
   talk.add_generation_prompt = body.optional<bool>("add_generation_prompt").value_or(true);
   talk.messages = std::move(history).messages(talk.continue_last || !talk.add_generation_prompt);
   if (talk.messages.empty()) body.refuse("messages", "must have at least one message");
@@ -53,6 +64,8 @@ toolbox read_tools(const fields& body) {
   return tools;
 }
 
+}  // namespace
+
 std::optional<int> read_chat_logprobs(const fields& body) {
   const int alternatives = read_alternatives(body, body.find("top_logprobs") ? "top_logprobs" : "n_probs").value_or(0);
   if (body.optional<bool>("logprobs") == true || read_alternatives(body, "n_probs") > 0) return alternatives;
@@ -61,7 +74,6 @@ std::optional<int> read_chat_logprobs(const fields& body) {
 }
 
 std::pair<request, answer_rules> read_chat(const service& served, const fields& body) {
-  field_rules::chat.check(body);
   request wanted = read_request(served, body);
   wanted.prompt = read_conversation(served, body);
   wanted.logprobs = read_chat_logprobs(body);
@@ -70,25 +82,30 @@ std::pair<request, answer_rules> read_chat(const service& served, const fields& 
   return {std::move(wanted), std::move(rules)};
 }
 
-}  // namespace
-
 answer complete_chat(const service& served, const fields& body) {
+  field_rules::chat.check(body);
   auto [wanted, rules] = read_chat(served, body);
   choice_form form = read_choice_form(served, body, 1);
   form.logprobs = wanted.logprobs.has_value();
   form.hides_reasoning =
       body.optional<bool>("include_reasoning") == false || is_set(body.within("reasoning"), "exclude");
-  auto writer = make_chat_writer(form);
+  std::optional<std::string> prompt;
+  if (body.optional<bool>("verbose") == true) {
+    prompt =
+        detail::to_valid_utf8(served.model.detokenize(served.model.tokenize(std::get<conversation>(wanted.prompt))));
+  }
+  auto writer = make_chat_writer(form, std::move(prompt));
   std::vector<generation> choices;
   writer->submit(wanted, rules, choices);
   return {std::move(choices), std::move(writer)};
 }
 
-std::vector<token> chat_prompt(const service& served, const fields& body) {
-  return served.model.tokenize(std::get<conversation>(read_chat(served, body).first.prompt));
+conversation chat_prompt(const service& served, const fields& body) {
+  field_rules::chat.check(body);
+  return std::get<conversation>(read_chat(served, body).first.prompt);
 }
 
-answer complete_text(const service& served, const fields& body) {
+answer complete_text(const service& served, const fields& body, bool adds_content) {
   field_rules::completions.check(body);
   request wanted = read_request(served, body);
   if (read_alternatives(body, "n_probs") > 0) wanted.logprobs = read_alternatives(body, "n_probs");
@@ -101,7 +118,7 @@ answer complete_text(const service& served, const fields& body) {
   const std::vector<echo> prompts = read_prompts(served, body);
   choice_form form = read_choice_form(served, body, prompts.size());
   form.logprobs = wanted.logprobs.has_value();
-  auto writer = make_text_writer(form);
+  auto writer = make_text_writer(form, adds_content);
   std::vector<generation> choices;
   for (const echo& prompt : prompts) {
     wanted.prompt = suffix.empty() ? prompt.tokens : fill_in_prompt(served, "suffix", prompt.text, suffix, {}, wanted);

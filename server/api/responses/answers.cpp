@@ -57,14 +57,6 @@ class item_writer final : public response_writer {
     return flush();
   }
 
-  /// Codex counts only real events.
-  std::string keep_alive(const prompt_progress& now) override {
-    json::object event{{"response", response_}};
-    progress().add_to(event, now);
-    emit("response.in_progress", event);
-    return flush();
-  }
-
   std::string write(const summary& totals) override {
     const bool whole = totals.reason != finish_reason::length || form_.warm_up;
     end_answer(whole);
@@ -94,9 +86,17 @@ class item_writer final : public response_writer {
   std::shared_ptr<const remembered> memory() const override { return memory_; }
 
  private:
+  /// Codex counts only real events.
+  void emit_sign_of_life() override {
+    json::object event{{"response", response_}};
+    progress().add_prompt_to(event);
+    emit("response.in_progress", event);
+  }
+
   void stamp(json::object& data) override {
     data["sequence_number"] = events_sent_++;
     if (!form_.lane.empty()) data["stream_id"] = form_.lane;
+    progress().add_timings_to(data);
   }
 
   void open(const block& empty) override {

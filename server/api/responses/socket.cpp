@@ -103,9 +103,8 @@ class session final : public socket_session {
   }
 
   bool shows_progress() const override {
-    return std::ranges::any_of(lanes_, [](const auto& each) {
-      return each.second.running && each.second.running->writer->progress().wanted();
-    });
+    return std::ranges::any_of(
+        lanes_, [](const auto& each) { return each.second.running && each.second.running->writer->shows_progress(); });
   }
 
  private:
@@ -203,6 +202,7 @@ class session final : public socket_session {
     response_writer& writer = *each.running->writer;
     try {
       if (!each.running->events->ready(wake)) return false;
+      send(writer.catch_up(*each.running->events));
       const event next = each.running->events->next().value();
       send(std::visit([&](const auto& piece) { return writer.write(piece); }, next));
       const auto* totals = std::get_if<summary>(&next);

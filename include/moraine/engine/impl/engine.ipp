@@ -221,6 +221,8 @@ int engine::count_tokens(const conversation& talk) const { return static_cast<in
 
 std::vector<token> engine::tokenize(const conversation& talk) const { return state_->prompts.encode(talk).tokens; }
 
+std::string engine::render(const conversation& talk) const { return state_->prompts.render(talk); }
+
 std::vector<token> engine::tokenize(std::string_view text, tokenize_options options) const {
   return state_->vocabulary.encode(text, {.add_bos = options.add_bos, .parse_special = options.parse_special});
 }

@@ -266,6 +266,7 @@ class batcher {
       const int drawn = own.rows_done >= own.prompt_length ? 1 : 0;
       own.shown.answer_tokens += drawn;
       roster_.counters().answer_tokens += drawn;
+      roster_.counters().longest_sequence = std::max(roster_.counters().longest_sequence, own.rows_done);
       board_.unwatched([&] {
         own.report_progress(own.rows_done);
         const auto began = clock::now();
@@ -307,6 +308,7 @@ class batcher {
     seats_.pass_time(accepted);
     roster_.counters().drafted_tokens += tried.drafts.size();
     roster_.counters().accepted_drafts += accepted;
+    ++roster_.counters().draft_rounds;
   }
 
   runner& model_;

@@ -45,7 +45,7 @@ class generation_job final : public job {
   token choose_constrained(logit_view logits);
   void narrow_mask(logit_view logits, std::optional<token> opener);
   delta draw(logit_view logits);
-  delta scored(token id, logit_view logits) const;
+  delta scored(token id, logit_view logits, bool as_drawn = false) const;
   bool is_shown(token id) const;
   std::optional<finish_reason> spell(delta& next);
 
@@ -64,6 +64,7 @@ class generation_job final : public job {
   bool shows_call_markers_;
   bool shows_control_tokens_;
   bool scores_prompt_;
+  bool scores_draws_;
   int scored_ = 0;  ///< Of the prompt's tokens after the first.
   std::optional<int> logprobs_;
   std::shared_ptr<constraint> constraint_;

@@ -47,6 +47,9 @@ class prompter {
   /// an answer begins, and the work is not done on the engine's thread.
   encoded_prompt encode_to_read(const request& wanted, int context) const;
 
+  /// The text of that prompt. Each picture is one pad there.
+  std::string render(const conversation& talk) const { return render(talk, {}).text.text(); }
+
   answer_syntax syntax() const;
 
  private:
@@ -58,6 +61,8 @@ class prompter {
   usable_template prepare(std::string source, const gguf::metadata& meta) const;
   std::optional<usable_template> find_in_model(const gguf::metadata& meta, std::string_view key);
   const chat_syntax& model_syntax() const;
+  const chat_format& format_for(const conversation& talk) const;
+  chat_format::rendered_chat render(const conversation& talk, const std::set<std::size_t>& damaged) const;
   encoded_prompt encode(const conversation& talk, const std::set<std::size_t>& damaged) const;
   std::set<std::size_t> decode_pictures(prompt_pictures& pictures, const request& wanted) const;
 

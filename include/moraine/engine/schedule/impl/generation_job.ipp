@@ -74,6 +74,7 @@ generation_job::generation_job(encoded_prompt prompt, const request& wanted, con
       shows_call_markers_(!prompt.tools.empty() || wanted.constraint),
       shows_control_tokens_(wanted.shows_control_tokens),
       scores_prompt_(wanted.scores_prompt),
+      scores_draws_(wanted.scores_draws),
       logprobs_(wanted.logprobs),
       constraint_(wanted.constraint),
       is_biased_(!wanted.sampling.logit_bias.empty()),
@@ -180,13 +181,13 @@ void generation_job::narrow_mask(logit_view logits, std::optional<token> opener)
 delta generation_job::draw(logit_view logits) {
   const token id = choose(logits);
   ++totals_.answer_tokens;
-  return scored(id, logits);
+  return scored(id, logits, scores_draws_);
 }
 
-delta generation_job::scored(token id, logit_view logits) const {
+delta generation_job::scored(token id, logit_view logits, bool as_drawn) const {
   delta next{.id = id};
   if (logprobs_) {
-    token_scores scores = score_tokens(logits, next.id, *logprobs_);
+    token_scores scores = as_drawn ? sampler_.score_draw(id, *logprobs_) : score_tokens(logits, id, *logprobs_);
     next.logprob = scores.chosen;
     next.alternatives = std::move(scores.likeliest);
   }

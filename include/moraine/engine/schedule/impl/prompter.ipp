@@ -8,11 +8,13 @@
 #include "moraine/engine/engine.hpp"
 #include "moraine/engine/schedule/prompter.hpp"
 #include "moraine/os/file.hpp"
+#include "moraine/text/jinja/given_template.hpp"
 
 namespace moraine::detail {
 namespace {
 
-std::string read_template(const std::filesystem::path& path) {
+std::string read_template(const std::filesystem::path& path, bool adds_bos) {
+  if (auto source = template_without_file(path, adds_bos)) return *std::move(source);
   const os::file file(path);
   if (file.size() > mib) {
     throw unsupported(message(path.string(), ": too large for a chat template; the limit is 1 MiB"));
@@ -29,7 +31,7 @@ std::string read_template(const std::filesystem::path& path) {
 prompter::prompter(const engine_options& options, const gguf::metadata& meta, tokenizer vocabulary)
     : vocabulary_(std::move(vocabulary)), on_warning_(options.on_warning) {
   if (const auto& path = options.chat_template) {
-    std::string source = read_template(*path);
+    std::string source = read_template(*path, !vocabulary_.encode("").empty());
     try {
       plain_ = prepare(std::move(source), meta);
     } catch (const damaged_file& fault) {
@@ -74,13 +76,20 @@ void prompter::accept_pictures(const picture_rule& rule) {
   picture_rule_ = rule;
 }
 
-encoded_prompt prompter::encode(const conversation& talk, const std::set<std::size_t>& damaged) const {
+const chat_format& prompter::format_for(const conversation& talk) const {
   if (!plain_) throw bad_request("messages", no_chat_);
-  const chat_format& format = (for_tools_ && !talk.tools.empty() ? for_tools_ : plain_)->format;
-  const picture_rule rule = picture_rule_.value_or(picture_rule{});
-  const picture_setting setting{picture_words::of(rule), damaged};
-  auto [text, start, shown] = format.render(talk, picture_rule_ ? &setting : nullptr);
-  prompt_pictures pictures(rule);
+  return (for_tools_ && !talk.tools.empty() ? for_tools_ : plain_)->format;
+}
+
+chat_format::rendered_chat prompter::render(const conversation& talk, const std::set<std::size_t>& damaged) const {
+  const picture_setting setting{picture_words::of(picture_rule_.value_or(picture_rule{})), damaged};
+  return format_for(talk).render(talk, picture_rule_ ? &setting : nullptr);
+}
+
+encoded_prompt prompter::encode(const conversation& talk, const std::set<std::size_t>& damaged) const {
+  const chat_format& format = format_for(talk);
+  auto [text, start, shown] = render(talk, damaged);
+  prompt_pictures pictures(picture_rule_.value_or(picture_rule{}));
   for (const std::size_t number : shown) pictures.add(talk.messages.pictures.at(number).file, number);
   auto tokens = shown.empty() ? vocabulary_.encode(text) : pictures.encode(text, vocabulary_);
   auto boundaries = token_uses(vocabulary_, format.syntax().tokens).turn_boundaries(tokens);
