@@ -14,7 +14,6 @@ dependencies:
   - pytest=9.1
   - jsonschema=4.26.0
   - websockets=17.2
-  - pip=26.2  # For requirements-tests.txt.
   - ruff=0.16.9
   - mypy=1.20.0
   - nodejs=26.10

@@ -23,4 +23,5 @@ dependencies:
   - katex=0.16.9  # Is built into the page, to draw formulas.
   - libcurl=8.23
   - openssl=3.6
+  - pip=26.2  # Fetches what only PyPI has.
   - python=3.12  # Gathers the shared libraries and licences of an installation.

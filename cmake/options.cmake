@@ -7,7 +7,6 @@ endif()
 option(MORAINE_SERVER "Build and install the moraine program" ${server_default})
 option(MORAINE_INSTALL "Install the headers, libraries and CMake files" ${PROJECT_IS_TOP_LEVEL})
 option(MORAINE_TESTS "Build the tests and benchmarks" OFF)
-option(MORAINE_WERROR "Treat compiler warnings as errors" OFF)
 set(MORAINE_FORMATS "" CACHE STRING "The quantized formats to compile, such as q4_k;q6_k;q8_0. Empty: all")
 set(MORAINE_EXTRA_FORMATS "" CACHE STRING "Headers of further formats. NAME.hpp defines moraine::format::NAME")
 

@@ -5,6 +5,9 @@ add_compile_options($<$<CONFIG:>:-O3>)
 # A static library. One without sources only passes its dependencies on.
 function(moraine_library name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LINKS")
+  if(WIN32 AND MORAINE_CUDA)
+    moraine_host_halves(${name} arg_SOURCES)
+  endif()
   if(arg_SOURCES)
     add_library(${name} STATIC ${arg_SOURCES})
     target_link_libraries(${name} PUBLIC moraine_headers ${arg_LINKS})
@@ -16,7 +19,7 @@ endfunction()
 
 # A source in host/ is named for the library's folder that it compiles.
 moraine_library(moraine_files SOURCES host/os.cpp host/gguf.cpp host/convert.cpp
-                LINKS Boost::json Threads::Threads moraine_needs::hwloc moraine_needs::liburing)
+                LINKS Boost::json Threads::Threads moraine_needs::system)
 
 file(GLOB picture_sources CONFIGURE_DEPENDS host/picture*.cpp)
 moraine_library(moraine_picture SOURCES ${picture_sources} LINKS moraine_files moraine_needs::libjpeg-turbo
@@ -49,7 +52,11 @@ if(MORAINE_CUDA)
   endforeach()
   moraine_library(moraine_cuda SOURCES ${cuda_sources} ${format_sources} LINKS moraine_cpu CUDA::cudart_static)
   target_compile_definitions(moraine_cuda INTERFACE MORAINE_WITH_CUDA)
+else()
+  moraine_library(moraine_cuda)
+endif()
 
+if(MORAINE_CUDA AND NOT WIN32)
   # Every kernel template for the other architectures, with one quantized and one float format standing for the rest.
   list(FILTER format_sources INCLUDE REGEX "_(iq2_s|bf16).cu$")
   list(FILTER cuda_sources INCLUDE REGEX "(attention|experts|layers|patches|plain).cu$")
@@ -61,8 +68,6 @@ if(MORAINE_CUDA)
   target_link_libraries(moraine_cuda_alike PRIVATE moraine_headers)
   target_link_libraries(moraine_cuda_sample PRIVATE moraine_headers)
   add_dependencies(moraine_cuda_sample moraine_cuda_alike)
-else()
-  moraine_library(moraine_cuda)
 endif()
 
 moraine_library(moraine_grammar SOURCES host/grammar.cpp LINKS moraine_text)

@@ -1,23 +1,32 @@
-find_package(Boost ${Boost_VERSION} CONFIG REQUIRED COMPONENTS url)
+find_package(Boost ${Boost_VERSION} CONFIG QUIET COMPONENTS url)
 
 # Downloads and the catalogue. Only these need libcurl and OpenSSL.
-find_package(CURL REQUIRED)
+set(CURL_NO_CURL_CMAKE ON)
+find_package(CURL REQUIRED GLOBAL)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 add_library(moraine_hub STATIC hub/commands.cpp)
 target_include_directories(moraine_hub PRIVATE .)
-target_link_libraries(moraine_hub PRIVATE moraine_engine Boost::json Boost::url CURL::libcurl OpenSSL::Crypto)
+target_link_libraries(moraine_hub PRIVATE moraine_engine Boost::json CURL::libcurl OpenSSL::Crypto)
 moraine_light_build(moraine_hub)
-
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(edit REQUIRED IMPORTED_TARGET libedit)
 
 # All but `main` is a library, so that tests share the sources that are slow to compile.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
 list(FILTER sources EXCLUDE REGEX "^(main\\.cpp$|hub/)")
+if(WIN32)
+  list(REMOVE_ITEM sources cli/line_editor.cpp)
+  set(editor "")
+  # Only a download needs these, and with what they load they would slow every start.
+  target_link_options(moraine_hub INTERFACE LINKER:--delayload=libcurl.dll,--delayload=libcrypto-3-x64.dll)
+else()
+  list(REMOVE_ITEM sources cli/console_editor.cpp)
+  find_package(PkgConfig REQUIRED)
+  pkg_check_modules(edit REQUIRED IMPORTED_TARGET libedit)
+  set(editor PkgConfig::edit)
+endif()
 add_library(moraine_server STATIC ${sources})
 target_include_directories(moraine_server PUBLIC .)
 target_link_libraries(moraine_server PUBLIC moraine_engine Boost::json PRIVATE CLI11::CLI11 spdlog::spdlog
-                      moraine_hub Boost::url PkgConfig::edit)
+                      moraine_hub $<TARGET_NAME_IF_EXISTS:Boost::url> ${editor})
 moraine_light_build(moraine_server)
 # Most of the time to compile or lint these goes to their headers. They form one unit, in which private names must differ.
 set_target_properties(moraine_server PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
@@ -36,5 +45,5 @@ endfunction()
 moraine_program(moraine main.cpp)
 if(MORAINE_TESTS)
   moraine_program(faulty_moraine ${PROJECT_SOURCE_DIR}/tests/e2e/faulty/main.cpp)
-  set(server_links moraine_server PARENT_SCOPE) # For tests/server.
+  set(server_links moraine_server CURL::libcurl PARENT_SCOPE) # For tests/server.
 endif()

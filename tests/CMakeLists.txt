@@ -2,9 +2,17 @@
 #   NAME           everything that runs anywhere
 #   NAME.gpu       suites named `gpu`; skipped without a card
 #   NAME.external  cases marked `needs_file`; skipped without their files
-find_package(Boost 1.91 CONFIG REQUIRED COMPONENTS unit_test_framework)
+# A source that is named for a system, as os/linux.cpp is, is built only for that one.
+if(WIN32)
+  set(system windows)
+  set(other_system linux)
+else()
+  set(system linux)
+  set(other_system windows)
+  find_package(Boost 1.91 CONFIG REQUIRED COMPONENTS unit_test_framework)
+endif()
 
-add_library(moraine_test_main OBJECT support/main.cpp)
+add_library(moraine_test_main OBJECT support/main.cpp support/${system}.cpp)
 target_include_directories(moraine_test_main PUBLIC .)
 target_link_libraries(moraine_test_main PUBLIC moraine_headers Boost::unit_test_framework)
 if(MORAINE_CUDA)
@@ -29,7 +37,7 @@ function(moraine_test_entry name program)
 endfunction()
 
 file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*.cpp */*.cu)
-list(FILTER sources EXCLUDE REGEX "^(support|layer_check|fuzz|grammar)/")
+list(FILTER sources EXCLUDE REGEX "^(support|layer_check|fuzz|grammar|windows)/|/${other_system}[^/]*$")
 list(TRANSFORM sources REPLACE "/.*" "" OUTPUT_VARIABLE areas)
 list(REMOVE_DUPLICATES areas)
 
@@ -52,6 +60,13 @@ foreach(area IN LISTS areas)
   endif()
   if(NOT ${area}_links)
     set(${area}_links moraine_engine)
+  endif()
+  if(WIN32 AND MORAINE_CUDA)
+    moraine_host_halves(test_${area} own)
+  else() # A build for Windows finds the GPU code by the sources' names.
+    set(gpu_sources ${own})
+    list(FILTER gpu_sources INCLUDE REGEX "\\.cu$")
+    set_source_files_properties(${gpu_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
   endif()
   add_executable(test_${area} ${own})
   target_link_libraries(test_${area} PRIVATE moraine_test_main ${${area}_links})
@@ -78,7 +93,7 @@ target_include_directories(test_package PRIVATE ${PROJECT_SOURCE_DIR}/docs/examp
 
 # package/ builds the examples as outside projects. This is never built: it gives the linter their commands.
 file(GLOB examples ${PROJECT_SOURCE_DIR}/docs/examples/*/*.cpp)
-if(MORAINE_CUDA)
+if(MORAINE_CUDA AND NOT WIN32)
   list(APPEND examples ${PROJECT_SOURCE_DIR}/docs/examples/kernel/on_gpu.cu)
 endif()
 add_library(moraine_examples OBJECT EXCLUDE_FROM_ALL ${examples})
@@ -105,4 +120,8 @@ add_executable(grammar_probe grammar/probe.cpp)
 target_link_libraries(grammar_probe PRIVATE moraine_grammar)
 moraine_light_build(grammar_probe)
 
-add_subdirectory(fuzz)
+if(WIN32)
+  add_subdirectory(windows)
+else()
+  add_subdirectory(fuzz)
+endif()

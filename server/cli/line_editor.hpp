@@ -11,7 +11,7 @@
 
 namespace moraine::server {
 
-/// While one exists the terminal does no editing of its own, which would cut a line that is pasted ahead at 4 KiB.
+/// While one exists a Linux terminal does no editing of its own, which would cut a line that is pasted ahead at 4 KiB.
 /// Make it before any other thread starts.
 class line_editor {
  public:

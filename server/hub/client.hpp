@@ -62,7 +62,7 @@ class client {
   void fetch(const remote_file& file, std::uint64_t begin, std::uint64_t end,
              const std::function<void(std::string_view)>& take) {
     std::string url = message(endpoint_, "/", file.repository, "/resolve/", file.revision);
-    for (const fs::path& part : fs::path(file.path)) url += '/' + http_client::escape(part.native());
+    for (const fs::path& part : fs::path(file.path)) url += '/' + http_client::escape(part.string());
 
     for (int failures = 0; begin < end;) {
       const std::uint64_t before = begin, until = std::min(end, begin + most_range_bytes);
@@ -128,7 +128,7 @@ class client {
     std::string id = (entry["lfs"] ? entry["lfs"] : entry)["oid"].text_or("");
     if (!is_hex(id, entry["lfs"] ? 64 : 40)) id.clear();
     const auto size = static_cast<std::uint64_t>(entry["size"].integer(0, most_file_bytes));
-    to.files.push_back({to.name, to.revision, path, size, id, plain_name(path.substr(path.rfind('/') + 1))});
+    to.files.push_back({to.name, to.revision, path, size, id, file_name(path.substr(path.rfind('/') + 1))});
   }
 
   std::string licence_in(const json_field& card) const {

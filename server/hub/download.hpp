@@ -65,7 +65,7 @@ class download {
   }
 
   /// After `finish`.
-  void move_to(const fs::path& path) { rename(partial_, path); }
+  void move_to(const fs::path& path) { detail::os::move_file(partial_, path); }
 
   const fs::path& path() const { return partial_; }
 
@@ -79,10 +79,10 @@ class download {
 
   /// Completes the partial file, and says whether it is the right one.
   bool gather() {
-    detail::os::growing_file out(partial_);
-    std::uint64_t done = file_size(partial_);
+    std::uint64_t done = size_of(partial_).value_or(0);
     digest sum(file_.id, file_.size);
-    sum.add_file(partial_, done, file_.name, user_);
+    if (done > 0) sum.add_file(partial_, done, file_.name, user_);
+    detail::os::growing_file out(partial_);  // Only now: Windows lets nobody write to a file that we read.
     const std::string activity = (source_ ? "copying " : "downloading ") + file_.name;
     const auto take = [&](std::string_view bytes) {
       out.append(std::as_bytes(std::span(bytes)));

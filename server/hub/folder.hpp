@@ -15,7 +15,7 @@ struct shard_name {
 
   std::string model, number{first}, rest{};
 
-  explicit shard_name(const fs::path& file) : model(file.stem()) {
+  explicit shard_name(const fs::path& file) : model(file.stem().string()) {
     const auto fits = [](char letter, char wanted) {
       return wanted == '0' ? letter >= '0' && letter <= '9' : letter == wanted;
     };
@@ -39,7 +39,7 @@ inline std::vector<fs::path> visible_in(const fs::path& folder) {
   std::error_code unreadable;
   std::vector<fs::path> found;
   for (fs::directory_iterator each(folder, unreadable), end; each != end; each.increment(unreadable)) {
-    if (!each->path().filename().native().starts_with('.')) found.push_back(*each);
+    if (!each->path().filename().string().starts_with('.')) found.push_back(*each);
   }
   std::ranges::sort(found);
   return found;
@@ -47,7 +47,7 @@ inline std::vector<fs::path> visible_in(const fs::path& folder) {
 
 /// By its name alone: not a later shard, a draft head or a vision encoder.
 inline bool is_model_file(const fs::path& file) {
-  const std::string name = lower(file.filename().native());
+  const std::string name = lower(file.filename().string());
   return name.ends_with(".gguf") && !name.starts_with("mtp") && name.find("mmproj") == name.npos &&
          shard_name(file).number == shard_name::first && size_of(file);
 }
@@ -60,7 +60,7 @@ inline std::vector<std::pair<std::string, fs::path>> models_in(const fs::path& f
     std::vector<fs::path> inner = visible_in(entry);
     std::erase_if(inner, std::not_fn(is_model_file));
     for (const fs::path& file : inner) {
-      const std::string own = entry.filename();
+      const std::string own = entry.filename().string();
       found.emplace_back(inner.size() == 1 ? own : own + '/' + shard_name(file).model, file);
     }
   }

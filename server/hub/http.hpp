@@ -100,11 +100,7 @@ class http_client {
 
   /// The path that was compiled into libcurl is that of the machine that built it.
   void trust_system() {
-    std::string file = environment("SSL_CERT_FILE");
-    for (const char* bundle : {"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt",
-                               "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"}) {
-      if (std::error_code absent; file.empty() && fs::exists(bundle, absent)) file = bundle;
-    }
+    const std::string file = environment("SSL_CERT_FILE", detail::os::certificate_file().value_or("").string());
     if (file.empty()) return;
     set(CURLOPT_CAINFO, file.c_str());
     set(CURLOPT_PROXY_CAINFO, file.c_str());

@@ -23,6 +23,13 @@ inline std::string lower(std::string_view text) {
   return changed;
 }
 
+/// On Windows these name a device in every folder, whatever follows their dot.
+inline bool is_device_name(std::string_view name) {
+  std::string stem = lower(name.substr(0, name.find('.')));
+  if (stem.size() == 4 && stem.back() >= '0' && stem.back() <= '9') stem.back() = '#';
+  return stem == "con" || stem == "prn" || stem == "aux" || stem == "nul" || stem == "com#" || stem == "lpt#";
+}
+
 /// With '_' for all that could leave a folder, hide a file, drive a terminal or need quoting in a shell.
 inline std::string plain_name(std::string_view text) {
   constexpr std::string_view allowed = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.+-";
@@ -31,6 +38,13 @@ inline std::string plain_name(std::string_view text) {
   for (char& letter : name) letter = allowed.find(letter) == allowed.npos ? '_' : letter;
   if (name.empty() || name.front() == '.') name.replace(0, 1, "_");
   return name;
+}
+
+/// A plain name that is a file's of its own on Windows too, which drops a last dot.
+inline std::string file_name(std::string_view text) {
+  std::string name = plain_name(text);
+  if (name.back() == '.') name.back() = '_';
+  return is_device_name(name) ? '_' + name : name;
 }
 
 inline bool is_plain(std::string_view text) { return text == plain_name(text); }

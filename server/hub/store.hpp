@@ -31,7 +31,7 @@ struct stored_model {
 
   fs::path model_path() const { return folder / files.front().name; }
   std::string name() const {
-    const std::string own = folder.filename();
+    const std::string own = folder.filename().string();
     return find_entry(&catalogue_entry::name, own) ? own : repository + ':' + quant;
   }
 
@@ -52,7 +52,7 @@ struct stored_model {
   /// Nothing for a missing or damaged record. Throws `unsupported` for one of another version.
   static std::optional<stored_model> read(const fs::path& folder) try {
     if (size_of(folder / record_name).value_or(detail::mib) >= detail::mib) return std::nullopt;
-    const json_document file(folder / record_name, read_text_file(folder / record_name, "a model's record"));
+    const json_document file((folder / record_name).string(), read_text_file(folder / record_name, "a model's record"));
     if (file["version"].integer(0, 1 << 30) != version) file["version"].refuse("a newer Moraine wrote it");
     const auto plain = [](const json_field& field) {
       if (!is_plain(field.text())) field.fail("must be a plain name");
@@ -128,7 +128,7 @@ class store {
       const auto is_named = [&](const std::string& way) { return boost::iequals(way, name.quant); };
       const std::string& file = model.files.front().name;
       if (!name.quant.empty() && !is_named(model.quant) && !is_named(model.type) && !is_named(file) &&
-          !boost::istarts_with(file, name.quant + "-00001-of-") && !is_named(fs::path(file).stem())) {
+          !boost::istarts_with(file, name.quant + "-00001-of-") && !is_named(fs::path(file).stem().string())) {
         continue;
       }
       if (found && found->quant != model.quant) {
@@ -172,7 +172,7 @@ class store {
         if (file.id == wanted.id) places.push_back(model.folder / file.name);
       }
     }
-    for (const fs::path& folder : folders_in(environment("HF_HUB_CACHE", (hugging_face_home() / "hub").native()))) {
+    for (const fs::path& folder : folders_in(environment("HF_HUB_CACHE", (hugging_face_home() / "hub").string()))) {
       places.push_back(folder / "blobs" / wanted.id);
       places.push_back(folder / "snapshots" / wanted.revision / wanted.path);  // Where there are no symbolic links.
     }

@@ -8,7 +8,7 @@
 namespace moraine::server::hub {
 
 inline fs::path hugging_face_home() {
-  return environment("HF_HOME", (detail::os::user_cache_folder().value_or("/") / "huggingface").native());
+  return environment("HF_HOME", (detail::os::xdg_cache_folder().value_or("/") / "huggingface").string());
 }
 
 struct access_token {
@@ -18,7 +18,7 @@ struct access_token {
   /// `HF_TOKEN`, or else the one of `hf auth login`. Most repositories need none, so a bad file is only a note.
   static access_token find(terminal& user, std::string_view endpoint) {
     if (auto given = checked(environment("HF_TOKEN"), "HF_TOKEN"); !given.secret.empty()) return given;
-    const fs::path file = environment("HF_TOKEN_PATH", (hugging_face_home() / "token").native());
+    const fs::path file = environment("HF_TOKEN_PATH", (hugging_face_home() / "token").string());
     const std::string disabled = lower(environment("HF_HUB_DISABLE_IMPLICIT_TOKEN"));
     if (disabled == "1" || disabled == "on" || disabled == "yes" || disabled == "true" || !size_of(file)) return {};
     if (!is_confidential(endpoint)) {

@@ -38,7 +38,7 @@ class file_starts {
     try {
       check(folder_, sizes_);
     } catch (const unsupported& refusal) {
-      std::string cause = boost::replace_all_copy(std::string(refusal.what()), folder_.string() + '/', "");
+      std::string cause = boost::replace_all_copy(std::string(refusal.what()), (folder_ / "").string(), "");
       boost::replace_all(cause, folder_.string() + ": ", "");
       throw unsupported(verdict + cause);
     }

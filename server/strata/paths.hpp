@@ -16,6 +16,8 @@ using drive_map = std::map<char, std::filesystem::path>;
 /// The same path on this machine; a relative one stays relative. Throws `unsupported` if it has no place here.
 inline std::filesystem::path local_path(const std::string& written, const drive_map& drives) {
   if (written.starts_with('/')) return written;
+  constexpr bool on_windows = std::filesystem::path::preferred_separator == '\\';
+  if (on_windows && written.starts_with('\\') && !written.starts_with(R"(\\?\)")) return written;  // Such as a share.
   std::string path = written;
   std::ranges::replace(path, '\\', '/');
   if (path.starts_with("//?/")) path.erase(0, 4);  // How Windows marks a path that may be long.

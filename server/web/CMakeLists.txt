@@ -20,7 +20,7 @@ foreach(name IN LISTS files)
 endforeach()
 
 # KaTeX draws the formulas. This is where conda-forge and npm put it.
-find_path(MORAINE_KATEX dist/katex.min.js REQUIRED DOC "The folder of the package katex"
+find_path(MORAINE_KATEX dist/katex.min.js REQUIRED NO_CMAKE_FIND_ROOT_PATH DOC "The folder of the package katex"
           PATHS ${CMAKE_PREFIX_PATH} ENV CMAKE_PREFIX_PATH ENV CONDA_PREFIX /usr/local /usr
           PATH_SUFFIXES lib/node_modules/katex)
 moraine_page_file(katex.js ${MORAINE_KATEX}/dist/katex.min.js)

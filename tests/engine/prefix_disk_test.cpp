@@ -3,6 +3,7 @@
 
 #include "scripted_jobs.hpp"
 #include "support/mutate.hpp"
+#include "support/system.hpp"
 
 namespace moraine::test {
 namespace {
@@ -208,14 +209,11 @@ BOOST_AUTO_TEST_CASE(a_folder_that_is_removed_is_made_again) {
 }
 
 BOOST_AUTO_TEST_CASE(files_are_for_their_owner_alone) {
-  using std::filesystem::perms;
-  const auto is_private = [](const auto& file) {
-    return status(file).permissions() == (perms::owner_read | perms::owner_write);
-  };
-  permissions(path(), perms::all);
+  open_to_everyone(path());
   open("model").store({past.tokens}, fill_piece);
   BOOST_TEST((!files_in(*this).empty() && std::ranges::all_of(files_in(*this), is_private)));
-  for (const auto& file : files_in(*this)) permissions(file, perms::others_read, std::filesystem::perm_options::add);
+  for (const auto& file : files_in(*this)) open_to_everyone(file);
+  BOOST_TEST(std::ranges::none_of(files_in(*this), is_private));
   open("another");
   BOOST_TEST(std::ranges::all_of(files_in(*this), is_private));
 }

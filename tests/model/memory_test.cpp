@@ -1,7 +1,4 @@
 // What a runner promises about its memory beside right logits: traffic, repeatability, KV formats and faults.
-#include <sys/resource.h>
-#include <unistd.h>
-
 #include <fstream>
 #include <numeric>
 #include <set>
@@ -10,6 +7,7 @@
 #include "model/variants.hpp"
 #include "moraine/check/layer_record.hpp"
 #include "moraine/model/config.hpp"
+#include "support/system.hpp"
 
 namespace moraine::test {
 namespace {
@@ -283,19 +281,6 @@ void check_failed_allocation(int device, Action take_memory) {
     check_refused<does_not_fit>([&] { load_runner(file, chosen, {}); }, {"MiB"});
   }
   with_session(qwen4exp, {device}, [](session& s) { read_some(s, {20, 1}, 21); });
-}
-
-std::shared_ptr<void> take_address_space(std::uint64_t left) {
-  std::uint64_t mapped_pages = 0;
-  std::ifstream("/proc/self/statm") >> mapped_pages;
-  rlimit before{};
-  getrlimit(RLIMIT_AS, &before);
-  const rlimit lowered{mapped_pages * getpagesize() + left, before.rlim_max};
-  if (setrlimit(RLIMIT_AS, &lowered) != 0) return nullptr;
-  return std::shared_ptr<rlimit>(new rlimit(before), [](const rlimit* old) {
-    setrlimit(RLIMIT_AS, old);
-    delete old;
-  });
 }
 
 }  // namespace

@@ -1,136 +1,21 @@
-#include <liburing.h>
-#include <sched.h>
-#include <sys/resource.h>
-#include <sys/stat.h>
-#include <sys/syscall.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
-#include <cerrno>
-#include <csignal>
-#include <cstdlib>
-#include <map>
-#include <random>
+// What holds on both systems.
 #include <thread>
 
-#include "moraine/core/base.hpp"
 #include "moraine/core/checked.hpp"
-#include "moraine/core/error.hpp"
-#include "moraine/os/file.hpp"
 #include "moraine/os/memory.hpp"
-#include "moraine/os/read_queue.hpp"
-#include "moraine/os/signals.hpp"
-#include "moraine/os/topology.hpp"
-#include "support/fixtures.hpp"
+#include "moraine/os/process.hpp"
+#include "os/samples.hpp"
+#include "support/system.hpp"
 
 using namespace moraine;
 using namespace moraine::detail;
 using namespace moraine::test;
-
-static bool fsync_fails = false;
-
-/// Takes the place of the C library's in this program.
-extern "C" int fsync(int fd) {
-  if (!fsync_fails) return static_cast<int>(syscall(SYS_fsync, fd));
-  errno = EIO;
-  return -1;
-}
 
 namespace {
 
 static_assert(checked_multiply(checked_add(2, 3), 7) == 35U);
 static_assert(checked_multiply(1ULL << 32, (1ULL << 32) - 1) && !checked_multiply(1ULL << 32, 1ULL << 32));
 static_assert(!checked_add(~0ULL, 1) && !checked_multiply(checked_add(~0ULL, 1), 0));
-
-using file_texts = std::map<std::string, std::string>;
-
-/// The proc/ and sys/ of a machine with 100 GiB available, as seen from the given control groups.
-struct mock_system : scratch_folder {
-  mock_system(const std::string& membership, const file_texts& cgroup_files) {
-    write_file(path() / "proc/meminfo", "MemTotal: 134217728 kB\nMemFree: 5 kB\nMemAvailable:   104857600 kB\n");
-    write_file(path() / "proc/self/cgroup", membership);
-    for (const auto& [name, text] : cgroup_files) write_file(path() / "sys/fs/cgroup" / name, text + "\n");
-  }
-};
-
-std::string gibs(std::uint64_t count) { return std::to_string(count * gib); }
-
-/// Makes hwloc describe another machine until the end of the scope.
-class mock_topology {
- public:
-  mock_topology(const char* variable, const std::string& value) : variable_(variable) {
-    setenv(variable, value.c_str(), 1);
-  }
-  ~mock_topology() { unsetenv(variable_); }
-
- private:
-  const char* variable_;
-};
-
-std::span<const std::byte> bytes_of(std::string_view text) { return std::as_bytes(std::span(text)); }
-
-/// Lowers one of the process's limits until the end of the scope.
-class lowered_limit {
- public:
-  lowered_limit(int resource, rlim_t most) : resource_(resource) {
-    getrlimit(resource, &before_);
-    const rlimit lower{most, before_.rlim_max};
-    setrlimit(resource, &lower);
-  }
-  ~lowered_limit() { setrlimit(resource_, &before_); }
-
- private:
-  int resource_;
-  rlimit before_{};
-};
-
-void replace_file(const std::filesystem::path& path, std::string_view text, os::readers who = os::readers::anyone) {
-  os::output_file file(path, who);
-  file.append(bytes_of(text));
-  file.commit();
-}
-
-int mode_of(const std::filesystem::path& path) { return static_cast<int>(status(path).permissions()); }
-
-/// Random bytes that end part-way through a sector.
-struct random_file : scratch_folder {
-  random_file() {
-    std::ranges::generate(bytes, random);
-    write_file(path() / "random", bytes);
-  }
-
-  /// Reads the whole file, its last byte, nothing, and pieces of all sizes, each to an odd address between guards.
-  std::uint64_t check_batch(os::read_queue& queue, const os::file& from) {
-    std::vector<std::pair<std::size_t, std::size_t>> ranges{{0, bytes.size()}, {bytes.size() - 1, 1}, {4096, 0}};
-    for (int i = 0; i < 200; ++i) {
-      const std::size_t size = random() % (1 << i % 20);
-      ranges.emplace_back(random() % (bytes.size() - size), size);
-    }
-    std::string expected = "#";
-    for (const auto& [offset, size] : ranges) expected += bytes.substr(offset, size) + "#";
-    std::string got(expected.size(), '#');
-    std::vector<os::read_queue::request> requests;
-    for (std::size_t place = 1; const auto& [offset, size] : ranges) {
-      requests.push_back({&from, offset, std::as_writable_bytes(std::span(got).subspan(place, size))});
-      place += size + 1;
-    }
-    queue.read(requests);
-    BOOST_CHECK(got == expected);
-    return got.size() - ranges.size() - 1;
-  }
-
-  std::mt19937 random{1};
-  std::string bytes = std::string(3 * mib + 1001, '\0');
-};
-
-/// Containers often forbid io_uring, and some file systems have no direct reads.
-bool can_read_directly(const os::file& from) {
-  io_uring ring{};
-  if (from.open_direct().get() < 0 || io_uring_queue_init(1, &ring, 0) != 0) return false;
-  const bool has_deadlines = (ring.features & IORING_FEAT_EXT_ARG) != 0;
-  io_uring_queue_exit(&ring);
-  return has_deadlines;
-}
 
 /// For plain reads, for a queue of two, and for a deep one.
 constexpr std::uint64_t queue_buffers[]{0, mib / 2, 16 * mib};
@@ -158,15 +43,6 @@ BOOST_AUTO_TEST_CASE(a_file_that_shrank_is_not_read_as_zeros) {
   resize_file(file.path(), 5);
   std::byte into[8];
   check_refused<damaged_file>([&] { file.read_at(0, into); }, {"shrinking", "truncated"});
-}
-
-BOOST_AUTO_TEST_CASE(only_regular_files_open) {
-  BOOST_REQUIRE(mkfifo((path() / "pipe").c_str(), 0600) == 0);
-  check_refused<error>([&] { os::file{path() / "absent"}; }, {"absent", "No such file"});
-  check_refused<error>([&] { os::file{path()}; }, {"is a folder"});
-  check_refused<error>([&] { os::file{path() / "pipe"}; }, {"pipe", "not a regular file"});
-  check_refused<error>([&] { os::output_file{path() / "pipe"}; }, {"pipe", "not a regular file"});
-  check_refused<error>([&] { os::output_file{path() / "absent/out"}; }, {"absent/out", "No such file"});
 }
 
 BOOST_AUTO_TEST_CASE(output_replaces_the_old_file_only_on_commit) {
@@ -215,30 +91,6 @@ BOOST_AUTO_TEST_CASE(the_start_of_a_file_stands_for_the_whole) {
                               {"truncated"});
 }
 
-BOOST_AUTO_TEST_CASE(no_path_or_link_leads_an_output_onto_an_input) {
-  for (const char* name : {"in/a", "in/b", "in/c.partial", "in/late"}) write_file(path() / name, "input");
-  create_symlink(path() / "in/a", path() / "symbolic");
-  create_hard_link(path() / "in/a", path() / "hard");
-  create_hard_link(path() / "in/a", path() / "linked.partial");
-  create_directory_symlink(path() / "in", path() / "folder");
-  {
-    const os::input_guard inputs;
-    BOOST_TEST(os::file(path() / "in/a").size() == 5U);
-    BOOST_TEST(os::file(path() / "in/c.partial").size() == 5U);
-    BOOST_TEST(os::read_whole(path() / "in/b", mib, "a test") == "input");
-    for (const char* name : {"in/a", "in/../in/b", "in/c", "symbolic", "hard", "linked", "folder/a"}) {
-      check_refused<error>([&] { replace_file(path() / name, "output"); }, {"one of the inputs"});
-    }
-    os::output_file early(path() / "in/late");
-    BOOST_TEST(os::file(path() / "in/late").size() == 5U);
-    check_refused<error>([&] { early.commit(); }, {"one of the inputs"});
-  }
-  replace_file(path() / "linked", "output");
-  for (const auto& each : std::filesystem::directory_iterator(path() / "in")) BOOST_TEST(read_file(each) == "input");
-  replace_file(path() / "symbolic", "output");
-  BOOST_TEST(read_file(path() / "in/a") == "output");
-}
-
 BOOST_AUTO_TEST_CASE(one_at_a_time_has_a_folder) {
   os::folder_lock second(path());
   {
@@ -248,75 +100,49 @@ BOOST_AUTO_TEST_CASE(one_at_a_time_has_a_folder) {
   BOOST_TEST(second.try_lock());
 }
 
-BOOST_AUTO_TEST_CASE(what_is_private_stays_so) {
-  const mode_t usual = umask(0);
-  os::create_private_folders(path() / "a/b/");
-  write_file(path() / "a/secret.partial", "readable");
-  write_file(path() / "bait", "old");
-  create_symlink(path() / "bait", path() / "a/secret");
-  replace_file(path() / "a/secret", "new", os::readers::owner);
-  BOOST_TEST((mode_of(path() / "a") == 0700 && mode_of(path() / "a/b") == 0700));
-  BOOST_TEST((mode_of(path() / "a/secret") == 0600 && read_file(path() / "bait") == "old"));
-  replace_file(path() / "a/secret", "newer");
-  replace_file(path() / "open", "");
-  BOOST_TEST((mode_of(path() / "a/secret") == 0600 && mode_of(path() / "open") == 0666));
-  umask(usual);
-  check_refused<os::file_error>([&] { os::create_private_folders(path() / "bait/c"); }, {"bait", "Not a directory"});
+BOOST_AUTO_TEST_CASE(a_path_may_be_long_and_in_any_script) {
+  std::filesystem::path deep = path();
+  for (int i = 0; i < 6; ++i) deep /= "папка 目录 \U0001F5FB " + std::string(50, 'x');
+  os::create_private_folders(deep);
+  replace_file(deep / "a", "text", os::readers::owner);
+  os::move_file(deep / "a", deep / "β");
+  const std::vector<std::filesystem::path> listed(std::filesystem::directory_iterator(deep), {});
+  BOOST_TEST((listed == std::vector{deep / "β"}));
+  BOOST_TEST((os::read_whole(deep / "β", mib, "a test") == "text" && os::file(deep / "β").size() == 4U));
+  BOOST_TEST((is_private(deep) && is_private(deep / "β")));
+  BOOST_TEST(remove_all(deep) == 2U);
 }
 
-BOOST_AUTO_TEST_CASE(a_write_that_fails_at_any_point_leaves_the_old_file) {
-  os::survive_failed_writes();
-  write_file(path() / "out", "old");
-  const auto fails_with = [&](int resource, rlim_t most) {
-    try {
-      const lowered_limit limit(resource, most);
-      replace_file(path() / "out", "longer");
-    } catch (const os::file_error& failure) {
-      return failure.cause();
-    }
-    return std::error_code();
-  };
-  for (rlim_t bytes = 0; bytes < 6; ++bytes) BOOST_CHECK(fails_with(RLIMIT_FSIZE, bytes) == std::errc::file_too_large);
-  BOOST_CHECK(fails_with(RLIMIT_NOFILE, 0) == std::errc::too_many_files_open);
-  BOOST_TEST((read_file(path() / "out") == "old" && !exists(path() / "out.partial")));
+BOOST_AUTO_TEST_CASE(times_of_writing_are_finer_than_seconds) {
+  write_file(path() / "a", "");
+  const auto time = last_write_time(path() / "a");
+  BOOST_CHECK(abs(std::filesystem::file_time_type::clock::now() - time) < std::chrono::minutes(1));
+  last_write_time(path() / "a", time - std::chrono::milliseconds(3));
+  BOOST_CHECK(time - last_write_time(path() / "a") == std::chrono::milliseconds(3));
 }
 
-BOOST_AUTO_TEST_CASE(a_disk_that_fails_at_the_last_step_is_reported) {
-  write_file(path() / "out", "old");
-  fsync_fails = true;
-  check_refused<os::file_error>([&] { replace_file(path() / "out", "new"); }, {"out", "Input/output error"});
-  check_refused<os::file_error>([&] { os::growing_file(path() / "log").sync(); }, {"log", "Input/output error"});
-  fsync_fails = false;
-  BOOST_TEST((read_file(path() / "out") == "old" && !exists(path() / "out.partial")));
-
-  const auto lose_the_name = [&] {
-    os::output_file file(path() / "taken");
-    write_file(path() / "taken/notes", "old");
-    file.commit();
-  };
-  check_refused<os::file_error>(lose_the_name, {"taken", "Is a directory"});
-  BOOST_TEST((read_file(path() / "taken/notes") == "old" && !exists(path() / "taken.partial")));
+BOOST_AUTO_TEST_CASE(a_private_file_is_closed_to_others_and_stays_so) {
+  open_to_everyone(path());
+  write_file(path() / "found", "old");
+  open_to_everyone(path() / "found");
+  BOOST_TEST(!is_private(path() / "found"));
+  BOOST_TEST((os::keep_private(path() / "found") && is_private(path() / "found")));
+  replace_file(path() / "found", "new");
+  BOOST_TEST(is_private(path() / "found"));
+  BOOST_TEST((!os::keep_private(path()) && !os::keep_private(path() / "absent")));
 }
 
-BOOST_AUTO_TEST_SUITE_END()
-
-BOOST_AUTO_TEST_SUITE(signals)
-
-BOOST_AUTO_TEST_CASE(a_watch_tells_ctrl_c_from_a_request_to_end) {
-  const auto before = std::signal(SIGHUP, SIG_DFL);
+BOOST_AUTO_TEST_CASE(one_at_a_time_has_a_growing_file) {
+  os::growing_file second(path() / "log");
   {
-    os::interrupt_watch watch(os::interrupt_watch::again::counts);
-    for (int i = 0; i < 2; ++i) {
-      BOOST_TEST(!watch.raised());
-      std::raise(SIGINT);
-      BOOST_TEST((watch.raised() && !watch.must_end()));
-      watch.carry_on();
-    }
-    for (int i = 0; i < 2; ++i) std::raise(SIGHUP);
-    watch.carry_on();
-    BOOST_TEST((watch.raised() && watch.must_end()));
+    os::growing_file first(path() / "log");
+    BOOST_TEST((first.try_lock() && first.try_lock() && !second.try_lock()));
+    first.append(bytes_of("a"));
   }
-  BOOST_CHECK(std::signal(SIGHUP, before) == SIG_DFL);
+  BOOST_TEST(second.try_lock());
+  second.append(bytes_of("b"));
+  second.sync();
+  BOOST_TEST(read_file(path() / "log") == "ab");
 }
 
 BOOST_AUTO_TEST_SUITE_END()
@@ -325,7 +151,7 @@ BOOST_FIXTURE_TEST_SUITE(queued_reads, random_file)
 
 BOOST_AUTO_TEST_CASE(any_range_arrives_at_any_address) {
   const os::file file(path() / "random");
-  std::filesystem::remove(file.path());
+  if (!on_windows) std::filesystem::remove(file.path());
   BOOST_WARN_MESSAGE(can_read_directly(file), "this system has no direct reads, so only plain ones are tested");
   for (const std::uint64_t buffer_bytes : queue_buffers) {
     os::read_queue queue(buffer_bytes);
@@ -364,8 +190,6 @@ BOOST_AUTO_TEST_CASE(offsets_go_beyond_4_gib) {
 
 BOOST_AUTO_TEST_SUITE_END()
 
-BOOST_AUTO_TEST_SUITE(memory)
-
 BOOST_AUTO_TEST_CASE(pages_are_aligned_zeroed_and_movable) {
   for (const std::uint64_t size : {std::uint64_t{1}, 2 * mib, 5 * mib + 3}) {
     os::pages first(size);
@@ -380,88 +204,13 @@ BOOST_AUTO_TEST_CASE(pages_are_aligned_zeroed_and_movable) {
   for (const std::uint64_t size : {1ULL << 60, ~0ULL}) check_refused<does_not_fit>([&] { os::pages{size}; }, {"MiB"});
 }
 
-BOOST_AUTO_TEST_CASE(without_a_limit_the_host_decides) {
-  BOOST_TEST(os::free_ram_bytes() > 0U);
-  BOOST_TEST(os::free_ram_bytes(mock_system("0::/a\n", {{"a/memory.max", "max"}}).path()) == 100 * gib);
-  BOOST_TEST(os::free_ram_bytes(mock_system("0::/\n", {{"memory.max", gibs(200)}}).path()) == 100 * gib);
+BOOST_AUTO_TEST_CASE(times_are_written_as_gnu_does) {
+  std::tm local{};
+  local.tm_year = 126, local.tm_mon = 2, local.tm_mday = 5, local.tm_hour = 14, local.tm_min = 7, local.tm_isdst = -1;
+  const std::time_t time = std::mktime(&local);
+  std::string all;
+  for (const char* code :
+       {"%d", "%-d", "%_d", "%e", "%0e", "%-S", "%-j", "%k", "%l", "%p", "%P", "%^b", "%#A", "%Y", "%F"})
+    all += os::local_time_field(time, code) + ',';
+  BOOST_TEST(all == "05,5, 5, 5,05,0,64,14, 2,PM,pm,MAR,THURSDAY,2026,2026-03-05,");
 }
-
-BOOST_AUTO_TEST_CASE(the_tightest_ancestor_counts_and_file_cache_is_free) {
-  const mock_system system("0::/a/b\n",
-                           {{"a/b/memory.max", gibs(30)},
-                            {"a/memory.max", gibs(24)},
-                            {"a/memory.current", gibs(23)},
-                            {"a/memory.stat", "anon 9\ninactive_file " + gibs(15) + "\nactive_file " + gibs(5)}});
-  BOOST_TEST(os::free_ram_bytes(system.path()) == 21 * gib);
-}
-
-BOOST_AUTO_TEST_CASE(usage_above_the_limit_leaves_nothing) {
-  const mock_system system("0::/\n", {{"memory.high", gibs(2)}, {"memory.current", gibs(3)}});
-  BOOST_TEST(os::free_ram_bytes(system.path()) == 0U);
-}
-
-BOOST_AUTO_TEST_CASE(version_1_in_a_container_that_cannot_see_its_own_path) {
-  const mock_system system("5:cpuset:/x\n4:memory:/docker/f00\n",
-                           {{"memory/memory.limit_in_bytes", gibs(8)},
-                            {"memory/memory.usage_in_bytes", gibs(7)},
-                            {"memory/memory.stat", "inactive_file 1\ntotal_inactive_file " + gibs(4)}});
-  BOOST_TEST(os::free_ram_bytes(system.path()) == 5 * gib);
-}
-
-BOOST_AUTO_TEST_SUITE_END()
-
-BOOST_AUTO_TEST_SUITE(topology)
-
-BOOST_AUTO_TEST_CASE(a_thread_stays_on_each_usable_core) {
-  const auto cores = os::usable_cores();
-  BOOST_REQUIRE(!cores.empty());
-  for (const int core : cores) {
-    int found = -1;
-    std::thread([&] { found = os::pin_this_thread(core) ? sched_getcpu() : -1; }).join();
-    BOOST_TEST(found == core);
-  }
-  BOOST_TEST(!os::pin_this_thread(-1));
-}
-
-/// In a child, which has one thread: the masks of all count, and io_uring's from earlier tests may linger.
-BOOST_AUTO_TEST_CASE(the_affinity_mask_counts) {
-  const int last = os::usable_cores().back();
-  const pid_t child = fork();
-  BOOST_REQUIRE(child >= 0);
-  if (child == 0) _exit(os::pin_this_thread(last) && os::usable_cores() == std::vector{last} ? 0 : 1);
-  int status = -1;
-  BOOST_REQUIRE(waitpid(child, &status, 0) == child);
-  BOOST_TEST(status == 0);
-}
-
-BOOST_AUTO_TEST_CASE(siblings_count_once_and_the_quota_cuts_the_rest) {
-  const mock_topology machine("HWLOC_SYNTHETIC", "core:6 pu:2");
-  const auto cores = [](const std::string& membership, const file_texts& files) {
-    return os::usable_cores(mock_system(membership, files).path());
-  };
-  BOOST_TEST(cores("0::/\n", {{"cpu.max", "max 100000"}}) == (std::vector{0, 2, 4, 6, 8, 10}));
-  BOOST_TEST(cores("0::/a/b\n", {{"a/cpu.max", "450000 100000"}}) == (std::vector{0, 2, 4, 6}));
-  BOOST_TEST(cores("0::/\n", {{"cpu.max", "5000 100000"}}).size() == 1U);
-  for (const auto& [quota, expected] : {std::pair{"-1", 6U}, {"100000", 2U}}) {
-    const file_texts files{{"cpu/cpu.cfs_quota_us", quota}, {"cpu/cpu.cfs_period_us", "50000"}};
-    BOOST_TEST(cores("3:cpu,cpuacct:/\n", files).size() == expected);
-  }
-}
-
-BOOST_AUTO_TEST_CASE(performance_cores_come_first) {
-  const auto object = [](const char* type, int index, const char* cpus, const std::string& inside = "") {
-    return message("<object type=\"", type, "\" os_index=\"", index, "\" cpuset=\"", cpus, "\" complete_cpuset=\"",
-                   cpus, R"(" nodeset="0x1" complete_nodeset="0x1">)", inside, "</object>");
-  };
-  const std::string parts = object("NUMANode", 0, "0xf") + object("Core", 0, "0x1", object("PU", 0, "0x1")) +
-                            object("Core", 1, "0x2", object("PU", 1, "0x2")) +
-                            object("Core", 2, "0xc", object("PU", 2, "0x4") + object("PU", 3, "0x8"));
-  const mock_system system("0::/\n", {});
-  write_file(system / "hybrid.xml", "<topology version=\"2.0\">" + object("Machine", 0, "0xf", parts) +
-                                        R"(<cpukind cpuset="0xc" forced_efficiency="1"/>)"
-                                        R"(<cpukind cpuset="0x3" forced_efficiency="0"/></topology>)");
-  const mock_topology machine("HWLOC_XMLFILE", system / "hybrid.xml");
-  BOOST_TEST(os::usable_cores(system.path()) == (std::vector{2, 0, 1}));
-}
-
-BOOST_AUTO_TEST_SUITE_END()

@@ -13,6 +13,7 @@ LIBRARY = ROOT / "include/moraine"
 LAYERS = "core os format gguf convert picture text chat cpu cuda memory model vision plan engine check grammar".split()
 # The order within each folder that has several. Anywhere, detail/ comes first and impl/ last.
 INNER_LAYERS = {
+    "include/moraine/os": "linux windows",
     "include/moraine/picture": "codecs",
     "include/moraine/text": "tokenizer jinja",
     "include/moraine/chat": "reply syntax history",
@@ -135,6 +136,18 @@ def test_only_os_makes_system_calls():
     assert [name(file) for file in others if re.search(r'"/(proc|sys|dev)/', file.read_text(encoding="utf-8"))] == []
 
 
+def test_only_os_knows_the_system():
+    others = [file for file in sources("include", "kernels", "server") if not file.is_relative_to(LIBRARY / "os")]
+    assert [name(file) for file in others if re.search(r"_WIN32|__linux__", file.read_text(encoding="utf-8"))] == []
+
+
+def test_the_library_has_no_type_whose_size_differs_between_the_systems():
+    """A kernel's arguments are laid out twice: by nvcc for Linux, and by Clang for Windows."""
+    for file in (file for file in sources("include", "kernels") if not file.is_relative_to(LIBRARY / "os")):
+        code = re.sub(r'//.*|"(?:[^"\\\n]|\\.)*"|long (long|double)', "", file.read_text(encoding="utf-8"))
+        assert not re.search(r"\b(long|wchar_t)\b", code), name(file)
+
+
 def test_only_os_handles_signals_and_changes_the_environment():
     others = [file for file in sources("include", "kernels", "server") if not file.is_relative_to(LIBRARY / "os")]
     words = r"<csignal>|\b(std::signal|std::raise|sigaction|setenv|putenv|unsetenv)\("
@@ -154,7 +167,8 @@ def test_definitions_are_compiled_once_and_are_no_private_headers():
         if source.parent == ROOT / "kernels/host" or source == LIBRARY / "gguf/src.hpp":
             continue
         definitions = [file for file in includes(source)[0] if file.suffix == ".ipp"]
-        assert all(source.suffix == ".ipp" and file.parent == source.parent for file in definitions), name(source)
+        own_folder = LIBRARY / "os" if source.parent == LIBRARY / "os/impl" else source.parent  # It picks a system.
+        assert all(source.suffix == ".ipp" and file.is_relative_to(own_folder) for file in definitions), name(source)
 
 
 def test_the_server_names_only_plain_utilities_in_detail():

@@ -7,6 +7,7 @@
 #include "strata/config.hpp"
 #include "support/fixtures.hpp"
 #include "support/mutate.hpp"
+#include "support/system.hpp"
 
 namespace moraine::server {
 namespace {
@@ -223,7 +224,15 @@ BOOST_AUTO_TEST_CASE(caps_on_the_experts_are_honoured) {
   BOOST_TEST((!wanted.vram_experts && !wanted.expert_ram));
 }
 
-BOOST_AUTO_TEST_CASE(drives_are_found_in_the_mount_table) {
+BOOST_AUTO_TEST_CASE(on_windows_a_path_is_itself, *boost::unit_test::enable_if<test::on_windows>()) {
+  const drive_map drives = detail::os::windows_drives();
+  BOOST_TEST(local_path(R"(c:\a b\模型.gguf)", drives) == R"(C:\a b\模型.gguf)");
+  BOOST_TEST(local_path(R"(\\?\C:\a)", drives) == R"(C:\a)");
+  BOOST_TEST(local_path(R"(\\server\share\a)", drives).string() == R"(\\server\share\a)");
+  test::check_refused<unsupported>([&] { local_path(R"(Q:\a)", drives); }, {"drive Q:"});
+}
+
+BOOST_AUTO_TEST_CASE(drives_are_found_in_the_mount_table, *boost::unit_test::enable_if<!test::on_windows>()) {
   test::write_file(folder / "mounts", R"(/dev/sdc / ext4 rw 0 0
 C:\134Program\040Files\134Docker /Docker/host 9p rw,aname=drvfs;path=C:\Program\040Files\Docker;uid=0 0 0
 C:\134 /mnt/c 9p rw,noatime,aname=drvfs;path=C:\;uid=1000;gid=1000 0 0
@@ -256,7 +265,7 @@ BOOST_AUTO_TEST_CASE(a_damaged_config_gives_sound_settings_or_names_itself) {
       BOOST_REQUIRE(!model.engine.model.empty() && wanted.context.value_or(1) > 0 && wanted.devices.size() <= max_gpus);
       ++accepted;
     } catch (const error& refusal) {
-      BOOST_REQUIRE_MESSAGE(std::string_view(refusal.what()).starts_with(source.file.native()), refusal.what());
+      BOOST_REQUIRE_MESSAGE(std::string_view(refusal.what()).starts_with(source.file.string()), refusal.what());
     }
   }
   BOOST_TEST((accepted > 200 && accepted < 1800), accepted);

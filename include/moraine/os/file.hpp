@@ -42,7 +42,7 @@ struct file_stamp {
 /// The whole sizes of files of which only the start is here, by file name.
 using file_sizes = std::map<std::string, std::uint64_t>;
 
-/// Owns a file descriptor.
+/// Owns a file descriptor, or one of Windows's handles, which have 32 bits that count.
 class descriptor {
  public:
   explicit descriptor(int number) : number_(number) {}
@@ -59,7 +59,12 @@ class descriptor {
   int number_;
 };
 
-/// A regular file, open for reading. Any number of threads may use it at once. Errors name it.
+/// Whether a `file` reads through the system's cache. On Windows it does not: NTFS serves a file's direct reads one at
+/// a time for as long as anyone has that file open for cached ones.
+bool reads_are_cached();
+
+/// A regular file, open for reading. Any number of threads may use it at once. Errors name it. Windows lets nobody
+/// write to it meanwhile.
 class file {
  public:
   /// One that is in `unfinished` has that size, and reads as zeros beyond what is here.
@@ -183,5 +188,11 @@ class folder_lock {
 };
 
 bool is_readable(const std::filesystem::path& path);
+
+/// Closes a regular file to all but its owner. False for a link, and for a file that this user cannot read.
+bool keep_private(const std::filesystem::path& path);
+
+/// Renames, in place of any file that has the name. On Windows it waits a moment for a virus scanner to let go.
+void move_file(const std::filesystem::path& from, const std::filesystem::path& to);
 
 }  // namespace moraine::detail::os

@@ -14,11 +14,12 @@ namespace moraine::detail::os {
 /// The name of the file's file system, if that hands each read to another program or machine, as WSL2's drives do.
 std::string_view slow_file_system(const std::filesystem::path& path);
 
-/// The same from the number by which the system knows it. Empty for any other.
-std::string_view slow_file_system(long type);
+/// The same from the number by which Linux knows it. Empty for any other.
+std::string_view slow_file_system(std::int64_t type);
 
-/// Reads directly, with io_uring, through aligned buffers of its own. Where the kernel, a container or the file system
-/// forbids that, it makes plain reads. One thread at a time may use it, and the files must outlive it.
+/// Reads directly, with io_uring or a completion port, through aligned buffers of its own. Where the kernel, a
+/// container or the file system forbids that, it makes plain reads. One thread at a time may use it, and the files must
+/// outlive it.
 class read_queue {
  public:
   struct request {
@@ -45,7 +46,7 @@ class read_queue {
 
  private:
   class ring;
-  std::unique_ptr<ring> ring_;  ///< Null without io_uring.
+  std::unique_ptr<ring> ring_;  ///< Null if all reads are plain.
 };
 
 }  // namespace moraine::detail::os

@@ -145,13 +145,9 @@ class prefix_folder {
 
   /// Empty for a link, and for another user's file. One that others can read is closed to them.
   std::optional<listed> examine(const prefix_name& name) const {
-    using std::filesystem::perms;
     const std::filesystem::path file = path_of(name);
+    if (!os::keep_private(file)) return std::nullopt;
     std::error_code fault;
-    const auto status = symlink_status(file, fault);
-    if (!is_regular_file(status) || !os::is_readable(file)) return std::nullopt;
-    if ((status.permissions() & ~perms::owner_all) != perms::none)
-      permissions(file, status.permissions() & perms::owner_all, fault);
     const time written = last_write_time(file, fault);
     const std::uint64_t bytes = fault ? 0 : file_size(file, fault);
     return fault ? std::nullopt : std::optional(listed{bytes, written});

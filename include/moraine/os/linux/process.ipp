@@ -6,6 +6,7 @@
 #include <signal.h>
 #include <spawn.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 #include <sys/utsname.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -42,6 +43,8 @@ std::optional<char> drive_of(const mntent& mount) {
 }
 
 }  // namespace
+
+void prepare_for_replacement() {}
 
 std::filesystem::path own_program() { return std::filesystem::read_symlink("/proc/self/exe"); }
 
@@ -117,11 +120,37 @@ std::chrono::nanoseconds thread_time() {
   return std::chrono::seconds(now.tv_sec) + std::chrono::nanoseconds(now.tv_nsec);
 }
 
-std::optional<std::filesystem::path> user_cache_folder() {
+std::optional<std::filesystem::path> user_cache_folder() { return xdg_cache_folder(); }
+
+std::optional<std::filesystem::path> xdg_cache_folder() {
   if (const char* given = std::getenv("XDG_CACHE_HOME"); given && *given == '/') return given;
   if (const char* home = std::getenv("HOME"); home && *home == '/') return std::filesystem::path(home) / ".cache";
   return std::nullopt;
 }
+
+std::optional<std::filesystem::path> certificate_file() {
+  for (const char* bundle : {"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt",
+                             "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"}) {
+    if (::access(bundle, F_OK) == 0) return bundle;
+  }
+  return std::nullopt;
+}
+
+void claim_port(std::uintptr_t socket) {
+  const int on = 1;
+  ::setsockopt(static_cast<int>(socket), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
+}
+
+std::string local_time_field(std::time_t time, const std::string& code) {
+  std::tm local{};
+  ::localtime_r(&time, &local);
+  std::array<char, 64> field{};
+  return {field.data(), std::strftime(field.data(), field.size(), code.c_str(), &local)};
+}
+
+full_speed::full_speed() = default;
+
+full_speed::~full_speed() = default;
 
 std::map<char, std::filesystem::path> windows_drives(const std::filesystem::path& mount_table) {
   std::map<char, std::filesystem::path> drives;

@@ -5,6 +5,7 @@
 
 #include "moraine/engine/schedule/batcher.hpp"
 #include "moraine/engine/schedule/scheduler.hpp"
+#include "moraine/os/process.hpp"
 
 namespace moraine::detail {
 
@@ -75,7 +76,9 @@ void scheduler::serve(const std::stop_token& stop) {
   };
   clock::time_point used = clock::now(), mapped = used;
   bool moved = false;  // Experts may have, since the map was made.
+  std::optional<os::full_speed> busy;
   while (!stop.stop_requested()) {
+    if (!busy) busy.emplace();
     const bool ran = batcher_->turn(stop), ended = batcher_->sweep(), idle = !ran && !ended;
     if (batcher_->outdated()) return;
     const auto now = clock::now();
@@ -96,6 +99,7 @@ void scheduler::serve(const std::stop_token& stop) {
     } else if (idle && !board_.has_waiting()) {
       const auto unload_due = after(used, options_.idle_unload), due = std::min(report_due, unload_due);
       if (now >= unload_due || board_.has_order(load_state::unloaded)) return;
+      busy.reset();
       board_.wait(stop, due == clock::time_point::max() ? std::nullopt : std::optional(due));
     }
   }
