@@ -3,6 +3,7 @@
 
 #include "convert/checkpoint.hpp"
 #include "support/mutate.hpp"
+#include "support/system.hpp"
 
 using namespace moraine;
 using namespace moraine::detail;
@@ -201,16 +202,16 @@ BOOST_AUTO_TEST_CASE(no_input_is_overwritten_by_any_name) {
   save("BF16", 2);
   write_file(path() / "chat_template.jinja", "{{ messages }}");
   const scratch_folder other;
-  create_directory_symlink(path(), other / "folder");
+  if (!on_windows) create_directory_symlink(path(), other / "folder");  // There they need a special right.
   const std::vector<std::filesystem::path> inputs(std::filesystem::directory_iterator(path()), {});
   BOOST_TEST(inputs.size() >= 7U);
   for (const auto& input : inputs) {
-    const std::string name = input.filename(), before = read_file(input);
-    create_symlink(input, other / ("soft-" + name));
+    const std::string name = input.filename().string(), before = read_file(input);
+    on_windows ? create_hard_link(input, other / ("soft-" + name)) : create_symlink(input, other / ("soft-" + name));
     create_hard_link(input, other / ("hard-" + name));
     create_hard_link(input, other / (name + ".partial"));
-    for (const auto& target : {input, path() / "." / name, other / "folder" / name, other / ("soft-" + name),
-                               other / ("hard-" + name), other / name}) {
+    for (const auto& target : {input, path() / "." / name, (on_windows ? path() : other / "folder") / name,
+                               other / ("soft-" + name), other / ("hard-" + name), other / name}) {
       check_refused<error>([&] { convert_checkpoint(path(), target, format_id::bf16, {}); }, {"one of the inputs"});
     }
     BOOST_TEST((read_file(input) == before));
