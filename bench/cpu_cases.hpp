@@ -34,10 +34,12 @@ class cpu_rig {
     const auto in = input(inputs_, 1, gate), hidden = input(hidden_, count, down);
     const std::vector<std::int32_t> row_of(count);
     std::vector<op::expert_tile> tiles(count);
+    const activations written = is_trellis(last) ? reshaped(hidden_, count, expert_width, input_form::values) : hidden;
     time(state, {1.0 * count * cold_.bytes()}, [&] {
       for (int pair = 0; pair < count; ++pair) tiles[pair] = {cold_.next(), pair, 1};
       cpu.run(op::expert_swiglu{
-          {tiles.data(), count, 1, row_of.data()}, gate.in_expert(0), gate.in_expert(gate.bytes()), in, hidden});
+          {tiles.data(), count, 1, row_of.data()}, gate.in_expert(0), gate.in_expert(gate.bytes()), in, written});
+      if (is_trellis(last)) cpu.run(op::rotate{written, {inputs_.values, rotation_block}, hidden});
       cpu.run(
           op::expert_linear{{tiles.data(), count, 1, nullptr}, down.in_expert(2 * gate.bytes()), hidden, out_, width});
     });
@@ -97,7 +99,7 @@ inline void add_cpu_cases() {
         }
       }
     }
-    for (const auto down : down_formats) {
+    for (const auto down : down_formats(format.id)) {
       for (const auto& [set, set_name] : sets) {
         for (const int count : {1, 3, experts_used}) {
           add_case(message("cpu/experts/", format.name, '-', info_of(down).name, '/', set_name, "/experts:", count),

@@ -61,7 +61,8 @@ inline void time_step(benchmark::State& state, const std::vector<matrix>& parts,
     const op::expert_down down{work,
                                last.in_expert(gated ? first.bytes() : 0),
                                {gate, gate + expert_width, 2 * expert_width, {pairs, expert_width}},
-                               rig.out};
+                               rig.out,
+                               {rig.inputs.values, is_trellis(last.format) ? rotation_block : 0}};
     if (down.suits(rig.gpu.processor())) return rig.gpu.run(down);
     rig.gpu.run(op::expert_linear{work, down.weights, rig.input(pairs, last, 1), rig.out, width});
   });
@@ -171,7 +172,7 @@ inline void add_gpu_products() {
     }
     add_gpu_experts("gate_up", gate_up_of(format.id));
     if (expert_width % format.weights_per_block == 0) add_gpu_experts("down", down_of(format.id));
-    for (const auto down : down_formats) {
+    for (const auto down : down_formats(format.id)) {
       add_gpu_step(message(format.name, '-', info_of(down).name, "/both"), {gate_up_of(format.id), down_of(down)});
     }
   }

@@ -24,8 +24,17 @@ struct matrix_shape {
 /// DeltaNet's input and output projections, which are most of the quantized dense weights.
 inline constexpr matrix_shape dense_shapes[] = {{10240, width}, {width, 6144}};
 
-/// Blocks of 256 do not divide the rows of an expert's last matrix, so the published files have these there.
-inline constexpr format_id down_formats[] = {format_id::iq4_nl, format_id::q2_0};
+/// What published files have for an expert's last matrix, whose rows blocks of 256 do not divide.
+inline std::vector<format_id> down_formats(format_id gate_up) {
+  using enum format_id;
+  if (gate_up == tqk6 && find_format(static_cast<std::uint32_t>(tqk7))) return {tqk7};
+  if (gate_up == nvfp4 || is_trellis(gate_up)) return {gate_up};
+  if (gate_up == mxfp4) return {iq4_nl, q2_0, mxfp4};
+  return {iq4_nl, q2_0};
+}
+
+/// Gyro's files rotate their experts' inputs in blocks of this size.
+inline constexpr int rotation_block = 128;
 
 struct matrix {
   format_id format;
