@@ -1,5 +1,3 @@
-#include <sys/resource.h>
-
 #include <ctime>
 #include <optional>
 
@@ -9,6 +7,7 @@
 #include "moraine/gguf/writer.hpp"
 #include "support/fixtures.hpp"
 #include "support/mutate.hpp"
+#include "support/system.hpp"
 
 using namespace moraine;
 using namespace moraine::detail;
@@ -72,12 +71,6 @@ struct folder_fixture : scratch_folder {
     check_refused<damaged_file>([&] { gguf::model{shard(1)}; }, words);
   }
 };
-
-std::uint64_t peak_ram_bytes() {
-  rusage usage{};
-  getrusage(RUSAGE_SELF, &usage);
-  return usage.ru_maxrss * u64{1024};
-}
 
 }  // namespace
 

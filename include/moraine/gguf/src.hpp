@@ -5,4 +5,4 @@
 #include "moraine/format/impl/decode.ipp"
 #include "moraine/gguf/impl/metadata.ipp"
 #include "moraine/gguf/impl/model.ipp"
-#include "moraine/os/linux/file.ipp"
+#include "moraine/os/impl/file.ipp"

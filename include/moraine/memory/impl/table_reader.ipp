@@ -57,6 +57,7 @@ bool table_reader::in_ram() {
 
 // No system call tells this for every file system and owner, but a second read of a row is always from RAM.
 bool table_reader::sample_in_ram() {
+  if (!os::reads_are_cached()) return false;
   constexpr int samples = 32, tolerated = 3;
   constexpr double quickest_disk = 20e-6;
   std::vector<std::byte> stored(row_bytes_);
