@@ -48,7 +48,8 @@ struct perplexity_options {
 struct chat_options {
   std::optional<std::string> prompt;  ///< Is answered, after any text that is piped in, and then the chat ends.
   std::optional<std::string> system;
-  bool lines = false;  ///< Each line of piped text is a message.
+  std::vector<std::string> images;  ///< Files that go with the first message.
+  bool lines = false;               ///< Each line of piped text is a message.
   boost::json::object request_defaults;
 };
 

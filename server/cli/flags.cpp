@@ -122,6 +122,7 @@ CLI::App& add_pull_command(CLI::App& program, hub::pull_options& options) {
   add(command, "NAME", options.name, name_value, "A name that `moraine models` lists, or ORG/REPO[:QUANT]")->required();
   command.add_flag("-y,--yes", options.yes, "Do not ask before a download of over 1 GB");
   command.add_flag("--no-draft", options.no_draft, "Leave the draft head out");
+  command.add_flag("--no-mmproj", options.no_encoder, "Leave the encoder for pictures out");
   command.add_flag("--keep-checkpoint", options.keep_checkpoint, "Keep the safetensors beside the converted model");
   command.add_flag("--verify", options.verify, "Check the files that are here already, and replace damaged ones");
   return command;
@@ -154,6 +155,9 @@ void add_chat_flags(CLI::App& command, chat_options& options) {
   auto* prompt = add(command, "PROMPT", options.prompt, text_value, "Answer this, after any piped text, and leave");
   prompt->multi_option_policy(CLI::MultiOptionPolicy::Throw);
   add(command, "--system", options.system, text_value, "The system message");
+  command.add_option("--image", options.images, "A picture for the first message; may be repeated")
+      ->type_name("FILE")
+      ->allow_extra_args(false);
   command.add_flag("--lines", options.lines, "Take each piped line as a message, not all as one")->excludes(prompt);
 }
 

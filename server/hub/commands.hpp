@@ -17,6 +17,7 @@ struct pull_options {
   std::string name;
   bool yes = false;
   bool no_draft = false;
+  bool no_encoder = false;
   bool keep_checkpoint = false;
   bool verify = false;
   bool usual_quant = false;  ///< Of several sizes, a name without one means Q4_K_M, as in llama.cpp and Ollama.
