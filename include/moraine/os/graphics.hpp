@@ -19,6 +19,10 @@ struct adapter_memory {
 /// As of now. `luid` is that of `cudaDeviceProp`. Nothing on Linux, or if no adapter has it.
 std::optional<adapter_memory> adapter_memory_of(const std::array<char, 8>& luid);
 
+/// Whether the driver gathers launches and copies, and sends them to the card only when it is next asked about them.
+/// Windows's does, also for WSL2.
+bool delays_gpu_work();
+
 /// With or without a driver. On Linux, `root` is the folder that holds sys/.
 bool has_nvidia_card(const std::filesystem::path& root = "/");
 

@@ -9,6 +9,12 @@ namespace moraine::detail::os {
 
 std::optional<adapter_memory> adapter_memory_of(const std::array<char, 8>& /*luid*/) { return std::nullopt; }
 
+bool delays_gpu_work() {
+  std::error_code absent;
+  static const bool through_windows = std::filesystem::exists("/dev/dxg", absent);
+  return through_windows;
+}
+
 bool has_nvidia_card(const std::filesystem::path& root) {
   std::error_code absent;
   for (const auto& device : std::filesystem::directory_iterator(root / "sys/bus/pci/devices", absent)) {

@@ -54,6 +54,8 @@ std::optional<adapter_memory> adapter_memory_of(const std::array<char, 8>& luid)
                         shared.CurrentUsage, output != nullptr,  hardware_scheduling()};
 }
 
+bool delays_gpu_work() { return true; }
+
 // DXGI does not name the maker of a card that has no driver.
 bool has_nvidia_card(const std::filesystem::path& /*root*/) {
   const auto list = function_in<decltype(::CM_Get_Device_ID_ListW)>(L"cfgmgr32.dll", "CM_Get_Device_ID_ListW");
