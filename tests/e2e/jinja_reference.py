@@ -68,7 +68,8 @@ def compile_template(source: str, mutable: bool) -> Template:
 def render(source: str, variables: Variables, mutable: bool) -> str | None:
     """Tries the variables of transformers, then those of llama.cpp."""
     now = datetime.fromtimestamp(NOW)
-    of_llama_cpp = {"datetime": now.strftime("%b %d %Y"), "date_string": now.strftime("%d %b %Y")} | variables
+    of_llama_cpp = {"datetime": now.strftime("%b %d %Y"), "date_string": now.strftime("%d %b %Y")}
+    of_llama_cpp |= {"functions": ""} | variables
     if variables["tools"] is None:
         del of_llama_cpp["tools"]
     with suppress(RefusalError):

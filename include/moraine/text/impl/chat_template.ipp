@@ -115,6 +115,7 @@ jinja::variables template_variables(const boost::json::array& messages, const re
   } else {
     globals.try_emplace("bos_token", value::trusted(""));
     globals.try_emplace("eos_token", value::trusted(""));
+    globals.try_emplace("functions", value::trusted(""));
     globals.try_emplace("datetime", jinja::format_time(marked_text::trusted("%b %d %Y"), context));
     globals.try_emplace("date_string", jinja::format_time(marked_text::trusted("%d %b %Y"), context));
   }
