@@ -67,9 +67,16 @@ class Scripted:
 
 @contextlib.contextmanager
 def serve_scripted(
-    program: Program, folder: Path, *flags: Any, context: int = CONTEXT, template: Path = TEMPLATE, model: Path = TINY
+    program: Program,
+    folder: Path,
+    *flags: Any,
+    context: int = CONTEXT,
+    template: Path | None = TEMPLATE,
+    model: Path = TINY,
 ) -> Iterator[Scripted]:
-    flags = ("--context", context, "--threads", 1, "--chat-template", template, *flags, "--script", folder)
+    """Without a `template`, the model's own is used."""
+    named = ["--chat-template", template] if template else []
+    flags = ("--context", context, "--threads", 1, *named, *flags, "--script", folder)
     with program.serve(model, *flags) as server:
         yield Scripted(server, folder, server)
 

@@ -14,6 +14,8 @@ CALLS = [
     '<think>a</think>\n<tool_call>\n{"name": "edit", "arguments": {"text": "a\\n\\u00e9", "line": 1}}\n</tool_call>',
     '<|tool_call|>[{"arguments": "{}", "name": "ls"}, {"id": 1, "name": "ls", "parameters": null}] Done.',
     "<tool_call><function=ls></function></tool_call> No. <tool_call><function=ls></function></tool_call></think>",
+    '<|channel|>analysis<|message|>a<|end|><|start|>assistant to=functions.edit<|channel|>final<|message|>{"line": 1}',
+    '<|channel>thought\na<channel|><|tool_call>call:edit{text:<|"|>a<|"|>,options:{k:[1,None,b]}}<tool_call|>',
 ]
 
 
@@ -29,7 +31,7 @@ def seeds() -> dict[str, list[bytes]]:
         "gguf": [path.read_bytes()[:20_000] for path in sorted((ROOT / "tests/fixtures").rglob("*.gguf"))],
         "safetensors": [safetensors("F32", 4), safetensors("F16", 2), safetensors("BF16", 2)],
         "jinja": [part for path in templates for part in (path.read_bytes(), *path.read_bytes().splitlines()[:80])],
-        "calls": [bytes([choice]) + text.encode() for text in CALLS for choice in (0, 1, 26, 32, 66, 129)],
+        "calls": [bytes([choice]) + text.encode() for text in CALLS for choice in (0, 33, 69, 96, 97, 122, 129, 161)],
     }
 
 

@@ -8,6 +8,7 @@
 #include <numeric>
 #include <string_view>
 
+#include "moraine/chat/syntax/list.hpp"
 #include "moraine/convert/detail/safetensors.hpp"
 #include "moraine/gguf/model.hpp"
 #include "moraine/text/chat_template.hpp"
@@ -73,12 +74,11 @@ void fuzz_calls(std::string_view bytes) {
   const auto choice = static_cast<unsigned char>(bytes[0]);
   bytes.remove_prefix(1);
   const auto parse = [&](const std::vector<std::size_t>& cuts) {
-    constexpr std::array samples{"<function=", "<|tool_call|>", R"({"name": NAME)", ""};
-    output_parser parser({.syntax = &find_syntax({samples[choice >> 6]}),
+    output_parser parser({.syntax = &syntax::all[(choice >> 5) % syntax::all.size()](),
                           .setting = {{static_cast<reply_phase>(choice % 3)}, test::example_tools()},
                           .stop_strings = {(choice & 8) != 0 ? "END" : ""},
                           .max_calls = (choice & 16) != 0 ? std::optional(2) : std::nullopt});
-    return test::parse_output(parser, bytes, cuts, (choice & 32) != 0).shown();
+    return test::parse_output(parser, bytes, cuts, (choice & 4) != 0).shown();
   };
   std::vector<std::size_t> everywhere(bytes.size());
   std::iota(everywhere.begin(), everywhere.end(), 0);

@@ -55,7 +55,12 @@ class probe {
     const json::array& tools = question.at("tools").as_array();
     std::shared_ptr<constraint> unused = formats_.constrain(rules, tools);
     if (question.contains("hold")) held_.push_back(unused);
-    const auto fresh = [&] { return unused ? std::exchange(unused, nullptr) : formats_.constrain(rules, tools); };
+    has_header_ = chat_.frame.messages && !question.contains("begun");
+    const auto fresh = [&] {
+      auto made = unused ? std::exchange(unused, nullptr) : formats_.constrain(rules, tools);
+      if (has_header_) made->expect_header();
+      return made;
+    };
     guessing_.reset();
     if (const auto* guessing = question.if_contains("guessing")) guessing_ = guessing->as_bool();
     random_.seed(question.at("seed").to_number<unsigned>());
@@ -119,6 +124,9 @@ class probe {
         std::vector<token> closing = ids;
         std::erase_if(closing, [&](token id) {
           const std::string& spelling = syntax_.spellings[id];
+          const std::string_view mark = chat_.frame.string_mark;
+          if (!mark.empty() && id != end_token)
+            return spelling != mark && std::string_view("]},:").find(spelling) == mark.npos;
           return id != end_token && spelling.find_first_of("\"]},>") == std::string::npos;
         });
         const token next = any_of(!closing.empty() && static_cast<int>(random_() % 100) < 25 + i ? closing : ids);
@@ -136,11 +144,17 @@ class probe {
   json::value read_back(std::string_view text, const json::array& tools) const {
     if (detail::to_valid_utf8(text) != text) throw error("an answer is not UTF-8");
     json::array calls;
-    if (tools.empty()) return {{"text", text}, {"calls", calls}};
-    detail::output_parser parser(
-        {.syntax = &chat_, .setting = {.tools = detail::signatures_of(tools), .constrained = true}});
+    if (tools.empty() && !has_header_) return {{"text", text}, {"calls", calls}};
+    const auto start = has_header_ ? detail::reply_phase::undecided : detail::reply_phase::content;
+    detail::output_parser parser({.syntax = &chat_, .setting = {{start}, detail::signatures_of(tools), true}});
     std::string content;
-    for (const auto& part : {parser.push(text), parser.finish()}) {
+    // A constraint is not shown the reasoning, so its end is missing here.
+    const std::string_view thought = chat_.reasoning.open;
+    const std::size_t reasons =
+        has_header_ && text.substr(0, 48).find(thought) != text.npos ? text.find(thought) + thought.size() : 0;
+    for (const auto& part :
+         {parser.push(text.substr(0, reasons)), parser.push(reasons > 0 ? chat_.reasoning.close : ""),
+          parser.push(text.substr(reasons)), parser.finish()}) {
       content += part.content;
       for (const call_piece& piece : part.calls) {
         if (piece.index == std::ssize(calls)) calls.push_back(json::array{piece.name, ""});
@@ -156,6 +170,7 @@ class probe {
   std::mt19937 random_;
   std::vector<std::shared_ptr<constraint>> held_;
   std::optional<bool> guessing_;
+  bool has_header_ = false;
 };
 
 }  // namespace

@@ -16,6 +16,8 @@ SYNTAXES = {
     "json": "<tool_call>",
     "list": "<|tool_call|>",
     "bare": '{"name": "probe_tool", "parameters": {"key"',
+    "harmony": "<|start|>assistant<|channel|>",
+    "gemma": "<|turn><turn|>",
 }
 PIECES = [*'"""{}[],:  \\\n01259.-eabx<>/', "é", "🦙", "true", "null", "id", "\\u00", "\\n", "</", "parameter"]
 MARKUP = [
@@ -26,6 +28,7 @@ MARKUP = [
     "<parameter=",
     "\n</parameter>\n",
     "</function>",
+    *'<|channel|> <|message|> <|end|> <|tool_call> <tool_call|> <|"|> a<| "|>, a: :{ None'.split(),
 ]
 
 
@@ -59,6 +62,7 @@ class Probe:
     def ask(self, texts=(), **fields):
         """`fields` are a format (`schema`, `regex`, `gbnf`, `choices`), `tools`, `required`, `parallel`, and these.
         With `guessing`, true or false, texts avoid detours as walks do. `hold` keeps the constraint until `release`.
+        With `begun`, the prompt has the answer's header.
 
         Returns what a client would get for each text, or None if it cannot be written, and for each random walk.
         """

@@ -9,6 +9,9 @@ import pytest
 from probe import SYNTAXES, Probe, Refused, exact, judge
 from random_json import changed, random_root, random_value, spell
 
+MARK = '<|"|>'
+FINAL, REMARK, NEXT = "<|channel|>final<|message|>", "<|channel|>commentary<|message|>", "<|end|><|start|>assistant"
+
 
 @pytest.fixture(scope="module")
 def probe():
@@ -78,7 +81,32 @@ def call(syntax, arguments, name="f"):
         "json": f'<tool_call>\n{{"name": "{name}", "arguments": {arguments}}}\n</tool_call>',
         "list": f'<|tool_call|>[{{"name": "{name}", "arguments": {arguments}}}]',
         "bare": f'{{"name": "{name}", "parameters": {arguments}}}',
+        "harmony": f"<|channel|>commentary to=functions.{name} <|constrain|>json<|message|>{arguments}",
+        "gemma": f"<|tool_call>call:{name}{arguments}<tool_call|>",
     }[syntax]
+
+
+def marked(rng, value):
+    """In Gemma's form."""
+    if isinstance(value, str):
+        return MARK + value + MARK
+    if isinstance(value, list):
+        return "[" + ",".join(marked(rng, item) for item in value) + "]"
+    if not isinstance(value, dict):
+        return rng.choice(["null", "None"]) if value is None else spell(rng, value)
+    keys = {
+        name: name
+        if re.fullmatch("[^ :,{}[\\]<\0-\x1f][^:\0-\x1f]*", name) and rng.random() < 0.8
+        else marked(rng, name)
+        for name in value
+    }
+    return (
+        "{"
+        + rng.choice([",", ", "]).join(
+            f"{keys[name]}:{marked(rng, value[name])}" for name in rng.sample(list(value), len(value))
+        )
+        + "}"
+    )
 
 
 def tools(schema, names="f"):
@@ -98,6 +126,8 @@ def bare_text_can_say(name, value):
 @pytest.mark.parametrize("syntax", SYNTAXES)
 def test_random_arguments(syntax):
     def write(rng, schema, value):
+        if syntax == "gemma":
+            return "" if MARK in str(value) else call(syntax, marked(rng, value))
         if syntax != "xml":
             return call(syntax, spell(rng, value))
         if not isinstance(value, dict) or not all(bare_text_can_say(*member) for member in value.items()):
@@ -113,7 +143,7 @@ def test_random_arguments(syntax):
         assert name == "f" and not answer["text"].strip(), answer
         return arguments
 
-    tally, count = Counter(), 120 if syntax == "xml" else 15
+    tally, count = Counter(), {"xml": 120, "gemma": 60}.get(syntax, 15)
     with Probe(syntax) as probe:
         for seed in range(1000, 1000 + count):
             compare(probe, seed, tally, "object", lambda schema: {"tools": tools(schema), "required": 1}, write, read)
@@ -121,17 +151,60 @@ def test_random_arguments(syntax):
     assert min(tally["valid"], tally["invalid"]) > 4 * count and tally["walks"] > count
 
 
-@pytest.mark.parametrize("syntax", SYNTAXES)
+@pytest.mark.parametrize("syntax", [name for name in SYNTAXES if name != "harmony"])
 def test_text_may_surround_optional_calls_but_not_evade_their_schema(syntax):
     schema = {"properties": {"n": {"const": 1}}, "additionalProperties": False}
-    good, bad = (
-        call(syntax, f"<parameter=n>\n{n}\n</parameter>\n" if syntax == "xml" else f'{{"n": {n}}}') for n in "12"
-    )
+    arguments = {"xml": "<parameter=n>\nN\n</parameter>\n", "gemma": "{n:N}"}.get(syntax, '{"n": N}')
+    good, bad = (call(syntax, arguments.replace("N", n)) for n in "12")
     allowed = ["Just <b>text</b>.", "", good] + ([] if syntax == "bare" else [f"First {good}\nand {good} then."])
     refused = [bad, call(syntax, "" if syntax == "xml" else "{}", "other"), good[:-3], good + "\n" + bad]
     with Probe(syntax) as probe:
         assert probe.writable(allowed + refused, tools=tools(schema), parallel=1) == allowed
         assert probe.writable(["[1]", good, "Text", "[2]"], tools=tools(schema), schema={"const": [1]}) == ["[1]", good]
+
+
+def test_harmony_has_a_header_before_each_message_and_no_call_evades_its_schema():
+    offered = tools({"properties": {"n": {"const": 1}}, "additionalProperties": False})
+    good, bad = (call("harmony", f'{{"n": {n}}}') for n in "12")
+    thought = "<|channel|>analysis<|message|>"  # Its text does not pass through the constraint.
+    read = {
+        FINAL + "Just <b>": ("Just <b>", 0),
+        thought + "<|start|>assistant" + FINAL + "So": ("So", 0),
+        thought + good.replace("commentary", "analysis"): ("", 1),
+        REMARK + "Look." + NEXT + good: ("Look.", 1),
+    }
+    recipient_first = ' to=functions.f<|channel|>commentary<|message|>{"n": 2}'
+    refused = ["Text", bad, good + good, thought * 2 + good, recipient_first, REMARK + "A" + NEXT + recipient_first]
+    refused += [REMARK + "A" + bad, FINAL + "A" + NEXT + bad, REMARK + "A" + NEXT]
+    with Probe("harmony") as probe:
+        answers = probe.ask([*read, *refused], tools=offered, parallel=1)[0]
+        assert [each and (each["text"], len(each["calls"])) for each in answers] == [*read.values()] + [None] * len(
+            refused
+        )
+        assert probe.writable([good, FINAL + "A", REMARK + "A" + NEXT + good], tools=offered, required=1) == [good]
+        for answer, form in [('"<|end|>"', {"schema": {}}), ("ab", {"regex": "a+b"}), ("a", {"gbnf": 'root ::= "a"'})]:
+            texts = [FINAL + answer, answer, FINAL + answer + "?", REMARK + answer]
+            assert [each and each["text"] for each in probe.ask(texts, **form)[0]] == [answer, None, None, None]
+            assert probe.writable(texts, begun=1, **form) == [answer]
+        assert len(probe.ask([good], tools=offered, required=1, begun=1)[0][0]["calls"]) == 1
+
+
+def test_gemma_writes_any_name_and_any_text_but_its_mark():
+    schema = {"properties": {"xml:lang": {"type": "string", "minLength": 2}}, "additionalProperties": False}
+    key = MARK + "xml:lang" + MARK
+    texts = [f"{{{key}:{MARK}{text}{MARK}}}" for text in ('<|"|<', '\\n"\n', "<", "a" + MARK)] + ["{xml:lang:"]
+    with Probe("gemma") as probe:
+        answers, walks = probe.ask(
+            [call("gemma", text) for text in texts], tools=tools(schema, ["f", "ff"]), required=1, walks=10
+        )
+    assert [each and json.loads(each["calls"][0][1])["xml:lang"] for each in answers] == [
+        '<|"|<',
+        '\\n"\n',
+        None,
+        None,
+        None,
+    ]
+    assert len(walks) > 5
 
 
 TAGS = {"items": {"type": "string", "maxLength": 1}, "uniqueItems": True}

@@ -2,54 +2,18 @@
 #include <boost/json/parse.hpp>
 #include <boost/json/serialize.hpp>
 #include <boost/test/unit_test.hpp>
-#include <numeric>
 #include <string>
 #include <vector>
 
-#include "moraine/chat/syntax/list.hpp"
-#include "text/parsed_output.hpp"
 #include "text/random_text.hpp"
+#include "text/reply_checks.hpp"
 
 namespace {
 
 using namespace moraine::detail;
-using moraine::test::example_tools;
-using moraine::test::parse_output;
+using namespace moraine::test;
 using enum reply_phase;
 namespace json = boost::json;
-
-struct setting {
-  reply_phase start = content;
-  bool cut = false;
-  std::vector<std::string> stops{};
-  std::optional<int> max_calls{};
-  const chat_syntax* written_in = &syntax::qwen_xml();
-  bool constrained = false;
-  bool keeps_calls = true;
-  std::size_t stride = 1;  // Between the places at which the text is cut in two. It is also read byte by byte.
-};
-
-output_parser parser_for(const setting& how = {}) {
-  return output_parser(
-      {how.written_in, {{how.start}, example_tools(), how.constrained}, how.stops, {}, how.max_calls, how.keeps_calls});
-}
-
-/// `expected` is "reasoning|content|", then "name(arguments)" for each call, without the last bracket if it is cut.
-void check(std::string_view bytes, const std::string& expected, const setting& how = {}) {
-  const auto parse = [&](const std::vector<std::size_t>& cuts) {
-    output_parser parser = parser_for(how);
-    return parse_output(parser, bytes, cuts, how.cut).shown();
-  };
-  std::vector<std::size_t> everywhere(bytes.size());
-  std::iota(everywhere.begin(), everywhere.end(), 0);
-  for (std::size_t cut = 0; cut <= bytes.size(); cut += how.stride) {
-    if (const std::string got = parse({cut}); got != expected) {
-      BOOST_ERROR(bytes << "\ngave " << got << "\nnot " << expected << "\nwhen cut at " << cut);
-      return;
-    }
-  }
-  BOOST_TEST(parse(everywhere) == expected);
-}
 
 std::string xml(const std::string& name, const std::vector<std::pair<std::string, std::string>>& parameters = {}) {
   std::string text = "<tool_call>\n<function=" + name + ">\n";
@@ -102,6 +66,11 @@ BOOST_AUTO_TEST_CASE(a_closing_tag_may_be_mentioned) {
   check_value("text", "Write </parameter> or </tool_call>.", R"("Write </parameter> or </tool_call>.")");
   check_value("text", "a\n</parameter>\n</tool_call>\n</function>", R"("a\n</parameter>\n</tool_call>\n</function>")");
   check_value("text", "<tool_call></think></parameter>", R"("<tool_call></think></parameter>")");
+}
+
+BOOST_AUTO_TEST_CASE(a_json_string_may_hold_what_looks_like_the_next_call) {
+  const std::string arguments = R"({"text":"[{'a': {'b': 1}}, {'c': 2}]"})";
+  check(R"(<tool_call>{"name": "edit", "arguments": )" + arguments + "}</tool_call>", "||edit(" + arguments + ")");
 }
 
 BOOST_AUTO_TEST_CASE(text_surrounds_calls) {
@@ -325,7 +294,6 @@ BOOST_AUTO_TEST_CASE(random_strings_arrive_whole) {
 }
 
 BOOST_AUTO_TEST_CASE(random_markup_parses_the_same_however_it_is_cut) {
-  moraine::test::random_text random(2);
   const std::vector<std::string_view> parts{"<tool_call>",
                                             "<tool_call><function=edit><parameter=text>",
                                             R"(<tool_call>[{"name":"ls")",
@@ -359,16 +327,8 @@ BOOST_AUTO_TEST_CASE(random_markup_parses_the_same_however_it_is_cut) {
                                             "\xC3",
                                             "\xA9"};
   int complete = 0;
-  for (int trial = 0; trial < 1500; ++trial) {
-    const setting how{.start = static_cast<reply_phase>(random.below(3)),
-                      .cut = random.below(4) == 0,
-                      .written_in = &syntax::all[random.below(syntax::all.size())](),
-                      .stride = 37};
-    const std::string bytes = random.join(parts, 12);
-    output_parser parser = parser_for(how);
-    const auto whole = parse_output(parser, bytes, {}, how.cut);
-    check(bytes, whole.shown(), how);
-    complete += parser.has_calls() ? 1 : 0;
+  for (const auto& each : {syntax::granite, syntax::qwen_xml, syntax::llama3, syntax::hermes}) {
+    complete += check_random_markup(parts, &each(), 400);
   }
   BOOST_TEST(complete > 20);
 }

@@ -194,9 +194,9 @@ BOOST_AUTO_TEST_CASE(llama_2_matches_the_reference, *needs_file(llama_file)) {
   BOOST_TEST(llama.end_tokens() == ids{2}, per_element());
 }
 
-BOOST_AUTO_TEST_CASE(gemma_4_matches_the_reference, *needs_file(shared_file("fixtures/gemma4-tiny"))) {
-  const tokenizer gemma(gguf::model(shared_file("fixtures/gemma4-tiny/gemma4-tiny-f16.gguf")).meta());
-  BOOST_TEST(check_cases(gemma, shared_file("fixtures/gemma4-tiny/tokenizer-cases.json")).size() == 26U);
+BOOST_AUTO_TEST_CASE(gemma_4_matches_the_reference) {
+  const tokenizer gemma(gguf::model(fixture("gemma4-tiny/gemma4-tiny-f16.gguf")).meta());
+  BOOST_TEST(check_cases(gemma, fixture("gemma4-tiny/tokenizer-cases.json")).size() == 26U);
   BOOST_TEST(gemma.end_tokens() == (ids{1, 50, 106}), per_element());
 }
 

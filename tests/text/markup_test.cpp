@@ -16,7 +16,7 @@ struct reply_piece {
   enum kind {
     text,  ///< Left alone.
     tag,   ///< It may also be misspelled.
-    mark,  ///< Of JSON. It may be dropped or doubled.
+    mark,  ///< Of JSON, or a tag that is one token. It may be dropped or doubled.
   };
   std::string bytes;
   kind type = text;
@@ -25,31 +25,84 @@ struct reply_piece {
 struct sound_reply {
   sound_reply(const chat_syntax& written_in, unsigned seed) : syntax(&written_in), random(seed) {
     const call_frame& frame = written_in.frame;
-    if (random.below(2) == 0) {
-      reasoning = "Is 1 < 2? Use <b>.";
+    if (random.below(2) == 0) reasoning = "Is 1 < 2? Use <b>.";
+    if (random.below(2) == 0 && (reasoning.empty() || frame.messages)) content = "Run `ls`.\n\n```\nls\n```";
+    const std::size_t count = 1 + random.below(2);
+    if (frame.messages) {
+      add_messages(count);
+    } else if (!frame.string_mark.empty()) {
+      add_marked(count);
+    } else {
+      add_tagged(frame, count);
+    }
+  }
+
+  /// The parts between two # are marks.
+  void add(std::string_view parts) {
+    for (bool is_mark = false; !parts.empty(); is_mark = !is_mark) {
+      const std::string_view part = parts.substr(0, parts.find('#'));
+      pieces.push_back({std::string(part), is_mark ? reply_piece::mark : reply_piece::text});
+      parts.remove_prefix(std::min(part.size() + 1, parts.size()));
+    }
+  }
+
+  void add_messages(std::size_t count) {
+    const std::string next = "#<|end|>##<|start|>#assistant";
+    if (!reasoning.empty()) add("#<|channel|>#analysis#<|message|>#" + reasoning + next);
+    if (!content.empty()) add("#<|channel|>#commentary#<|message|>#" + content + next);
+    while (calls.size() < count) {
+      if (!calls.empty()) add(next);
+      add("#<|channel|>#commentary to=functions.edit #<|constrain|>#json#<|message|>#");
+      const boost::json::object arguments = new_arguments();
+      add(arguments.empty() ? "{" : "#{#");
+      add_members(arguments);
+      add(arguments.empty() ? "}" : "#}#");
+    }
+  }
+
+  void add_marked(std::size_t count) {
+    const auto quoted = [](std::string_view text) { return "#<|\"|>#" + std::string(text) + "#<|\"|>#"; };
+    add(reasoning.empty() ? content : "#<|channel>#thought\n" + reasoning + "\n#<channel|>#");
+    if (!content.empty()) add("\n");
+    while (calls.size() < count) {
+      add("#<|tool_call>#call:edit{");
+      const boost::json::object arguments = new_arguments();
+      for (const auto& [key, value] : arguments) {
+        add((key == arguments.begin()->key() ? "" : ",") + std::string(key) + ':');
+        add(value.is_string()  ? quoted(value.get_string())
+            : value.is_array() ? "[1," + quoted("x") + "#]#"
+                               : boost::json::serialize(value));
+      }
+      add("#}##<tool_call|>#");
+    }
+  }
+
+  void add_tagged(const call_frame& frame, std::size_t count) {
+    if (!reasoning.empty()) {
+      start = reply_phase::reasoning;
       pieces = {{reasoning + '\n'}, {"</think>", reply_piece::tag}, {"\n\n"}};
     }
-    if (random.below(2) == 0 && reasoning.empty()) pieces.push_back({(content = "Run `ls`.\n\n```\nls\n```") + "\n\n"});
-    for (auto count = 1 + random.below(2); count > 0; --count) {
+    if (!content.empty()) pieces.push_back({content + "\n\n"});
+    while (calls.size() < count) {
       if (!calls.empty()) pieces.push_back({frame.between[0] == '\n' ? "\n" : std::string(frame.between)});
       const bool is_wrapped = frame.before_first == "\n";
       if (is_wrapped || (calls.empty() && !frame.bare))
         pieces.push_back({std::string(frame.openers[0]), reply_piece::tag});
       if (is_wrapped || calls.empty()) pieces.push_back({std::string(frame.before_first)});
-      add_call(frame);
+      const boost::json::object arguments = new_arguments();
+      frame.parameters ? add_xml(arguments) : add_json(arguments, frame.bare ? "parameters" : "arguments");
       if (is_wrapped) pieces.insert(pieces.end(), {{"\n"}, {"</tool_call>", reply_piece::tag}});
     }
     if (frame.after_last == "]") pieces.push_back({"]", reply_piece::mark});
   }
 
-  void add_call(const call_frame& frame) {
+  boost::json::object new_arguments() {
     boost::json::object arguments;
     if (random.below(4) > 0)
       arguments["text"] = 'a' + random.join({"b c", "\n", "\"", "\\", "<b>", "é", "{}", ", ", "'"}, 4);
     if (random.below(2) > 0) arguments["line"] = random.below(100);
     if (random.below(3) == 0) arguments["sizes"] = boost::json::array{1, "x"};
-    calls.push_back(arguments);
-    frame.parameters ? add_xml(arguments) : add_json(arguments, frame.bare ? "parameters" : "arguments");
+    return calls.emplace_back(arguments);
   }
 
   void add_xml(const boost::json::object& arguments) {
@@ -65,27 +118,23 @@ struct sound_reply {
     pieces.push_back({"</function>", reply_piece::tag});
   }
 
-  void add_json(const boost::json::object& arguments, const std::string& member) {
-    const auto marks = [&](std::string_view bytes) {
-      for (const char byte : bytes) pieces.push_back({{byte}, byte == ' ' ? reply_piece::text : reply_piece::mark});
-    };
-    const auto word = [&](const std::string& text, std::string_view after) {
-      marks("\"");
-      pieces.push_back({text});
-      marks("\"");
-      marks(after);
-    };
-    marks("{");
-    word("name", ": ");
-    word("edit", ", ");
-    word(member, ": {");
+  void add_word(const std::string& text, std::string_view after) { add("#\"#" + text + "#\"#" + std::string(after)); }
+
+  void add_members(const boost::json::object& arguments) {
     for (const auto& [key, value] : arguments) {
-      if (key != arguments.begin()->key()) marks(", ");
-      word(key, ": ");
-      value.is_string() ? word(json_escaped(value.get_string()), "")
-                        : pieces.push_back({boost::json::serialize(value)});
+      if (key != arguments.begin()->key()) add("#,# ");
+      add_word(key, "#:# ");
+      value.is_string() ? add_word(json_escaped(value.get_string()), "") : add(boost::json::serialize(value));
     }
-    marks("}}");
+  }
+
+  void add_json(const boost::json::object& arguments, const std::string& member) {
+    add("#{#");
+    add_word("name", "#:# ");
+    add_word("edit", "#,# ");
+    add_word(member, "#:# #{#");
+    add_members(arguments);
+    add("#}##}#");
   }
 
   std::string with(std::size_t index, const std::string& bytes) const {
@@ -115,7 +164,6 @@ struct sound_reply {
   }
 
   test::parsed_output parse(std::string_view text, bool by_bytes, bool cut) const {
-    const reply_phase start = reasoning.empty() ? reply_phase::undecided : reply_phase::reasoning;
     output_parser parser({.syntax = syntax, .setting = {{start}, test::example_tools()}});
     std::vector<std::size_t> cuts(by_bytes ? text.size() : 0);
     std::iota(cuts.begin(), cuts.end(), 0);
@@ -137,6 +185,7 @@ struct sound_reply {
 
   const chat_syntax* syntax;
   test::random_text random;
+  reply_phase start = reply_phase::undecided;
   std::vector<reply_piece> pieces;
   std::string reasoning;
   std::string content;

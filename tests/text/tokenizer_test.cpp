@@ -94,7 +94,7 @@ void check_real_model(const std::string& name) {
   const json_document config = convert::read_json(folder / "config.json");
   gguf_values values;
   const auto size = boost::json::parse(read_file(folder / "config.json")).at("vocab_size").as_int64();
-  convert::add_tokenizer_keys(values, folder, config.root(), config.root(), size);
+  convert::add_tokenizer_keys(values, folder, config.root(), config.root(), config.root(), size);
   const gguf::metadata meta(name, values);
   const tokenizer vocabulary(meta);
 
@@ -394,12 +394,12 @@ BOOST_AUTO_TEST_CASE(matches_the_reference_on_the_tiny_vocabulary, *needs_file(s
   check_pieces("qwen35", cases, true);
 }
 
-BOOST_AUTO_TEST_CASE(gpt_oss_matches_the_reference, *needs_file(shared_file("fixtures/gpt-oss-tiny"))) {
-  gguf_values values = gguf::model(shared_file("fixtures/gpt-oss-tiny/gpt-oss-tiny-mxfp4.gguf")).meta().encoded();
+BOOST_AUTO_TEST_CASE(gpt_oss_matches_the_reference) {
+  gguf_values values = gguf::model(fixture("gpt-oss-tiny/gpt-oss-tiny-mxfp4.gguf")).meta().encoded();
   for (const std::string name : {"gpt-4o", "default"}) {  // Ollama's files have the second.
     values["tokenizer.ggml.pre"] = gguf_encode(name);
     const tokenizer vocabulary(gguf::metadata("gpt-oss.gguf", values));
-    check_pieces("gpt-4o", check_cases(vocabulary, shared_file("fixtures/gpt-oss-tiny/tokenizer-cases.json")), false);
+    check_pieces("gpt-4o", check_cases(vocabulary, fixture("gpt-oss-tiny/tokenizer-cases.json")), false);
     BOOST_TEST(vocabulary.decode(vocabulary.end_tokens()) == "<|endoftext|><|return|><|call|>");
   }
 }

@@ -16,6 +16,17 @@ struct parameter_frame {
   std::string_view after_value;
 };
 
+/// For a syntax in which a reply is several messages. Each has one of these headers, or is a call:
+///
+///     [start] HEADER text (end start HEADER text)*
+struct message_frame {
+  std::string_view start;  ///< The prompt has the first.
+  std::string_view reasoning;
+  std::string_view answer;  ///< It ends the reply, as a call does.
+  std::string_view remark;  ///< Text that goes before a call.
+  std::string_view end;
+};
+
 /// Calls are written as follows. The views are of static text.
 ///
 ///     opener before_first CALL (between CALL)* after_last
@@ -30,8 +41,17 @@ struct call_frame {
   std::string_view after_name{};
   std::string_view after_arguments{};
 
-  /// Without it, the arguments are one JSON object, and the name is escaped as within a JSON string.
+  /// Without it, the arguments are one object.
   std::optional<parameter_frame> parameters{};
+
+  /// With it, that object has bare keys, and each string stands between two of these with no escapes. Otherwise it is
+  /// JSON.
+  std::string_view string_mark{};
+
+  std::optional<message_frame> messages{};
+
+  /// Whether the name stands in a JSON string, and is escaped like one.
+  bool escapes_name() const { return before_name.ends_with('"'); }
 };
 
 }  // namespace moraine

@@ -20,6 +20,7 @@ class token_uses {
   token_uses(tokenizer vocabulary, const token_roles& roles)
       : vocabulary_(std::move(vocabulary)),
         markers_(ids_of(roles.markers)),
+        has_all_markers_(markers_.size() == roles.markers.size()),
         call_markers_(ids_of(roles.call_markers)),
         turn_ends_(ids_of(roles.turn_ends)),
         stops_(ids_of(roles.stops)) {
@@ -33,6 +34,7 @@ class token_uses {
   const std::vector<token>& stops() const { return stops_; }
   bool is_stop(token id) const { return has(stops_, id); }
   bool is_marker(token id) const { return has(markers_, id); }
+  bool has_all_markers() const { return has_all_markers_; }
   bool is_call_marker(token id) const { return has(call_markers_, id); }
 
   /// The one token that spells this, if there is one.
@@ -68,6 +70,7 @@ class token_uses {
 
   tokenizer vocabulary_;
   std::vector<token> markers_;
+  bool has_all_markers_;
   std::vector<token> call_markers_;
   std::vector<token> turn_ends_;
   std::vector<token> stops_;

@@ -26,6 +26,10 @@ class constraint {
  public:
   virtual ~constraint() = default;
 
+  /// Comes first if the model's `call_frame` has `messages`, and the prompt has not begun the answer's own. The headers
+  /// then pass through this constraint, but not the reasoning. Text without a header counts as the answer.
+  virtual void expect_header() {}
+
   /// Sets bit `t % 32` of `allowed[t / 32]` for each token t that may come next, and clears the other bits.
   virtual void mask(std::span<std::uint32_t> allowed) = 0;
 

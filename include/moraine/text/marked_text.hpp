@@ -34,6 +34,17 @@ class marked_text {
   /// Whether no byte of `range` came from a request.
   bool is_trusted(byte_range range) const;
 
+  /// Whether `word` stands there, with no byte of it from a request.
+  bool has_trusted_at(std::size_t offset, std::string_view word) const {
+    return std::string_view(text_).substr(offset).starts_with(word) && is_trusted({offset, offset + word.size()});
+  }
+  bool ends_with_trusted(std::string_view word) const {
+    return word.size() <= size() && has_trusted_at(size() - word.size(), word);
+  }
+
+  /// Each place where it does.
+  std::vector<byte_range> find_trusted(std::string_view word) const;
+
   void append(std::string_view text, bool from_request = false);
 
   /// `other` must be another object.

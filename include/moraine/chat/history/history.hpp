@@ -41,14 +41,19 @@ class history {
   void add_empty_query() { turns_.insert(turns_.begin() + leading_system(), {"user"}); }
 
   marked_text render(const chat_template& source, render_options options) const {
-    boost::json::array messages;
-    std::vector<marked_text> contents;
+    const template_mends& mends = syntax_.mends;
+    template_input input;
     for (const turn& each : turns_) {
-      messages.push_back(each.as_message(traits_));
-      if (!traits_.needs_parts) contents.push_back(each.content);
+      input.messages.push_back(each.as_message(traits_));
+      input.contents.push_back(each.content);
     }
-    options.contents = contents;
-    return source.render(messages, options);
+    if (mends.prepare) {
+      if (options.tools) input.tools = *std::exchange(options.tools, &input.tools);
+      mends.prepare(input);
+    }
+    options.contents = input.contents;
+    marked_text text = source.render(input.messages, options);
+    return mends.mend ? mends.mend(text, options.add_generation_prompt) : std::move(text);
   }
 
  private:
@@ -118,7 +123,7 @@ class history {
     const bool loses_text = !caller.content.empty() && !traits_.text_with_calls;
     const bool as_text = !traits_.calls || (loses_text && !traits_.text_before_calls);
     if (as_text) {
-      join(caller.content, syntax_.write_calls(syntax_.frame, std::exchange(caller.calls, {})), "\n");
+      join(caller.content, write_in_frame(syntax_.frame, std::exchange(caller.calls, {})), "\n");
     } else if (loses_text) {
       turns_.push_back({"assistant", std::exchange(caller.content, {}), std::exchange(caller.reasoning, {})});
     }
@@ -142,7 +147,7 @@ class history {
     if (first >= last) return;
     turn question{"user"};
     for (auto at = first; at != turns_.end(); ++at) {
-      if (!at->calls.empty()) join(at->content, syntax_.write_calls(syntax_.frame, at->calls), "\n");
+      if (!at->calls.empty()) join(at->content, write_in_frame(syntax_.frame, at->calls), "\n");
       join(question.content, at < last ? with_role(*at) : at->content);
     }
     turns_.erase(first, turns_.end());

@@ -114,7 +114,8 @@ struct turn {
   std::string_view take_reasoning(std::string_view text, const reasoning_markers& markers) {
     std::string_view block = text.substr(leading_blanks(text));
     const bool opens = block.starts_with(markers.open);
-    block.remove_prefix(opens ? markers.open.size() : 0);
+    const std::string_view with_label = without_trailing_blanks(markers.opening);
+    block.remove_prefix(block.starts_with(with_label) ? with_label.size() : opens ? markers.open.size() : 0);
     const std::size_t end = block.find(markers.close);
     const bool on_own_line = block.empty() || block[0] == '\n' || block[0] == '\r';
     const bool in_sentence = !on_own_line && !is_word_byte(block[0]) && end == block.npos;
@@ -124,6 +125,11 @@ struct turn {
       const std::string_view thought = reasoning_is_closed ? without_trailing_blanks(inside) : inside;
       if (!reasoning || reasoning->find(thought) == std::string::npos) add_reasoning(thought);
       text = reasoning_is_closed ? block.substr(end + markers.close.size()) : "";
+      const std::string_view closing_rest =
+          markers.closing.substr(markers.closing.find(markers.close) + markers.close.size());
+      for (const std::string_view header : {without_trailing_blanks(closing_rest), markers.to_answer}) {
+        text.remove_prefix(text.starts_with(header) ? header.size() : 0);
+      }
       const std::size_t line = text.substr(0, leading_blanks(text)).rfind('\n');
       text.remove_prefix(line == text.npos ? leading_blanks(text) : line + 1);
     }

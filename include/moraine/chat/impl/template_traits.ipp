@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <boost/json/parse.hpp>
 #include <boost/json/serialize.hpp>
 #include <optional>
@@ -120,6 +121,7 @@ void find_tool_traits(template_probe& probe, template_traits& traits) {
   template_sample sample;
   for (const char* letters : {"u", "uku", "ukt"}) sample.text += probe.render(letters).text.value_or("");
   traits.syntax = &find_syntax(sample);
+  traits.text_with_calls |= traits.syntax->mends.shows_text_with_calls;
 }
 
 }  // namespace
@@ -135,12 +137,14 @@ template_traits template_traits::of(const chat_template& source) {
                          .assistant_first = probe.shows("au"),
                          .needs_parts = probe.form.needs_parts};
 
-  for (std::size_t i = 0; i < effort_names.size(); ++i) {
-    template_probe with = probe;
-    with.variables["reasoning_effort"] = effort_names[i];
-    traits.efforts[i] = with.render("u").has("");
-  }
+  template_probe with_effort = probe;
   find_tool_traits(probe, traits);
+  const std::vector<std::string_view>& known = traits.syntax->efforts;
+  for (std::size_t i = 0; i < effort_names.size(); ++i) {
+    with_effort.variables["reasoning_effort"] = effort_names[i];
+    const bool is_known = known.empty() || std::ranges::count(known, effort_names[i]) > 0;
+    traits.efforts[i] = is_known && with_effort.render("u").has("");
+  }
   for (const std::string_view field : reasoning_fields) {
     probe.members = {{field, "97531"}};
     if (!probe.render("ua").has("97531") && !probe.render("ukt").has("97531")) continue;

@@ -14,6 +14,15 @@ struct growing_text {
   std::string_view text;
   bool whole = false;    ///< No more will come.
   bool starved = false;  ///< A cursor needed a byte that has not come yet.
+
+  /// Ends it at the first `tag` from that offset on, or leaves out what may yet become one.
+  void end_before(std::string_view tag, std::size_t from) {
+    if (const std::size_t end = text.find(tag, from); end != text.npos) {
+      *this = {text.substr(0, end), true};
+    } else if (const std::size_t last = text.rfind(tag[0]); !whole && last != text.npos && last >= from) {
+      if (tag.starts_with(text.substr(last))) text = text.substr(0, last);
+    }
+  }
 };
 
 /// A position in such text. A copy looks ahead without moving the original.

@@ -15,9 +15,15 @@ namespace moraine::detail {
 /// It mends escapes, line breaks and quotes within strings, and any one mark that is missing or doubled.
 class json_mender {
  public:
+  enum class place {
+    in_call,  ///< The bracket of the call's own object follows.
+    alone,
+  };
+
   /// `end_tag` closes whatever is open. With `tool`, the value is its arguments.
-  explicit json_mender(std::string_view end_tag = {}, const tool_signature* tool = nullptr)
-      : end_tag_(end_tag), tool_(tool) {}
+  explicit json_mender(std::string_view end_tag = {}, const tool_signature* tool = nullptr,
+                       place where = place::in_call)
+      : end_tag_(end_tag), tool_(tool), place_(where) {}
 
   static bool at_object(const cursor& in) { return in.at("{") || key_at(in); }
 
@@ -241,15 +247,17 @@ class json_mender {
     for (auto closer = open_.rbegin(); closer != open_.rend(); ++closer, rest.skip()) {
       if (rest.peek() != *closer) return false;
     }
-    if (!rest.take("}")) return false;  // That of the call's own object.
+    if (place_ == place::alone) return rest.past().at_end();
+    if (!rest.take("}")) return false;
     rest.take("]");
-    if (cursor next = rest.past(",; \n"); next.at_end() || (next.take("{") && key_at(next))) return true;
+    if (cursor next = rest.past(",; \n"); next.at_end() || (next.at("{\"") && key_at(next.next()))) return true;
     if (rest = rest.past(); end_tag_.empty() || !rest.take(end_tag_)) return false;
     return rest.at_line_end();
   }
 
   std::string_view end_tag_;
   const tool_signature* tool_;
+  place place_;
   std::string open_;  // The bracket that each open value waits for.
   std::string gap_;   // White space that waits for a member or a bracket, since a comma may have to go before it.
   char quote_ = '\0';

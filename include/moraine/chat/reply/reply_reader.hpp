@@ -29,6 +29,10 @@ struct reply_setting {
   /// A constraint checks all from the end of the reasoning on. So that is read to the letter of the `call_frame`, no
   /// call may come from the reasoning, and what follows the reasoning in the same text is dropped.
   bool constrained = false;
+
+  /// The syntax's markers are tokens, and each token comes in one piece. So a reader may take text that merely spells a
+  /// marker for text.
+  bool whole_markers = false;
 };
 
 enum class reply_end {

@@ -3,7 +3,9 @@
 
 #include <array>
 
+#include "moraine/chat/syntax/gemma4.hpp"
 #include "moraine/chat/syntax/granite.hpp"
+#include "moraine/chat/syntax/harmony.hpp"
 #include "moraine/chat/syntax/hermes.hpp"
 #include "moraine/chat/syntax/llama3.hpp"
 #include "moraine/chat/syntax/qwen_xml.hpp"
@@ -11,9 +13,7 @@
 namespace moraine::detail::syntax {
 
 inline constexpr std::array all{
-    granite,
-    qwen_xml,
-    llama3,
+    harmony, gemma4, granite, qwen_xml, llama3,
     hermes,  // It takes any template.
 };
 

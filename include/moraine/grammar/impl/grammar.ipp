@@ -19,6 +19,10 @@ class plan_constraint final : public constraint {
   plan_constraint(std::shared_ptr<const vocabulary> tokens, std::unique_ptr<answer_plan> plan)
       : tokens_(std::move(tokens)), plan_(std::move(plan)), path_{answer_cursor(*plan_)} {}
 
+  void expect_header() override {
+    if (plan_->frame.messages) path_[0].begin_with_header();
+  }
+
   void mask(std::span<std::uint32_t> allowed) override {
     std::ranges::fill(allowed, 0);
     guarded([&] {

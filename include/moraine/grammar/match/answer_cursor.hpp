@@ -13,6 +13,7 @@
 
 #include "moraine/grammar/match/answer_plan.hpp"
 #include "moraine/grammar/match/json_cursor.hpp"
+#include "moraine/grammar/match/marked_cursor.hpp"
 #include "moraine/grammar/match/parameter_cursor.hpp"
 
 namespace moraine::detail::grammar {
@@ -21,14 +22,11 @@ namespace moraine::detail::grammar {
 class answer_cursor {
  public:
   explicit answer_cursor(answer_plan& plan) : plan_(&plan) {
-    strands_.push_back(plan.free_text ? strand{{}, prose{.may_be_call = plan.frame.bare}} : strand{{}, lead{}});
-    if (plan.rules) strands_.push_back({{}, network_cursor{&*plan.rules}});
-    if (plan.text) {
-      string_cursor text;
-      text.add(nullptr, *plan.text);
-      strands_.push_back({{}, std::move(text)});
-    }
+    for (any_part& part : first_parts(plan, true)) strands_.push_back({{}, std::move(part)});
   }
+
+  /// Before the first byte. Only for a frame with messages.
+  void begin_with_header() { strands_ = {{{}, header{.may_reason = true}}}; }
 
   bool push(unsigned char byte) {
     step now{*plan_, byte};
@@ -73,10 +71,11 @@ class answer_cursor {
 
   /// Lets the plan's network forget the states that it has made, but for this cursor's. All others are then spoilt.
   void restart_rules(budget& cost) {
+    int kept = 0;  // In a header, it is still at its start.
     for (strand& each : strands_) {
-      if (auto* text = std::get_if<network_cursor>(&each.part))
-        text->rules->restart(std::exchange(text->state, 0), cost);
+      if (auto* text = std::get_if<network_cursor>(&each.part)) kept = std::exchange(text->state, 0);
     }
+    plan_->rules->restart(kept, cost);
   }
 
   bool operator==(const answer_cursor&) const = default;
@@ -85,14 +84,21 @@ class answer_cursor {
   using tool = answer_plan::tool;
   static constexpr int max_outer_blanks = 2;
 
+  struct header {
+    bool may_reason = false;
+    bool is_started = false;
+    bool operator==(const header&) const = default;
+  };
   struct lead {
+    bool may_call = true;
     int blanks = 0;
     bool operator==(const lead&) const = default;
   };
   struct prose {
     character_reader reader{};
-    word_watch openers{};
+    word_watch ends{};
     bool may_be_call = false;  // Calls need no opener at the start, and only blanks have come.
+    bool is_remark = false;    // Another message may follow.
     bool operator==(const prose&) const = default;
   };
   struct opened {
@@ -131,8 +137,9 @@ class answer_cursor {
     bool operator==(const trail&) const = default;
   };
 
-  using any_part = std::variant<lead, prose, json_cursor, string_cursor, network_cursor, opened, call_head,
-                                json_arguments, parameter_gap, parameter_key, parameter_value, call_gap, trail>;
+  using any_part =
+      std::variant<header, lead, prose, json_cursor, string_cursor, network_cursor, opened, call_head, json_arguments,
+                   marked_cursor, parameter_gap, parameter_key, parameter_value, call_gap, trail>;
 
   struct strand {
     std::string_view due;  // Fixed text before the part.
@@ -140,9 +147,18 @@ class answer_cursor {
     bool operator==(const strand&) const = default;
   };
 
+  static std::vector<any_part> first_parts(answer_plan& plan, bool may_call) {
+    std::vector<any_part> parts;
+    if (plan.free_text) parts.emplace_back(prose{.may_be_call = plan.frame.bare});
+    if (!plan.free_text && (plan.json || may_call)) parts.emplace_back(lead{may_call});
+    if (plan.rules) parts.emplace_back(network_cursor{&*plan.rules});
+    if (plan.text) std::get<string_cursor>(parts.emplace_back(string_cursor())).add(nullptr, *plan.text);
+    return parts;
+  }
+
   /// One byte. Each `read` says whether its own strand takes it.
   struct step {
-    const answer_plan& plan;
+    answer_plan& plan;
     unsigned char byte;
     std::vector<strand> born{};
 
@@ -169,19 +185,38 @@ class answer_cursor {
       return false;
     }
 
+    void branch_to_calls() {
+      if (plan.tools.empty()) return;
+      for (const std::string_view opener : plan.frame.openers) branch(opener, opened{});
+      if (plan.frame.bare) branch({}, opened{});
+    }
+
+    /// The reasoning itself never comes here, so another header follows its own.
+    bool read(header& part) {
+      const message_frame& messages = *plan.frame.messages;
+      if (!part.is_started) branch(messages.start, header{part.may_reason, true});
+      if (part.may_reason) branch(messages.reasoning, header{});
+      if (plan.free_text && !plan.tools.empty()) branch(messages.remark, prose{.is_remark = true});
+      if (begins(messages.answer)) {
+        for (any_part& first : first_parts(plan, false)) branch(messages.answer, std::move(first));
+      }
+      branch_to_calls();
+      return false;
+    }
+
     bool read(lead& part) {
       if (plan.json) branch({}, json_cursor(plan.json));
-      if (!plan.tools.empty()) {
-        for (const std::string_view opener : plan.frame.openers) branch(opener, opened{});
-        if (plan.frame.bare) branch({}, opened{});
-      }
+      if (part.may_call) branch_to_calls();
       return (plan.json || !plan.tools.empty()) && is_outer_blank(part.blanks);
     }
 
     bool read(prose& part) {
       const auto next = part.reader.push(byte, false);
       if (std::ranges::all_of(next, &character_range::empty)) return false;
-      if (part.openers.push(static_cast<char>(byte), plan.frame.openers)) return !plan.tools.empty() && then(opened{});
+      if (part.ends.push(static_cast<char>(byte), plan.prose_ends)) {
+        if (!plan.frame.messages) return !plan.tools.empty() && then(opened{});
+        return part.is_remark && part.ends.tail == plan.frame.messages->end && then(header{});
+      }
       if (!part.may_be_call || is_blank(static_cast<char>(byte))) return true;
       part.may_be_call = false;
       if (!begins(plan.frame.before_first.empty() ? plan.frame.before_name : plan.frame.before_first)) return true;
@@ -206,6 +241,7 @@ class answer_cursor {
       part = {found.begin(), found.end(), part.matched + 1};
       if (found.empty() || part.first->head.size() > part.matched) return !found.empty();
       const container_ptr& arguments = part.first->arguments;
+      if (!plan.frame.string_mark.empty()) return then(marked_cursor(arguments, plan.frame.string_mark));
       if (!plan.frame.parameters) return then(json_arguments{json_cursor(arguments)});
       return then(parameter_gap{part.first, container::open(arguments, true)});
     }
@@ -213,6 +249,11 @@ class answer_cursor {
     bool read(json_arguments& part) {
       if (part.value.ended()) branch(plan.frame.after_arguments, call_gap{});
       return part.value.push(byte);
+    }
+
+    bool read(marked_cursor& part) {
+      if (part.ended()) branch(plan.frame.after_arguments, call_gap{});
+      return part.push(byte);
     }
 
     bool read(parameter_gap& part) {
@@ -265,13 +306,14 @@ class answer_cursor {
   static bool ends(const auto& /*part*/) { return false; }
 
   static outlook ahead_of(const prose& part) {
-    if (!part.openers.tail.empty() || part.may_be_call) return {.nearly_free = true};
+    if (!part.ends.tail.empty() || part.may_be_call) return {.nearly_free = true};
     return {unlimited, token_traits::escaped, !part.reader.between_characters()};
   }
   static outlook ahead_of(const json_cursor& part) { return part.ahead(); }
   static outlook ahead_of(const string_cursor& part) { return part.ahead(); }
   static outlook ahead_of(const network_cursor& part) { return part.ahead(); }
   static outlook ahead_of(const json_arguments& part) { return part.value.ahead(); }
+  static outlook ahead_of(const marked_cursor& part) { return part.ahead(); }
   static outlook ahead_of(const parameter_key& part) { return part.key.ahead().but_for(token_traits::marker); }
   static outlook ahead_of(const parameter_value& part) { return part.value.ahead(); }
   static outlook ahead_of(const auto& /*part*/) { return {}; }
@@ -286,6 +328,7 @@ class answer_cursor {
 
   static int detour_of(const json_cursor& part) { return part.detour(); }
   static int detour_of(const json_arguments& part) { return part.value.detour(); }
+  static int detour_of(const marked_cursor& part) { return part.detour(); }
   static int detour_of(const parameter_key& part) { return part.key.detour(); }
   static int detour_of(const parameter_value& part) { return part.value.detour(); }
   static int detour_of(const auto& /*part*/) { return 0; }
@@ -293,11 +336,12 @@ class answer_cursor {
   // Where plain text may begin a detour, no outlook can stand in for trying it.
   static int detour_ahead_of(const json_cursor& part) { return part.detour_ahead(); }
   static int detour_ahead_of(const json_arguments& part) { return part.value.detour_ahead(); }
+  static int detour_ahead_of(const marked_cursor& part) { return part.detour_ahead(); }
   static int detour_ahead_of(const parameter_key& part) { return part.key.detour_ahead(); }
   static int detour_ahead_of(const parameter_value& part) { return part.value.detour_ahead(); }
   static int detour_ahead_of(const auto& /*part*/) { return 0; }
 
-  const answer_plan* plan_;
+  answer_plan* plan_;
   std::vector<strand> strands_;
   std::optional<int> longest_detour_;
 };

@@ -40,9 +40,11 @@ class answer_plan {
               std::shared_ptr<std::atomic<std::size_t>> shared_cost)
       : frame(std::move(syntax)),
         free_text(!wanted.format && !wanted.call_required),
-        parallel_calls(wanted.parallel_calls),
+        parallel_calls(wanted.parallel_calls && !frame.messages),
         field(wanted.strict_tools.empty() ? wanted.choice_field : wanted.strict_tools.begin()->second),
         cost_(std::move(shared_cost)) {
+    prose_ends = frame.openers;
+    if (frame.messages) prose_ends.push_back(frame.messages->end);
     try {
       if (wanted.format && !wanted.call_required) {
         field = std::visit([](const auto& format) { return format.field; }, *wanted.format);
@@ -55,6 +57,7 @@ class answer_plan {
   }
 
   call_frame frame;
+  std::vector<std::string_view> prose_ends;  ///< What free text is watched for.
   bool free_text;
   bool parallel_calls;
   std::string field;  ///< To blame while the answer is written.
@@ -107,8 +110,11 @@ class answer_plan {
           schema, each,
           strict == wanted.strict_tools.end() ? schema_policy{"tools", false, false} : schema_policy{strict->second});
       std::string name = boost::json::serialize(boost::json::string_view(each.name));
-      name = frame.parameters ? each.name : name.substr(1, name.size() - 2);
-      tools.push_back({message(frame.before_name, name, frame.after_name), std::move(arguments), std::move(each)});
+      name = frame.escapes_name() ? name.substr(1, name.size() - 2) : each.name;
+      // No head may be the start of another, and such arguments follow the name at once.
+      const char* brace = frame.string_mark.empty() ? "" : "{";
+      tools.push_back(
+          {message(frame.before_name, name, frame.after_name, brace), std::move(arguments), std::move(each)});
     }
     std::ranges::sort(tools, {}, &tool::head);
   }

@@ -142,6 +142,13 @@ struct container {
     return next.alive.empty() ? nullptr : std::make_shared<container>(std::move(next));
   }
 
+  /// Whether `test` holds for every name that an object declares.
+  bool all_names(bool (*test)(std::string_view)) const {
+    return std::ranges::all_of(alive, [&](const candidate& each) {
+      return std::ranges::all_of(each.object->declared, test, &object_shape::property::name);
+    });
+  }
+
   const names& keys() const { return *shared_keys(); }
 
   bool has_key(std::string_view name) const { return std::ranges::binary_search(keys(), name); }

@@ -21,8 +21,14 @@ class json_cursor {
   static constexpr int max_blanks = 256;
   static constexpr int max_line_breaks = 2;
 
-  /// For the current member of `base`. `bare`: it is not a string, which would stand without quotes.
-  explicit json_cursor(container_ptr base, bool bare = false) : open_(std::move(base)), bare_(bare) {}
+  enum class strings {
+    quoted,
+    not_outermost,  ///< The value itself is none, since that would stand without quotes.
+    raw,            ///< They have no escapes, and only `end_text` ends one.
+  };
+
+  /// For the current member of `base`.
+  explicit json_cursor(container_ptr base, strings form = strings::quoted) : open_(std::move(base)), form_(form) {}
 
   bool push(unsigned char byte) {
     return std::visit([&](auto& part) { return read(part, byte); }, part_);
@@ -36,15 +42,37 @@ class json_cursor {
   }
 
   bool inside_container() const { return depth_ > 0; }
+  const container& open() const { return *open_; }
+
+  /// Within a string or a key.
+  bool in_text() const {
+    return std::visit([](const auto& part) { return requires { part.between_characters(); }; }, part_);
+  }
+
+  bool wants_key() const {
+    const auto* between = std::get_if<gap>(&part_);
+    return between &&
+           (between->next == expected::key || (between->next == expected::first_member && open_->is_object()));
+  }
+
+  /// In place of the closing quote.
+  bool end_text() {
+    return std::visit(
+        [&](const auto& part) {
+          if constexpr (requires { part.between_characters(); }) return part.between_characters() && close(part);
+          return false;
+        },
+        part_);
+  }
 
   outlook ahead() const {
-    if (const auto* text = std::get_if<string_cursor>(&part_)) return text->ahead().in_json();
-    if (const auto* item = std::get_if<set_item>(&part_)) {
-      if (!item->unique) return item->other.ahead().in_json();
-      return item->unique->ahead().among_others().in_json();
-    }
-    const auto* key = std::get_if<key_cursor>(&part_);
-    return key ? key->ahead().in_json() : outlook{};
+    const outlook found = std::visit(
+        [](const auto& part) {
+          if constexpr (requires { part.ahead(); }) return part.ahead();
+          return outlook{};
+        },
+        part_);
+    return in_text() && has_escapes() ? found.in_json() : found;
   }
 
   int detour() const {
@@ -91,8 +119,16 @@ class json_cursor {
   struct set_item {
     std::optional<key_cursor> unique;
     string_cursor other;
+
+    bool between_characters() const { return unique ? unique->between_characters() : other.between_characters(); }
+    outlook ahead() const { return unique ? unique->ahead().among_others() : other.ahead(); }
     bool operator==(const set_item&) const = default;
   };
+
+  bool has_escapes() const { return form_ != strings::raw; }
+  bool is_closing_quote(const auto& text, unsigned char byte) const {
+    return byte == '"' && has_escapes() && text.between_characters();
+  }
 
   // Each `read` may replace `part_`, and touches its argument no more after that.
 
@@ -130,7 +166,7 @@ class json_cursor {
 
   bool begin_value(unsigned char byte) {
     switch (byte) {
-      case '"': return (depth_ > 0 || !bare_) && begin_string();
+      case '"': return (depth_ > 0 || form_ != strings::not_outermost) && begin_string();
       case 'n': return begin_word(value_set::null, "ull");
       case 't': return begin_word(value_set::yes, "rue");
       case 'f': return begin_word(value_set::no, "alse");
@@ -170,23 +206,28 @@ class json_cursor {
     return !spelled.rest.empty() || enter(open_, expected::separator);
   }
 
-  bool read(string_cursor& text, unsigned char byte) {
-    if (byte != '"' || !text.between_characters()) return text.push(byte, true);
+  bool close(const string_cursor& text) {
     return enter(container::after_member(open_, text.matched()), expected::separator);
+  }
+  bool close(const key_cursor& key) { return enter(key.ended(), expected::colon); }
+  bool close(const set_item& item) {
+    return enter(open_->after_string(item.other.matched(), item.unique ? &item.unique->text() : nullptr),
+                 expected::separator);
+  }
+
+  bool read(string_cursor& text, unsigned char byte) {
+    return is_closing_quote(text, byte) ? close(text) : text.push(byte, has_escapes());
   }
 
   bool read(set_item& item, unsigned char byte) {
-    if (byte == '"' && (item.unique ? item.unique->between_characters() : item.other.between_characters())) {
-      return enter(open_->after_string(item.other.matched(), item.unique ? &item.unique->text() : nullptr),
-                   expected::separator);
-    }
-    if (item.unique && !item.unique->push(byte, true)) item.unique.reset();
-    if (!item.other.empty()) item.other.push(byte, true);
+    if (is_closing_quote(item, byte)) return close(item);
+    if (item.unique && !item.unique->push(byte, has_escapes())) item.unique.reset();
+    if (!item.other.empty()) item.other.push(byte, has_escapes());
     return item.unique || !item.other.empty();
   }
 
   bool read(key_cursor& key, unsigned char byte) {
-    return byte != '"' || !key.between_characters() ? key.push(byte, true) : enter(key.ended(), expected::colon);
+    return is_closing_quote(key, byte) ? close(key) : key.push(byte, has_escapes());
   }
 
   bool read(number& spelled, unsigned char byte) {
@@ -207,7 +248,7 @@ class json_cursor {
   }
 
   container_ptr open_;  // The innermost.
-  bool bare_;
+  strings form_;
   int depth_ = 0;
   std::variant<gap, word, number, string_cursor, key_cursor, set_item> part_{gap{expected::value, 0, 0}};
 };

@@ -18,7 +18,10 @@ class parameter_cursor {
  public:
   /// For the current member of `arguments`. `ending` is what the text may not have.
   parameter_cursor(container_ptr arguments, json_types types, std::string_view ending)
-      : arguments_(std::move(arguments)), types_(types.bits), ending_(ending), json_(std::in_place, arguments_, true) {
+      : arguments_(std::move(arguments)),
+        types_(types.bits),
+        ending_(ending),
+        json_(std::in_place, arguments_, json_cursor::strings::not_outermost) {
     for (const node* owner : arguments_->members()) {
       for (const auto& shape : owner->values->strings) string_.add(owner, *shape);
     }

@@ -26,6 +26,8 @@ class vocabulary {
     if (const auto& parameters = syntax.frame.parameters) {
       markers += {parameters->after_key[0], value_ending(*parameters)[0]};
     }
+    if (const std::string_view mark = syntax.frame.string_mark; !mark.empty())
+      markers += {mark[0], marked_cursor::key_end};
     std::vector<std::vector<token>> sorted(token_traits::partial + 1);
     for (token id = 0; id < std::ssize(syntax.spellings); ++id) {
       if (syntax.spellings[id].empty() || std::ranges::count(syntax.end_tokens, id) != 0) continue;

@@ -24,6 +24,23 @@ bool marked_text::is_trusted(byte_range range) const {
   return next == untrusted_.end() || next->begin >= range.end;
 }
 
+std::vector<byte_range> marked_text::find_trusted(std::string_view word) const {
+  std::vector<byte_range> found;
+  const auto search = [&](byte_range trusted) {
+    const auto part = std::string_view(text_).substr(0, trusted.end);
+    for (auto at = part.find(word, trusted.begin); at != part.npos; at = part.find(word, at + word.size())) {
+      found.push_back({at, at + word.size()});
+    }
+  };
+  std::size_t begin = 0;
+  for (const byte_range skipped : untrusted_) {
+    search({begin, skipped.begin});
+    begin = skipped.end;
+  }
+  search({begin, size()});
+  return found;
+}
+
 void marked_text::append(std::string_view text, bool from_request) {
   if (from_request) mark({size(), size() + text.size()});
   text_ += text;

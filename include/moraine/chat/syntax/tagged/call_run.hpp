@@ -79,7 +79,6 @@ class call_run {
 
   void begin(call_lead lead) {
     made_ = {};
-    sent_.reset();
     in_json_ = lead.form == call_lead::json;
     in_fence_ |= lead.fenced;
     const bool is_next = std::exchange(continues_list_, false);
@@ -97,12 +96,7 @@ class call_run {
     auto* xml = std::get_if<xml_call>(&call_);
     const step_result result = xml ? xml->step(in, made_) : std::get<json_call>(call_).step(in, made_);
     if (result == refused || (result == broken && on_trial())) return refused;
-    if (!on_trial() && made_.tool) {
-      if (!sent_) out.begin_call(made_.tool->name);
-      out.add_arguments(std::string_view(made_.arguments).substr(sent_.value_or(0)));
-      sent_ = made_.arguments.size();
-      if (result == whole) out.end_call();
-    }
+    if (!on_trial() && made_.tool) made_.send(out, result == whole);
     if (result == going || result == waiting) return result;
     if (on_trial() && !made_.tool) return refused;
     if (on_trial()) held_.push_back(std::move(made_));
@@ -135,7 +129,7 @@ class call_run {
       return refused;
     }
     if (!on_trial() && !held_.empty()) {
-      send_held(out);
+      for (call_text& call : std::exchange(held_, {})) call.send(out, true);
       if (is_call) return whole;
     }
     if (!is_call) {
@@ -151,20 +145,11 @@ class call_run {
     return going;
   }
 
-  void send_held(reply_sink& out) {
-    for (const call_text& call : std::exchange(held_, {})) {
-      out.begin_call(call.tool->name);
-      out.add_arguments(call.arguments);
-      out.end_call();
-    }
-  }
-
   const reply_setting* setting_;
   const call_frame* frame_;
   doubts doubts_;
   std::variant<std::monostate, xml_call, json_call> call_;
   call_text made_;
-  std::optional<std::size_t> sent_;  // Of its arguments, once its name has been.
   std::vector<call_text> held_;
   bool in_json_ = false;  // No tag has closed the last call, which was JSON.
   bool in_fence_ = false;

@@ -12,9 +12,9 @@ namespace moraine::detail::syntax::tagged {
 inline constexpr reasoning_markers think_block{think_open, think_close, "<think>\n", "\n</think>\n\n"};
 
 inline reply_phase finish_prompt(marked_text& prompt, bool may_reason) {
-  const std::string_view text = without_trailing_blanks(prompt.text());
+  const std::size_t end = without_trailing_blanks(prompt.text()).size();
   const auto ends_with = [&](std::string_view tag) {
-    return text.ends_with(tag) && prompt.is_trusted({text.size() - tag.size(), text.size()});
+    return tag.size() <= end && prompt.has_trusted_at(end - tag.size(), tag);
   };
   if (!ends_with(think_open)) return ends_with(think_close) ? reply_phase::content : reply_phase::undecided;
   if (may_reason) return reply_phase::reasoning;
@@ -35,9 +35,7 @@ inline chat_syntax make_syntax(bool (*detect)(const template_sample&), call_form
                   "</tools>\n\nTo call one, write:\n<tool_call>\n{\"name\": NAME, \"arguments\": OBJECT}\n</tool_call>",
                   "<tool_response>\n", "\n</tool_response>"},
       .finish_prompt = finish_prompt,
-      .make_reader = [](const chat_syntax& own, reply_setting setting) -> std::unique_ptr<reply_reader> {
-        return std::make_unique<reader>(own.frame, std::move(setting));
-      }};
+      .make_reader = make_reader_of<reader>};
 }
 
 }  // namespace moraine::detail::syntax::tagged

@@ -184,7 +184,7 @@ class reader final : public reply_reader {
 
   bool read_calls(reply_end end, reply_sink& out) {
     growing_text source{text_, end == reply_end::turn};
-    if (reasons() && calls_->in_call()) end_at_think_close(source);
+    if (reasons() && calls_->in_call()) source.end_before(think_close, at_);
     cursor in(source, at_);
     const step_result result = calls_->step(in, end == reply_end::turn, out);
     at_ = in.offset();
@@ -208,15 +208,6 @@ class reader final : public reply_reader {
       calls_.reset();
     }
     return true;
-  }
-
-  /// The end of the reasoning is no part of a call in it.
-  void end_at_think_close(growing_text& source) const {
-    if (const std::size_t end = text_.find(think_close, at_); end != text_.npos) {
-      source = {source.text.substr(0, end), true};
-    } else if (const std::size_t tag = text_.rfind('<'); !source.whole && tag != text_.npos && tag >= at_) {
-      if (think_close.starts_with(source.text.substr(tag))) source.text = source.text.substr(0, tag);
-    }
   }
 
   const call_frame& frame_;

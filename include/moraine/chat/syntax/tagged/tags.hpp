@@ -1,11 +1,9 @@
 // The tags that Qwen's, Granite's and similar syntaxes share.
 #pragma once
 
-#include <string>
 #include <string_view>
 
-#include "moraine/chat/reply/cursor.hpp"
-#include "moraine/chat/tool_signature.hpp"
+#include "moraine/chat/reply/call_text.hpp"
 
 namespace moraine::detail::syntax::tagged {
 
@@ -38,20 +36,5 @@ inline bool take_tag(cursor& in, std::string_view lead, std::string_view name) {
   in = end;
   return true;
 }
-
-/// A call as it is read.
-struct call_text {
-  bool certain = false;                  ///< What has been read is a call, whatever follows.
-  const tool_signature* tool = nullptr;  ///< Null for a certain call that names none, which is then dropped.
-  std::string arguments{};
-
-  /// For a call that ended where more arguments could have come. Half a call loses the bracket that was just added,
-  /// so that it does not look whole.
-  step_result end_early() {
-    if (!tool || tool->has_all_required(arguments)) return step_result::whole;
-    arguments.pop_back();
-    return step_result::broken;
-  }
-};
 
 }  // namespace moraine::detail::syntax::tagged
