@@ -6,6 +6,7 @@
 
 #include "cli/command_line.hpp"
 #include "moraine/engine/runner/runner.hpp"
+#include "moraine/os/process.hpp"
 #include "script.hpp"
 
 namespace moraine {
@@ -74,6 +75,7 @@ class scripted_runner final : public detail::runner {
 
 int main(int argc, char** argv) {
   using namespace moraine;
+  detail::os::prepare_for_replacement();
   if (argc > 3 && std::string_view(argv[argc - 2]) == "--script") {
     detail::on_runner = [folder = argv[argc - 1]](std::unique_ptr<detail::runner>& model) {
       model = std::make_unique<scripted_runner>(std::move(model), folder);

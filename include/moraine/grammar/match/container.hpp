@@ -30,7 +30,7 @@ struct container {
     const node* owner = nullptr;
     const array_shape* array = nullptr;
     const object_shape* object = nullptr;  ///< An array of unique strings has both.
-    long required_met = 0;
+    std::int64_t required_met = 0;
     const node* member = nullptr;  ///< For the value that is being written.
 
     bool is_set() const { return array && object; }
@@ -39,7 +39,7 @@ struct container {
   container_ptr parent{};
   int room = 0;  ///< The greatest height that a member may have.
   std::vector<candidate> alive{};
-  long count = 0;
+  std::int64_t count = 0;
   std::optional<std::string> key{};  ///< The last.
   std::shared_ptr<const names> earlier_keys{};
   mutable std::shared_ptr<const names> all_keys{};  ///< Made on first use, since most keys are only tried.

@@ -100,7 +100,7 @@ class key_cursor {
   }
 
   bool has_unused_name(const option& some, character_range next) const {
-    long names = 0;
+    std::int64_t names = 0;
     for (const edge& way : edges_on((*some.names)[some.state].next, next)) {
       const character_range shared = way.on.within(next);
       names += (shared.last - shared.first + 1) * (*some.names)[way.to].endings;

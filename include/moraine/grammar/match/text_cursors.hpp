@@ -27,8 +27,8 @@ struct token_traits {
 class string_cursor;
 
 struct outlook {
-  long room = -1;      ///< If not negative, exactly the plain texts of up to so many more characters may follow.
-  unsigned takes = 0;  ///< The traits for which that holds too.
+  std::int64_t room = -1;  ///< If not negative, exactly the plain texts of up to so many more characters may follow.
+  unsigned takes = 0;      ///< The traits for which that holds too.
   bool within_character = false;       ///< The rest of one comes first.
   const string_cursor* only_string{};  ///< Where it alone decides about plain text.
   unsigned refuses = 0;                ///< Traits that no token may have.
@@ -113,8 +113,8 @@ class string_cursor {
   struct position {
     language_ptr text;
     int state;
-    long lacking;
-    long spare;
+    std::int64_t lacking;
+    std::int64_t spare;
 
     bool operator==(const position& other) const {
       return state == other.state && lacking == other.lacking && spare == other.spare &&
@@ -122,10 +122,10 @@ class string_cursor {
     }
   };
 
-  position where(long horizon) const {
+  position where(std::int64_t horizon) const {
     const string_shape& shape = *options_[0].shape;
-    const long lacking = std::max(shape.shortest - length_, 0L);
-    const long spare = shape.longest - length_;
+    const std::int64_t lacking = std::max(shape.shortest - length_, std::int64_t{0});
+    const std::int64_t spare = shape.longest - length_;
     const bool far = spare > horizon + lacking + std::ssize(shape.text->states());
     return {shape.text, options_[0].state, lacking, far ? unlimited : spare};
   }
@@ -142,7 +142,7 @@ class string_cursor {
 
   std::vector<option> options_;
   character_reader reader_;
-  long length_ = 0;
+  std::int64_t length_ = 0;
 };
 
 /// Pushing may throw `unenforceable`, since it can grow the network.

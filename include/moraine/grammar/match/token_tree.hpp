@@ -56,12 +56,12 @@ class token_tree {
   void mark(std::vector<Cursor>& path, std::span<std::uint32_t> mask, Tick&& tick) const {
     const outlook start = path[0].ahead();
     if (traits_ & start.refuses) return;
-    const long room = room_in(start);
+    const std::int64_t room = room_in(start);
     if (room >= 0 && start.within_character) return;
     // Whichever are fewer, the tokens that fit or the others, have their bits changed one by one.
     const bool from_all = room >= usual_length || start.nearly_free;
     if (from_all) allow(mask, all_);
-    const auto keep_up_to = [&](long characters, int first, int last) {
+    const auto keep_up_to = [&](std::int64_t characters, int first, int last) {
       if (from_all ? characters >= longest_ : characters < 0) return;
       for (int i = first; i < last; ++i) {
         if ((lengths_[i] <= characters) != from_all) mask[ids_[i] / 32] ^= std::uint32_t{1} << ids_[i] % 32;
@@ -75,7 +75,8 @@ class token_tree {
       if (std::ssize(path) == here.depth) path.push_back(path.back());
       Cursor& cursor = path[here.depth] = path[here.depth - 1];
       const bool fits = cursor.push(here.byte);
-      const long more = fits && here.end > at + 1 && !(traits_ & token_traits::partial) ? room_in(cursor.ahead()) : -1;
+      const std::int64_t more =
+          fits && here.end > at + 1 && !(traits_ & token_traits::partial) ? room_in(cursor.ahead()) : -1;
       at = fits && more < 0 ? at + 1 : here.end;
       keep_up_to(!fits      ? -1
                  : more < 0 ? unlimited
@@ -94,9 +95,9 @@ class token_tree {
     int end = 0;  // Past those below it.
   };
 
-  static constexpr long usual_length = 6;
+  static constexpr std::int64_t usual_length = 6;
 
-  long room_in(const outlook& ahead) const {
+  std::int64_t room_in(const outlook& ahead) const {
     return (traits_ & ~token_traits::control & ~ahead.takes) == 0 ? ahead.room : -1;
   }
 

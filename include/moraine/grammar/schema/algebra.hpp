@@ -205,12 +205,12 @@ class value_algebra {
     array_shape shape{
         {}, both(left.rest, right.rest), std::max(left.fewest, right.fewest), std::min(left.most, right.most)};
     shape.unique = left.unique || right.unique;
-    const long listed = std::max(std::ssize(left.prefix), std::ssize(right.prefix));
+    const std::int64_t listed = std::max(std::ssize(left.prefix), std::ssize(right.prefix));
     cost_.spend(listed);
-    for (long i = 0; i < std::min(shape.fewest, listed + 1); ++i) {
+    for (std::int64_t i = 0; i < std::min(shape.fewest, listed + 1); ++i) {
       if (apart(left.item(i), right.item(i))) return {};
     }
-    for (long i = 0; i < listed; ++i) shape.prefix.push_back(both(left.item(i), right.item(i)));
+    for (std::int64_t i = 0; i < listed; ++i) shape.prefix.push_back(both(left.item(i), right.item(i)));
     return just(std::move(shape));
   }
 
@@ -297,13 +297,13 @@ class value_algebra {
 
   std::vector<array_shape> outside(const array_shape& own, const array_shape& taken) {
     std::vector<array_shape> pieces = other_counts(own, taken, any_array());
-    const long listed = std::max(std::ssize(own.prefix), std::ssize(taken.prefix));
-    const long most = std::min(own.most, taken.most);
+    const std::int64_t listed = std::max(std::ssize(own.prefix), std::ssize(taken.prefix));
+    const std::int64_t most = std::min(own.most, taken.most);
     if (taken.unique && !own.unique && most > 1) throw unenforceable("it asks that some item occur twice");
     if (most > listed + max_spelled_items && !outside(own.rest, taken.rest).empty()) {
       throw unenforceable("it asks that some item of a long array differ from a schema");
     }
-    for (long i = 0; i < std::min(most, listed + max_spelled_items); ++i) {
+    for (std::int64_t i = 0; i < std::min(most, listed + max_spelled_items); ++i) {
       for (node* other : outside(own.item(i), taken.item(i))) {
         cost_.spend(sizeof(node*) * i);
         pieces.push_back({std::vector(i + 1, any), any, i + 1});
@@ -338,7 +338,7 @@ class value_algebra {
     return pieces;
   }
 
-  static constexpr long max_spelled_items = 16;
+  static constexpr std::int64_t max_spelled_items = 16;
 
   budget& cost_;
   std::function<const value_set*(node&)> peek_;

@@ -24,9 +24,9 @@ class keywords {
     return found && (name == "const" || (!found->is_null() && !fault_of(name, *found))) ? found : nullptr;
   }
 
-  long count(std::string_view name, long otherwise) const {
+  std::int64_t count(std::string_view name, std::int64_t otherwise) const {
     const boost::json::value* found = find(name);
-    return found ? static_cast<long>(std::min<double>(found->to_number<double>(), unlimited)) : otherwise;
+    return found ? static_cast<std::int64_t>(std::min<double>(found->to_number<double>(), unlimited)) : otherwise;
   }
 
   bool is_true(std::string_view name) const { return find(name) && *find(name) == true; }

@@ -38,7 +38,7 @@ inline decimal to_decimal(const boost::json::value& number) {
   const double size = std::fmin(std::abs(number.get_double()), std::numeric_limits<double>::max());
   const char* end = std::to_chars(text.begin(), text.end(), size, std::chars_format::scientific).ptr;
   const char* at = text.data();
-  long digits = 0;
+  std::int64_t digits = 0;
   int count = 0;
   for (; *at != 'e'; ++at) {
     if (*at == '.') continue;

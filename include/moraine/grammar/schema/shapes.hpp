@@ -38,18 +38,18 @@ struct node {
 
 struct string_shape {
   language_ptr text = language::everything();
-  long shortest = 0;
-  long longest = unlimited;
+  std::int64_t shortest = 0;
+  std::int64_t longest = unlimited;
   /// At `(n - 1) * states + state`: the fewest characters, but at least n, from there to an end. Negative for none.
   std::vector<int> distances{};
 
   /// Whether a string that has reached `state` with `length` characters can be finished.
-  bool may_finish(int state, long length) const {
+  bool may_finish(int state, std::int64_t length) const {
     const language::state& here = (*text)[state];
-    const long lacking = shortest - length;
-    const long more = lacking <= here.distance || here.keeps_plain_text
-                          ? std::max(lacking, here.distance)
-                          : distances[(lacking - 1) * text->states().size() + state];
+    const std::int64_t lacking = shortest - length;
+    const std::int64_t more = lacking <= here.distance || here.keeps_plain_text
+                                  ? std::max(lacking, here.distance)
+                                  : distances[(lacking - 1) * text->states().size() + state];
     return more >= 0 && length + more <= longest;
   }
 
@@ -58,12 +58,12 @@ struct string_shape {
     distances.clear();
     if (!text || shortest > longest) return false;
     const auto states = text->states();
-    for (long n = 1; n <= shortest && text != language::everything(); ++n) {
+    for (std::int64_t n = 1; n <= shortest && text != language::everything(); ++n) {
       for (const language::state& each : states) {
         cost.spend(2 * sizeof(int) + each.next.size());
-        long best = -1;
+        std::int64_t best = -1;
         for (const edge& way : each.next) {
-          const long rest = n == 1 ? states[way.to].distance : distances[(n - 2) * states.size() + way.to];
+          const std::int64_t rest = n == 1 ? states[way.to].distance : distances[(n - 2) * states.size() + way.to];
           if (rest >= 0 && (best < 0 || rest + 1 < best)) best = rest + 1;
         }
         distances.push_back(static_cast<int>(best));
@@ -83,16 +83,16 @@ struct object_shape {
   struct family {
     language_ptr names;
     node* value;
-    long undeclared = 0;  ///< How many of the names are. Counted only where the object has a least size.
+    std::int64_t undeclared = 0;  ///< How many of the names are. Counted only where the object has a least size.
   };
 
   std::vector<property> declared{};  ///< Sorted by name.
   std::vector<family> others{};      ///< They share no name. One that none of them has is forbidden.
   bool invites_others = false;       ///< The schema speaks of them, and does not merely fail to forbid them.
   bool lists_names = false;          ///< It has `properties`, if only an empty list of them.
-  long fewest = 0;
-  long most = unlimited;
-  long required = 0;
+  std::int64_t fewest = 0;
+  std::int64_t most = unlimited;
+  std::int64_t required = 0;
   int height = no_height;
 
   const property* find(std::string_view name) const {
@@ -109,7 +109,7 @@ struct object_shape {
 
   /// Whether it has an object whose members have at most the height `room`.
   bool fits(int room) const {
-    long names = 0;
+    std::int64_t names = 0;
     for (const property& each : declared) {
       if (each.value->height > room && each.required) return false;
       names += each.value->height <= room ? 1 : 0;
@@ -124,17 +124,17 @@ struct object_shape {
 struct array_shape {
   std::vector<node*> prefix{};
   node* rest = nullptr;
-  long fewest = 0;
-  long most = unlimited;
+  std::int64_t fewest = 0;
+  std::int64_t most = unlimited;
   bool unique = false;
   std::shared_ptr<object_shape> names{};  ///< Strings that must differ are written as the keys of an object are.
   int height = no_height;
 
-  node* item(long index) const { return index < std::ssize(prefix) ? prefix[index] : rest; }
+  node* item(std::int64_t index) const { return index < std::ssize(prefix) ? prefix[index] : rest; }
 
   /// Whether it has an array whose items have at most the height `room`.
   bool fits(int room) const {
-    for (long i = 0; i < std::min(fewest, std::ssize(prefix) + 1); ++i) {
+    for (std::int64_t i = 0; i < std::min(fewest, std::ssize(prefix) + 1); ++i) {
       if (item(i)->height > room) return false;
     }
     return fewest <= most;

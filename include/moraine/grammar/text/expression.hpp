@@ -13,7 +13,8 @@
 
 namespace moraine::detail::grammar {
 
-inline constexpr long unlimited = 1L << 40;  ///< As a count or a length. Sums of a few do not overflow.
+inline constexpr std::int64_t unlimited = std::int64_t{1}
+                                          << 40;  ///< As a count or a length. Sums of a few do not overflow.
 
 struct expression {
   enum class kind { sequence, choice, characters, repetition, rule, at_start, at_end };
@@ -21,13 +22,13 @@ struct expression {
   kind type = kind::sequence;
   std::vector<expression> parts{};
   character_set characters{};
-  long least = 0;  ///< Or the rule's number.
-  long most = 0;
+  std::int64_t least = 0;  ///< Or the rule's number.
+  std::int64_t most = 0;
 
   static expression one_of(character_set set) { return {.type = kind::characters, .characters = std::move(set)}; }
   static expression anything() { return repeated(one_of(inverted({})), 0, unlimited); }
 
-  static expression repeated(expression part, long least, long most) {
+  static expression repeated(expression part, std::int64_t least, std::int64_t most) {
     expression whole{.type = kind::repetition, .least = least, .most = most};
     whole.parts.push_back(std::move(part));
     return whole;
@@ -78,14 +79,14 @@ class expression_text {
   }
 
   /// Reads `*`, `+`, `?` or a count in braces, if one comes next.
-  std::optional<std::pair<long, long>> counts() {
-    if (take("*")) return std::pair(0L, unlimited);
-    if (take("+")) return std::pair(1L, unlimited);
-    if (take("?")) return std::pair(0L, 1L);
+  std::optional<std::pair<std::int64_t, std::int64_t>> counts() {
+    if (take("*")) return std::pair(std::int64_t{0}, unlimited);
+    if (take("+")) return std::pair(std::int64_t{1}, unlimited);
+    if (take("?")) return std::pair(std::int64_t{0}, std::int64_t{1});
     const std::string_view before = rest;
     if (take("{")) {
-      const std::optional<long> least = number();
-      const std::optional<long> most = take(",") ? number().value_or(unlimited) : least;
+      const std::optional<std::int64_t> least = number();
+      const std::optional<std::int64_t> most = take(",") ? number().value_or(unlimited) : least;
       if (most && take("}")) {
         if (*most < least.value_or(0)) fail("it has counts in the wrong order");
         return std::pair(least.value_or(0), *most);
@@ -98,14 +99,14 @@ class expression_text {
   std::string_view rest;
 
  private:
-  std::optional<long> number() {
+  std::optional<std::int64_t> number() {
     while (take(" ")) continue;
     unsigned value = 0;
     const auto [end, failure] = std::from_chars(rest.data(), rest.data() + rest.size(), value);
     if (failure == std::errc::result_out_of_range) fail("it has too large a count");
     rest.remove_prefix(end - rest.data());
     while (take(" ")) continue;
-    return failure == std::errc{} ? std::optional<long>(value) : std::nullopt;
+    return failure == std::errc{} ? std::optional<std::int64_t>(value) : std::nullopt;
   }
 };
 

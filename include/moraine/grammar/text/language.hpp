@@ -25,8 +25,8 @@ class language {
     bool accepts = false;
     bool keeps_plain_text = false;
     bool keeps_all_text = false;
-    long distance = unlimited;  ///< Characters to the nearest end.
-    long endings = unlimited;   ///< How many strings go on from here.
+    std::int64_t distance = unlimited;  ///< Characters to the nearest end.
+    std::int64_t endings = unlimited;   ///< How many strings go on from here.
 
     bool operator==(const state&) const = default;
   };
@@ -202,7 +202,7 @@ class language {
       state& here = states[ready[i]];
       here.endings = here.accepts ? 1 : 0;
       for (const edge& each : here.next) {
-        const long characters = each.on.last - each.on.first + 1;
+        const std::int64_t characters = each.on.last - each.on.first + 1;
         here.endings = std::min(unlimited, here.endings + characters * states[each.to].endings);
       }
       for (const int source : sources[ready[i]]) {

@@ -144,9 +144,10 @@ class network {
       const int again = build(whole.parts[0], first);
       nodes_[first].next = again;
     } else {
-      for (long i = whole.least; i < whole.most; ++i) first = add({step::fork, build(whole.parts[0], first), next});
+      for (std::int64_t i = whole.least; i < whole.most; ++i)
+        first = add({step::fork, build(whole.parts[0], first), next});
     }
-    for (long i = 0; i < whole.least; ++i) first = build(whole.parts[0], first);
+    for (std::int64_t i = 0; i < whole.least; ++i) first = build(whole.parts[0], first);
     return first;
   }
 

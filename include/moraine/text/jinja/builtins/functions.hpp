@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "moraine/os/process.hpp"
 #include "moraine/text/jinja/builtins/collection_methods.hpp"
 #include "moraine/text/jinja/printing.hpp"
 
@@ -91,8 +92,6 @@ inline value raise_function(const call& c) {
 inline value format_time(const marked_text& format, environment& context) {
   const std::string_view text = format.text();
   const std::time_t now = context.now();
-  std::tm local{};
-  localtime_r(&now, &local);
 
   text_builder out(context.work);
   std::size_t copied = 0;
@@ -106,11 +105,10 @@ inline value format_time(const marked_text& format, environment& context) {
       lack("the time format ", quote(code));
     }
     context.work.spend_steps(16 + code.size());
-    std::array<char, 64> field{};
-    if (!pythons_own) std::strftime(field.data(), field.size(), code.c_str(), &local);
+    const std::string field = pythons_own ? "" : os::local_time_field(now, code);
     out.append(format, {copied, begin});
     copied = letter + 1;
-    out.append(code == "%f" ? "000000" : field.data(), !format.is_trusted({begin, copied}));
+    out.append(code == "%f" ? "000000" : field, !format.is_trusted({begin, copied}));
   }
   out.append(format, {copied, text.size()});
   return value::string(out);
