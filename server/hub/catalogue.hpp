@@ -36,13 +36,14 @@ struct catalogue_entry {
   model_sizes sizes;
   std::uint64_t checkpoint = 0;  ///< Bytes of safetensors, if it has to be converted.
   draft_source draft{};
-  bool general = true;  ///< Otherwise it is never recommended.
-  model_shape shape{};  ///< For estimates of speed.
+  std::uint64_t encoder = 0;  ///< Bytes of its encoder for pictures, if it is known to have one.
+  bool general = true;        ///< Otherwise it is never recommended.
+  model_shape shape{};        ///< For estimates of speed.
 
   constexpr std::uint64_t download_bytes() const {
-    return (checkpoint > 0 ? checkpoint : sizes.weights()) + draft.bytes;
+    return (checkpoint > 0 ? checkpoint : sizes.weights() + encoder) + draft.bytes;
   }
-  constexpr std::uint64_t disk_bytes() const { return sizes.weights() + draft.bytes; }
+  constexpr std::uint64_t disk_bytes() const { return sizes.weights() + encoder + draft.bytes; }
 };
 
 constexpr catalogue_entry flash_next(std::string_view name, std::string_view about, std::string_view quant,
@@ -57,6 +58,7 @@ constexpr catalogue_entry flash_next(std::string_view name, std::string_view abo
           .licence = "Qwen Community License 1.0; commercial hosting and commercial assistants need another from Qwen",
           .sizes = {first_shard - experts, experts, 28'800'138'432, 25'344, 65'536, true},
           .draft = {"unsloth/Qwen3.8-Flash-Next-GGUF", 2'786'568'256},
+          .encoder = 907'543'008,
           .shape = {.layers = 48,
                     .width = 2560,
                     .vocabulary = 248'320,
@@ -76,6 +78,7 @@ constexpr catalogue_entry flash_next_coder() {
       flash_next("flash-next-coder", "for code: half of IQ3_S's experts", "IQ1_M", 29'608'446'496, 25'146'163'200, "");
   entry.repository = "ISTA-DASLab/Qwen3.8-Flash-Next-GSQ-RCO-Coder-GGUF";
   entry.revision = "";
+  entry.encoder = 0;
   entry.general = false;
   entry.shape.experts = 256;
   return entry;
@@ -102,6 +105,18 @@ inline constexpr std::array catalogue{
                     .sizes = {138'782'272, 1'283'457'024, 0, 49'152, 65'536},
                     .checkpoint = 2'669'283'096,
                     .shape = {24, 1024, 49'155, 32, 8, 76e6, 302e6, 24 * 1024}},
+    catalogue_entry{.name = "smolvlm",
+                    .about = "256M, reads pictures",
+                    .repository = "HuggingFaceTB/SmolVLM-256M-Instruct",
+                    .quant = "Q8_0",
+                    .revision = "d039ab0d4b9311b617e8ffec1d06c8464364aeb3",
+                    .hashes = {"74dea5904032e5ae99a2e0eef5179e6ac0f1dedc3ab0c7c2a5d4d387c843203e"},
+                    .licence = "Apache 2.0",
+                    .sizes = {175'053'344, 0, 0, 23'040, 8'192},
+                    .checkpoint = 513'028'808,
+                    .encoder = 103'768'608,
+                    .general = false,
+                    .shape = {30, 576, 49'280, 0, 0, 106e6, 0, 30 * 576}},
     catalogue_entry{.name = "smollm2",
                     .about = "135M, for quick tests",
                     .repository = "HuggingFaceTB/SmolLM2-135M-Instruct",
