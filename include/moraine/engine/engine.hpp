@@ -62,6 +62,9 @@ struct engine_options {
 
   /// Prefixes that release 0.1 saved name no `request::cache_scope`. They serve requests of this one.
   std::string inheriting_scope{};
+
+  /// A GGUF file with the model's picture encoder. Default: the one beside the model, if there is one.
+  std::optional<std::filesystem::path> mmproj{};
 };
 
 struct tokenize_options {
@@ -111,6 +114,9 @@ class engine {
   std::string detokenize(std::span<const token> tokens) const;
 
   answer_syntax syntax() const;
+
+  /// Whether messages may hold pictures. `plan::picture_tokens` is the most that one takes.
+  bool reads_pictures() const;
 
   /// What a request gets for the values that it leaves empty.
   sampling default_sampling() const;

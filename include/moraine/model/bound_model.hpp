@@ -14,6 +14,7 @@ struct stage_shape {
   bool offloads = false;       ///< A GPU that lacks some experts.
   bool deterministic = false;  ///< And computes them all itself.
   int common_override = 0;
+  std::uint64_t picture_bytes = 0;  ///< The encoder's scratch, which lies where a span's does.
 
   /// Drafts come from the first so many tokens while the text keeps to them, since the output matrix is most of a
   /// draft's time. Tokenizers number theirs by frequency: in Qwen's, 98% of this project's code and docs lie below
