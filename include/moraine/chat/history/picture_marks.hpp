@@ -12,24 +12,6 @@
 
 namespace moraine::detail {
 
-/// Each place where `word` stands in `text` with no byte of it from a request.
-inline std::vector<byte_range> find_trusted(const marked_text& text, std::string_view word) {
-  std::vector<byte_range> found;
-  const auto search = [&](byte_range trusted) {
-    const auto part = std::string_view(text.text()).substr(0, trusted.end);
-    for (auto at = part.find(word, trusted.begin); at != part.npos; at = part.find(word, at + word.size())) {
-      found.push_back({at, at + word.size()});
-    }
-  };
-  std::size_t begin = 0;
-  for (const byte_range skipped : text.untrusted_ranges()) {
-    search({begin, skipped.begin});
-    begin = skipped.end;
-  }
-  search({begin, text.size()});
-  return found;
-}
-
 struct picture_mark {
   static constexpr std::string_view edge = "\uE001";  ///< Of private use. The number stands between two.
 
@@ -41,7 +23,7 @@ struct picture_mark {
   }
 
   static std::vector<picture_mark> all_in(const marked_text& text) {
-    const std::vector<byte_range> edges = find_trusted(text, edge);
+    const std::vector<byte_range> edges = text.find_trusted(edge);
     std::vector<picture_mark> marks;
     for (std::size_t i = 0; i + 1 < edges.size(); i += 2) {
       picture_mark mark{{edges[i].begin, edges[i + 1].end}, 0};

@@ -151,7 +151,7 @@ void show_pictures(shown_turns& shown, const std::vector<turn>& turns, const pic
     for (const std::string_view word : {words.before, words.pad, words.after}) text.append(word);
   }
   text.append(shown.text, {copied, shown.text.size()});
-  if (find_trusted(text, words.pad).size() != shown.pictures.size()) {
+  if (text.find_trusted(words.pad).size() != shown.pictures.size()) {
     throw bad_request("messages", "the chat template does not show each picture once");
   }
   shown.text = std::move(text);

@@ -61,6 +61,7 @@ class generation_job final : public job {
   std::vector<token> stop_tokens_;  ///< The request's, and the model's unless those are ignored.
   std::vector<std::string> stop_strings_;
   bool shows_markers_;
+  bool drops_space_;  ///< The one that SentencePiece's models put before an answer.
   bool shows_call_markers_;
   bool shows_control_tokens_;
   bool scores_prompt_;
@@ -73,8 +74,9 @@ class generation_job final : public job {
   bool overruled_ = false;  ///< The constraint has refused the model's first choice.
   std::optional<token> reasoning_opener_;
   std::optional<int> reasoning_budget_;
-  std::vector<token> closing_;  ///< What is forced to close a block of reasoning.
-  std::size_t forced_ = 0;      ///< How many of those have been, for the latest block.
+  std::vector<token> closing_;       ///< What is forced to close a block of reasoning.
+  std::vector<token> last_closing_;  ///< The same, once no call can follow or the model has reasoned on regardless.
+  std::size_t forced_ = 0;           ///< How many of those have been, for the latest block.
   summary totals_;
   clock::time_point started_;
   std::shared_ptr<event_queue> events_ = std::make_shared<event_queue>();

@@ -62,7 +62,7 @@ class prompt_pictures final : public pixel_source {
     const std::string_view pad = picture_words::of(rule_).pad;
     marked_text whole;
     std::size_t copied = 0;
-    for (int number = 0; const byte_range place : find_trusted(text, pad)) {
+    for (int number = 0; const byte_range place : text.find_trusted(pad)) {
       const picture_layout& layout = entries_.at(number).layout;
       whole.append(text, {std::exchange(copied, place.end), place.begin});
       whole.append(layout.text);

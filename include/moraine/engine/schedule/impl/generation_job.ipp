@@ -32,6 +32,7 @@ output_rules rules_of(const encoded_prompt& prompt, const request& wanted, const
                      .stop_strings = checked_stop_strings(wanted.stop),
                      .max_calls = wanted.max_calls,
                      .keeps_calls = wanted.calls_tools};
+  rules.setting.whole_markers = token_uses(vocabulary, prompt.syntax->tokens).has_all_markers();
   if (!wanted.calls_tools && wanted.constraint) rules.setting.tools.clear();  // All that it allows is the answer's.
   for (const std::string& stop : rules.stop_strings) {
     for (const token id : vocabulary.encode(marked_text::trusted(stop))) {
@@ -71,6 +72,7 @@ generation_job::generation_job(encoded_prompt prompt, const request& wanted, con
       stop_tokens_(wanted.stop_tokens),
       stop_strings_(wanted.stop),
       shows_markers_(prompt.start.has_value()),
+      drops_space_(vocabulary_.adds_space() && prompt.start && prompt.start->said.empty() && !wanted.constraint),
       shows_call_markers_(!prompt.tools.empty() || wanted.constraint),
       shows_control_tokens_(wanted.shows_control_tokens),
       scores_prompt_(wanted.scores_prompt),
@@ -93,12 +95,17 @@ generation_job::generation_job(encoded_prompt prompt, const request& wanted, con
       throw bad_request("reasoning_budget", message("must be 0 or more, not ", *reasoning_budget_));
     }
     closing_ = vocabulary_.encode(marked_text::trusted(std::string(markers.closing)));
-    const int room = std::min(max_tokens_ / 4, answer_room) + static_cast<int>(closing_.size());
+    // A constraint lets the model reason only once.
+    last_closing_ =
+        vocabulary_.encode(marked_text::trusted(message(markers.closing, constraint_ ? "" : markers.to_answer)));
+    if (prompt.tools.empty()) closing_ = last_closing_;
+    const int room = std::min(max_tokens_ / 4, answer_room) + static_cast<int>(last_closing_.size());
     reasoning_budget_ = std::min(*reasoning_budget_, max_tokens_ - room);
   }
   if (constraint_) {
     allowed_.resize((vocabulary_.size() + 31) / 32);
     if (parser_.phase() == reply_phase::undecided) reasoning_opener_ = uses_.id_of(markers.open);
+    if (prompt.syntax->frame.messages && parser_.phase() != reply_phase::content) constraint_->expect_header();
   }
   events_->set_progress({.total = totals_.prompt_tokens});
 }
@@ -207,7 +214,8 @@ std::optional<finish_reason> generation_job::spell(delta& next) {
     next.content += text.content;
     next.calls.insert(next.calls.end(), text.calls.begin(), text.calls.end());
   };
-  const std::string_view bytes = vocabulary_.bytes(next.id);
+  std::string_view bytes = vocabulary_.bytes(next.id);
+  if (std::exchange(drops_space_, false) && bytes.starts_with(' ')) bytes.remove_prefix(1);
   const bool was_reasoning = parser_.phase() == reply_phase::reasoning;
   const bool is_stop_token = std::ranges::count(stop_tokens_, next.id) > 0;
   // A control token is no text, so as a stop string it counts in the reasoning too, unless that evades a constraint.
@@ -215,7 +223,8 @@ std::optional<finish_reason> generation_job::spell(delta& next) {
                               std::ranges::count(stop_strings_, bytes) > 0 && !(was_reasoning && constraint_);
   const bool ends = is_stop_token || is_stop_string;
   if (!ends) add(is_shown(next.id) ? parser_.push(bytes) : parser_.push_unseen(bytes));
-  if (!was_reasoning && parser_.phase() == reply_phase::reasoning) forced_ = 0;
+  if (!was_reasoning && parser_.phase() == reply_phase::reasoning && std::exchange(forced_, 0) > 0)
+    closing_ = last_closing_;
   if (was_reasoning || parser_.phase() == reply_phase::reasoning) ++totals_.reasoning_tokens;
 
   const bool cut = !ends && !parser_.stopped();
