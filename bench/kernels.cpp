@@ -6,6 +6,7 @@
 #include <iostream>
 
 #include "cpu_cases.hpp"
+#include "encoder_cases.hpp"
 #ifdef MORAINE_WITH_CUDA
 #include "gpu_layers.hpp"
 #include "gpu_products.hpp"
@@ -25,9 +26,11 @@ int main(int count, char** arguments) try {
   if (cuda::device_count() > 0) {
     bench::add_gpu_products();
     bench::add_gpu_layers();
+    bench::add_gpu_encoder_cases();
   }
 #endif
   bench::add_cpu_cases();
+  bench::add_cpu_encoder_cases();
   const bool any = benchmark::RunSpecifiedBenchmarks() > 0;
   benchmark::Shutdown();
   return any ? 0 : 2;
