@@ -51,6 +51,7 @@ json::object plan_json(const plan& chosen) {
           {"threads", chosen.threads},
           {"draft_head", chosen.draft_head},
           {"draft_tokens", chosen.draft_window - 1},
+          {"image_max_tokens", chosen.picture_tokens},
           {"devices", std::move(devices)},
           {"cpu_stages", std::move(cpu_stages)},
           {"ram", to_json(chosen.ram)},

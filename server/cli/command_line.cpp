@@ -94,6 +94,7 @@ void settle_wishes(given_flags& given) {
 
   wishes& wanted = model.engine.wishes;
   if (model.engine.draft_head == "none") wanted.drafts = false;
+  if (model.engine.mmproj == "none") wanted.pictures = false;
   if (wanted.context == 0) wanted.context.reset();
   if (wanted.context && given.llama.shares_context) wanted.context = std::max(*wanted.context / wanted.sequences, 1);
   const std::size_t sizes = wanted.vram.size();

@@ -73,6 +73,10 @@ CLI::App& add_model_command(CLI::App& program, const char* name, const char* hel
   add(command, "--prefill-batch", wanted.prefill_batch, count_value, "Tokens of a prompt that are mixed at once");
   add(command, "--draft", model.draft_head, file_or_none_value,
       "The draft head's GGUF; none also turns prompt lookup off (default: the head in or beside the model)");
+  add(command, "--mmproj", model.mmproj, file_or_none_value,
+      "The picture encoder's GGUF (default: the one beside the model)");
+  add(command, "--image-max-tokens", wanted.picture_tokens, count_value,
+      "The most tokens that a picture takes (default: up to 4096, or 1024 on the CPU)");
   command.add_flag("--deterministic", wanted.deterministic, "Give the same text on every run, at some cost in speed");
   add(command, "--threads", wanted.threads, threads_value, "CPU threads (default: from the cores available)");
   command.add_flag("--only-avx2", wanted.only_avx2, "Leave VNNI and AVX-512 unused, to compare with other CPUs");

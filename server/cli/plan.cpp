@@ -8,6 +8,7 @@
 #include "cli/profiles.hpp"
 #include "hub/commands.hpp"
 #include "moraine/model/summary.hpp"
+#include "moraine/vision/encoder.hpp"
 #include "options/console.hpp"
 #include "options/estimate.hpp"
 
@@ -17,11 +18,16 @@ namespace {
 namespace json = boost::json;
 
 /// As an engine with these options would see it, and with the same warnings.
-gguf::model open_with_head(const engine_options& options) {
+gguf::model open_with_companions(engine_options& options) {
   gguf::model file(options.model);
   std::vector<std::string> warnings;
   if (options.wishes.drafts && options.wishes.draft_head) warnings = add_draft_head(file, options.draft_head);
   std::ranges::move(check_model(file).warnings, std::back_inserter(warnings));
+  if (options.wishes.pictures) {
+    found_encoder found = find_encoder(file, options.mmproj);
+    options.wishes.encoder = std::move(found.encoder);
+    std::ranges::move(found.warnings, std::back_inserter(warnings));
+  }
   for (const std::string& text : warnings) std::cerr << "warning: " + text + '\n';
   return file;
 }
@@ -29,7 +35,7 @@ gguf::model open_with_head(const engine_options& options) {
 /// An engine checks the template before it plans, and this plan may be for another machine.
 void check_template(const engine_options& model) try {
   const engine unloaded({.model = model.model,
-                         .wishes = {.devices = {cpu_device}, .drafts = false},
+                         .wishes = {.devices = {cpu_device}, .drafts = false, .pictures = false},
                          .chat_template = model.chat_template,
                          .start_unloaded = true});
 } catch (const does_not_fit&) {
@@ -113,11 +119,13 @@ void show_plan(const model_settings& settings, const plan_options& options) {
     const bool drafts = model.wishes.drafts && model.wishes.draft_head;
     return hub::with_headers(model.model.string(), drafts && !model.draft_head, [&](gguf::model& file) {
       if (drafts && model.draft_head) add_draft_head(file, model.draft_head);
-      show(file, model.wishes, options);
+      wishes wanted = model.wishes;
+      if (wanted.pictures && model.mmproj) wanted.encoder = find_encoder(file, model.mmproj).encoder;
+      show(file, wanted, options);
     });
   }
-  const engine_options model = with_given_profile(settings);
-  const gguf::model file = open_with_head(model);
+  engine_options model = with_given_profile(settings);
+  const gguf::model file = open_with_companions(model);
   if (model.chat_template) check_template(model);
   show(file, model.wishes, options);
 }

@@ -2,8 +2,9 @@
 #include <cmath>
 #include <random>
 
+#include "model/encoders.hpp"
 #include "model/planning.hpp"
-#include "moraine/plan/sizing.hpp"
+#include "moraine/plan/pictures.hpp"
 
 namespace moraine::test {
 namespace {
@@ -15,11 +16,14 @@ class sweep {
 
   int planned = 0, refused = 0;
 
-  void try_one(const gguf::model& file, bool windows) {
+  /// `encoder` may be null.
+  void try_one(const gguf::model& file, bool windows, const std::shared_ptr<const picture_encoder>& encoder) {
     machine host{{}, bytes_between(16 * gib, 128 * gib), one_of({4, 8, 16})};
     wishes wanted{.context = one_of({2048, 8192, 40'960, 81'920, 131'072, 262'144}),
                   .kv = one_of({kv_format::f16, kv_format::int8, kv_format::k8v4, kv_format::q4_0})};
     if (const int batch = one_of({0, 0, 0, 0, 100, 512, 3200, 5632, 6400, 7168, 8192})) wanted.prefill_batch = batch;
+    wanted.encoder = encoder;
+    if (encoder) wanted.picture_tokens = one_of({64, 1024, 4096, 16'384});
     for (int card = 0, cards = one_of({1, 1, 2, 3}); card < cards; ++card) {
       // Plans differ most among the small cards.
       const std::uint64_t vram = bytes_between(4 * gib, one_of({8, 96}) * gib);
@@ -60,11 +64,21 @@ class sweep {
   static std::string in_words(const machine& host, const wishes& wanted) {
     std::string text = message("context ", *wanted.context, ", KV format ", static_cast<int>(wanted.kv), ", batch ",
                                wanted.prefill_batch.value_or(0), ", ", host.cores, " cores, RAM ", host.free_ram_bytes);
+    if (wanted.encoder) text += message(", pictures of ", *wanted.picture_tokens);
     if (host.commit_bytes) text += message(", Windows commits ", *host.commit_bytes);
     for (const gpu_info& card : host.gpus) {
       text += message(", sm_", card.architecture, " with ", card.free_bytes + card.context_bytes);
     }
     return text;
+  }
+
+  /// The encoder may take the last stage's scratch, and its experts' slots if they are a cache.
+  static void check_room_for_pictures(const plan& p, const wishes& wanted) {
+    BOOST_TEST(p.picture_tokens == wanted.picture_tokens.value_or(0));
+    const stage_plan& last = p.stages.back();
+    BOOST_TEST(picture_needs::of(p).scratch_bytes({last.gpu->architecture, last.gpu->multiprocessors}) <=
+               last.vram.scratch + (last.expert_slots < last.experts ? last.vram.experts : 0));
+    BOOST_TEST(picture_needs::of(p).least_ram_bytes() <= p.ram.overhead);
   }
 
   /// A refusal takes for ever.
@@ -76,6 +90,7 @@ class sweep {
       BOOST_TEST(p.context == *wanted.context);
       BOOST_CHECK(p.kv == wanted.kv);
       BOOST_TEST((p.batch == wanted.prefill_batch.value_or(p.batch) || !p.given_up.empty()));
+      check_room_for_pictures(p, wanted);
       ++planned;
       return p.predicted_token_ms;
     } catch (const does_not_fit&) {
@@ -99,7 +114,9 @@ BOOST_AUTO_TEST_CASE(every_plan_fits_and_more_memory_is_never_slower, *boost::un
     flash_next model(size);
     if (size == std::string("IQ3_XXS")) model.add_head();
     const auto file = model.open();
-    for (int i = 0; i < 48; ++i) trials.try_one(file, i >= 32);
+    const published_encoder header;
+    const auto encoder = header.for_model(file);
+    for (int i = 0; i < 48; ++i) trials.try_one(file, i >= 32, i % 3 == 0 ? encoder : nullptr);
   }
   BOOST_TEST(trials.planned > 4 * trials.refused);
 }

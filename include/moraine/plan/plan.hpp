@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -10,6 +11,7 @@ namespace moraine {
 namespace gguf {
 class model;
 }
+class picture_encoder;
 
 /// As the only entry of `wishes::devices`, keeps the GPUs unused.
 inline constexpr int cpu_device = -1;
@@ -50,6 +52,11 @@ struct wishes {
   std::optional<std::uint64_t> expert_ram{};  ///< The most bytes of experts in RAM.
   /// The most bytes of RAM to pin, unless a GPU's transfer buffers need more. Default: what the system allows.
   std::optional<std::uint64_t> pin_limit{};
+  bool pictures = true;  ///< Otherwise no encoder is used.
+  /// From `find_encoder`. An engine finds its own, unless this names one.
+  std::shared_ptr<const picture_encoder> encoder{};
+  /// The most that one picture takes. Default: 4,096, or 1,024 on the CPU, or fewer if that would slow text down.
+  std::optional<int> picture_tokens{};
 };
 
 /// How fast experts leave RAM, in bytes a second: over a GPU's link, to the CPU's threads, and to both at once.
@@ -165,6 +172,10 @@ struct plan {
   bool exact_weights = false;
   std::optional<std::uint64_t> pin_limit{};
   double disk_rate = machine{}.disk_rate;
+
+  std::shared_ptr<const picture_encoder> encoder{};  ///< Runs on the last stage. Null: no pictures are read.
+  int picture_tokens = 0;                            ///< The most that one picture takes.
+  bool encoder_in_ram = false;                       ///< Otherwise its weights are read from the file for each picture.
 };
 
 /// A pure function of the file's header. Throws `unsupported`, `damaged_file`, or `does_not_fit` with the shortfall

@@ -5,6 +5,7 @@
 
 #include "moraine/memory/table_reader.hpp"
 #include "moraine/model/rounding.hpp"
+#include "moraine/plan/pictures.hpp"
 #include "moraine/plan/placement.hpp"
 #include "moraine/plan/system_limits.hpp"
 #include "moraine/plan/units.hpp"
@@ -42,6 +43,7 @@ class plan_search {
     p.ram.experts = 0;
     for (std::size_t i = 0; i < p.stages.size(); ++i)
       p.ram.experts += slot_bytes(experts_of(best_->stages[i]), p.stages[i].ram_slots);
+    picture_needs::of(wanted_).finish(p, wanted_, best_->ram_has_all);
     if (!wanted_.prefix_ram && !wanted_.deterministic) {
       // Half of what is left, up to four full conversations: the system's file cache has a use for the rest.
       const std::uint64_t ample = placer::ample_prefix_bytes(*best_->stages[0].costs, context_);
@@ -127,8 +129,10 @@ class plan_search {
     const auto costs_for = [&](target processor, bool offloads) {
       auto own = lengths;
       if (!processor.gpu()) own.cached_tokens = 0;
-      return &costs_.emplace_back(file_, stage_shape{c_, processor, own, largest, offloads, wanted_.deterministic},
-                                  least_limits());
+      stage_shape shape{c_, processor, own, largest, offloads, wanted_.deterministic};
+      if (processor.gpu() || host_.gpus.empty())
+        shape.picture_bytes = picture_needs::of(wanted_).scratch_bytes(processor);
+      return &costs_.emplace_back(file_, shape, least_limits());
     };
     per_stage<const gpu_option*> cards;
     for (std::size_t i = 0; i < host_.gpus.size(); ++i) {
@@ -145,6 +149,7 @@ class plan_search {
     std::uint64_t program = 32 * mib + 400ULL * c_.vocabulary + (cards.empty() ? 0 : for_gpus);
     auto* cpu = with_cpu ? costs_for({}, false) : nullptr;
     if (const auto* table = costs_.back().size.model().weights.ngram_table) program += table_reader::ram_bytes(*table);
+    program += picture_needs::of(wanted_).least_ram_bytes();
     placer prices{c_,
                   lengths,
                   largest,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "moraine/cuda/shapes.hpp"
+#include "moraine/cuda/tuning/patches.hpp"
 #include "moraine/model/speculation.hpp"
 #include "moraine/plan/plan.hpp"
 
@@ -145,7 +146,7 @@ class footprint {
                        {pages}};
     const auto needs = measure_pass(model_, longest);
     shape_.limits = own;
-    return needs.scratch_bytes;
+    return std::max(needs.scratch_bytes, shape_.picture_bytes);
   }
 
   /// RAM for experts that pass through without a slot there: those of a step, or those of a span's staging buffers

@@ -6,6 +6,7 @@
 
 #include "moraine/plan/speed.hpp"
 #include "moraine/plan/units.hpp"
+#include "moraine/vision/encoder_file.hpp"
 
 namespace moraine {
 namespace detail {
@@ -49,6 +50,11 @@ std::string describe(const plan& chosen) {
   if (chosen.draft_window > 1) {
     text += std::format("Drafts   up to {} a step, {}by prompt lookup\n", chosen.draft_window - 1,
                         chosen.draft_head ? "from the draft head and " : "");
+  }
+  if (chosen.encoder) {
+    text += std::format("Pictures up to {} tokens each, by {}, which {}\n", chosen.picture_tokens,
+                        chosen.encoder->path().filename().string(),
+                        chosen.encoder_in_ram ? "is kept in RAM" : "is read for each");
   }
   for (const auto& each : chosen.reasons) text += std::format("Because  {}\n", each);
   for (const auto& each : chosen.given_up) text += std::format("Gave up  {}\n", each);

@@ -254,8 +254,11 @@ std::uint64_t usual_vram_bytes(const gpu_info& gpu) {
 }
 
 plan make_plan(const gguf::model& file, const machine& host, const wishes& wanted) {
-  return detail::plan_within_commit(host, file.path().string(), [&](const machine& allowed, std::uint64_t most_ram) {
-    return detail::planner(file, allowed, wanted, most_ram).choose();
+  const bool has_gpu = !host.gpus.empty() && wanted.devices != std::vector{cpu_device};
+  return detail::plan_with_pictures(wanted, has_gpu, [&](const wishes& own) {
+    return detail::plan_within_commit(host, file.path().string(), [&](const machine& allowed, std::uint64_t most_ram) {
+      return detail::planner(file, allowed, own, most_ram).choose();
+    });
   });
 }
 
