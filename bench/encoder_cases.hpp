@@ -89,7 +89,7 @@ inline void add_cpu_encoder_cases() {
         cpu::backend cpu(static_cast<int>(os::usable_cores().size()), set);
         const os::pages memory(128 * mib);
         arena buffers(memory.data(), memory.size());
-        const double ceiling = ram_read_rate(cpu.pool(), touched_pool(cpu.pool()));
+        static const double ceiling = ram_read_rate(cpu.pool(), touched_pool(cpu.pool()));
         encoder_operands(cpu, buffers, 1024).with(name, [&](turn_cost cost, const auto& queue) {
           measure(state, cost, ceiling, 1, [&](int count) {
             while (count-- > 0) queue();
