@@ -15,6 +15,7 @@
 #include "moraine/gguf/model.hpp"
 #include "moraine/model/summary.hpp"
 #include "moraine/os/process.hpp"
+#include "moraine/vision/encoder_file.hpp"
 
 namespace moraine::detail {
 namespace {
@@ -56,6 +57,13 @@ void prepare(gguf::model& file, const engine_options& options) {
     warn(options, moraine::add_draft_head(file, options.draft_head));
   warn(options, moraine::check_model(file).warnings);
   warn(options, unapplied_sampling(file.meta()));
+}
+
+void add_encoder(const gguf::model& file, engine_options& options) {
+  if (!options.wishes.pictures || options.wishes.encoder) return;
+  found_encoder found = find_encoder(file, options.mmproj);
+  warn(options, found.warnings);
+  options.wishes.encoder = std::move(found.encoder);
 }
 
 loaded_model load_as(const gguf::model& file, plan chosen, const engine_options& options, const std::stop_token& stop) {
@@ -110,8 +118,15 @@ struct engine::state {
 
   detail::loaded_model start() {
     detail::prepare(file, options);
+    detail::add_encoder(file, options);
     moraine::plan chosen = plan_now();
-    options.wishes.context = chosen.context;  // Requests are accepted for it also while there is no plan.
+    // Requests are accepted for these also while there is no plan.
+    options.wishes.context = chosen.context;
+    options.wishes.encoder = chosen.encoder;
+    if (chosen.encoder) {
+      options.wishes.picture_tokens = chosen.picture_tokens;
+      prompts.accept_pictures(chosen.encoder->rule(chosen.picture_tokens));
+    }
     if (!options.start_unloaded) return load(chosen, {});
     release();
     return {std::move(chosen), nullptr};
@@ -233,6 +248,8 @@ std::string engine::detokenize(std::span<const token> tokens) const {
 }
 
 answer_syntax engine::syntax() const { return state_->prompts.syntax(); }
+
+bool engine::reads_pictures() const { return plan().encoder != nullptr; }
 
 sampling engine::default_sampling() const { return state_->defaults.filled(); }
 

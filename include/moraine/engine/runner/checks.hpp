@@ -11,6 +11,7 @@ struct runner_checks {
   std::uint64_t pin_limit = ~std::uint64_t{0};  ///< Pinning experts fails beyond this many bytes a stage.
   int drafts = 0;         ///< Unless 0, an answer takes this many drafts a step wherever it can, whatever they cost.
   int common_tokens = 0;  ///< Unless 0, in place of `stage_shape::common_tokens`.
+  int patch_batch = 0;    ///< Unless 0, in place of `picture_work::batch`.
 };
 
 }  // namespace moraine::detail

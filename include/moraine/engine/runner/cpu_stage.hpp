@@ -54,6 +54,8 @@ class cpu_stage final : public basic_stage<cpu::backend> {
     return model_->host.outputs;
   }
 
+  bool encode(const picture_work& work) override { return tower_pass(backend_, scratch_, work).run(); }
+
  private:
   std::uint64_t lasting_bytes_, scratch_bytes_;
   os::pages memory_;

@@ -4,7 +4,7 @@
 #include "moraine/cpu/backend.hpp"
 #include "moraine/engine/runner/checks.hpp"
 #include "moraine/engine/runner/stage_loading.hpp"
-#include "moraine/plan/sizing.hpp"
+#include "moraine/plan/pictures.hpp"
 
 namespace moraine::detail {
 
@@ -26,8 +26,9 @@ struct stage_setting {
     auto lengths =
         sequence_limits_for(whole.context, whole.sequences, whole.kv, processor.gpu() ? whole.kv_resident : 0);
     lengths.draft_window = whole.draft_window;
-    return {std::move(part),     processor,           lengths, {whole.span, whole.batch}, offloads,
-            whole.deterministic, checks.common_tokens};
+    const std::uint64_t picture_bytes = part.has_head ? picture_needs::of(whole).scratch_bytes(processor) : 0;
+    return {std::move(part),      processor,    lengths, {whole.span, whole.batch}, offloads, whole.deterministic,
+            checks.common_tokens, picture_bytes};
   }
 
   /// The plan's ranking, as far as it is about this stage and in its numbers.
@@ -92,6 +93,9 @@ class stage {
 
   /// Step `step` of the draft head, for one entry of each of some sequences. Returns their logits.
   virtual const float* draft(std::span<const row_info> entries, int step, const draft_hooks& hooks) = 0;
+
+  /// Runs the encoder, on the last stage. It returns, and leaves the stage, as `run` does.
+  virtual bool encode(const picture_work& /*work*/) { throw unsupported("this processor cannot encode pictures"); }
 };
 
 template <backend Backend>

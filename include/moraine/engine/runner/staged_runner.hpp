@@ -5,6 +5,7 @@
 #include <boost/scope/defer.hpp>
 
 #include "moraine/engine/runner/ngram_rows.hpp"
+#include "moraine/engine/runner/picture_rows.hpp"
 #include "moraine/engine/runner/staged_memory.hpp"
 #include "moraine/gguf/detail/scales.hpp"
 #include "moraine/os/read_queue.hpp"
@@ -35,12 +36,14 @@ class staged_runner final : public runner {
       const auto layers = std::span(weights.experts).subspan(each.first_layer, each.experts / c_.experts);
       bytes += slot_bytes(layers, std::min(each.experts, each.expert_slots + each.ram_slots));
     }
+    if (plan_.encoder_in_ram) bytes += plan_.encoder->tower().ram_bytes(true);
     load_progress progress(report, bytes);
     const auto setting = [&](std::size_t s) {
       return stage_setting{file, plan_, plan_.stages[s], c_, cpu_, progress, pins_, checks_};
     };
     for (std::size_t s = 0; s < plan_.stages.size(); ++s) stages_.push_back(make_stage(setting(s)));
     for (std::size_t s = 0; s < stages_.size(); ++s) stages_[s]->load(setting(s));
+    if (plan_.encoder) pictures_.emplace(plan_, *stages_.back(), cpu_.pool(), progress, checks_.patch_batch);
     if (weights.ngram_table) ngrams_.emplace(file, *weights.ngram_table, c_.ngrams, expected_costs());
 
     embedding_rows_ = os::pages(embedding_->bytes);
@@ -62,10 +65,8 @@ class staged_runner final : public runner {
   sequence_memory* memory() override { return &memory_; }
 
   bool step(std::span<const segment> segments, const step_hooks& hooks) override {
-    if (!ngrams_ || sequences_.check(segments) <= max_step_rows) return run(segments, hooks);
-    // Rounding depends on where a prompt is cut, and a probe counts a step's rows.
-    return ngrams_->step(segments, hooks, sequences_, !plan_.deterministic && !hooks.probe,
-                         [&](std::span<const segment> span, const step_hooks& own) { return run(span, own); });
+    if (!pictures_) return read(segments, hooks);
+    return pictures_->step(segments, hooks, sequences_, std::bind_front(&staged_runner::read, this));
   }
 
   draft_support drafting() const override { return {plan_.draft_window, plan_.draft_head, checks_.drafts}; }
@@ -189,6 +190,14 @@ class staged_runner final : public runner {
     return costs;
   }
 
+  /// A step whose pictures have been encoded.
+  bool read(std::span<const segment> segments, const step_hooks& hooks) {
+    if (!ngrams_ || sequences_.check(segments) <= max_step_rows) return run(segments, hooks);
+    // Rounding depends on where a prompt is cut, and a probe counts a step's rows.
+    return ngrams_->step(segments, hooks, sequences_, !plan_.deterministic && !hooks.probe,
+                         [&](std::span<const segment> span, const step_hooks& own) { return run(span, own); });
+  }
+
   bool run(std::span<const segment> segments, const step_hooks& hooks) {
     const step_layout layout = sequences_.advance(segments);
     for (const segment& each : segments) {
@@ -243,6 +252,13 @@ class staged_runner final : public runner {
     for (float& each : std::span(out, c_.width)) each *= embedding_scale_;
   }
 
+  /// What enters the model for a row of a step: the encoder's row, or else the token's embedding.
+  void load_row(const step_layout& layout, std::span<const segment> segments, int row, float* out) const {
+    const float* encoded = pictures_ ? pictures_->find(segments, layout.rows[row]) : nullptr;
+    if (!encoded) return load_embedding(layout.tokens[row], out);
+    std::copy_n(encoded, c_.width, out);
+  }
+
   int residual_width() const { return c_.streams * c_.width; }
   float* residual_of(int row) const { return reinterpret_cast<float*>(residual_.data()) + at(row, residual_width()); }
 
@@ -258,20 +274,20 @@ class staged_runner final : public runner {
     work.load_ngrams = [this, &layout, &hooks](row_range rows, float* out) {
       ngrams_->load(layout, rows, out, cpu_.pool(), hooks);
     };
-    work.load_inputs = [this, &layout, &part](row_range rows, float* out) {
+    work.load_inputs = [this, &layout, &part, segments](row_range rows, float* out) {
       for_each_row(rows.count, [&](int row) {
         const std::span to(out + at(row, part.input_width()), part.input_width());
         if (part.first_layer == 0) {
-          load_embedding(layout.tokens[rows.first + row], to.data());
+          load_row(layout, segments, rows.first + row, to.data());
         } else {
           std::copy_n(residual_of(rows.first + row), to.size(), to.begin());
         }
       });
     };
     if (part.has_head) {
-      work.load_embeddings = [this, &layout](row_range rows, float* out) {
+      work.load_embeddings = [this, &layout, segments](row_range rows, float* out) {
         for_each_row(rows.count,
-                     [&](int row) { load_embedding(layout.tokens[rows.first + row], out + at(row, c_.width)); });
+                     [&](int row) { load_row(layout, segments, rows.first + row, out + at(row, c_.width)); });
       };
       work.take_outputs = [this, segments, &hooks](row_range rows, const float* logits) {
         hand_out(rows, {logits, rows.count, c_.vocabulary}, segments, hooks);
@@ -323,6 +339,7 @@ class staged_runner final : public runner {
   os::pages residual_;  ///< (span, streams, width), on its way from one stage to the next
   pin_budget pins_{plan_.pin_limit.value_or(UINT64_MAX)};
   std::vector<std::unique_ptr<stage>> stages_;
+  std::optional<picture_rows> pictures_;
   staged_memory memory_{sequences_, stages_};
 };
 
