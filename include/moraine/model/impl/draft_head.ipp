@@ -37,7 +37,7 @@ std::vector<std::filesystem::path> heads_beside(const std::filesystem::path& mod
   for (const auto& place : {folder, folder / "MTP", folder.parent_path() / "MTP"}) {
     std::error_code ignored;
     for (const auto& each : std::filesystem::directory_iterator(place, ignored)) {
-      const std::string name = each.path().filename();
+      const std::string name = each.path().filename().string();
       if (boost::istarts_with(name, "mtp") && name.ends_with(".gguf") && each.is_regular_file(ignored) &&
           !equivalent(each.path(), model, ignored))
         found.emplace_back(each.file_size(ignored), each.path());

@@ -4,6 +4,7 @@
 #include <boost/hash2/sha2.hpp>
 #include <boost/hash2/xxhash.hpp>
 #include <chrono>
+#include <format>
 
 #include "moraine/engine/prefix/model_identity.hpp"
 #include "moraine/model/config.hpp"
@@ -18,7 +19,7 @@ constexpr int arithmetic_revision = 1;
 std::string hash_of_samples(const gguf::model& file, const plan& chosen) {
   boost::hash2::sha2_256 hash;
   const auto add = [&](const std::string& text) { hash.update(text.data(), text.size() + 1); };
-  add(message(static_cast<int>(chosen.kv), ' ', std::hexfloat, chosen.yarn_factor.value_or(0)));
+  add(std::format("{} 0x{:a}", static_cast<int>(chosen.kv), chosen.yarn_factor.value_or(0)));
   if (chosen.draft_head) add("with the draft head");
   for (const auto& [key, value] : file.meta().encoded()) add(key), add(value.bytes);
   const auto for_samples = [&](const auto& visit) {
