@@ -113,6 +113,14 @@ add_test(NAME layer_check.k8v4 COMMAND layer_check -m ${tiny_model} --prompt 300
 add_test(NAME layer_check.gpu COMMAND layer_check -m ${tiny_model} --prompt 700 --device 0)
 add_test(NAME layer_check.gpu_stages COMMAND layer_check -m ${tiny_model} --prompt 700 --device 0,0 --vram 2,1
                                              --kv-resident 128 --prefill-batch 200)
+foreach(other qwen3next-tiny/qwen3next-tiny-f16 gpt-oss-tiny/gpt-oss-tiny-mxfp4 gemma4-tiny/gemma4-tiny-f16
+              gemma4-tiny/gemma4-dense-tiny-f16 other-tiny/qwen3moe-tiny-f16)
+  cmake_path(GET other FILENAME name)
+  set(command layer_check -m ${CMAKE_CURRENT_SOURCE_DIR}/fixtures/${other}.gguf --prompt 300 --prefill-batch 70)
+  add_test(NAME layer_check.${name} COMMAND ${command} --device cpu)
+  add_test(NAME layer_check.gpu_${name} COMMAND ${command} --device 0)
+  set_tests_properties(layer_check.gpu_${name} PROPERTIES SKIP_RETURN_CODE 77)
+endforeach()
 set_tests_properties(layer_check.gpu layer_check.gpu_stages PROPERTIES SKIP_RETURN_CODE 77)
 
 # The tests in grammar/ are in Python, for its validator, and put their questions to this.

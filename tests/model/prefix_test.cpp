@@ -54,12 +54,19 @@ std::vector<float> read_all(session& s, int sequence, const prompt_view& text) {
 
 class served {
  public:
-  served(const tiny_model& model, const setting& how, int sequences, std::vector<media_range> media = {})
+  /// With a `length`, that is the context, and random tokens take the sample's place.
+  served(const tiny_model& model, const setting& how, int sequences, std::vector<media_range> media = {},
+         int length = 0)
       : media_(std::move(media)), limit_(model.limit), session_(model, how), text_(session_.samples[0]) {
     session_.planned_sequences = sequences;
-    session_.planned_context = 192;
+    session_.planned_context = length > 0 ? length : 192;
     session_.load();
     session_.scenario = "served";
+    if (length > 0) {
+      text_.tokens = random_tokens(length, chosen().vocabulary);
+      text_.logits = session_.logits_of(text_.tokens, {length});
+      return;
+    }
     // Quantized KV and media stray from the fixtures, so there the reference is this runner's cold run.
     if (how.kv == kv_format::f16 && media_.empty()) return;
     const int sequence = session_.engine().open();
@@ -251,6 +258,42 @@ void check_all_tiers(int device) {
   check_tiers(qwen4exp, {.device = device, .checks = {.drafts = 3}, .draft_head = tiny_draft_head()});
 }
 
+/// Texts that go round the rings of sliding layers several times.
+void check_long_windows(int device) {
+  const scratch_folder folder;
+  const scheduler_options options{.prefix_folder = folder.path(), .prefix_disk_bytes = gib};
+  tiny_model model = gemma4_dense;
+  model.samples = gemma4.samples;
+  served s(model, {device}, 1, {}, 384);
+  s.restart(options);
+  s.check(300, 310, 0, "cold", {150, 290});
+  s.check(330, 335, 310, "from the live sequence", {150, 290, 325});
+  s.check(295, 300, 290, "from a window in RAM", {150, 290});
+  s.check(153, 170, 150, "from an early window", {150});
+  s.chosen().batch = 13;
+  s.restart(options);
+  s.check(328, 384, 325, "from the disk, under another plan", {150, 290, 325});
+
+  served crowded(model, {device}, 4, {}, 384);
+  crowded.restart();
+  std::vector<std::future<recital::result>> answers, others;
+  for (int i = 0; i < 3; ++i) {  // The others outgrow the pool, so the youngest are parked.
+    others.push_back(crowded.start_other(i, 40));
+    answers.push_back(crowded.start(130 + 9 * i, 300));
+  }
+  for (int i = 0; i < 3; ++i) crowded.judge(std::move(answers[i]), 130 + 9 * i, 300, message("parked, request ", i));
+  for (auto& each : others) each.get();
+}
+
+void check_other_architectures(int device) {
+  check_tiers(qwen3next, {device});
+  check_tiers(gpt_oss, {.device = device, .vram = share::some, .batch = 13, .span = 50});
+  check_tiers(gemma4, {.device = device, .then = {{1, device}}});
+  check_tiers(gemma4, {.device = device, .batch = max_step_rows, .span = max_step_rows, .kv = kv_format::int8});
+  check_batches(gpt_oss, {.device = device, .vram = share::some});
+  check_long_windows(device);
+}
+
 void check_all_batches(int device) {
   check_batches(qwen4exp, {.device = device, .vram = share::some});
   check_batches(qwen3, {.device = device, .then = {{1, device}}});
@@ -263,12 +306,14 @@ void check_all_batches(int device) {
 BOOST_AUTO_TEST_SUITE(cpu)
 BOOST_AUTO_TEST_CASE(cached_prefixes) { check_all_tiers(cpu_device); }
 BOOST_AUTO_TEST_CASE(batched_requests) { check_all_batches(cpu_device); }
+BOOST_AUTO_TEST_CASE(prefixes_of_other_architectures) { check_other_architectures(cpu_device); }
 BOOST_AUTO_TEST_CASE(rope_positions_after_media) { check_media(cpu_device); }
 BOOST_AUTO_TEST_SUITE_END()
 
 BOOST_AUTO_TEST_SUITE(gpu)
 BOOST_AUTO_TEST_CASE(cached_prefixes) { check_all_tiers(0); }
 BOOST_AUTO_TEST_CASE(batched_requests) { check_all_batches(0); }
+BOOST_AUTO_TEST_CASE(prefixes_of_other_architectures) { check_other_architectures(0); }
 BOOST_AUTO_TEST_CASE(rope_positions_after_media) { check_media(0); }
 BOOST_AUTO_TEST_CASE(prefixes_and_batches_with_kv_in_ram) {
   check_tiers(qwen4exp, {.device = 0, .kv_resident = 64});

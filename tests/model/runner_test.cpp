@@ -1,7 +1,8 @@
 // Every way of feeding a runner must give the fixtures' logits.
+#include <boost/algorithm/string/replace.hpp>
 #include <numeric>
 
-#include "model/session.hpp"
+#include "model/variants.hpp"
 #include "moraine/check/layer_record.hpp"
 #include "moraine/model/buffers.hpp"
 
@@ -318,6 +319,78 @@ void check_stages_separately(int device) {
        one_of_each);
 }
 
+/// With the experts in each tier, in several stages, and with each buffer by itself.
+void check_everywhere(const tiny_model& model, int device) {
+  check_logits(model, device);
+  for (const share ram : {some, none}) play(model, {device, ram == some ? some : none, ram}, place_scenarios);
+  play(model, {.device = device, .vram = some, .then = {{1, cpu_device}, {2, device}}}, place_scenarios);
+  check_separately(model, device);
+}
+
+/// Files of late 2025 have q, k, v and the gate in one tensor, key head by key head.
+void check_old_qwen3next(int device) {
+  constexpr int groups = 2, size = 128, each = 3 * size, row_bytes = 64 * 2;
+  variant old(qwen3next);
+  for (const std::string layer : {"blk.0.", "blk.1."}) {
+    const auto qkv = old.tensors.extract(layer + "attn_qkv.weight").mapped();
+    const auto gate = old.tensors.extract(layer + "attn_gate.weight").mapped();
+    auto& [header, bytes] = old.tensors[layer + "ssm_in.weight"] = {qkv.header, ""};
+    header.name = layer + "ssm_in.weight";
+    header.shape[1] += gate.header.shape[1];
+    for (int g = 0; g < groups; ++g) {
+      for (const auto& [first, count] :
+           {std::pair{g * size, size}, {(groups + g) * size, size}, {2 * groups * size + g * each, each}})
+        bytes += qkv.bytes.substr(at(first, row_bytes), at(count, row_bytes));
+      bytes += gate.bytes.substr(at(g * each, row_bytes), at(each, row_bytes));
+    }
+  }
+  with_session(old.write("old.gguf"), {device}, [](session& s) {
+    s.samples.push_back({"qwen3next", fixture("qwen3next-tiny/qwen3next")});
+    in_one_step(s), token_by_token(s), in_odd_chunks(s);
+  });
+}
+
+/// Ollama's files leave out that there is YaRN, and name some tensors otherwise.
+void check_ollamas_gpt_oss() {
+  variant ollamas(gpt_oss);
+  gguf_values keys;
+  for (const auto& [key, value] : ollamas.values()) {
+    if (!key.ends_with("scaling.type") && !key.ends_with("expert_feed_forward_length"))
+      keys[boost::replace_first_copy(key, "gpt-oss", "gptoss")] = value;
+  }
+  keys["general.architecture"] = gguf_encode(std::string("gptoss"));
+  ollamas.values() = keys;
+  for (auto& [_, each] : ollamas.tensors) {
+    for (const auto& [usual, own] :
+         {std::pair{"attn_output", "attn_out"}, {"sinks.weight", "sinks"}, {"post_attention_norm", "ffn_norm"}})
+      boost::replace_first(each.header.name, usual, own);
+  }
+  tiny_model written = ollamas.write("ollama.gguf");
+  written.limit = gpt_oss.limit;
+  with_session(written, {}, [](session& s) {
+    s.samples.push_back({"gpt-oss", fixture("gpt-oss-tiny/gpt-oss")});
+    in_one_step(s);
+  });
+}
+
+void check_dense_gemma4(int device) {
+  const auto tokens = read_npy<std::int32_t>(fixture("gemma4-tiny/gemma4.tokens.npy")).values;
+  const auto expected = read_npy<float>(fixture("gemma4-tiny/gemma4-dense.logits.npy"));
+  const std::int64_t rows = expected.shape[0], width = expected.shape[1];
+  for (const setting& how : {setting{device}, {.device = device, .batch = 13, .span = 50, .then = {{1, device}}}}) {
+    with_session(gemma4_dense, how, [&](session& s) {
+      differences errors;
+      for (const auto& sizes : {std::vector{session::context}, {1}, odd_sizes}) {
+        const auto logits = s.logits_of(tokens, sizes);
+        const auto last = std::span(logits).last(rows * width);
+        for (int row = 0; row < rows; ++row)
+          errors.add(row, last.subspan(row * width, width), &expected.values[row * width], gemma4_dense.limit.worst);
+      }
+      errors.check(s.where(), gemma4_dense.limit);
+    });
+  }
+}
+
 /// A sanitizer that lets this pass would let a real overrun pass too.
 void overrun_buffers(int device) {
   play(qwen4exp, {.device = device, .checks = {.separate_buffers = true, .undersize = 16}}, one_of_each);
@@ -333,6 +406,9 @@ BOOST_AUTO_TEST_CASE(qwen35moe_logits) { check_logits(qwen35moe, cpu_device); }
 BOOST_AUTO_TEST_CASE(other_logits) {
   for (const tiny_model* model : {&qwen35, &qwen3moe, &qwen3}) check_logits(*model, cpu_device);
 }
+BOOST_AUTO_TEST_CASE(qwen3next_logits) { check_everywhere(qwen3next, cpu_device), check_old_qwen3next(cpu_device); }
+BOOST_AUTO_TEST_CASE(gpt_oss_logits) { check_everywhere(gpt_oss, cpu_device), check_ollamas_gpt_oss(); }
+BOOST_AUTO_TEST_CASE(gemma4_logits) { check_everywhere(gemma4, cpu_device), check_dense_gemma4(cpu_device); }
 BOOST_AUTO_TEST_CASE(layers) { check_layers(cpu_device); }
 BOOST_AUTO_TEST_CASE(experts_on_disk) { check_experts_on_disk(cpu_device); }
 BOOST_AUTO_TEST_CASE(stages) { check_stages(cpu_device); }
@@ -374,6 +450,9 @@ BOOST_AUTO_TEST_CASE(qwen35moe_logits) { check_logits(qwen35moe, 0); }
 BOOST_AUTO_TEST_CASE(other_logits) {
   for (const tiny_model* model : {&qwen35, &qwen3moe, &qwen3}) check_logits(*model, 0);
 }
+BOOST_AUTO_TEST_CASE(qwen3next_logits) { check_everywhere(qwen3next, 0), check_old_qwen3next(0); }
+BOOST_AUTO_TEST_CASE(gpt_oss_logits) { check_everywhere(gpt_oss, 0); }
+BOOST_AUTO_TEST_CASE(gemma4_logits) { check_everywhere(gemma4, 0), check_dense_gemma4(0); }
 
 BOOST_AUTO_TEST_CASE(plain_products) {
   for (const share vram : {all, some, none}) {
@@ -388,6 +467,14 @@ BOOST_AUTO_TEST_CASE(plain_products) {
           .plain_tokens = logit_batch + 1},
          span_scenarios);
   }
+}
+
+/// These round the weights to 8 bits too, which the fixture's own tolerance does not allow for.
+BOOST_AUTO_TEST_CASE(plain_products_of_gpt_oss) {
+  tiny_model rounded = gpt_oss;
+  rounded.limit = eight_bit_activations;
+  for (const share vram : {all, some})
+    play(rounded, {.device = 0, .vram = vram, .plain_tokens = logit_batch + 1}, span_scenarios);
 }
 
 BOOST_AUTO_TEST_CASE(experts_on_disk) { check_experts_on_disk(0); }

@@ -3,6 +3,7 @@
 
 #include <cmath>
 #include <deque>
+#include <random>
 
 #include "moraine/convert/npy.hpp"
 #include "moraine/core/mailbox.hpp"
@@ -37,6 +38,11 @@ inline const tiny_model qwen35moe{"qwen35moe-tiny", "qwen35moe-tiny-f16.gguf", {
 inline const tiny_model qwen35{"other-tiny", "qwen35-tiny-f16.gguf", {"qwen35"}};
 inline const tiny_model qwen3moe{"other-tiny", "qwen3moe-tiny-f16.gguf", {"qwen3moe"}};
 inline const tiny_model qwen3{"other-tiny", "qwen3-tiny-f16.gguf", {"qwen3"}};
+inline const tiny_model qwen3next{"qwen3next-tiny", "qwen3next-tiny-f16.gguf", {"qwen3next"}};
+inline const tiny_model gpt_oss{"gpt-oss-tiny", "gpt-oss-tiny-mxfp4.gguf", {"gpt-oss"}, {0.25, 0.04}};
+inline const tiny_model gemma4{"gemma4-tiny", "gemma4-tiny-f16.gguf", {"gemma4"}, {0.15, 0.02}};
+/// It reads the tokens of `gemma4`, and has logits only for the last of them.
+inline const tiny_model gemma4_dense{"gemma4-tiny", "gemma4-dense-tiny-f16.gguf", {}, gemma4.limit};
 
 inline std::filesystem::path tiny_draft_head() { return fixture("qwen4exp-tiny-mtp/mtp-qwen4exp-tiny-q8_0.gguf"); }
 
@@ -51,6 +57,14 @@ struct sample {
     return read_npy<T>(stem.string() + "." + kind + ".npy");
   }
 };
+
+/// For texts longer than the fixtures'.
+inline std::vector<token> random_tokens(int count, int vocabulary) {
+  std::mt19937 random(count);
+  std::vector<token> tokens(count);
+  for (token& id : tokens) id = static_cast<token>(random() % vocabulary);
+  return tokens;
+}
 
 /// The differences between rows of values and their references.
 class differences {

@@ -1,6 +1,8 @@
 // The architectures that Moraine runs.
 #pragma once
 
+#include "moraine/model/arch/gemma4.hpp"
+#include "moraine/model/arch/gpt_oss.hpp"
 #include "moraine/model/arch/granitemoe.hpp"
 #include "moraine/model/arch/llama.hpp"
 #include "moraine/model/arch/qwen3.hpp"
@@ -12,6 +14,7 @@
 
 namespace moraine::detail::arch {
 
-inline constexpr architecture all[] = {qwen4exp, qwen35moe, qwen35, qwen3next, qwen3moe, qwen3, granitemoe, llama};
+inline constexpr architecture all[] = {qwen4exp, qwen35moe, qwen35, qwen3next,  qwen3moe, qwen3,
+                                       gpt_oss,  gptoss,    gemma4, granitemoe, llama};
 
 }  // namespace moraine::detail::arch
