@@ -43,7 +43,7 @@ def test_estimates_are_within_3_percent_of_the_planner(moraine, tmp_path, size, 
     errors = {pc: check_estimate(moraine, name, tmp_path / "hollow.gguf", *pc, experts) for pc in pcs}
     assert max(errors.values()) <= 0.03, errors
     ends = {tensor["shard"]: int(tensor["offset"]) + int(tensor["bytes"]) for tensor in tensors}
-    assert models(moraine)["models"][name]["download_bytes"] == sum(ends.values()) + 2_786_568_256
+    assert models(moraine)["models"][name]["download_bytes"] == sum(ends.values()) + 2_786_568_256 + 907_543_008
 
 
 @pytest.mark.parametrize(
@@ -81,7 +81,7 @@ def test_it_shows_what_is_here_without_the_network(moraine, hub, store):
     assert re.search(r"\ngranite +2.7 GB +unfinished +\d+ +\d+ +768 +0 +0 ", text) and re.search(
         r"\nsmollm2 +269 MB +yes ", text
     )
-    assert re.search(r"\nflash-next-q2_0 +69.2 GB +no +[\d.]+( +[1-9]\d*){4}  125B", text)
+    assert re.search(r"\nflash-next-q2_0 +70.1 GB +no +[\d.]+( +[1-9]\d*){4}  125B", text)
     assert "estimates, and untested on GeForce cards" in text
     paths = {name: model["path"] for name, model in models(moraine)["models"].items() if model["path"]}
     assert paths == {"smollm2": str(store / "smollm2/m.gguf")}
