@@ -1,9 +1,8 @@
 #include "api/target.hpp"
 
 #include <algorithm>
-#include <boost/url/params_view.hpp>
-#include <boost/url/parse_query.hpp>
-#include <boost/url/pct_string_view.hpp>
+#include <charconv>
+#include <ranges>
 
 namespace moraine::server {
 
@@ -16,16 +15,30 @@ std::string_view route_in(std::string_view target) {
 }
 
 std::optional<std::string> query_value(std::string_view target, std::string_view name) {
-  const auto query = boost::urls::parse_query(target.substr(std::min(path_in(target).size() + 1, target.size())));
-  if (!query) return std::nullopt;
-  const boost::urls::params_view decoded = *query;
-  const auto found = decoded.find(name);
-  return found == decoded.end() ? std::nullopt : std::optional((*found).value);
+  std::string query(target.substr(std::min(path_in(target).size() + 1, target.size())));
+  std::ranges::replace(query, '+', ' ');
+  for (const auto part : std::views::split(query, '&')) {
+    const std::string_view pair(part.begin(), part.end());
+    const std::size_t equals = std::min(pair.find('='), pair.size());
+    if (percent_decoded(pair.substr(0, equals)) == name)
+      return percent_decoded(pair.substr(std::min(equals + 1, pair.size())));
+  }
+  return std::nullopt;
 }
 
 std::optional<std::string> percent_decoded(std::string_view text) {
-  const auto checked = boost::urls::make_pct_string_view(text);
-  return checked ? std::optional(checked->decode()) : std::nullopt;
+  std::string decoded;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    auto byte = static_cast<unsigned char>(text[at]);
+    if (byte == '%') {
+      const std::string_view digits = text.substr(at + 1, 2);
+      const char* end = digits.data() + digits.size();
+      if (digits.size() < 2 || std::from_chars(&digits.front(), end, byte, 16).ptr != end) return std::nullopt;
+      at += 2;
+    }
+    decoded += static_cast<char>(byte);
+  }
+  return decoded;
 }
 
 }  // namespace moraine::server

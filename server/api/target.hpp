@@ -15,7 +15,7 @@ inline bool has_version(std::string_view target) { return target.starts_with("/v
 /// own.
 std::string_view route_in(std::string_view target);
 
-/// Empty also if the query is malformed.
+/// Empty also if the value has a malformed escape.
 std::optional<std::string> query_value(std::string_view target, std::string_view name);
 
 /// Empty for a malformed escape.

@@ -326,7 +326,7 @@ class translator {
     if (file && !repository) throw usage_error(file->name, "expected -hf with it");
     if (repository) line_.repository = repository->value;
     if (file) {
-      const std::string name = std::filesystem::path(file->value).filename();
+      const std::string name = std::filesystem::path(file->value).filename().string();
       line_.repository = repository->value.substr(0, repository->value.find(':')) + ':' + name;
     }
     if (const auto token = aside("token")) line_.token = token->value;

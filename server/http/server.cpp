@@ -29,10 +29,9 @@ tcp::acceptor listen_on(asio::io_context& io, const std::string& host, std::uint
     // Of a name with both kinds of address, such as localhost, more clients try the IPv4 one.
     const auto chosen =
         std::ranges::min_element(found, {}, [](const auto& entry) { return entry.endpoint().address().is_v6(); });
-    if (alone || chosen->endpoint().address().is_v4()) return {io, chosen->endpoint()};
-    tcp::acceptor acceptor(io, tcp::v6());
-    acceptor.set_option(tcp::acceptor::reuse_address(true));
-    acceptor.set_option(asio::ip::v6_only(true));
+    tcp::acceptor acceptor(io, chosen->endpoint().protocol());
+    detail::os::claim_port(acceptor.native_handle());
+    if (!alone && chosen->endpoint().address().is_v6()) acceptor.set_option(asio::ip::v6_only(true));
     acceptor.bind(chosen->endpoint());
     acceptor.listen();
     return acceptor;
