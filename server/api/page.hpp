@@ -8,7 +8,8 @@ namespace moraine::server {
 /// The page shows what a model wrote, so it may run and fetch nothing but its own files, and no other page may frame
 /// it.
 inline constexpr std::string_view page_policy =
-    "default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'; object-src 'none'";
+    "default-src 'self'; img-src 'self' blob:; base-uri 'none'; form-action 'self'; frame-ancestors 'none'; object-src "
+    "'none'";
 
 struct page_file {
   std::string_view path;

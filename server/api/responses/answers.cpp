@@ -185,7 +185,8 @@ class item_writer final : public response_writer {
   /// `cut_by` is null for a complete answer.
   std::string finish(const char* cut_by) {
     memory_ = std::make_shared<remembered>(form_.id, std::move(form_.input),
-                                           json::serialize(json::object{{"output", std::move(done_)}}));
+                                           json::serialize(json::object{{"output", std::move(done_)}}),
+                                           std::move(form_.pictures));
     if (form_.stored) form_.stored->keep(memory_);
     response_["status"] = cut_by ? "incomplete" : "completed";
     if (cut_by) response_["incomplete_details"] = json::object{{"reason", cut_by}};

@@ -24,12 +24,13 @@ struct answer_form {
   progress_report progress;
   boost::json::object settings{};  ///< What a response repeats of its request.
   toolbox tools{};
-  std::string input{};      ///< For `remembered`.
-  store* stored = nullptr;  ///< Null if the client does not want the response kept.
-  std::string lane{};       ///< Its `stream_id`, if it has one.
-  bool warm_up = false;     ///< Only the prompt is read.
-  bool summarizes = false;  ///< The client shows summaries, so the reasoning is given as one.
-  bool seals = false;       ///< It wants `encrypted_content`.
+  std::string input{};                       ///< For `remembered`.
+  std::vector<attached_picture> pictures{};  ///< Likewise.
+  store* stored = nullptr;                   ///< Null if the client does not want the response kept.
+  std::string lane{};                        ///< Its `stream_id`, if it has one.
+  bool warm_up = false;                      ///< Only the prompt is read.
+  bool summarizes = false;                   ///< The client shows summaries, so the reasoning is given as one.
+  bool seals = false;                        ///< It wants `encrypted_content`.
 };
 
 class response_writer : public block_writer {

@@ -8,7 +8,9 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
+#include "moraine/chat/message.hpp"
 #include "moraine/core/base.hpp"
 
 namespace moraine::server::responses {
@@ -18,8 +20,13 @@ struct remembered {
   std::string id;
   std::string input;   ///< The whole history before the answer: `messages`, and what its items brought.
   std::string output;  ///< `output`, with the finished items.
+  std::vector<attached_picture> pictures;  ///< Of `input`.
 
-  std::size_t bytes() const { return input.size() + output.size(); }
+  std::size_t bytes() const {
+    std::size_t sum = input.size() + output.size();
+    for (const attached_picture& each : pictures) sum += each.file.bytes().size();
+    return sum;
+  }
 };
 
 /// Each API key has its own. Forgets first what was used longest ago. Any thread may call any member.
