@@ -3,19 +3,23 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
+#include <ctime>
 
 #include "api/outcome.hpp"
 #include "api/settings.hpp"
+#include "moraine/os/process.hpp"
 
 namespace moraine::server {
 namespace {
 
-/// Some templates reason only if they are told to, and llama.cpp tells all.
+/// Some templates reason only if they are told to, and have a fixed date unless they get one. llama.cpp does both.
 boost::json::object default_variables(const service& served) {
   const auto* given = served.request_defaults.if_contains("chat_template_kwargs");
   boost::json::object variables = given && given->is_object() ? given->get_object() : boost::json::object();
   if (!served.like_llama) return variables;
   if (!served.request_defaults.contains("reasoning_effort")) variables.emplace("enable_thinking", true);
+  const auto today = [now = std::time(nullptr)](const char* code) { return detail::os::local_time_field(now, code); };
+  variables.emplace("date_string", detail::message(today("%d"), ' ', today("%b"), ' ', today("%Y")));
   return variables;
 }
 

@@ -5,6 +5,7 @@ import json
 import math
 import re
 import socket
+import time
 
 import pytest
 from model_file import ModelFile
@@ -51,6 +52,12 @@ def test_a_line_without_a_command_has_llama_servers_defaults(moraine, bare):
         ["Hi|new", "HiIt is|new"],
         {"llamacpp"},
     )
+
+
+def test_a_line_without_a_command_tells_the_template_the_date(bare):
+    with bare.serve(TINY, "-c", 64, "--chat-template", "{{ date_string }}|{{ messages[0].content }}") as server:
+        before, prompt = time.strftime("%d %b %Y|Hi"), server.post("/apply-template", messages=HI)["prompt"]
+        assert prompt in (before, time.strftime("%d %b %Y|Hi"))
 
 
 def test_a_request_decides_whether_its_last_message_goes_on(tiny):

@@ -6,6 +6,7 @@
 #include "api/ids.hpp"
 #include "api/openai/openai.hpp"
 #include "moraine/text/utf8.hpp"
+#include "options/version.hpp"
 
 namespace moraine::server::openai {
 namespace {
@@ -33,7 +34,8 @@ class completion_writer : public choice_writer {
         envelope_{{"id", random_id(id_prefix)},
                   {"object", object_name},
                   {"created", std::time(nullptr)},
-                  {"model", form.served.model_id}} {}
+                  {"model", form.served.model_id},
+                  {"system_fingerprint", "moraine-" + std::string(version)}} {}
 
   json::object with_choices(json::array choices) const {
     json::object document = envelope_;
