@@ -10,6 +10,8 @@ from program import COMPLETIONS, FIXTURES, ROOT, TINY
 
 QWEN3, QWEN3MOE, QWEN35 = (FIXTURES / f"other-tiny/{name}-tiny-f16.gguf" for name in ("qwen3", "qwen3moe", "qwen35"))
 QWEN35MOE = FIXTURES / "qwen35moe-tiny/qwen35moe-tiny-f16.gguf"
+QWEN3NEXT = FIXTURES / "qwen3next-tiny/qwen3next-tiny-f16.gguf"
+GEMMA4 = FIXTURES / "gemma4-tiny/gemma4-tiny-f16.gguf"
 HEAD = FIXTURES / "qwen4exp-tiny-mtp/mtp-qwen4exp-tiny-q8_0.gguf"
 MANUAL = (ROOT / "docs/model-files.md").read_text(encoding="utf-8")
 YARN = {"rope.scaling.type": "yarn", "rope.scaling.factor": 4.0, "rope.scaling.original_context_length": 256}
@@ -236,7 +238,7 @@ def test_every_stacked_layout_of_flash_next_gives_the_same_logits(logits):
     assert distance(logits(model), usual) < 0.01
 
 
-@pytest.mark.parametrize("path", [QWEN35, QWEN35MOE], ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", [QWEN35, QWEN35MOE, QWEN3NEXT], ids=lambda path: path.stem)
 def test_ollamas_layout_gives_the_same_logits(logits, path):
     model = ModelFile(path)
     usual = logits(model)
@@ -251,6 +253,63 @@ def test_ollamas_layout_gives_the_same_logits(logits, path):
         name: np.zeros((32, 32), "f2") for name in ("v.blk.0.attn_q.weight", "mm.0.weight", "mtp.fc.weight")
     }
     assert np.array_equal(logits(model), usual)
+
+
+def test_every_form_of_qwen3next_gives_the_same_logits(logits, refusal):
+    model = ModelFile(QWEN3NEXT)
+    usual = logits(model)
+    for name in [name for name in model.tensors if "gate_inp_shexp" in name]:
+        model.tensors[name] = model.tensors[name].ravel()
+    # The newest files list the layers' kinds, and may end with a draft head.
+    model.tensors |= {name.replace("blk.2", "blk.3"): each for name, each in model.tensors.items() if "blk.2" in name}
+    model.tensors |= {
+        f"blk.3.nextn.{name}.weight": np.ones(64, "f4") for name in ("enorm", "hnorm", "shared_head_norm")
+    }
+    model.tensors["blk.3.nextn.eh_proj.weight"] = np.eye(64, 128, dtype="f2")
+    model.set({"block_count": 4, "nextn_predict_layers": 1, "full_attention_interval": 4})
+    assert np.array_equal(logits(model.set({"attention.recurrent_layers": [True, True, False, False]})), usual)
+    assert "ssm.v_head_reordered" in refusal(model.set({"ssm.v_head_reordered": True}))
+
+
+def test_every_form_of_gemma4_gives_the_same_logits(logits):
+    model = ModelFile(GEMMA4)
+    model.tensors["blk.0.layer_output_scale.weight"] = np.ones(1, "f4")
+    usual = logits(model)
+    del model.tensors["blk.0.layer_output_scale.weight"]
+    for name in [name for name in model.tensors if "gate_up" in name]:
+        gate, up = np.split(model.tensors.pop(name), 2, axis=1)
+        model.tensors |= {name.replace("gate_up", "gate"): gate, name.replace("gate_up", "up"): up}
+    model.tensors["blk.2.attn_v.weight"] = model.tensors["blk.2.attn_k.weight"]
+    model.stack("attn_qkv.weight", "attn_q.weight", "attn_k.weight", "attn_v.weight")
+    model.tensors["output.weight"] = model.tensors["token_embd.weight"]
+    model.set(
+        {"attention.sliding_window_pattern": 3, "rope.freq_base_swa": None, "hidden_activation": "gelu_pytorch_tanh"}
+    )
+    assert np.array_equal(logits(model), usual)
+    assert distance(30 * np.tanh(logits(model.set({"final_logit_softcapping": None})) / 30), usual) < 1e-4
+
+
+def test_gemma4_stretches_only_its_global_layers(logits):
+    model = ModelFile(GEMMA4)
+    model.tensors["rope_freqs.weight"] = 4 * model.tensors["rope_freqs.weight"]
+    stretched = logits(ModelFile(GEMMA4).set({"rope.scaling.type": "linear", "rope.scaling.factor": 4.0}))
+    assert np.array_equal(stretched, logits(model))
+    assert distance(stretched, logits(ModelFile(GEMMA4))) > 0.05
+
+
+def test_gemma4_e2b_and_e4b_are_refused_by_name(refusal):
+    for keys in ({"embedding_length_per_layer_input": 256}, {"attention.shared_kv_layers": 20}):
+        assert "Gemma 4 E2B and E4B" in refusal(ModelFile(GEMMA4).set(keys))
+    model = ModelFile(GEMMA4)
+    model.tensors["per_layer_token_embd.weight"] = np.ones((4, 32), "f2")
+    assert "Gemma 4 E2B and E4B" in refusal(model)
+
+
+@pytest.mark.parametrize("name", ["rope_freqs.weight", "blk.0.attn_v.weight", "blk.1.ffn_gate_inp.scale"])
+def test_gemma4_needs_what_others_may_lack(refusal, name):
+    model = ModelFile(GEMMA4)
+    del model.tensors[name]
+    assert re.search(f"damaged: .*{name} is missing", refusal(model))
 
 
 @pytest.mark.parametrize("ratios", [[0, 0, 0, 0], 0, None, 4])
@@ -313,9 +372,10 @@ def test_a_head_that_does_not_suit_is_named_with_its_reason(moraine, tmp_path):
         assert "mtp-other.gguf: not a draft head" in said and "mtp-cut.gguf: truncated" in said
 
 
-def test_damaged_keys_load_or_are_refused_with_one_line(moraine, tmp_path):
+@pytest.mark.parametrize("path", [TINY, GEMMA4], ids=lambda path: path.stem)
+def test_damaged_keys_load_or_are_refused_with_one_line(moraine, tmp_path, path):
     random = np.random.default_rng(2)
-    model = ModelFile(TINY)
+    model = ModelFile(path)
     keys = dict(model.keys)
     values = [0, -1, 3, 0.5, np.uint64(2**63), np.float32("nan"), "text", ["a"], [1, 2], np.zeros(0, "u4"), True]
     for key in (key for key in keys if key.startswith(model.prefix)):
