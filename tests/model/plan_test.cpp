@@ -4,7 +4,9 @@
 
 #include "model/encoders.hpp"
 #include "model/planning.hpp"
+#include "model/published_shapes.hpp"
 #include "moraine/plan/pictures.hpp"
+#include "moraine/plan/sizing.hpp"
 
 namespace moraine::test {
 namespace {
@@ -18,8 +20,9 @@ class sweep {
 
   /// `encoder` may be null.
   void try_one(const gguf::model& file, bool windows, const std::shared_ptr<const picture_encoder>& encoder) {
+    model_ = read_config(file);
     machine host{{}, bytes_between(16 * gib, 128 * gib), one_of({4, 8, 16})};
-    wishes wanted{.context = one_of({2048, 8192, 40'960, 81'920, 131'072, 262'144}),
+    wishes wanted{.context = std::min(one_of({2048, 8192, 40'960, 81'920, 131'072, 262'144}), model_.trained_context),
                   .kv = one_of({kv_format::f16, kv_format::int8, kv_format::k8v4, kv_format::q4_0})};
     if (const int batch = one_of({0, 0, 0, 0, 100, 512, 3200, 5632, 6400, 7168, 8192})) wanted.prefill_batch = batch;
     wanted.encoder = encoder;
@@ -86,7 +89,7 @@ class sweep {
     BOOST_TEST_INFO_SCOPE(in_words(host, wanted));
     try {
       const plan p = make_plan(file, host, wanted);
-      check_sound(p, host);
+      check_sound(p, host, model_.layer_count(), model_.experts);
       BOOST_TEST(p.context == *wanted.context);
       BOOST_CHECK(p.kv == wanted.kv);
       BOOST_TEST((p.batch == wanted.prefill_batch.value_or(p.batch) || !p.given_up.empty()));
@@ -100,7 +103,33 @@ class sweep {
   }
 
   std::mt19937 random_;
+  model_config model_;
 };
+
+/// Shorter batches take other kernels, with other buffers. None may need more than the longest span was given.
+void check_scratch(const gguf::model& file, const model_config& layers, int trials) {
+  std::mt19937 random(7);
+  const auto from = [&](int least, int most) { return std::uniform_int_distribution(least, most)(random); };
+  for (const int batch : {1, 8, 9, 12, 15, 16, 33, 65, 128, 1000}) {
+    for (const int architecture : {0, 75, 86}) {
+      const pass_limits limits{std::max(batch, 512), batch};
+      const sequence_limits lengths{from(limits.span, 6000), 1};
+      footprint size(file, {layers, {architecture, 48}, lengths, limits, architecture > 0});
+      const std::uint64_t planned = size.span_bytes();
+      for (int trial = 0; trial < trials; ++trial) {
+        pass work{trial % 2 == 0 ? limits.span : from(max_step_rows + 1, limits.span), {}, {}};
+        const int start = from(0, lengths.context - work.rows);
+        for (int done = 0, rows = 0; done < work.rows; done += rows) {
+          rows = std::min(work.rows - done, from(0, 1) == 0 ? batch : from(1, std::min(batch, 70)));
+          work.batches.push_back({{done, rows}, start + done + rows, true});
+        }
+        work.outputs.push_back({0, from(1, std::min(logit_batch, work.rows))});
+        BOOST_TEST(measure_pass(size.model(), work).scratch_bytes <= planned,
+                   "sm_" << architecture << ", batch " << batch << ", " << work.rows << " rows from " << start);
+      }
+    }
+  }
+}
 
 }  // namespace
 
@@ -118,36 +147,43 @@ BOOST_AUTO_TEST_CASE(every_plan_fits_and_more_memory_is_never_slower, *boost::un
     const auto encoder = header.for_model(file);
     for (int i = 0; i < 48; ++i) trials.try_one(file, i >= 32, i % 3 == 0 ? encoder : nullptr);
   }
+  for_each_published([&](const char* name, const gguf::model& file) {
+    BOOST_TEST_INFO_SCOPE(name);
+    for (int i = 0; i < 5; ++i) trials.try_one(file, i == 4, nullptr);
+  });
   BOOST_TEST(trials.planned > 4 * trials.refused);
 }
 
-/// Shorter batches take other kernels, with other buffers. None may need more than the longest span was given.
 BOOST_FIXTURE_TEST_CASE(no_span_needs_more_scratch_than_planned, flash_next) {
-  using namespace detail;
   add_head();
   const auto file = open();
-  const model_config last_layers = with_draft_head(read_config(file), file)->slice(44, 4);
-  std::mt19937 random(7);
-  const auto from = [&](int least, int most) { return std::uniform_int_distribution(least, most)(random); };
-  for (const int batch : {1, 8, 9, 12, 15, 16, 33, 65, 128, 1000}) {
-    for (const int architecture : {0, 75, 86}) {
-      const pass_limits limits{std::max(batch, 512), batch};
-      const sequence_limits lengths{from(limits.span, 6000), 1};
-      footprint size(file, {last_layers, {architecture, 48}, lengths, limits, architecture > 0});
-      const std::uint64_t planned = size.span_bytes();
-      for (int trial = 0; trial < 20; ++trial) {
-        pass work{trial % 2 == 0 ? limits.span : from(max_step_rows + 1, limits.span), {}, {}};
-        const int start = from(0, lengths.context - work.rows);
-        for (int done = 0, rows = 0; done < work.rows; done += rows) {
-          rows = std::min(work.rows - done, from(0, 1) == 0 ? batch : from(1, std::min(batch, 70)));
-          work.batches.push_back({{done, rows}, start + done + rows, true});
-        }
-        work.outputs.push_back({0, from(1, std::min(logit_batch, work.rows))});
-        BOOST_TEST(measure_pass(size.model(), work).scratch_bytes <= planned,
-                   "sm_" << architecture << ", batch " << batch << ", " << work.rows << " rows from " << start);
-      }
+  check_scratch(file, with_draft_head(read_config(file), file)->slice(44, 4), 20);
+  for_each_published([](const char* name, const gguf::model& other) {
+    BOOST_TEST_INFO_SCOPE(name);
+    check_scratch(other, read_config(other).slice(3, 3), 4);  // Each has both of its kinds of layer there.
+  });
+}
+
+BOOST_AUTO_TEST_CASE(other_architectures_run_on_any_card_and_on_none) {
+  for_each_published([](const char* name, const gguf::model& file) {
+    BOOST_TEST_INFO_SCOPE(name);
+    const model_config model = read_config(file);
+    for (const machine& host : {without_card(), with_card(8 * gib, 75), with_card(12 * gib), with_card(80 * gib, 90)}) {
+      const plan p = make_plan(file, host, {});
+      check_sound(p, host, model.layer_count(), model.experts);
+      BOOST_TEST(p.stages.back().gpu.has_value() == !host.gpus.empty());
     }
-  }
+  });
+}
+
+/// Global layers take 20 KiB a token. All 30 layers would take 220.
+BOOST_AUTO_TEST_CASE(sliding_layers_do_not_grow_with_the_context) {
+  const auto file = large_gemma4(true).open();
+  const auto kv = [&](int context) {
+    return make_plan(file, with_card(80 * gib), {.context = context}).stages[0].vram.sequences;
+  };
+  BOOST_TEST(kv(65'536) - kv(32'768) == 32'768U * 20 * 1024);
+  BOOST_TEST(kv(2048) < 256 * mib);
 }
 
 BOOST_FIXTURE_TEST_CASE(the_cache_takes_what_is_left, flash_next) {

@@ -43,15 +43,16 @@ inline void check_budgets(const plan& p, const machine& host) {
   BOOST_TEST(committed < host.commit_bytes.value_or(UINT64_MAX));
 }
 
-/// For a plan of Flash-Next.
-inline void check_sound(const plan& p, const machine& host) {
+/// For a plan of Flash-Next, unless the layers and the experts of each are given.
+inline void check_sound(const plan& p, const machine& host, int layers = 48, int experts = 512) {
   constexpr std::uint64_t smallest_expert = 1'200'000;
   BOOST_TEST_INFO_SCOPE(describe(p));
   int next_layer = 0;
   std::uint64_t ram_slots = 0;
   for (const stage_plan& stage : p.stages) {
     const int heads = p.draft_head && &stage == &p.stages.back() ? 1 : 0;
-    BOOST_TEST((stage.first_layer == next_layer && stage.layers > 0 && stage.experts == 512 * (stage.layers + heads)));
+    BOOST_TEST(
+        (stage.first_layer == next_layer && stage.layers > 0 && stage.experts == experts * (stage.layers + heads)));
     next_layer += stage.layers;
     ram_slots += stage.ram_slots;
     BOOST_TEST((0 <= stage.expert_slots && stage.expert_slots <= stage.experts));
@@ -61,7 +62,7 @@ inline void check_sound(const plan& p, const machine& host) {
     const gpu_info card = stage.gpu ? host.gpus.at(stage.gpu->device) : gpu_info{};
     BOOST_TEST(stage.vram.budget <= card.free_bytes + card.context_bytes);
   }
-  BOOST_TEST(next_layer == 48);
+  BOOST_TEST(next_layer == layers);
   check_budgets(p, host);
   BOOST_TEST(p.ram.fits());
   BOOST_TEST(p.ram.budget <= host.free_ram_bytes);
