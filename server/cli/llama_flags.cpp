@@ -303,6 +303,7 @@ class translator {
     if (const auto layers = aside("layers")) {
       layers->value == "0" ? settle("--device", *layers, "cpu") : tuning_.push_back(layers->name);
     }
+    if (const auto without = aside("no encoder")) settle("--mmproj", *without, "none");
     if (const auto drafts = aside("drafts")) {
       drafts->value == "none" ? settle("--draft", *drafts, "none") : tuning_.push_back(drafts->name);
     }

@@ -56,6 +56,8 @@ inline constexpr auto flags = std::to_array<flag>({
     {"--chat-template",                       "CHAT_TEMPLATE",        renamed, "--chat-template"},
     {"--chat-template-file",                  "CHAT_TEMPLATE_FILE",   renamed, "--chat-template"},
     {"--system-prompt -sys",                  "",                     renamed, "--system"},
+    {"--mmproj -mm",                          "MMPROJ",               renamed, "--mmproj"},
+    {"--image-max-tokens",                    "IMAGE_MAX_TOKENS",     count, "--image-max-tokens"},
     {"--threads -t",                          "THREADS",              count, "--threads"},
     {"--parallel -np",                        "N_PARALLEL",           count, "--parallel"},
     {"--sleep-idle-seconds",                  "",                     count, "--idle-unload"},
@@ -117,6 +119,7 @@ inline constexpr auto flags = std::to_array<flag>({
     {"--rope-freq-scale",                     "ROPE_FREQ_SCALE",      kept, "share"},
     {"--yarn-orig-ctx",                       "YARN_ORIG_CTX",        kept, "trained"},
     {"--spec-type",                           "SPEC_TYPE",            kept, "drafts"},
+    {"--no-mmproj --no-mmproj-auto",          "",                     kept, "no encoder", takes::nothing},
     {"--hf-repo -hf -hfr",                    "HF_REPO",              kept, "repository"},
     {"--hf-file -hff",                        "HF_FILE",              kept, "file"},
     {"--hf-token -hft",                       "",                     kept, "token"},
@@ -136,25 +139,26 @@ inline constexpr auto flags = std::to_array<flag>({
      "--spec-draft-p-split --draft-p-split --spec-draft-sampling --spec-ngram-mod-n-min --spec-ngram-mod-n-max "
      "--spec-ngram-mod-n-match --spec-ngram-simple-size-n --spec-ngram-simple-size-m --spec-ngram-simple-min-hits "
      "--spec-ngram-map-k-size-n --spec-ngram-map-k-size-m --spec-ngram-map-k-min-hits --spec-ngram-map-k4v-size-n "
-     "--spec-ngram-map-k4v-size-m --spec-ngram-map-k4v-min-hits --models-max --models-memory-margin", "", tuning},
+     "--spec-ngram-map-k4v-size-m --spec-ngram-map-k4v-min-hits --models-max --models-memory-margin "
+     "--mmproj-device -mmdev --mtmd-batch-max-tokens", "", tuning},
     {"--cpu-moe -cmoe --mmap --no-mmap --mlock --direct-io -dio --no-direct-io -ndio --kv-offload -kvo --no-kv-offload "
      "-nkvo --op-offload --no-op-offload --repack --no-repack -nr --no-host --swa-full --warmup --no-warmup "
      "--no-cont-batching -nocb --cache-idle-slots --no-cache-idle-slots --backend-sampling -bs --spec-default "
-     "--spec-draft-cpu-moe --cpu-moe-draft -cmoed",
+     "--spec-draft-cpu-moe --cpu-moe-draft -cmoed --no-mmproj-offload",
      "", tuning, "", takes::nothing},
 
-    {"--jinja --cont-batching -cb --no-kv-unified -no-kvu --no-context-shift --no-mmproj "
-     "--no-mmproj-auto --no-mmproj-offload --no-skip-chat-parsing --no-agent -no-ag --perf "
+    {"--jinja --cont-batching -cb --no-kv-unified -no-kvu --no-context-shift --mmproj-auto "
+     "--mmproj-offload --no-skip-chat-parsing --no-agent -no-ag --perf "
      "--no-perf --log-prefix --log-timestamps --no-cors-credentials --no-ui-mcp-proxy --no-webui-mcp-proxy", "", unneeded, "", takes::nothing},
 
     {"--log-colors", "", ignored, "", takes::perhaps_value},
-    {"--mmproj -mm --mmproj-url -mmu --image-min-tokens --image-max-tokens --media-path --model-draft "
+    {"--mmproj-url -mmu --media-path --model-draft "
      "--spec-draft-model -md --hf-repo-draft --spec-draft-hf -hfd -hfrd --slot-save-path --log-file --verbosity "
      "--log-verbosity -lv --keep --sse-ping-interval --mirostat-lr --mirostat-ent --dynatemp-exp "
      "--adaptive-decay --ui-config --webui-config --ui-config-file --webui-config-file --lookup-cache-static -lcs "
      "--lookup-cache-dynamic -lcd", "", ignored},
     {"--log-disable --no-log-prefix --no-log-timestamps --no-jinja --props "
-     "--check-tensors --mmproj-auto --mmproj-offload", "", ignored, "", takes::nothing},
+     "--check-tensors", "", ignored, "", takes::nothing},
 
     {"--reasoning-format",                    "THINK",                refused, "auto deepseek"},
     {"--reasoning-budget-message",            "THINK_BUDGET_MESSAGE", refused},
@@ -165,6 +169,7 @@ inline constexpr auto flags = std::to_array<flag>({
     {"--yarn-beta-fast",                      "YARN_BETA_FAST",       refused, "-1"},
     {"--mirostat --dynatemp-range",           "",                     refused, "0"},
     {"--adaptive-target",                     "",                     refused, "-1"},
+    {"--image-min-tokens",                    "IMAGE_MIN_TOKENS",     refused, "-1"},
     {"--ssl-key-file",                        "SSL_KEY_FILE",         refused},
     {"--ssl-cert-file",                       "SSL_CERT_FILE",        refused},
     {"--api-prefix",                          "API_PREFIX",           refused},

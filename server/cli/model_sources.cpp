@@ -44,6 +44,7 @@ model_settings settings_for_another(model_settings settings, const std::filesyst
   loading.start_unloaded = false;
   loading.chat_template.reset();
   loading.draft_head.reset();
+  loading.mmproj.reset();
   wishes& wanted = loading.wishes;
   wanted.layer_split.clear();
   wanted.yarn_factor.reset();
