@@ -4,6 +4,7 @@
 
 #include <boost/json/serialize.hpp>
 
+#include "api/lark.hpp"
 #include "moraine/core/quote.hpp"
 
 namespace moraine::server {
@@ -28,12 +29,28 @@ json::object object_schema(json::object properties) {
 json::object custom_schema(const fields& definition) {
   std::string about = "The tool's whole input, as raw text.";
   if (const fields format = definition.within("format"); format.text("type") == "grammar") {
-    about += detail::message(" It must follow this ", format.text("syntax"), " grammar:\n", format.text("definition"));
+    const fields grammar = format.within("grammar");  // Chat Completions has one more level.
+    about +=
+        detail::message(" It must follow this ", grammar.text("syntax"), " grammar:\n", grammar.text("definition"));
   }
   json::object properties;
   properties[tool::custom_argument] = json::object{{"type", "string"}, {"description", about}};
   json::object schema = object_schema(std::move(properties));
   schema["required"].emplace_array().emplace_back(tool::custom_argument);
+  return schema;
+}
+
+/// The schema of a custom tool with its grammar as a pattern, which would only confuse the model. Null if it has none.
+json::value enforced_schema(const fields& definition) {
+  const fields format = definition.within("format");
+  if (format.text("type") != "grammar") return nullptr;
+  const fields grammar = format.within("grammar");
+  const std::string_view source = grammar.text("definition");
+  const auto pattern = grammar.text("syntax") == "regex" ? std::string(source) : lark_grammar::as_pattern(source);
+  if (!pattern) return nullptr;
+  json::value schema = custom_schema(definition);
+  schema.at("properties").at(tool::custom_argument).get_object()["pattern"] = "^(?:" + *pattern + ")$";
+  schema.get_object()["additionalProperties"] = false;
   return schema;
 }
 
@@ -100,6 +117,7 @@ void toolbox::add(const fields& definition, const std::string& space, std::strin
   entry& known = by_shown_name_[shown];
   known.tool = {name, space, *type};
   known.strict_schema = strict ? details.path_of(schema_name) : "";
+  known.enforced = type == tool::kind::custom ? enforced_schema(details) : nullptr;
   functions_[known.place] = json::object{{"type", "function"}, {"function", std::move(function)}};
 }
 
@@ -136,6 +154,7 @@ answer_rules toolbox::offer(const fields& body, request& wanted) {
   if (rules.call_required && functions_.empty()) body.refuse("tool_choice", "asks for a call, but there is no tool");
   for (const auto& [shown, known] : by_shown_name_) {
     if (wanted.calls_tools && !known.strict_schema.empty()) rules.strict_tools[shown] = known.strict_schema;
+    if (wanted.calls_tools && !known.enforced.is_null()) rules.schemas[shown] = known.enforced;
   }
   std::get<conversation>(wanted.prompt).tools = std::move(functions_);
   return rules;

@@ -46,8 +46,9 @@ class toolbox {
  private:
   struct entry {
     server::tool tool;
-    std::size_t place;          ///< In `functions_`.
-    std::string strict_schema;  ///< Where the request has the schema, if that is strict.
+    std::size_t place;            ///< In `functions_`.
+    std::string strict_schema;    ///< Where the request has the schema, if that is strict.
+    boost::json::value enforced;  ///< In place of the schema that the model is shown, unless it is null.
   };
 
   void add(const fields& definition, const std::string& space, std::string_view about_space = {});

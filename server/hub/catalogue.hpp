@@ -84,7 +84,45 @@ constexpr catalogue_entry flash_next_coder() {
   return entry;
 }
 
-/// The best first.
+/// Flash-Next from a publisher whose files share nothing with ISTA's.
+constexpr catalogue_entry other_flash_next(std::string_view name, std::string_view about, std::uint64_t bytes,
+                                           std::uint64_t experts, std::uint64_t table) {
+  auto entry = flash_next(name, about, "", bytes - table, experts, "");
+  entry.hashes = {};
+  entry.sizes.table = table;
+  entry.encoder = 0;
+  entry.general = false;
+  return entry;
+}
+
+/// The files were replaced under the same names, so this is the revision that Strata pins.
+constexpr catalogue_entry gyro(std::string_view name, std::string_view file, std::uint64_t bytes, std::uint64_t experts,
+                               std::uint64_t table, std::string_view hash) {
+  auto entry = other_flash_next(name, "125B, in trellis codes", bytes, experts, table);
+  entry.repository = "agentionai/Qwen3.8-Flash-Next-Gyro-GGUF";
+  entry.quant = file;
+  entry.revision = "1ada08422e404aca51ab9df665f089f34c419c6b";
+  entry.hashes = {hash};
+  entry.draft = {entry.repository, 2'697'439'648};
+  return entry;
+}
+
+/// No revision or hash is known for it, and its size only to a tenth of a GB.
+constexpr catalogue_entry flash_next_nvfp4() {
+  auto entry = other_flash_next("flash-next-nvfp4", "125B, NVIDIA's 4-bit experts", 127'800'000'000, 67'947'724'800,
+                                54'400'261'120);
+  entry.repository = "magnitudedev/Qwen3.8-Flash-Next-NVFP4-GGUF";
+  entry.quant = "NVFP4";
+  entry.revision = "";
+  return entry;
+}
+
+constexpr model_sizes file_of(std::uint64_t bytes, std::uint64_t experts, std::uint64_t kv_token) {
+  return {bytes - experts, experts, 0, kv_token, 65'536};
+}
+
+/// The best first, of those that may be recommended. In a shape, a sliding layer counts for the share of 4,096 tokens
+/// that it sees.
 inline constexpr std::array catalogue{
     flash_next("flash-next-iq3_s", "125B, the most accurate size", "IQ3_S", 54'817'524'224, 50'292'326'400,
                "4c1eb2ceb4915e1192f4f386021897bde56a97f40a0bb78bb86465e0f7d2aca3"),
@@ -95,6 +133,61 @@ inline constexpr std::array catalogue{
     flash_next("flash-next-q2_0", "125B, the smallest size", "Q2_0", 37'623'740'192, 33'973'862'400,
                "69820c02ec7d0b45ef2ebb19d6620299db749fe2aded7f39f93c6b88b199b720"),
     flash_next_coder(),
+    flash_next_nvfp4(),
+    gyro("flash-next-gyro-m", "Qwen3.8-Flash-Next-Gyro-M-TQ2_0", 91'965'774'272, 32'086'425'600, 54'400'261'120,
+         "7aa36d15131d255179ab6c87fa9c9f81a0b541fc9e81e959d4c3e29eb20feb5f"),
+    gyro("flash-next-gyro-s", "Qwen3.8-Flash-Next-Gyro-S-TQ1_0", 58'487'015'808, 25'794'969'600, 28'800'138'240,
+         "c6ea1b08ca312f99095b27588ba35976b53f948268e7f91e7761926aa01d9c87"),
+    catalogue_entry{.name = "qwen3-coder-next",
+                    .about = "80B, for code",
+                    .repository = "unsloth/Qwen3-Coder-Next-GGUF",
+                    .quant = "Q4_K_M",
+                    .revision = "ce09c67b53bc8739eef83fe67b2f5d293c270632",
+                    .hashes = {"9e6032d2f3b50a60f17ce8bf5a1d85c71af9b53b89c7978020ae7c660f29b090"},
+                    .licence = "Apache 2.0",
+                    .sizes = file_of(48'528'320'544, 46'808'432'640, 24'576),
+                    .general = false,
+                    .shape = {48, 2048, 151'936, 512, 10, 1.74e9, 1.51e9, 12 * 4096}},
+    catalogue_entry{.name = "gpt-oss-120b",
+                    .about = "117B",
+                    .repository = "ggml-org/gpt-oss-120b-GGUF",
+                    .quant = "MXFP4",
+                    .revision = "7200b74bea78b0a2964ef9f3897eefa401e890ff",
+                    .hashes = {"582bd40f6886200101f4c4ed9f25f3fe80cc14c86e9e2b37746cd8904a0c622d"},
+                    .licence = "Apache 2.0",
+                    .sizes = file_of(63'387'346'208, 61'073'326'080, 36'864),
+                    .general = false,
+                    .shape = {36, 2880, 201'088, 128, 4, 969e6, 3.58e9, 18 * (4096 + 128)}},
+    catalogue_entry{.name = "gpt-oss-20b",
+                    .about = "21B",
+                    .repository = "ggml-org/gpt-oss-20b-GGUF",
+                    .quant = "MXFP4",
+                    .revision = "ef9b12f2ff56c69cf32153a02784e7a3c88bf524",
+                    .hashes = {"27cd6c432c7672cb812a92f611cf3ba7bbc35928262bb1e1253ff4ee6ae35901"},
+                    .licence = "Apache 2.0",
+                    .sizes = file_of(12'109'566'624, 10'178'887'680, 24'576),
+                    .general = false,
+                    .shape = {24, 2880, 201'088, 32, 4, 639e6, 2.39e9, 12 * (4096 + 128)}},
+    catalogue_entry{.name = "gemma-4-26b",
+                    .about = "25B, text only",
+                    .repository = "google/gemma-4-26B-A4B-it-qat-q4_0-gguf",
+                    .quant = "Q4_0",
+                    .revision = "d1c082be9cf3c8a514acf63b8761f4b41935842e",
+                    .hashes = {"3eca3b8f6d7baf218a7dd6bba5fb59a56ee25fe2d567b6f5f589b4f697eca51d"},
+                    .licence = "Apache 2.0",
+                    .sizes = file_of(14'439'363'584, 12'846'366'720, 20'480),
+                    .general = false,
+                    .shape = {30, 2816, 262'144, 128, 8, 1.66e9, 1.43e9, 5 * 8192 + 25 * 1024}},
+    catalogue_entry{.name = "gemma-4-31b",
+                    .about = "31B, dense, text only",
+                    .repository = "google/gemma-4-31B-it-qat-q4_0-gguf",
+                    .quant = "Q4_0",
+                    .revision = "59dde24573e7e61570dba08b18a2e1fe246955ed",
+                    .hashes = {"179cfb99212709597eae5929112cfca677e1bbf566178b479ae1da0c4772874b"},
+                    .licence = "Apache 2.0",
+                    .sizes = file_of(17'651'001'568, 0, 81'920),
+                    .general = false,
+                    .shape = {60, 5376, 262'144, 0, 0, 29.3e9, 0, 10 * 16'384 + 50 * 2048}},
     catalogue_entry{.name = "granite",
                     .about = "1B, for any PC",
                     .repository = "ibm-granite/granite-3.1-1b-a400m-instruct",

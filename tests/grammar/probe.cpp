@@ -1,6 +1,7 @@
 // Answers questions about constraints, a line of JSON each, far sooner than a model could. probe.py has the fields.
 #include <boost/json.hpp>
 #include <iostream>
+#include <limits>
 #include <optional>
 #include <random>
 #include <span>
@@ -63,6 +64,7 @@ class probe {
     };
     guessing_.reset();
     if (const auto* guessing = question.if_contains("guessing")) guessing_ = guessing->as_bool();
+    checked_ = question.contains("last") ? question.at("last").to_number<int>() : std::numeric_limits<int>::max();
     random_.seed(question.at("seed").to_number<unsigned>());
     json::array verdicts;
     json::array walks;
@@ -103,7 +105,7 @@ class probe {
         if (text.starts_with(syntax_.spellings[id])) fitting.insert(fitting.end(), 3, id);
       }
       const token next = any_of(fitting);
-      if (masks && !std::ranges::binary_search(allowed(rules), next)) return false;
+      if (masks && std::ssize(text) <= checked_ && !std::ranges::binary_search(allowed(rules), next)) return false;
       try {
         rules.accept(next);
       } catch (const bad_request&) {
@@ -171,6 +173,7 @@ class probe {
   std::vector<std::shared_ptr<constraint>> held_;
   std::optional<bool> guessing_;
   bool has_header_ = false;
+  int checked_ = 0;  // Bytes at the end of a text.
 };
 
 }  // namespace

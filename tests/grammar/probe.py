@@ -62,7 +62,7 @@ class Probe:
     def ask(self, texts=(), **fields):
         """`fields` are a format (`schema`, `regex`, `gbnf`, `choices`), `tools`, `required`, `parallel`, and these.
         With `guessing`, true or false, texts avoid detours as walks do. `hold` keeps the constraint until `release`.
-        With `begun`, the prompt has the answer's header.
+        With `begun`, the prompt has the answer's header. With `last`, only so many last bytes must be in their masks.
 
         Returns what a client would get for each text, or None if it cannot be written, and for each random walk.
         """

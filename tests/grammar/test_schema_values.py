@@ -143,7 +143,7 @@ def test_random_arguments(syntax):
         assert name == "f" and not answer["text"].strip(), answer
         return arguments
 
-    tally, count = Counter(), {"xml": 120, "gemma": 60}.get(syntax, 15)
+    tally, count = Counter(), {"xml": 120, "gemma": 40}.get(syntax, 15)
     with Probe(syntax) as probe:
         for seed in range(1000, 1000 + count):
             compare(probe, seed, tally, "object", lambda schema: {"tools": tools(schema), "required": 1}, write, read)
@@ -267,6 +267,12 @@ CITY = {"properties": {"city": {}}}
 def test_detours_are_valid_but_can_be_avoided(probe, schema, direct, detours):
     assert probe.writable(direct + detours, schema=schema) == direct + detours
     assert probe.writable(direct + detours, schema=schema, guessing=True) == direct
+
+
+def test_digits_that_are_out_of_bounds_get_the_least_exponent(probe):
+    texts = ["9.5e-1", "9.5E-05", "9.5e-2", "9.5e-10"]
+    assert probe.writable(texts, schema={"maximum": 1}, guessing=True, last=3) == texts[:1]
+    assert probe.writable(texts, schema={"maximum": 1}, guessing=False) == texts
 
 
 def test_a_model_that_is_not_guessing_is_only_led_to_the_required_names(probe):

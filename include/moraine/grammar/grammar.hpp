@@ -50,6 +50,10 @@ struct answer_rules {
   bool parallel_calls = true;  ///< Alone it asks for no constraint, so set `request::max_calls` too.
   std::map<std::string, std::string> strict_tools{};  ///< By name, what errors call the tool's schema.
   std::string choice_field = "tool_choice";           ///< For errors.
+
+  /// By name, a schema that the arguments follow in place of the tool's own. It asks for a constraint, as a strict tool
+  /// does.
+  std::map<std::string, boost::json::value> schemas{};
 };
 
 /// Makes constraints for one model. Keep it, since it sorts the vocabulary. Any thread may call it, and its constraints

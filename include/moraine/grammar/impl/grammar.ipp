@@ -110,7 +110,8 @@ std::shared_ptr<constraint> grammars::constrain(answer_format format) const {
 }
 
 std::shared_ptr<constraint> grammars::constrain(const answer_rules& rules, const boost::json::array& tools) const {
-  const bool limits_calls = !tools.empty() && (rules.allowed_tools || !rules.strict_tools.empty());
+  const bool limits_calls =
+      !tools.empty() && (rules.allowed_tools || !rules.strict_tools.empty() || !rules.schemas.empty());
   if (!rules.format && !rules.call_required && !limits_calls) return nullptr;
   using namespace detail::grammar;
   auto plan = std::make_unique<answer_plan>(rules, tools, state_->tokens.syntax.frame,

@@ -106,6 +106,7 @@ class answer_plan {
     for (tool_signature& each : signatures) {
       const auto strict = wanted.strict_tools.find(each.name);
       const auto* schema = offered[each.index].at("function").get_object().if_contains("parameters");
+      if (const auto other = wanted.schemas.find(each.name); other != wanted.schemas.end()) schema = &other->second;
       container_ptr arguments = read_arguments(
           schema, each,
           strict == wanted.strict_tools.end() ? schema_policy{"tools", false, false} : schema_policy{strict->second});

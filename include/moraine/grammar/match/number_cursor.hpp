@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <string>
 
 #include "moraine/grammar/schema/numbers.hpp"
 
@@ -36,10 +37,11 @@ class number_cursor {
     return reaches(allowed, digits_, least, true);
   }
 
-  /// Digits that only an exponent can still save, or a fraction that can only be zeros. It must be a shape that it
-  /// `may_become`.
+  /// Digits that only an exponent can still save, an exponent that changes them more than it must, or a fraction that
+  /// can only be zeros. It must be a shape that it `may_become`.
   int detour(const number_shape& allowed) const {
-    if (part_ == part::start || part_ >= part::exponent_sign) return 0;
+    if (part_ == part::start || part_ == part::exponent_sign) return 0;
+    if (part_ > part::exponent_sign) return has_least_exponent(allowed) ? 0 : 1;
     if (!needs_no_exponent(allowed)) return count_;
     return part_ == part::whole || has(allowed, least_size() + 1, greatest_size()) ? 0 : 1 + places_;
   }
@@ -48,10 +50,7 @@ class number_cursor {
   bool is(const number_shape& allowed) const {
     if (!complete()) return false;
     if (digits_ == 0) return allowed.meets(0, 0);
-    const int scale = decimal_places - places_ + (negative_exponent_ ? -exponent_ : exponent_);
-    if (scale < 0 || scale + count_ > decimal_digits) return false;
-    const decimal size = digits_ * power_of_ten(scale);
-    return has(allowed, size, size);
+    return fits_with(allowed, negative_exponent_ ? -exponent_ : exponent_);
   }
 
   bool operator==(const number_cursor&) const = default;
@@ -70,6 +69,23 @@ class number_cursor {
 
   bool has(const number_shape& allowed, const decimal& first, const decimal& last) const {
     return negative_ ? allowed.meets(-last, -first) : allowed.meets(first, last);
+  }
+
+  bool fits_with(const number_shape& allowed, int exponent) const {
+    const int scale = decimal_places - places_ + exponent;
+    if (scale < 0 || scale + count_ > decimal_digits) return false;
+    const decimal size = digits_ * power_of_ten(scale);
+    return has(allowed, size, size);
+  }
+
+  /// Also if the digits need none, since the exponent is then the model's own idea.
+  bool has_least_exponent(const number_shape& allowed) const {
+    if (digits_ == 0 || fits_with(allowed, 0)) return true;
+    int least = 1;
+    while (least < decimal_digits && !fits_with(allowed, negative_exponent_ ? -least : least)) ++least;
+    if (exponent_digits_ == 0) return true;
+    const std::string written = std::to_string(exponent_);
+    return std::ssize(written) == exponent_digits_ && std::to_string(least).starts_with(written);
   }
 
   // What more digits after the point can make of it.
