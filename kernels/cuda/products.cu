@@ -46,4 +46,10 @@ void backend::run(const op::rewrite& op) {
   table[&info_of(op.weights.format) - format_table.data()](op, shape_of(op, processor_), kernels());
 }
 
+void backend::run(const op::widen& op) {
+  static const auto table =
+      std::apply([]<class... Format>(Format...) { return std::array{&launch_widen<Format>...}; }, formats{});
+  table[&info_of(op.weights.format) - format_table.data()](op, launches_of(op, processor_)[0], kernels());
+}
+
 }  // namespace moraine::detail::cuda

@@ -45,6 +45,7 @@ model_settings settings_for_another(model_settings settings, const std::filesyst
   loading.chat_template.reset();
   loading.draft_head.reset();
   loading.mmproj.reset();
+  loading.ngram_table.reset();
   wishes& wanted = loading.wishes;
   wanted.layer_split.clear();
   wanted.yarn_factor.reset();

@@ -20,6 +20,7 @@ namespace json = boost::json;
 /// As an engine with these options would see it, and with the same warnings.
 gguf::model open_with_companions(engine_options& options) {
   gguf::model file(options.model);
+  if (options.ngram_table) add_ngram_table(file, *options.ngram_table);
   std::vector<std::string> warnings;
   if (options.wishes.drafts && options.wishes.draft_head) warnings = add_draft_head(file, options.draft_head);
   std::ranges::move(check_model(file).warnings, std::back_inserter(warnings));
@@ -118,6 +119,7 @@ void show_plan(const model_settings& settings, const plan_options& options) {
     const engine_options& model = settings.engine;
     const bool drafts = model.wishes.drafts && model.wishes.draft_head;
     return hub::with_headers(model.model.string(), drafts && !model.draft_head, [&](gguf::model& file) {
+      if (model.ngram_table) add_ngram_table(file, *model.ngram_table);
       if (drafts && model.draft_head) add_draft_head(file, model.draft_head);
       wishes wanted = model.wishes;
       if (wanted.pictures && model.mmproj) wanted.encoder = find_encoder(file, model.mmproj).encoder;

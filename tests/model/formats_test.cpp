@@ -305,7 +305,8 @@ BOOST_AUTO_TEST_CASE(an_fp8_table_from_another_file) {
   whole.tensors.erase(table_name);
   gguf::model file = opened(whole.write("model-noPLE.gguf"));
   const auto path_of = [](const tiny_model& written) { return written.folder / written.file; };
-  check_refused<damaged_file>([&] { check_model(file); }, {table_name, "--ngram-table"});
+  BOOST_TEST(check_model(file).layers == 4);
+  check_refused<damaged_file>([&] { short_logits(file); }, {table_name, "--ngram-table"});
   check_refused<unsupported>([&] { add_ngram_table(file, file.path()); }, {"lacks", table_name});
   gguf::model other = opened({fixture(qwen3.folder.string()), qwen3.file, {}});
   check_refused<unsupported>([&] { add_ngram_table(other, path_of(table.write("table.gguf"))); }, {"no use"});

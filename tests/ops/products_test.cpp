@@ -289,6 +289,28 @@ MORAINE_OP_TEST(linear_at_real_sizes) {
   try_linear(on, random, bf16, 320, 10240, {1025});
 }
 
+MORAINE_GPU_OP_TEST(widen_in_every_format) {
+  dice random;
+  for (const auto& format : format_table) {
+    for (const auto& [rows, width] : {std::pair{40, 1024}, {37, 320}}) {
+      const random_matrix weights(random, format.id, rows, width);
+      const std::vector<float> own_scale(rows % 2, 0.7F);
+      std::vector<float> values(at(rows, weights.columns));
+      decode_for_products(format.id, weights.bytes().data(), values);
+      expectation expected;
+      for (const float each : values) expected.push_back(approx(each, ulp) * (own_scale.empty() ? 1 : own_scale[0]));
+      trial owner(on, "weights");
+      for (auto [layout_name, view] : place(on, owner, format, weights.bytes(), rows, weights.columns)) {
+        trial test(on, message("widen ", format.name, layout_name, rows, 'x', weights.columns));
+        view.scale = test.put(own_scale);
+        const activations out = test.output(rows, weights.columns, {.bf16 = true});
+        test.run(op::widen{view, out.bf16});
+        test.expect(out, expected);
+      }
+    }
+  }
+}
+
 MORAINE_GPU_OP_TEST(a_fused_down_product_is_that_of_its_parts) {
   constexpr int rows = 2560, columns = 640;
   dice random;

@@ -50,6 +50,12 @@ struct rewrite {
   expert_terms terms{};  // Of each expert. A bias needs `as.biased`.
 };
 
+/// Decodes a matrix, with its scale, to rows of BF16, for the kernels that take no other weights.
+struct widen {
+  matrix_view weights;
+  std::uint16_t* out;  // (weights.rows, weights.columns)
+};
+
 /// For each pair p of each tile: out[p] = scale * (weights . in[row_of[p]] + bias), in one of three forms.
 /// A tile's `expert` is a buffer that `rewrite` has filled. Without `work.tiles`, all rows of `in` meet `dense`.
 struct plain_linear {

@@ -106,6 +106,7 @@ class backend {
   void run(const op::rotate& op);
   void run(const op::turn& op);
   void run(const op::rewrite& op);
+  void run(const op::widen& op);
   void run(const op::plain_linear& op);
   void run(const op::repack& op);
   void run(const op::swiglu& op);

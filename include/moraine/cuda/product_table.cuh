@@ -1,4 +1,4 @@
-// The product kernels of one format, behind three functions. Dispatch sees only these declarations.
+// The product kernels of one format, behind four functions. Dispatch sees only these declarations.
 #pragma once
 
 #include "moraine/cuda/block/operands.cuh"
@@ -6,7 +6,7 @@
 
 namespace moraine::detail::cuda {
 
-// Defined in device/matvec.cuh, matmul.cuh and rewrite.cuh, and each instantiated in one source file for each format.
+// Defined in device/matvec.cuh, matmul.cuh, rewrite.cuh and widen.cuh. Each format has a source file for them.
 
 template <stored_format Format, class Epilogue>
 void launch_matvec(const product& p, const Epilogue& finish, queue to);
@@ -16,5 +16,8 @@ void launch_matmul(const product& p, const Epilogue& finish, queue to);
 
 template <stored_format Format>
 void launch_rewrite(const op::rewrite& op, const turn_shape& shape, queue to);
+
+template <stored_format Format>
+void launch_widen(const op::widen& op, const launch_shape& shape, queue to);
 
 }  // namespace moraine::detail::cuda

@@ -47,6 +47,8 @@ struct engine_options {
 
   /// A GGUF file with the model's draft head. Default: the one in the model or beside it, if there is one.
   std::optional<std::filesystem::path> draft_head{};
+  /// A GGUF file with the model's n-gram table. Default: the model's own.
+  std::optional<std::filesystem::path> ngram_table{};
 
   std::optional<std::chrono::milliseconds> idle_unload{};  ///< Unloads after this long without a request.
   bool start_unloaded = false;                             ///< Plans, but leaves the weights to the first request.

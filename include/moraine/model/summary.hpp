@@ -25,7 +25,7 @@ struct model_summary {
 };
 
 /// Throws `damaged_file` or `unsupported`, naming the key or tensor, unless Moraine can compute the model as it is
-/// meant.
+/// meant. Its n-gram table may still be missing: `make_plan` asks for that.
 model_summary check_model(const gguf::model& file);
 
 /// Joins the draft head in `named` to the model, or throws `damaged_file` or `unsupported`. Without a name, a model

@@ -118,6 +118,9 @@ struct model_weights {
 /// for a whole model refuses a file with a tensor that would go unused.
 model_weights bind_weights(const gguf::model& file, const model_config& config, target processor, arena& memory);
 
+/// The same checks alone, which a model passes without its n-gram table. The addresses lead nowhere.
+model_weights check_weights(const gguf::model& file, const model_config& config);
+
 /// The same checks for the draft head of `config` alone, in a file that may have nothing else.
 void check_draft_weights(const gguf::model& file, const model_config& config);
 

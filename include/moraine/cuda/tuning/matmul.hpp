@@ -37,6 +37,13 @@ struct matmul_rows_shape {
   }
 };
 
+inline constexpr int widen_threads = 128;
+
+constexpr launches launches_of(const op::widen& op, target /*gpu*/) {
+  const std::int64_t groups = at(op.weights.rows, op.weights.columns / group_size);
+  return launch_shape{ceil_div<std::int64_t>(groups, widen_threads), 1, widen_threads};
+}
+
 constexpr launch_shape matmul_launch(const product& p) {
   if (matmul_rows_shape::suits(p)) return matmul_rows_shape::launch(p);
   const auto& m = p.weights;

@@ -51,8 +51,9 @@ void warn(const engine_options& options, const std::vector<std::string>& warning
   if (options.on_warning) std::ranges::for_each(warnings, std::cref(options.on_warning));
 }
 
-/// Joins the draft head, and refuses a file that cannot run.
+/// Joins the n-gram table and the draft head, and refuses a file that cannot run.
 void prepare(gguf::model& file, const engine_options& options) {
+  if (options.ngram_table) moraine::add_ngram_table(file, *options.ngram_table);
   if (options.wishes.drafts && options.wishes.draft_head)
     warn(options, moraine::add_draft_head(file, options.draft_head));
   warn(options, moraine::check_model(file).warnings);

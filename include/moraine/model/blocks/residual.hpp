@@ -69,11 +69,30 @@ inline op::add_norm write_back(const model_config& c, const residual_rows& r, pe
           .replace = embedding};
 }
 
-/// Whether one operation does all of `read_residual`, for a step or for a packed residual.
+/// The shape of a matrix after `op::widen`.
+inline matrix_view widened(const matrix_view& m) {
+  return {.format = format_id::bf16, .rows = m.rows, .columns = m.columns, .rotation = m.rotation};
+}
+
+/// Whether one operation does all of `read_residual` for a packed residual. Where weights may be rounded again,
+/// quantized ones are first widened for it. A step goes without that, as it is bound by the bytes of its weights.
 inline bool fuses(target processor, const model_config& c, const read_weights& w) {
+  const bool widens = processor.plain_tokens > 0 && !(is_float(w.down.matrix.format) && is_float(w.up.matrix.format));
+  const auto read_as = [&](const projection& each) { return widens ? widened(each.matrix) : each.matrix; };
   const op::read_streams read{
-      write_back(c, {}, pending_is::nothing), w.down.matrix, w.inject.matrix, w.up.matrix, nullptr, {}};
+      write_back(c, {}, pending_is::nothing), read_as(w.down), read_as(w.inject), read_as(w.up), nullptr, {}};
   return w.down && !w.down.bias && !w.inject.bias && !w.up.bias && read.suits_weights(processor);
+}
+
+/// Any copy lasts as long as the current frame.
+template <class Backend>
+matrix_view in_bf16(const workbench<Backend>& bench, const matrix_view& m) {
+  if (m.rows == 0 || (m.format == format_id::bf16 && !m.scale)) return m;
+  auto* copy = bench.template take<std::uint16_t>(m.rows, m.columns);
+  if constexpr (offloading_backend<Backend>) bench.backend.run(op::widen{m, copy});
+  matrix_view view = widened(m);
+  view.data = reinterpret_cast<const std::byte*>(copy);
+  return view;
 }
 
 /// Adds what is pending, and makes the next block's input.
@@ -89,8 +108,10 @@ void read_residual(const workbench<Backend>& bench, const model_config& c, const
     bench.backend.run(norm);
     return;
   }
+  const auto read_as = [&](const projection& each) { return r.packed ? in_bf16(bench, each.matrix) : each.matrix; };
   if (fuses(bench.backend.processor(), c, w) &&
-      bench.run_fused(op::read_streams{norm, w.down.matrix, w.inject.matrix, w.up.matrix, r.inject, out, r.packed}))
+      bench.run_fused(
+          op::read_streams{norm, read_as(w.down), read_as(w.inject), read_as(w.up), r.inject, out, r.packed}))
     return;
   norm.out = bench.input_for(r.rows, {w.down, w.inject});
   norm.inverse_rms = bench.take(r.rows, c.streams);

@@ -27,8 +27,7 @@ std::vector<std::string> warnings_about(const gguf::model& file, const detail::m
 model_summary check_model(const gguf::model& file) {
   using namespace detail;
   const model_config config = read_config(file);
-  auto memory = arena::counting();
-  const model_weights weights = bind_weights(file, config, {}, memory);
+  const model_weights weights = check_weights(file, config);
   if (file.meta().contains("tokenizer.ggml.model")) tokenizer::check_keys(file.meta());
   return {.architecture = config.architecture,
           .layers = config.layer_count(),

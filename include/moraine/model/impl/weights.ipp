@@ -18,7 +18,7 @@ class weight_binder {
   weight_binder(const gguf::model& file, const model_config& config, target processor, arena& memory)
       : file_(file), config_(config), processor_(processor), memory_(memory) {}
 
-  model_weights bind() && {
+  model_weights bind(bool needs_table) && {
     const auto& c = config_;
     for (int l = 0; l < c.layer_count(); ++l) bind_layer(l);
     prefix_.clear();
@@ -31,7 +31,7 @@ class weight_binder {
     for (int l = 0; l < c.layer_count(); ++l) {
       if (!c.layers[l].recurrent()) out_.layers[l].attention.turn = rotary(c.layers[l].attention.rope);
     }
-    if (c.ngrams.order > 0) out_.ngram_table = ngram_table();
+    if (c.ngrams.order > 0 && (needs_table || has("per_layer_token_embd.weight"))) out_.ngram_table = ngram_table();
     if (c.first_layer == 0 && c.has_head) refuse_unused();
     return std::move(out_);
   }
@@ -464,7 +464,12 @@ class weight_binder {
 };
 
 model_weights bind_weights(const gguf::model& file, const model_config& config, target processor, arena& memory) {
-  return weight_binder(file, config, processor, memory).bind();
+  return weight_binder(file, config, processor, memory).bind(true);
+}
+
+model_weights check_weights(const gguf::model& file, const model_config& config) {
+  auto memory = arena::counting();
+  return weight_binder(file, config, {}, memory).bind(false);
 }
 
 void check_draft_weights(const gguf::model& file, const model_config& config) {
