@@ -4,6 +4,7 @@
 
 #include "moraine/cuda/tuning/attention.hpp"
 #include "moraine/cuda/tuning/delta.hpp"
+#include "moraine/cuda/tuning/patches.hpp"
 #include "moraine/cuda/tuning/plain.hpp"
 #include "moraine/cuda/tuning/product.hpp"
 #include "moraine/cuda/tuning/residual.hpp"

@@ -124,6 +124,21 @@ class gpu_stage final : gpu_owner, public basic_stage<gpu_backend> {
     return model_->host.outputs;
   }
 
+  bool encode(const picture_work& work) override {
+    activate();
+    const std::uint64_t bytes = std::min(rest_->span_capacity(), scratch_for(work, shape_.processor));
+    bool done = true;
+    settled({max_step_rows + 1, {}, {}}, [&] {  // As a span is.
+      if (shape_.offloads) {
+        gpu.wait();
+        for (const auto& each : tiers_->lend(bytes)) gpu.copy(each.to, each.from, each.bytes);
+      }
+      arena scratch(rest_->scratch(), bytes, scratch_separately_);
+      done = tower_pass(gpu, scratch, work).run();
+    });
+    return done;
+  }
+
  private:
   using clock = std::chrono::steady_clock;
   using milliseconds = std::chrono::milliseconds;
