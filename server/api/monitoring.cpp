@@ -105,16 +105,17 @@ reply properties(hosted_model& host, const offer& offered) {
   const engine& model = host.model();
   const json::object settings{{"n_ctx", model.plan().context},
                               {"params", default_sampling(model, host.request_defaults())}};
-  return {.body = json::serialize(json::object{{"default_generation_settings", settings},
-                                               {"total_slots", model.plan().sequences},
-                                               {"model_alias", host.name().id},
-                                               {"model_path", detail::to_valid_utf8(host.name().file.string())},
-                                               {"chat_template", detail::to_valid_utf8(host.chat_template())},
-                                               {"modalities", json::object{{"vision", false}, {"audio", false}}},
-                                               {"endpoint_slots", offered.slots},
-                                               {"endpoint_metrics", offered.metrics},
-                                               {"build_info", "moraine " + std::string(version)},
-                                               {"is_sleeping", !is_loaded(model)}})};
+  return {.body = json::serialize(
+              json::object{{"default_generation_settings", settings},
+                           {"total_slots", model.plan().sequences},
+                           {"model_alias", host.name().id},
+                           {"model_path", detail::to_valid_utf8(host.name().file.string())},
+                           {"chat_template", detail::to_valid_utf8(host.chat_template())},
+                           {"modalities", json::object{{"vision", model.reads_pictures()}, {"audio", false}}},
+                           {"endpoint_slots", offered.slots},
+                           {"endpoint_metrics", offered.metrics},
+                           {"build_info", "moraine " + std::string(version)},
+                           {"is_sleeping", !is_loaded(model)}})};
 }
 
 }  // namespace

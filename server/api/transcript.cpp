@@ -40,6 +40,18 @@ json::object call_arguments(std::string_view text) {
   return {{"invalid_arguments", text}};
 }
 
+void transcript::resume(json::array earlier, const std::vector<attached_picture>& pictures) {
+  messages_ = std::move(earlier);
+  for (const attached_picture& each : pictures) content_.add_picture({each.file, "previous_response_id", true});
+  start_question();
+}
+
+/// What came before can no longer be refused: the user has gone on.
+void transcript::start_question() {
+  unread_.reset();
+  older_pictures_ = content_.pictures().size();
+}
+
 std::string transcript::role_of(const fields& message) {
   std::string role = message.required<std::string>("role");
   if (role == "developer") return "system";
@@ -56,14 +68,43 @@ json::object& transcript::begin(std::string_view role) {
 }
 
 json::object& transcript::turn(std::string_view role) {
-  return !messages_.empty() && fields(messages_.back()).text("role") == role ? messages_.back().get_object()
-                                                                             : begin(role);
+  json::object* last = messages_.empty() ? nullptr : &messages_.back().get_object();
+  return last && last->at("role").get_string() == role && last->at("content").is_string() ? *last : begin(role);
 }
 
-void transcript::add(std::string_view role, const json::value* content, std::string_view between) {
+void transcript::add(std::string_view role, const json::value* content, std::string_view between,
+                     const std::string& field) {
   if (!content) return;
-  if (!content->is_array()) return add_block(role, *content, between);
-  for (const json::value& block : content->get_array()) add_block(role, block, between);
+  if (!content->is_array()) return add_block(role, *content, between, field);
+  for (std::size_t index = 0; const json::value& block : content->get_array()) {
+    add_block(role, block, between, field + '[' + std::to_string(index++) + ']');
+  }
+}
+
+void transcript::add_result(std::string_view id, const json::value* content, const std::string& field, bool failed) {
+  content_.take_unread();
+  result(id, content_.text_of(content, between_blocks, field), failed);
+  if (auto lost = content_.take_unread(); lost && !lost->fault.empty()) unread_ = {*std::move(lost), messages_.size()};
+}
+
+/// Ollama's form: a list of base64.
+void transcript::add_images(std::string_view role, const fields& message) {
+  const auto* images = message.find("images");
+  if (!images || *images == json::array()) return;
+  content_.take_unread();
+  const std::string field = message.path_of("images");
+  if (!content_.reads_pictures() || !images->is_array() || (role != "user" && role != "tool")) {
+    say(role, content_.picture_text({}, {}));
+  } else {
+    for (std::size_t index = 0; const json::value& each : images->get_array()) {
+      say(role, content_.picture_text(each.is_string() ? each.get_string().subview() : "",
+                                      field + '[' + std::to_string(index++) + ']'));
+    }
+  }
+  auto lost = content_.take_unread();
+  if (!lost || role != "user") return;
+  if (lost->field.empty()) lost->field = field;
+  unread_ = {*std::move(lost), messages_.size()};
 }
 
 void transcript::add_message(const fields& message, std::string_view between) {
@@ -71,21 +112,20 @@ void transcript::add_message(const fields& message, std::string_view between) {
   const json::value* content = message.find("content");
   if (role == "user") {
     if (!message.object().contains("content")) message.refuse("content", "is required");  // A mistake in a program.
-    unread_.reset();
+    start_question();
   }
   add_reasoning(message);
+  const bool images_lead = role == "user" && content_.reads_pictures();
+  if (images_lead) add_images(role, message);
   if (role == "tool") {
-    result(message.text("tool_call_id"), content_.text_of(content));
+    add_result(message.text("tool_call_id"), content, message.path_of("content"));
   } else if (role == "system" && between.empty()) {
     say(role, content_.text_of(content, between));  // Its parts run on, but it stands apart from the message before.
   } else {
-    add(role, content, between);
+    add(role, content, between, message.path_of("content"));
   }
-  if (unread_ && unread_->field.empty()) unread_->field = message.path_of("content");
-  if (const auto* images = message.find("images"); images && *images != json::array()) {  // Ollama's.
-    say(role, content_.leave_out("An image"));
-    if (role == "user") unread_ = {message.path_of("images"), "An image", messages_.size()};
-  }
+  if (unread_ && unread_->lost.field.empty()) unread_->lost.field = message.path_of("content");
+  if (!images_lead) add_images(role, message);
   if (message.find("audio")) content_.pass_over("A recording");
   say(role, content_.take(message.text("refusal")));
   // Templates read `name`, and some have members of their own.
@@ -126,7 +166,7 @@ void transcript::add_reasoning(const fields& message) {
   const auto* blocks = message.find(message.find("thinking_blocks") ? "thinking_blocks" : "reasoning_details");
   if (!blocks || !blocks->is_array()) return;
   for (const json::value& block : blocks->get_array()) {
-    if (block.is_object()) add_block("assistant", block, between_blocks);
+    if (block.is_object()) add_block("assistant", block, between_blocks, {});
   }
 }
 
@@ -141,7 +181,8 @@ void transcript::add_calls(const json::value* calls) {
   }
 }
 
-void transcript::add_block(std::string_view role, const json::value& value, std::string_view between) {
+void transcript::add_block(std::string_view role, const json::value& value, std::string_view between,
+                           const std::string& field) {
   if (!value.is_object()) return say(role, content_.text_of(&value), between);
   const fields block(value);
   const std::string_view type = block.text("type");
@@ -149,8 +190,8 @@ void transcript::add_block(std::string_view role, const json::value& value, std:
   if (type.ends_with("tool_use")) return call(block.text("id"), block.text("name"), block.find("input"));
   if (type.ends_with("tool_result")) {
     const auto* failed = block.find("is_error");
-    return result(block.text("tool_use_id"), content_.text_of(block.find("content")),
-                  (failed && *failed == true) || block.text("status") == "failed");
+    return add_result(block.text("tool_use_id"), block.find("content"), field + ".content",
+                      (failed && *failed == true) || block.text("status") == "failed");
   }
   if (type == "mid_conv_system") return add("system", block.find("content"));
   if (type.ends_with("thinking") || type.starts_with("reasoning")) {
@@ -159,13 +200,15 @@ void transcript::add_block(std::string_view role, const json::value& value, std:
   }
   if (type == "fallback") return;  // It says only which of the vendor's models went on.
 
+  // Clients put what the user says after a refusal into the message that has the results.
+  if (role == "user" && !messages_.empty() && messages_.back().at("role") == "tool") start_question();
   content_.take_unread();
-  const std::string text = content_.text_of(&value);
+  const std::string text = content_.text_of(&value, between_blocks, role == "user" ? field : "");
   const auto unread = content_.take_unread();
   if (unread && role == "assistant" && type != "compaction")
     return;  // A note in its own turn would teach it to write notes.
   say(role, text, between);
-  if (unread && role == "user" && type != "compaction" && !unread_) unread_ = {"", *unread, messages_.size()};
+  if (unread && role == "user" && type != "compaction" && !unread_) unread_ = {*unread, messages_.size()};
 }
 
 void transcript::say(std::string_view role, std::string_view text, std::string_view between) {
@@ -211,19 +254,32 @@ void transcript::result(std::string_view id, std::string_view text, bool failed)
   message["tool_call_id"] = content_.take(id);
 }
 
-json::array transcript::messages(bool continued) && {
-  if (unread_) {
-    const auto* end = messages_.end() - (continued && messages_.size() > unread_->place);
-    const auto is_answer = [](const json::value& message) { return fields(message).text("role") == "assistant"; };
-    if (std::none_of(messages_.cbegin() + unread_->place, end, is_answer)) {
-      throw bad_request(
-          unread_->field.empty() ? "input" : unread_->field,
-          unread_->what +
-              " cannot be read. This model takes only text, and UTF-8 text files that come inside the request");
-    }
+message_list transcript::messages(bool continued) && {
+  std::size_t unanswered = messages_.size() - (continued && !messages_.empty());
+  while (unanswered > 0 && messages_[unanswered - 1].at("role") != "assistant") --unanswered;
+  if (unread_ && unread_->place >= unanswered) {
+    const auto& [what, field, fault] = unread_->lost;
+    if (!fault.empty()) throw bad_request(field, "the picture is " + fault);
+    throw bad_request(field.empty() ? "input" : field,
+                      detail::message(what, " cannot be read. This model takes only text, ",
+                                      content_.reads_pictures() ? "pictures, " : "",
+                                      "and UTF-8 text files that come inside the request"));
   }
   content_.log_losses();
-  return std::move(messages_);
+
+  message_list all(std::move(messages_));
+  all.pictures = std::move(content_.pictures());
+  for (attached_picture& each : all.pictures) each.is_dispensable = true;
+  for (std::size_t index = 0; index < all.size() && !all.pictures.empty(); ++index) {
+    json::value& content = all[index].at("content");
+    if (!content.is_string() || content.get_string().find(picture_edge) == json::string::npos) continue;
+    content = with_picture_parts(content.get_string());
+    for (const json::value& part : content.get_array()) {
+      const auto number = fields(part).optional<std::size_t>("picture");
+      if (number && *number >= older_pictures_ && index >= unanswered) all.pictures.at(*number).is_dispensable = false;
+    }
+  }
+  return all;
 }
 
 }  // namespace moraine::server

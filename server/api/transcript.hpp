@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "api/content.hpp"
 
@@ -16,10 +17,11 @@ namespace moraine::server {
 /// refused, but for an attachment that the newest question is about.
 class transcript {
  public:
-  explicit transcript(prompt_budget& budget) : budget_(budget), content_(budget) {}
+  explicit transcript(prompt_budget& budget, bool reads_pictures = false)
+      : budget_(budget), content_(budget, reads_pictures) {}
 
   /// Carries on from what `messages` gave.
-  void resume(boost::json::array earlier) { messages_ = std::move(earlier); }
+  void resume(boost::json::array earlier, const std::vector<attached_picture>& pictures);
 
   /// A message's `role`, with `developer` as `system` and `function` as `tool`. Only an unknown one is refused.
   static std::string role_of(const fields& message);
@@ -30,8 +32,13 @@ class transcript {
   /// A message in the form of any API. `between` parts its blocks.
   void add_message(const fields& message, std::string_view between = between_blocks);
 
-  /// `content` is a string, a block, a list of those, or null.
-  void add(std::string_view role, const boost::json::value* content, std::string_view between = between_blocks);
+  /// `content` is a string, a block, a list of those, or null. `field` is its path in the request.
+  void add(std::string_view role, const boost::json::value* content, std::string_view between = between_blocks,
+           const std::string& field = "input");
+
+  /// The same, of what a tool has returned.
+  void add_result(std::string_view id, const boost::json::value* content, const std::string& field,
+                  bool failed = false);
 
   // These take text that `content()` has read.
   void say(std::string_view role, std::string_view text, std::string_view between = between_blocks);
@@ -47,17 +54,21 @@ class transcript {
   content_reader& content() { return content_; }
 
   /// For `conversation::messages`. `continued`: a last message of the assistant's is no answer yet.
-  /// Throws `bad_request` if the user's newest message has an attachment that cannot be read, and no answer.
-  boost::json::array messages(bool continued = false) &&;
+  /// Throws `bad_request` if the user's newest message has an attachment that cannot be read, or the newest results
+  /// have such a picture, and no answer follows.
+  message_list messages(bool continued = false) &&;
 
  private:
   struct attachment {
-    std::string field, what;
+    content_reader::loss lost;
     std::size_t place;  ///< Of the first message after it.
   };
 
   boost::json::object& turn(std::string_view role);
-  void add_block(std::string_view role, const boost::json::value& value, std::string_view between);
+  void add_block(std::string_view role, const boost::json::value& value, std::string_view between,
+                 const std::string& field);
+  void add_images(std::string_view role, const fields& message);
+  void start_question();
   void add_reasoning(const fields& message);
   void add_calls(const boost::json::value* calls);
   boost::json::object arguments_of(const boost::json::value* given);
@@ -66,6 +77,7 @@ class transcript {
   content_reader content_;
   boost::json::array messages_;
   std::optional<attachment> unread_;
+  std::size_t older_pictures_ = 0;  ///< Those before the user's newest message.
 };
 
 /// The object that `text` spells in JSON, or else one that holds the text.

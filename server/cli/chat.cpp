@@ -18,7 +18,8 @@
 namespace moraine::server {
 namespace {
 
-constexpr std::string_view chat_help = R"(/clear       Start a new chat
+constexpr std::string_view chat_help = R"(/image FILE  Show a picture with the next message
+/clear       Start a new chat
 /exit        Leave; so does Ctrl-D
 /help        Show this
 Ctrl-C       Stop the answer, or clear the line
@@ -26,21 +27,51 @@ Up, Ctrl-R   Bring back an earlier message
 A paste is part of one message, however many lines it has.
 )";
 
-/// One word after a slash. A path, or a comment with more on its line, is text.
+constexpr std::string_view image_command = "/image ";
+
+/// `/image FILE`, or one word after a slash. A path, or a comment with more on its line, is text.
 bool is_chat_command(std::string_view line) {
+  if (line.starts_with(image_command)) return line.find('\n') == line.npos;
   return line.size() > 1 && line.front() == '/' &&
          line.find_first_not_of("abcdefghijklmnopqrstuvwxyz?", 1) == line.npos;
 }
 
 bool has_words(std::string_view text) { return text.find_first_not_of(" \t\n") != text.npos; }
 
+/// A terminal quotes the path of a file that is dropped on it, or puts a backslash before each space.
+std::filesystem::path dropped_path(std::string_view typed) {
+  std::string text = boost::trim_copy(std::string(typed));
+  if (text.size() > 2 && (text.front() == '"' || text.front() == '\'') && text.back() == text.front()) {
+    return text.substr(1, text.size() - 2);
+  }
+  return boost::replace_all_copy(text, "\\ ", " ");
+}
+
 /// What is piped in, as it would have been typed.
 class piped_text {
  public:
   explicit piped_text(const detail::os::interrupt_watch& stop) : stop_(stop) {}
 
+  /// All of the input, if that is a picture.
+  std::optional<picture> take_picture() {
+    read(false);
+    if (!picture::is_picture(held_)) return std::nullopt;
+    return picture(std::exchange(held_, {}));
+  }
+
   /// Up to the end of a line or of the input. Nothing once all has been taken.
   std::optional<std::string> take(bool one_line) {
+    const std::size_t end = read(one_line);
+    if (held_.empty()) return std::nullopt;
+    std::string text = detail::to_valid_utf8(without_bom(std::string_view(held_).substr(0, end)));
+    held_.erase(0, end == held_.npos ? end : end + 1);
+    boost::replace_all(text, "\r\n", "\n");
+    return text.substr(0, text.find_last_not_of("\r\n") + 1);
+  }
+
+ private:
+  /// Returns where the line ends.
+  std::size_t read(bool one_line) {
     constexpr std::size_t most_bytes = 32 * detail::mib;
     std::size_t end = one_line ? held_.find('\n') : held_.npos;
     while (end == held_.npos && !ended_) {
@@ -52,14 +83,9 @@ class piped_text {
       held_ += more;
       if (one_line) end = held_.find('\n', held_.size() - more.size());
     }
-    if (held_.empty()) return std::nullopt;
-    std::string text = detail::to_valid_utf8(without_bom(std::string_view(held_).substr(0, end)));
-    held_.erase(0, end == held_.npos ? end : end + 1);
-    boost::replace_all(text, "\r\n", "\n");
-    return text.substr(0, text.find_last_not_of("\r\n") + 1);
+    return end;
   }
 
- private:
   const detail::os::interrupt_watch& stop_;
   std::string held_;
   bool ended_ = false;
@@ -68,16 +94,35 @@ class piped_text {
 class terminal_chat {
  public:
   terminal_chat(const model_settings& settings, const chat_options& options, detail::os::interrupt_watch& stop)
-      : stop_(stop), turn_(chat_request(options.request_defaults)), model_(loading(settings, stop)) {
+      : stop_(stop),
+        turn_(chat_request(options.request_defaults)),
+        shown_(open_all(options.images)),
+        model_(loading(settings, stop)) {
+    if (!shown_.empty()) require_encoder();
     if (options.system) messages().emplace_back(said_by("system", *options.system));
     opening_ = messages();
   }
 
+  /// With the next question.
+  void show(attached_picture added) {
+    require_encoder();
+    shown_.push_back(std::move(added));
+  }
+
+  bool has_pictures() const { return !shown_.empty(); }
+
   /// Prints the answer until its end or a signal. If there is none, the question is forgotten too.
   void ask(const std::string& question) {
     request next = turn_;
-    boost::json::array& said = std::get<conversation>(next.prompt).messages;
-    said.emplace_back(said_by("user", question));
+    message_list& said = std::get<conversation>(next.prompt).messages;
+    boost::json::object asked = said_by("user", question);
+    if (!shown_.empty()) {
+      boost::json::array parts;
+      for (attached_picture& each : std::exchange(shown_, {})) parts.push_back(said.attach(std::move(each)));
+      parts.push_back(asked["content"]);
+      asked["content"] = std::move(parts);
+    }
+    said.emplace_back(std::move(asked));
     const auto [reasoning, content] = print_answer(model_.generate(next));
     if (stop_.raised() && reasoning.empty() && content.empty()) return;
     boost::json::object reply = said_by("assistant", content);
@@ -93,8 +138,12 @@ class terminal_chat {
       if (word == "/exit" || word == "/bye" || word == "/quit") return;
       if (word == "/clear") {
         messages() = opening_;
+        shown_.clear();
+      } else if (word.starts_with(image_command) && is_chat_command(word)) {
+        try_showing(dropped_path(word.substr(image_command.size())));
       } else if (is_chat_command(word)) {
-        std::cerr << (word == "/help" || word == "/?" ? "" : "There is no command " + word + ".\n") << chat_help;
+        std::cerr << (word == "/help" || word == "/?" || word == "/image" ? "" : "There is no command " + word + ".\n")
+                  << chat_help;
       } else if (has_words(*line)) {
         try_asking(*line);
       }
@@ -124,7 +173,28 @@ class terminal_chat {
     std::cerr << (totals.context_full ? "; the context is full, and /clear starts again]\n" : "]\n");
   }
 
-  boost::json::array& messages() { return std::get<conversation>(turn_.prompt).messages; }
+  static std::vector<attached_picture> open_all(const std::vector<std::string>& paths) {
+    std::vector<attached_picture> all;
+    all.reserve(paths.size());
+    for (const std::string& path : paths) all.push_back({picture::open(path), path});
+    return all;
+  }
+
+  void require_encoder() const {
+    if (!model_.reads_pictures())
+      throw unsupported("this model reads only text; --mmproj names an encoder for pictures");
+  }
+
+  void try_showing(const std::filesystem::path& path) {
+    try {
+      show({picture::open(path), path.string()});
+      std::cerr << "[the picture goes with your next message]\n";
+    } catch (const error& failure) {
+      std::cerr << "moraine: " << failure.what() << '\n';
+    }
+  }
+
+  message_list& messages() { return std::get<conversation>(turn_.prompt).messages; }
 
   /// Only what no later question can get past ends the chat.
   void try_asking(const std::string& question) {
@@ -170,6 +240,7 @@ class terminal_chat {
   detail::os::interrupt_watch& stop_;
   request turn_;
   boost::json::array opening_;
+  std::vector<attached_picture> shown_;
   std::counting_semaphore<> arrivals_{0};
   engine model_;
 };
@@ -190,9 +261,11 @@ void chat(const model_settings& settings, const chat_options& options) {
   if (options.lines) return terminal_chat(settings, options, stop).converse([&] { return input.take(true); });
 
   terminal_chat talk(settings, options, stop);
+  if (auto piped = at_terminal ? std::nullopt : input.take_picture()) talk.show({*std::move(piped), "the input"});
   std::string question = at_terminal ? "" : input.take(false).value_or("");
   if (options.prompt) question = has_words(question) ? question + "\n\n" + *options.prompt : *options.prompt;
-  if (!has_words(question)) return print_note(std::cerr, "there is nothing to answer: give a prompt, or pipe one in");
+  if (!has_words(question) && !talk.has_pictures())
+    return print_note(std::cerr, "there is nothing to answer: give a prompt, or pipe one in");
   talk.ask(question);
   if (stop.raised()) throw interrupted();
 }

@@ -12,7 +12,12 @@ class checkpoint_files {
  public:
   /// Throws `unsupported` or `damaged_file` where the configuration shows that they could not be converted.
   checkpoint_files(client& hub, const repository& from) : hub_(hub), repository_(from) {
-    check_checkpoint_config(text_of(*want("config.json", true)));
+    const std::string config = text_of(*want("config.json", true));
+    check_checkpoint_config(config);
+    if (json_document("config.json", config)["vision_config"]) {
+      want("preprocessor_config.json", true);
+      want("chat_template.json", false);
+    }
     for (const char* path : {"tokenizer.json", "tokenizer_config.json"}) want(path, true);
     for (const char* path : {"generation_config.json", "chat_template.jinja"}) want(path, false);
     if (const std::string index = "model.safetensors.index.json";

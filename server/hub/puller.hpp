@@ -6,6 +6,7 @@
 #include "hub/checkpoint.hpp"
 #include "hub/choices.hpp"
 #include "hub/commands.hpp"
+#include "hub/encoder_choice.hpp"
 #include "hub/store.hpp"
 #include "hub/trial.hpp"
 
@@ -21,6 +22,7 @@ class puller {
   ~puller() {
     model_downloads_.clear();
     head_downloads_.clear();
+    encoder_downloads_.clear();
     if (!lock_) return;
     std::error_code not_empty;
     remove(work(), not_empty);
@@ -33,11 +35,13 @@ class puller {
     repository_ = hub_.describe(name_.repository, name_.pinned ? name_.pinned->revision : "");
     const gguf_choices choices(repository_);
     choices.empty() ? choose_checkpoint() : choose_gguf(choices);
+    if (!type_ && !options_.no_encoder) choose_encoder();
     check_ids();
     record_.folder = store_.folder_for(name_, record_.quant);
     record_.repository = repository_.name;
     record_.revision = repository_.revision;
     lock();
+    if (!encoder_.empty() && !same_files()) drop_useless_encoder();
     if (const auto present = same_files()) {
       if (passes(*present)) return present->model_path();
       mend_in_place(*present);
@@ -47,6 +51,7 @@ class puller {
     create_directories(work());
     for (const remote_file& file : model_) start(model_downloads_, file);
     for (const remote_file& file : head_) start(head_downloads_, file);
+    for (const remote_file& file : encoder_) start(encoder_downloads_, file);
     agree();
     try {
       type_ ? convert() : gather_gguf();
@@ -79,7 +84,9 @@ class puller {
     auto present = name_.pinned ? store_.find(name_) : std::nullopt;
     if (!present || present->revision != name_.pinned->revision) return std::nullopt;
     if (name_.pinned->draft.bytes > 0 && !options_.no_draft && !present->has(&stored_file::name, "mtp")) return {};
-    if (name_.pinned->checkpoint > 0 && options_.keep_checkpoint && present->files.size() == 1) return {};
+    const auto lacks = [&](auto kind) { return std::ranges::none_of(present->files, kind); };
+    if (name_.pinned->encoder > 0 && !options_.no_encoder && lacks(is_encoder)) return {};
+    if (name_.pinned->checkpoint > 0 && options_.keep_checkpoint && lacks(&stored_file::is_checkpoint)) return {};
     return present;
   }
 
@@ -91,7 +98,8 @@ class puller {
           name_.pinned ? model.folder == record_.folder : boost::iequals(model.repository, record_.repository);
       const auto has = [&](const remote_file& file) { return model.has(&stored_file::id, file.id); };
       if (answers_to_name && model.origin == record_.origin && model.quant == record_.quant &&
-          std::ranges::all_of(head_, has) && (!options_.keep_checkpoint || std::ranges::all_of(model_, has))) {
+          std::ranges::all_of(head_, has) && std::ranges::all_of(encoder_, has) &&
+          (!options_.keep_checkpoint || std::ranges::all_of(model_, has))) {
         return model;
       }
     }
@@ -102,7 +110,8 @@ class puller {
   bool passes(const stored_model& model) {
     if (!options_.verify) return true;
     const auto is_sound = [&](const stored_file& file) {
-      if (options_.no_draft && file.is_head() && &file != &model.files.front()) return true;
+      const bool is_unwanted = (options_.no_draft && file.is_head()) || (options_.no_encoder && is_encoder(file));
+      if (is_unwanted && &file != &model.files.front()) return true;
       if (!file.id.empty() && id_of(model.folder / file.name, file.name, file.id, user_) == file.id) return true;
       user_.say("note: " + file.name + (file.id.empty() ? " has no recorded hash, and is made again" : " is damaged"));
       return false;
@@ -134,6 +143,20 @@ class puller {
     }
   }
 
+  void choose_encoder() {
+    if (auto file = encoder_for(model_.front(), repository_)) encoder_.push_back(*std::move(file));
+  }
+
+  /// Repositories also have encoders of kinds that Moraine lacks. Their models still read text.
+  void drop_useless_encoder() {
+    create_directories(work());
+    download file(hub_, user_, encoder_.front(), work(), {});
+    const std::string obstacle = try_encoder(file, work());
+    if (obstacle.empty()) return;
+    user_.say("note: the encoder for pictures is left out: " + obstacle);
+    encoder_.clear();
+  }
+
   void choose_checkpoint() try {
     model_ = checkpoint_files(hub_, repository_).list();
     const std::string quant = lower(name_.quant);
@@ -149,7 +172,7 @@ class puller {
   }
 
   void check_ids() {
-    for (const auto* files : {&model_, &head_}) {
+    for (const auto* files : {&model_, &head_, &encoder_}) {
       for (const remote_file& file : *files) {
         if (file.id.empty() && repository_.gated) hub_.refuse_gated(file.repository);
         if (file.id.empty()) throw error(message(file.repository, ": the hub lists no hash for ", file.name));
@@ -196,7 +219,7 @@ class puller {
 
   void agree() {
     std::uint64_t all = 0, to_fetch = 0, to_write = spare_disk;
-    for (const auto* files : {&model_downloads_, &head_downloads_}) {
+    for (const auto* files : {&model_downloads_, &head_downloads_, &encoder_downloads_}) {
       for (const download& each : *files) {
         all += each.file().size;
         to_fetch += each.bytes_to_fetch();
@@ -205,8 +228,8 @@ class puller {
     }
     if (type_) to_write += type_ == format_id::q8_0 ? all * 55 / 100 : all;  // From 16 bits a weight, or more.
 
-    user_.say(message(repository_.name, ":", record_.quant, head_.empty() ? "" : " and its draft head", ": ",
-                      in_units(all),
+    user_.say(message(repository_.name, ":", record_.quant, head_.empty() ? "" : " and its draft head",
+                      encoder_.empty() ? "" : " with its encoder for pictures", ": ", in_units(all),
                       to_fetch < all ? ", of which " + in_units(all - to_fetch) + " is here already" : "",
                       type_ ? ", to be converted" : ""));
     user_.say(message("licence: ", known_ ? known_->licence : repository_.licence, " (", hub_.page_of(repository_.name),
@@ -227,7 +250,7 @@ class puller {
     for (const download& each : model_downloads_) to_fetch += each.bytes_to_fetch();
     if (to_fetch > large_download) try_loading(model_downloads_, work(), repository_.name + " would not run: ");
     std::vector<fs::path> ready;
-    for (auto* files : {&model_downloads_, &head_downloads_}) {
+    for (auto* files : {&model_downloads_, &head_downloads_, &encoder_downloads_}) {
       for (download& each : *files) {
         each.finish();
         record_.files.push_back({each.file().name, each.file().size, each.file().id});
@@ -252,13 +275,16 @@ class puller {
     remove_all(checkpoint_folder());  // It may hold files of another revision.
     create_directories(checkpoint_folder());
     for (download& each : model_downloads_) each.move_to(checkpoint_folder() / each.file().name);
-    std::vector<fs::path> ready{work() / "converted"};
     const std::uint64_t total = std::accumulate(model_.begin(), model_.end(), std::uint64_t{0},
                                                 [](auto sum, const remote_file& file) { return sum + file.size; });
-    convert_checkpoint(checkpoint_folder(), ready.front(), *type_,
-                       [&](double share) { user_.progress("converting", share * total, total); });
-    const std::string name = plain_name(base_name() + '-' + lower(record_.quant) + ".gguf");
-    record_.files.push_back({name, file_size(ready[0]), id_of(ready[0], name, "", user_)});
+    std::vector<fs::path> ready =
+        convert_checkpoint(checkpoint_folder(), work() / "converted", *type_,
+                           [&](double share) { user_.progress("converting", share * total, total); });
+    const std::string name = file_name(base_name() + '-' + lower(record_.quant) + ".gguf");
+    for (const fs::path& made : ready) {
+      const std::string own = record_.files.empty() ? name : file_name("mmproj-" + name);
+      record_.files.push_back({own, file_size(made), id_of(made, own, "", user_)});
+    }
     for (const remote_file& file : keeps_checkpoint() ? model_ : std::vector<remote_file>{}) {
       record_.files.push_back({file.name, file.size, file.id});
       ready.push_back(checkpoint_folder() / file.name);
@@ -266,15 +292,18 @@ class puller {
     publish(ready);
   }
 
-  /// Enters in the record the old head and the old checkpoint, where nothing takes their place. Returns the other
+  /// Enters in the record the old head, encoder and checkpoint, where nothing takes their place. Returns the other
   /// files.
   std::vector<stored_file> keep_what_has_no_successor() {
     const bool new_checkpoint = std::ranges::any_of(record_.files, &stored_file::is_checkpoint);
+    const bool new_encoder = std::ranges::any_of(record_.files, is_encoder);
     std::vector<stored_file> outdated = record_.files;
     if (!old_) return outdated;
     outdated.push_back(old_->files.front());
     for (const stored_file& file : old_->files | std::views::drop(1)) {
-      const bool stays = file.is_head() ? head_.empty() : file.is_checkpoint() && !new_checkpoint;
+      const bool stays = file.is_head()     ? head_.empty()
+                         : is_encoder(file) ? !new_encoder
+                                            : file.is_checkpoint() && !new_checkpoint;
       if (!stays) outdated.push_back(file);
       if (stays && size_of(record_.folder / file.name) == file.size) record_.files.push_back(file);
     }
@@ -288,8 +317,9 @@ class puller {
     record_.write(work() / "record");
     remove(record_.folder / stored_model::record_name);
     for (const stored_file& file : outdated) remove(record_.folder / file.name);
-    for (std::size_t i = ready.size(); i-- > 0;) rename(ready[i], record_.folder / record_.files[i].name);
-    rename(work() / "record", record_.folder / stored_model::record_name);
+    for (std::size_t i = ready.size(); i-- > 0;)
+      detail::os::move_file(ready[i], record_.folder / record_.files[i].name);
+    detail::os::move_file(work() / "record", record_.folder / stored_model::record_name);
     remove_all(work());
   }
 
@@ -300,13 +330,13 @@ class puller {
   terminal user_;
   client hub_{user_};
   repository repository_;
-  std::vector<remote_file> model_, head_;
+  std::vector<remote_file> model_, head_, encoder_;
   std::optional<format_id> type_;  ///< To convert to.
   stored_model record_;
   std::optional<stored_model> old_;  ///< What is in its folder so far.
   bool damaged_ = false;
   std::optional<detail::os::growing_file> lock_;
-  std::deque<download> model_downloads_, head_downloads_;
+  std::deque<download> model_downloads_, head_downloads_, encoder_downloads_;
 };
 
 }  // namespace moraine::server::hub

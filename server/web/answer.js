@@ -1,5 +1,5 @@
 // Gets the answer to a conversation's last question, and writes it into that turn as it comes.
-import { with_files } from "./attachments.js";
+import { pictures_of, with_files } from "./attachments.js";
 import { was_refused } from "./conversations.js";
 import { Failure, respond } from "./responses.js";
 import { numbers } from "./settings.js";
@@ -11,18 +11,32 @@ import { numbers } from "./settings.js";
 const retry_ms = 500;
 
 /**
- * The reasoning goes back too: only then does the prompt begin with what the server has cached.
- * @type {(turn: Turn) => object[]}
+ * Pictures come first, as the models were trained.
+ * @type {(turn: Turn) => Promise<string | object[]>}
  */
-const items_of = ({ question, files, reasoning, answer }) => [
-  { role: "user", content: with_files(question, files) },
-  ...(reasoning ? [{ type: "reasoning", content: [{ type: "reasoning_text", text: reasoning }] }] : []),
-  ...(answer ? [{ role: "assistant", content: answer }] : []),
-];
+async function content_of({ question, files }) {
+  const text = with_files(question, files);
+  const parts = (await pictures_of(files)).map(({ name, url }) =>
+    url ? { type: "input_image", image_url: url } : { type: "input_text", text: `[The picture ${name} is lost.]` },
+  );
+  return parts.length > 0 ? [...parts, { type: "input_text", text }] : text;
+}
 
-/** @type {(turns: Turn[], settings: Record<string, string>) => Record<string, unknown>} */
-const request_for = (turns, settings) => ({
-  input: turns.filter((turn) => !was_refused(turn)).flatMap(items_of),
+/**
+ * The reasoning goes back too: only then does the prompt begin with what the server has cached.
+ * @type {(turn: Turn) => Promise<object[]>}
+ */
+async function items_of(turn) {
+  const { reasoning, answer } = turn;
+  return [
+    { role: "user", content: await content_of(turn) },
+    ...(reasoning ? [{ type: "reasoning", content: [{ type: "reasoning_text", text: reasoning }] }] : []),
+    ...(answer ? [{ role: "assistant", content: answer }] : []),
+  ];
+}
+
+/** @type {(settings: Record<string, string>) => Record<string, unknown>} */
+const request_for = (settings) => ({
   instructions: settings.system || null,
   reasoning: { effort: settings.effort || null },
   ...Object.fromEntries(Object.keys(numbers).flatMap((name) => (settings[name] ? [[name, +settings[name]]] : []))),
@@ -52,6 +66,7 @@ export class Answer extends EventTarget {
   #stopper = new AbortController();
   #turn;
   #request;
+  #items;
   #key;
   /** @type {number | null} */
   #first_token_ms = null;
@@ -63,7 +78,8 @@ export class Answer extends EventTarget {
   constructor(turns, settings) {
     super();
     this.#turn = turns[turns.length - 1];
-    this.#request = request_for(turns, settings);
+    this.#request = request_for(settings);
+    this.#items = Promise.all(turns.filter((turn) => !was_refused(turn)).map(items_of));
     this.#key = settings.api_key;
   }
 
@@ -79,6 +95,7 @@ export class Answer extends EventTarget {
     const turn = this.#turn;
     if (server.picked) this.#request.model = server.picked;
     try {
+      this.#request.input = (await this.#items).flat();
       const { status, usage } = await this.#respond_when_loaded(server);
       const at_limit = usage.output_tokens === this.#request.max_output_tokens;
       turn.ending = status === "completed" ? "completed" : at_limit ? "limit" : "length";

@@ -1,19 +1,22 @@
-// The text files that go with a question: chosen, dropped or pasted.
+// The text files and pictures that go with a question: chosen, dropped or pasted.
 import { by_id, element, icon_button } from "./dom.js";
 import { announce, warn } from "./notices.js";
+import * as pictures from "./pictures.js";
 
-/** @typedef {{name: string, text: string}} Attachment */
+/** @typedef {{name: string, text: string, picture?: string, bytes?: number}} Attachment A picture has no text. */
 
 /** For one question. The browser's storage holds only a few of this size. */
 const most_bytes = 1 << 20;
+/** Every question is sent with all earlier ones, and the server takes 32 MiB of base64 by default. */
+const most_picture_bytes = 16 << 20;
 const most_files = 32;
 
 /**
- * The question as the model gets it: after each file, which is in a fence that nothing in it can close.
+ * The question as the model gets it: after each text file, which is in a fence that nothing in it can close.
  * @type {(question: string, files?: Attachment[]) => string}
  */
 export function with_files(question, files = []) {
-  const fenced = files.map(({ name, text }) => {
+  const fenced = files.filter((file) => !file.picture).map(({ name, text }) => {
     const ticks = (text.match(/`{3,}/g) ?? []).reduce((most, run) => Math.max(most, run.length + 1), 3);
     return [`File: ${name}`, "`".repeat(ticks), text.replace(/\n$/, ""), "`".repeat(ticks)].join("\n");
   });
@@ -21,10 +24,31 @@ export function with_files(question, files = []) {
 }
 
 /**
- * Throws with the reason if it is not text.
- * @type {(file: File) => Promise<Attachment>}
+ * Each has a data URL, unless the browser has lost it.
+ * @type {(files?: Attachment[]) => Promise<{name: string, url?: string}[]>}
  */
-async function read(file) {
+export const pictures_of = (files = []) =>
+  Promise.all(
+    files.flatMap(({ name, picture }) => (picture ? [pictures.data_url(picture).then((url) => ({ name, url }))] : [])),
+  );
+
+/** @type {(name: string, id: string) => HTMLElement} */
+export function picture_view(name, id) {
+  const view = element("img", { alt: name, title: name });
+  pictures.find(id).then((file) => {
+    if (!file) return view.setAttribute("alt", `${name} is no longer stored`);
+    return view.setAttribute("src", URL.createObjectURL(file));
+  });
+  return view;
+}
+
+/**
+ * Throws with the reason if it is neither text nor a picture.
+ * @type {(file: File, picture_type?: string) => Promise<Attachment>}
+ */
+async function read(file, picture_type) {
+  const name = file.name.replace(/\s+/g, " ");
+  if (picture_type) return { name, text: "", picture: await pictures.hold(file, picture_type), bytes: file.size };
   // Unlike `file.text()`, this follows a byte order mark.
   const reader = new FileReader();
   await new Promise((resolve) => {
@@ -33,8 +57,10 @@ async function read(file) {
   });
   const text = reader.result;
   if (typeof text !== "string") throw new Error("it cannot be read");
-  if (text.includes("\0") || text.includes("\ufffd")) throw new Error("it is not text in UTF-8 or UTF-16");
-  return { name: file.name.replace(/\s+/g, " "), text: text.replaceAll("\r\n", "\n") };
+  if (text.includes("\0") || text.includes("\ufffd")) {
+    throw new Error("it is not text in UTF-8 or UTF-16, nor a PNG, JPEG, WebP or GIF picture");
+  }
+  return { name, text: text.replaceAll("\r\n", "\n") };
 }
 
 export class Attachments {
@@ -90,9 +116,10 @@ export class Attachments {
     this.#on_change();
     for (const file of chosen) {
       try {
-        this.#require_room(file);
-        const attachment = await read(file);
-        this.#require_room(file); // Others may have been added meanwhile.
+        const picture_type = await pictures.type_of(file);
+        this.#require_room(file, picture_type);
+        const attachment = await read(file, picture_type);
+        this.#require_room(file, picture_type); // Others may have been added meanwhile.
         this.#set([...this.files, attachment]);
         announce(`Attached ${attachment.name}`);
       } catch (failure) {
@@ -104,11 +131,13 @@ export class Attachments {
     warn(refusals.slice(0, 3).join(" ") + (refusals.length > 3 ? ` Nor are ${refusals.length - 3} more.` : ""));
   }
 
-  /** @param {File} file */
-  #require_room(file) {
-    const bytes = new Blob(this.files.map(({ text }) => text)).size + file.size;
-    if (bytes > most_bytes || this.files.length >= most_files) {
-      throw new Error(`a question can have ${most_files} files, of 1 MiB together`);
+  /** @type {(file: File, picture_type?: string) => void} */
+  #require_room(file, picture_type) {
+    const room = picture_type
+      ? this.files.reduce((left, { bytes = 0 }) => left - bytes, most_picture_bytes)
+      : most_bytes - new Blob(this.files.map(({ text }) => text)).size;
+    if (file.size > room || this.files.length >= most_files) {
+      throw new Error(`a question can have ${most_files} files, with 1 MiB of text and 16 MiB of pictures`);
     }
   }
 
@@ -120,7 +149,8 @@ export class Attachments {
         this.#set(this.files.filter((other) => other !== file));
         by_id("attach").focus();
       });
-      return element("li", {}, element("span", { dir: "auto", title: file.name }, file.name), remove);
+      const preview = file.picture ? [picture_view("", file.picture)] : [];
+      return element("li", {}, ...preview, element("span", { dir: "auto", title: file.name }, file.name), remove);
     });
     by_id("attached").replaceChildren(...chips);
     this.#on_change();

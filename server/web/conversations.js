@@ -1,4 +1,5 @@
 // The saved conversations. Each is a record of its own, so that two tabs meet only if they use the same one.
+import * as pictures from "./pictures.js";
 import * as storage from "./storage.js";
 
 /** @typedef {import("./attachments.js").Attachment} Attachment */
@@ -45,10 +46,12 @@ export const has_output = (turn) => Boolean(turn.reasoning || turn.answer);
  */
 export const was_refused = (turn) => turn.ending === "failed" && !has_output(turn);
 
+/** @type {(file: Attachment) => boolean} */
+const is_sound_file = (file) =>
+  storage.is_like(file, { name: "", text: "" }) && storage.is_like_or_lacks(file, { picture: "", bytes: 0 });
+
 /** @type {(turn: Turn) => boolean} */
-const is_sound_turn = (turn) =>
-  storage.is_like(turn, new_turn("")) &&
-  (turn.files ?? []).every((file) => storage.is_like(file, { name: "", text: "" }));
+const is_sound_turn = (turn) => storage.is_like(turn, new_turn("")) && (turn.files ?? []).every(is_sound_file);
 
 /** @type {(record: any) => boolean} */
 const is_sound = (record) =>
@@ -60,6 +63,22 @@ const is_sound = (record) =>
 /** @type {(text: string) => string} */
 const shortened = (text) =>
   text.trim().slice(0, title_length).replace(/\s+/g, " ").replace(/[\ud800-\udbff]$/, "");
+
+/**
+ * From the record's text, so that one which cannot be read keeps its pictures too.
+ * @type {(stored: string | null) => string[]}
+ */
+const picture_ids = (stored) => Array.from((stored ?? "").matchAll(/"picture":"(\w+)"/g), ([, id]) => id);
+
+/**
+ * Deletes the pictures of a former record that none shows now. A branch shares those of its origin.
+ * @param {string | null} former
+ */
+function release_pictures(former) {
+  const ids = picture_ids(former);
+  const shown = ids.length > 0 ? storage.keys(prefix).flatMap((key) => picture_ids(storage.read(key))) : [];
+  for (const id of ids) if (!shown.includes(id)) pictures.remove(id);
+}
 
 const new_id = () => Array.from(crypto.getRandomValues(new Uint32Array(2)), (part) => part.toString(36)).join("");
 
@@ -148,6 +167,8 @@ export class Conversations extends EventTarget {
       conversation.unsaved = true;
       conversation.stored = storage.write(prefix + conversation.id, { updated, name, turns });
       conversation.unsaved = false;
+      for (const id of picture_ids(conversation.stored)) pictures.store(id);
+      release_pictures(stored);
     } finally {
       this.dispatchEvent(new Event("change"));
     }
@@ -158,6 +179,7 @@ export class Conversations extends EventTarget {
     conversation.turns = [];
     conversation.running?.stop();
     storage.remove(prefix + conversation.id);
+    release_pictures(conversation.stored);
     this.#by_id.delete(conversation.id);
     this.dispatchEvent(new Event("change"));
   }

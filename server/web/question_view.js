@@ -1,4 +1,5 @@
 // Shows a question with its files, and lets the user ask it in other words.
+import { picture_view } from "./attachments.js";
 import { as_question, sends } from "./composer.js";
 import { element, icon_button } from "./dom.js";
 
@@ -28,9 +29,12 @@ function editor({ question, files }, send, close) {
 
 /** @type {(turn: import("./conversations.js").Turn, ask_instead: (question: string) => void) => HTMLElement} */
 export function question_view(turn, ask_instead) {
-  const files = (turn.files ?? []).map(({ name, text }) =>
+  const attached = turn.files ?? [];
+  const files = attached.filter((file) => !file.picture).map(({ name, text }) =>
     element("details", {}, element("summary", { dir: "auto" }, name), element("pre", { dir: "ltr" }, text)),
   );
+  const images = attached.flatMap(({ name, picture }) => (picture ? [picture_view(name, picture)] : []));
+  if (images.length > 0) files.unshift(element("div", { class: "pictures" }, ...images));
   const words = turn.question ? [element("div", { class: "question", dir: "auto" }, turn.question)] : [];
   const view = element("div", { class: "asked" });
   const edit = icon_button("edit", "Edit question", () => {

@@ -1,12 +1,20 @@
 // What the header offers for the conversation that is shown: renaming it, and saving it as a file.
-import { with_files } from "./attachments.js";
+import { pictures_of, with_files } from "./attachments.js";
 import { Conversation } from "./conversations.js";
 import { by_id, element } from "./dom.js";
 
+/** @param {import("./conversations.js").Turn} turn */
+async function question_as_markdown({ question, files }) {
+  const pictures = await pictures_of(files);
+  const shown = pictures.map(({ name, url = "" }) => `![${name.replace(/[[\]\\]/g, "\\$&")}](${url})`);
+  return [...shown, with_files(question, files)].filter(Boolean).join("\n\n");
+}
+
 /** @param {Conversation} conversation */
-function as_markdown({ title, turns }) {
-  const sections = turns.flatMap(({ question, files, reasoning, answer, error }) => [
-    ["You", with_files(question, files)],
+async function as_markdown({ title, turns: [...turns] }) {
+  const questions = await Promise.all(turns.map(question_as_markdown));
+  const sections = turns.flatMap(({ reasoning, answer, error }, index) => [
+    ["You", questions[index]],
     ["Reasoning", reasoning.trim()],
     ["Answer", answer],
     ["Error", error],
@@ -16,9 +24,9 @@ function as_markdown({ title, turns }) {
 }
 
 /** @param {Conversation} conversation */
-function download(conversation) {
+async function download(conversation) {
   const name = conversation.title.replace(/[^\p{L}\p{M}\p{N}]+/gu, " ").trim();
-  const href = URL.createObjectURL(new Blob([as_markdown(conversation)], { type: "text/markdown" }));
+  const href = URL.createObjectURL(new Blob([await as_markdown(conversation)], { type: "text/markdown" }));
   element("a", { href, download: `${[...name].slice(0, 60).join("") || "Conversation"}.md` }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000); // The browser may first ask where to put it.
 }

@@ -75,7 +75,7 @@ def test_the_keyboard_is_enough(tab, model):
     for _ in range(12):
         keys.press("Shift+Tab")
         reached.append(tab.page.evaluate("document.activeElement.ariaLabel ?? document.activeElement.innerText"))
-    assert reached[:5] == ["Attach text files", "Regenerate", "Copy answer", "Edit question", "Transcript"]
+    assert reached[:5] == ["Attach files", "Regenerate", "Copy answer", "Edit question", "Transcript"]
     assert reached[5:] == ["Export", "Rename", "Settings", "Monitor", "Delete a 日本", "a 日本", "New chat"]
     keys.press("Shift+Tab")
     expect(tab.button("Skip the list of conversations")).to_be_focused()

@@ -20,7 +20,7 @@ def tab(visit, model):
 
 def attach(tab, files):
     with tab.page.expect_file_chooser() as chooser:
-        tab.button("Attach text files").click()
+        tab.button("Attach files").click()
     chooser.value.set_files([{"name": name, "mimeType": "", "buffer": data} for name, data in files.items()])
 
 

@@ -49,7 +49,7 @@ conversation read_conversation(const service& served, const fields& body, toolbo
   };
   take_effort(body);
 
-  transcript history(budget);
+  transcript history(budget, served.model.reads_pictures());
   history.add("system", body.find("system"));
   const auto messages = body.required<std::vector<fields>>("messages");
   const auto is_users = [](const fields& message) { return message.text("role") == "user"; };

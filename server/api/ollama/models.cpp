@@ -6,6 +6,7 @@
 #include "api/ollama/ollama.hpp"
 #include "moraine/gguf/model.hpp"
 #include "moraine/text/utf8.hpp"
+#include "moraine/vision/encoder.hpp"
 
 namespace moraine::server::ollama {
 namespace {
@@ -107,6 +108,12 @@ json::object list_loaded(const model_set& models, const fields& /*body*/) {
   return {{"models", std::move(entries)}};
 }
 
+bool has_encoder(const gguf::model& file) try {
+  return find_encoder(file).encoder != nullptr;
+} catch (const error&) {  // A model that cannot run is still listed.
+  return false;
+}
+
 /// Clients size their prompts by the context in `model_info`, so that is the server's once the model has a plan.
 json::object show(const model_set& models, const fields& body) {
   const known_model name =
@@ -114,13 +121,15 @@ json::object show(const model_set& models, const fields& body) {
   const gguf::model file(name.file);
   json::object keys = keys_of(file);
   std::string source = text_at(file, "tokenizer.chat_template");
-  if (hosted_model* host = models.opened(name)) {
+  hosted_model* host = models.opened(name);
+  if (host) {
     keys[text_at(file, "general.architecture") + ".context_length"] = host->model().plan().context;
     source = detail::to_valid_utf8(host->chat_template());
   }
   json::array capabilities(1, json::value("completion"));
   if (!source.empty()) capabilities.emplace_back("tools");
   if (source.find("think") != source.npos) capabilities.emplace_back("thinking");
+  if (host ? host->model().reads_pictures() : has_encoder(file)) capabilities.emplace_back("vision");
   if (file.meta().contains("tokenizer.ggml.fim_pre_token_id")) capabilities.emplace_back("insert");
   return {{"modelfile", ""},
           {"parameters", ""},

@@ -31,7 +31,7 @@ conversation read_conversation(const service& served, const fields& body) {
   prompt_budget budget = served.budget("messages");
   conversation talk = read_template_settings(body, budget);
   const auto messages = body.required<std::vector<fields>>("messages");
-  transcript history(budget);
+  transcript history(budget, served.model.reads_pictures());
   for (const fields& message : messages) {
     if (const std::string role = transcript::role_of(message); role == "user" || role == "assistant")
       history.begin(role);

@@ -28,7 +28,7 @@ std::optional<std::string> response_of(std::string_view item) {
 
 void item_reader::resume(const remembered& previous) {
   json::object input = parse_remembered(previous.input, budget_);
-  history_.resume(std::move(input["messages"].as_array()));
+  history_.resume(std::move(input["messages"].as_array()), previous.pictures);
   updates_ = std::move(input["updates"].as_object());
   bring_tools(&input["tools"]);
   const json::object answered = parse_remembered(previous.output, budget_);
@@ -49,9 +49,12 @@ void item_reader::add_input(const fields& body) {
   for (const fields& item : items) add(item);
 }
 
-json::object item_reader::input() && {
-  return {
-      {"messages", std::move(history_).messages()}, {"tools", std::move(brought_)}, {"updates", std::move(updates_)}};
+json::object item_reader::input() {
+  message_list messages = std::move(history_).messages();
+  json::object all{{"tools", std::move(brought_)}, {"updates", std::move(updates_)}};
+  all["messages"] = std::move(static_cast<json::array&>(messages));
+  pictures_ = std::move(messages.pictures);
+  return all;
 }
 
 void item_reader::add(const fields& item) {
@@ -80,7 +83,7 @@ void item_reader::add(const fields& item) {
     history_.say("system", content.leave_out("A summary of earlier messages", "another server encrypted it"));
   } else if (item.find("content")) {  // Such as what one of Codex's agents says to another.
     history_.begin("user");
-    history_.add("user", item.find("content"));
+    history_.add("user", item.find("content"), between_blocks, item.path_of("content"));
   } else if (type != "compaction_trigger") {
     history_.say("system", json::serialize(content.readable(item, {"id"})));
   }
@@ -118,11 +121,11 @@ void item_reader::add_call(std::string_view type, const fields& item) {
 }
 
 void item_reader::add_output(const fields& item) {
-  content_reader& content = history_.content();
-  const std::string text = item.find("output")
-                               ? content.text_of(item.find("output"))
-                               : json::serialize(content.readable(item, {"type", "id", "call_id", "caller", "output"}));
-  history_.result(item.text(item.find("call_id") ? "call_id" : "id"), text, item.text("status") == "failed");
+  const std::string_view id = item.text(item.find("call_id") ? "call_id" : "id");
+  const bool failed = item.text("status") == "failed";
+  if (item.find("output")) return history_.add_result(id, item.find("output"), item.path_of("output"), failed);
+  const json::object rest = history_.content().readable(item, {"type", "id", "call_id", "caller", "output"});
+  history_.result(id, json::serialize(rest), failed);
 }
 
 void item_reader::bring_tools(const json::value* definitions) {

@@ -15,14 +15,18 @@ namespace moraine::server::responses {
 /// An item of an unknown type is a call or a result if it has that shape. Otherwise the model is shown its JSON.
 class item_reader {
  public:
-  item_reader(toolbox& tools, store& stored, prompt_budget& budget)
-      : tools_(tools), stored_(stored), budget_(budget), history_(budget) {}
+  item_reader(toolbox& tools, store& stored, prompt_budget& budget, bool reads_pictures = false)
+      : tools_(tools), stored_(stored), budget_(budget), history_(budget, reads_pictures) {}
 
   void resume(const remembered& previous);
   void add_input(const fields& body);
 
-  /// `messages`, the `tools` that items brought, and the `updates` that they made to `reasoning` and `text`.
-  boost::json::object input() &&;
+  /// `messages`, the `tools` that items brought, and the `updates` that they made to `reasoning` and `text`. Call it
+  /// once.
+  boost::json::object input();
+
+  /// Those that the messages of `input` show.
+  const std::vector<attached_picture>& pictures() const { return pictures_; }
 
  private:
   void add(const fields& item);
@@ -38,6 +42,7 @@ class item_reader {
   store& stored_;
   prompt_budget& budget_;
   transcript history_;
+  std::vector<attached_picture> pictures_;
   boost::json::array brought_;
   boost::json::object updates_;
   std::map<std::string, boost::json::array> outputs_;  ///< By response.

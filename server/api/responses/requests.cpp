@@ -52,12 +52,13 @@ std::pair<request, answer_rules> translate(const service& served, store& stored,
   conversation talk = read_template_settings(body, budget);
 
   form.tools.add_listed(body);
-  item_reader items(form.tools, stored, budget);
+  item_reader items(form.tools, stored, budget, served.model.reads_pictures());
   if (previous) items.resume(*previous);
   items.add_input(body);
-  json::object input = std::move(items).input();
+  json::object input = items.input();
   form.input = json::serialize(input);
   talk.messages = std::move(input["messages"].get_array());
+  talk.messages.pictures = form.pictures = items.pictures();
   put_instructions_first(body, talk.messages, budget);
   if (talk.messages.empty() && !form.warm_up) body.refuse("input", "must have at least one message");
   const fields updates(input["updates"], "configuration_update");
