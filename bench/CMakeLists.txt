@@ -8,17 +8,12 @@ add_executable(bench_samplers samplers.cpp)
 target_link_libraries(bench_samplers PRIVATE moraine_engine benchmark::benchmark)
 
 add_executable(machine_limits machine_limits.cpp)
-target_link_libraries(machine_limits PRIVATE moraine_cpu)
+target_link_libraries(machine_limits PRIVATE moraine_cpu moraine_cuda)
 
 add_executable(bench_kernels kernels.cpp)
 target_link_libraries(bench_kernels PRIVATE moraine_cpu moraine_cuda benchmark::benchmark)
 
 if(MORAINE_CUDA)
-  moraine_library(moraine_ceilings SOURCES ceilings.cu LINKS CUDA::cudart_static)
-  target_compile_definitions(moraine_ceilings INTERFACE MORAINE_WITH_CUDA)
-  target_link_libraries(machine_limits PRIVATE moraine_ceilings)
-  target_link_libraries(bench_kernels PRIVATE moraine_ceilings)
-
   # CUPTI comes with a full CUDA toolkit, or from requirements-tests.txt.
   find_package(Python3 REQUIRED COMPONENTS Interpreter)
   set(wheel ${Python3_SITELIB}/nvidia/cu13)

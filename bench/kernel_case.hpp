@@ -6,7 +6,7 @@
 #include <functional>
 #include <string>
 
-#include "ceilings.hpp"
+#include "moraine/check/ceilings.hpp"
 #include "moraine/core/error.hpp"
 #include "moraine/core/mailbox.hpp"
 

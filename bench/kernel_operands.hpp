@@ -7,7 +7,7 @@
 #include <random>
 #include <vector>
 
-#include "ceilings.hpp"
+#include "moraine/check/ceilings.hpp"
 #include "moraine/core/arena.hpp"
 #include "moraine/core/backend.hpp"
 #include "moraine/format/decode.hpp"

@@ -14,6 +14,7 @@
 #include "moraine/model/summary.hpp"
 #include "moraine/os/process.hpp"
 #include "moraine/os/signals.hpp"
+#include "moraine/os/terminal.hpp"
 #include "options/console.hpp"
 #include "options/text_file.hpp"
 #include "strata/config.hpp"
@@ -134,6 +135,7 @@ void find_model(given_flags& given) {
   const translated_line& llama = given.llama;
   std::filesystem::path& model = given.model.engine.model;
   if (llama.repository && !model.empty()) throw usage_error("-hf", "expected no other model with it");
+  if (!llama.repository && model.empty() && given.command == "check") return;
   if (!llama.repository && model.empty()) throw usage_error("--model is required");
   if (llama.repository) model = *llama.repository;
   if (llama.token) detail::os::set_environment_variable("HF_TOKEN", *llama.token);
@@ -165,14 +167,21 @@ void run_model_command(given_flags& given, const std::vector<std::string>& argum
 
   if (serves) return serve(given.model, given.serving, {detail::os::own_program(), arguments, given.restarts});
   if (given.command == "plan") return show_plan(given.model, given.planning);
+  if (given.command == "check") return check(given.model, given.checking);
   if (given.command == "bench") return bench(given.model, given.timing);
   if (given.command == "perplexity") return perplexity(given.model, given.judging);
   if (given.command == "logits") return write_logits(given.model, given.scoring);
   chat(given.model, given.chatting);
 }
 
-void run_command(const std::vector<std::string>& arguments, const engine_options& defaults) {
+void run_command(std::vector<std::string> arguments, const engine_options& defaults) {
+  using detail::os::is_terminal, detail::os::stream;
   given_flags given{.model = {.engine = defaults}};
+  if (arguments.size() == 1 && is_terminal(stream::input) && is_terminal(stream::output)) {
+    std::ranges::move(first_run(), std::back_inserter(arguments));
+    if (arguments.size() == 1) return;
+    given.serving.opens_page = true;
+  }
   if (!read_flags({arguments.begin() + (arguments.empty() ? 0 : 1), arguments.end()}, given)) return check_output();
   if (given.command == "convert") {
     convert(given.converting);
@@ -192,16 +201,23 @@ void run_command(const std::vector<std::string>& arguments, const engine_options
   if (given.command != "serve") check_output();
 }
 
-int give_up(int status, const std::string& reason) {
-  drain_log();
-  std::cerr << "moraine: " + boost::replace_all_copy(reason, "\n", " ") + '\n';
-  return status;
+/// A window that was opened for the program would close with it, and take the message along.
+void await_reader() {
+  if (!detail::os::owns_terminal()) return;
+  std::cerr << "Press Enter to close this window.\n";
+  detail::os::read_input();
 }
 
 }  // namespace
 
 int run_program(int argc, char** argv, const engine_options& defaults) {
   open_streams();
+  const auto give_up = [&](int status, const std::string& reason) {
+    drain_log();
+    std::cerr << "moraine: " + boost::replace_all_copy(reason, "\n", " ") + '\n';
+    if (argc == 1 && status != detail::os::interrupted_status) await_reader();
+    return status;
+  };
   try {
     run_command({argv, argv + argc}, defaults);
     return 0;

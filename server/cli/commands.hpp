@@ -7,6 +7,7 @@
 
 #include "cli/restart.hpp"
 #include "moraine/core/tensor.hpp"
+#include "moraine/gguf/model.hpp"
 #include "options/other_pc.hpp"
 #include "options/settings.hpp"
 
@@ -15,6 +16,10 @@ namespace moraine::server {
 struct plan_options {
   other_pc pc;
   bool remote = false;  ///< The model's name is one to pull, and it has not been.
+  bool json = false;
+};
+
+struct check_options {
   bool json = false;
 };
 
@@ -55,6 +60,15 @@ struct chat_options {
 
 /// Returns after SIGINT, SIGTERM or SIGHUP. After a fault it replaces the process, or throws `device_lost`.
 void serve(const model_settings& settings, const serve_options& options, const invocation& self);
+
+/// Talks to the user, and may download. Returns the words of the command to run next, or none.
+std::vector<std::string> first_run();
+
+/// As an engine with these options would see it, and with the same warnings.
+gguf::model open_with_companions(engine_options& options);
+
+/// The model may be left empty.
+void check(const model_settings& settings, const check_options& options);
 
 void show_plan(const model_settings& settings, const plan_options& options);
 void bench(const model_settings& settings, const bench_options& options);

@@ -194,6 +194,9 @@ void add_commands(CLI::App& program, given_flags& given) {
   run.add_flag("-y,--yes", given.pulling.yes, "Do not ask before a download of over 1 GB");
   add_chat_flags(run, given.chatting);
 
+  CLI::App& checking = add_model_command(program, "check", "Test this PC, and a model on it, for a bug report", model);
+  checking.add_flag("--json", given.checking.json, "Print JSON");
+
   CLI::App& bench = add_model_command(program, "bench", "Measure a model's speed on this machine", model);
   add(bench, "--prompt", given.timing.prompt, count_value, "Tokens of the prompt (default: up to 4096)");
   add(bench, "--answer", given.timing.answer, count_value, "Tokens of the answer (default: 256)");
@@ -262,11 +265,9 @@ bool read_flags(std::vector<std::string> words, given_flags& given) {
   CLI::App program("Runs mixture-of-experts models that are larger than the graphics card.", "moraine");
   program.set_version_flag("--version", "moraine " + std::string(version));
   program.require_subcommand(0, 1);
+  program.footer("At a terminal, `moraine` alone finds a model for this PC, serves it, and opens the chat page.");
   add_commands(program, given);
-  if (words.empty()) {
-    throw usage_error(
-        "name a command: models, pull, list, rm, serve, plan, chat, run, bench, perplexity, convert or logits");
-  }
+  if (words.empty()) words.emplace_back("--help");
   const bool lacks_command = words.front().starts_with('-');
   if (!flags_of(program).contains(words.front())) {
     if (lacks_command) words.insert(words.begin(), "serve");  // As llama-server is started.

@@ -28,6 +28,7 @@ struct given_flags {
   serve_sources sources{};
   std::vector<int> restarts{};
   plan_options planning{};
+  check_options checking{};
   chat_options chatting{};
   bench_options timing{};
   perplexity_options judging{};
@@ -38,8 +39,8 @@ struct given_flags {
   std::vector<std::string> removing{};
 };
 
-/// `words` follow the program's name. False if they asked for help or the version, which has then been printed.
-/// Throws `usage_error`.
+/// `words` follow the program's name. False if there are none, or they ask for help or the version, which has
+/// then been printed. Throws `usage_error`.
 bool read_flags(std::vector<std::string> words, given_flags& given);
 
 /// Throws `usage_error`. The flag or field that `mistake` starts with gets the name that the user gave it.

@@ -17,22 +17,6 @@ namespace {
 
 namespace json = boost::json;
 
-/// As an engine with these options would see it, and with the same warnings.
-gguf::model open_with_companions(engine_options& options) {
-  gguf::model file(options.model);
-  if (options.ngram_table) add_ngram_table(file, *options.ngram_table);
-  std::vector<std::string> warnings;
-  if (options.wishes.drafts && options.wishes.draft_head) warnings = add_draft_head(file, options.draft_head);
-  std::ranges::move(check_model(file).warnings, std::back_inserter(warnings));
-  if (options.wishes.pictures) {
-    found_encoder found = find_encoder(file, options.mmproj);
-    options.wishes.encoder = std::move(found.encoder);
-    std::ranges::move(found.warnings, std::back_inserter(warnings));
-  }
-  for (const std::string& text : warnings) std::cerr << "warning: " + text + '\n';
-  return file;
-}
-
 /// An engine checks the template before it plans, and this plan may be for another machine.
 void check_template(const engine_options& model) try {
   const engine unloaded({.model = model.model,
@@ -113,6 +97,20 @@ void show(const gguf::model& file, const wishes& wanted, const plan_options& opt
 }
 
 }  // namespace
+
+gguf::model open_with_companions(engine_options& options) {
+  gguf::model file(options.model);
+  std::vector<std::string> warnings;
+  if (options.wishes.drafts && options.wishes.draft_head) warnings = add_draft_head(file, options.draft_head);
+  std::ranges::move(check_model(file).warnings, std::back_inserter(warnings));
+  if (options.wishes.pictures) {
+    found_encoder found = find_encoder(file, options.mmproj);
+    options.wishes.encoder = std::move(found.encoder);
+    std::ranges::move(found.warnings, std::back_inserter(warnings));
+  }
+  for (const std::string& text : warnings) std::cerr << "warning: " + text + '\n';
+  return file;
+}
 
 void show_plan(const model_settings& settings, const plan_options& options) {
   if (options.remote) {

@@ -58,7 +58,7 @@ void wait_for_fault(const std::stop_token& alarm, const std::future<void>& ended
 }
 
 /// Loads the first model and serves until a signal or a fault.
-http_server::ending load_and_serve(model_set& models, std::stop_source alarm, http_server& server) {
+http_server::ending load_and_serve(model_set& models, std::stop_source alarm, http_server& server, bool opens_page) {
   std::future<void> supervisor;
   // These two are destroyed first, which ends the supervisor's wait also if `run` throws.
   const boost::scope::defer_guard waking([&] { alarm.request_stop(); });
@@ -71,6 +71,8 @@ http_server::ending load_and_serve(model_set& models, std::stop_source alarm, ht
       throw;
     }
     std::cout << "ready on " + server.url() + '\n';
+    if (opens_page && !detail::os::open_in_browser(server.url()))
+      std::cout << "to chat, open " + server.url() + " in a browser\n";
     wait_for_fault(alarm.get_token(), end);
     server.stop();
   });
@@ -117,7 +119,7 @@ void serve(const model_settings& settings, const serve_options& options, const i
   detail::os::stop_on_hangup();
   check_exposure(*server, options);
   std::cout << "listening on " + server->url() + '\n';
-  if (load_and_serve(models, alarm, *server) == http_server::ending::signal) return;
+  if (load_and_serve(models, alarm, *server, options.opens_page) == http_server::ending::signal) return;
 
   const std::uint16_t port = server->port();
   server.reset();  // The next program would inherit its sockets.

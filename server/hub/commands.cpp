@@ -26,6 +26,10 @@ std::optional<fs::path> find_here(const fs::path& given) {
 
 }  // namespace
 
+suggestion suggest(const wishes& wanted) { return overview({wanted}).suggest(); }
+
+bool is_model_name(std::string_view text) { return parse_model_name(text).has_value(); }
+
 void pull(const pull_options& options) {
   const fs::path model = puller(options).run();
   std::cout << model.string() << '\n';

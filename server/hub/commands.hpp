@@ -30,6 +30,20 @@ struct models_options {
   bool json = false;
 };
 
+/// What `moraine` alone offers.
+struct suggestion {
+  std::string overview;             ///< The PC, and the catalogue on it.
+  std::optional<std::string> name;  ///< Empty if nothing fits.
+  bool is_here = false;             ///< Then `name` is its path.
+  std::string size, licence;
+  std::filesystem::path folder;
+};
+
+/// The best model that is here, or else one whose download has begun, or else the recommended one.
+suggestion suggest(const wishes& wanted);
+
+bool is_model_name(std::string_view text);
+
 void pull(const pull_options& options);
 void list_models(const models_options& options);
 void list_pulled();

@@ -20,34 +20,27 @@ class overview {
     std::erase_if(stored_, [](const stored_model& model) { return find_entry(&catalogue_entry::name, model.name()); });
   }
 
-  /// Such as "12.0 GiB of VRAM and 30.0 GiB of RAM".
-  std::string memory_in_words() const {
-    const auto in_gib = [](std::uint64_t bytes) { return std::format("{:.1f} GiB", bytes / double{detail::gib}); };
-    std::string cards;
-    for (const gpu_info& card : host_.gpus) cards += (cards.empty() ? "" : " + ") + in_gib(bytes_of(card));
-    return std::format("{} and {} of RAM{}", cards.empty() ? "no GPU" : cards + " of VRAM", in_gib(pc_.ram),
-                       free_disk_ ? " to spare, and " + in_units(*free_disk_) + " of disk" : "");
+  suggestion suggest() const {
+    const auto first = [&](auto is_meant) {
+      const auto found = std::ranges::find_if(rows_, [&](const row& each) { return each.placed && is_meant(each); });
+      return found == rows_.end() ? nullptr : &*found;
+    };
+    suggestion found{table(), {}, false, {}, {}, store_.root()};
+    const row* here = first([](const row& each) { return each.stored.has_value(); });
+    const row* begun = first([](const row& each) { return each.unfinished && each.has_disk; });
+    if (here || !stored_.empty()) {
+      found.name = (here ? *here->stored : stored_.front().model_path()).string();
+      found.is_here = true;
+    } else if (const row* best = begun ? begun : recommended()) {
+      found.name = best->entry->name;
+      found.size = in_units(best->entry->download_bytes());
+      found.licence = best->entry->licence;
+    }
+    return found;
   }
 
   std::string as_text() const {
-    std::string text = "With " + memory_in_words() + ":\n\n";
-    const auto line = [&](const auto&... cells) {
-      text += std::format("{:<19}{:>9}  {:<11}{:>6}{:>8}{:>12}{:>7}{:>7}  {}\n", cells...);
-    };
-    text += std::format("{:>55}{:>26}\n", "TOKENS/SECOND", "EXPERTS IN");
-    line("NAME", "DOWNLOAD", "HERE", "ANSWER", "PROMPT", "VRAM", "RAM", "SSD", "ABOUT");
-    for (const row& each : rows_) {
-      const catalogue_entry& entry = *each.entry;
-      const std::string here = each.stored ? "yes" : !each.has_disk ? "no room" : each.unfinished ? "unfinished" : "no";
-      if (const auto& speed = each.speed) {
-        line(entry.name, in_units(entry.download_bytes()), here, roughly(speed->decode), roughly(usual_prompt(*speed)),
-             speed->experts.vram, speed->experts.ram, speed->experts.ssd, entry.about);
-      } else {
-        text += std::format("{:<19}{:>9}  {:<11}{:<40}  {}\n", entry.name, in_units(entry.download_bytes()), here,
-                            each.placed ? "" : "too little memory", entry.about);
-      }
-    }
-    text += message("\n", estimate_caveat, ". The prompt has 4096 tokens. `moraine plan -m NAME` says more.");
+    std::string text = table() + "`moraine plan -m NAME` says more.";
     text += "\nflash-next is Qwen3.8-Flash-Next. Its 28.8 GB n-gram table stays on the SSD, and all sizes share it.\n";
     for (const stored_model& model : stored_) text += "Also here: " + model.name() + '\n';
     text += "Models are kept in " + store_.root().string() + "\n\n";
@@ -104,6 +97,40 @@ class overview {
     std::optional<fs::path> stored{};
     bool unfinished = false, has_disk = true;
   };
+
+  /// Such as "6 cores, 11.1 GiB of VRAM (RTX 5070) and 30.0 GiB of RAM".
+  std::string pc_in_words() const {
+    const auto in_gib = [](std::uint64_t bytes) { return std::format("{:.1f} GiB", bytes / double{detail::gib}); };
+    std::string cards, names;
+    for (const gpu_info& card : host_.gpus) {
+      cards += (cards.empty() ? "" : " + ") + in_gib(bytes_of(card));
+      names += (names.empty() ? " (" : ", ") + card.name;
+    }
+    return std::format("{} cores, {} and {} of RAM{}", host_.cores,
+                       cards.empty() ? "no GPU" : cards + " of VRAM" + names + ')', in_gib(pc_.ram),
+                       free_disk_ ? " to spare, and " + in_units(*free_disk_) + " of disk" : "");
+  }
+
+  std::string table() const {
+    std::string text = "With " + pc_in_words() + ":\n\n";
+    const auto line = [&](const auto&... cells) {
+      text += std::format("{:<19}{:>9}  {:<11}{:>6}{:>8}{:>12}{:>7}{:>7}  {}\n", cells...);
+    };
+    text += std::format("{:>55}{:>26}\n", "TOKENS/SECOND", "EXPERTS IN");
+    line("NAME", "DOWNLOAD", "HERE", "ANSWER", "PROMPT", "VRAM", "RAM", "SSD", "ABOUT");
+    for (const row& each : rows_) {
+      const catalogue_entry& entry = *each.entry;
+      const std::string here = each.stored ? "yes" : !each.has_disk ? "no room" : each.unfinished ? "unfinished" : "no";
+      if (const auto& speed = each.speed) {
+        line(entry.name, in_units(entry.download_bytes()), here, roughly(speed->decode), roughly(usual_prompt(*speed)),
+             speed->experts.vram, speed->experts.ram, speed->experts.ssd, entry.about);
+      } else {
+        text += std::format("{:<19}{:>9}  {:<11}{:<40}  {}\n", entry.name, in_units(entry.download_bytes()), here,
+                            each.placed ? "" : "too little memory", entry.about);
+      }
+    }
+    return text + message("\n", estimate_caveat, ". The prompt has 4096 tokens.\n");
+  }
 
   static std::uint64_t bytes_of(const gpu_info& card) { return card.free_bytes + card.context_bytes; }
 

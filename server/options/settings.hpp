@@ -48,7 +48,8 @@ struct serve_options {
   boost::json::object request_defaults{};                ///< For the fields that a request leaves out.
   offer offered{};
   access_rules access{};
-  bool keyless = false;  ///< The user wants no API key, whatever the address.
+  bool opens_page = false;  ///< In the user's browser, once the model is ready.
+  bool keyless = false;     ///< The user wants no API key, whatever the address.
   connection_limits limits{};
   std::optional<std::chrono::seconds> idle_unload{};
   std::uint64_t least_free_vram = 0;  ///< With less on any of its GPUs, the model is not loaded.

@@ -91,7 +91,6 @@ def test_a_bad_value_names_its_flag(moraine, flag, value):
 
 
 def test_missing_arguments_are_named(moraine):
-    assert "models, pull, list, rm, serve, plan, chat, run, bench, perplexity, convert or logits" in moraine.fail()
     assert moraine.fail("serv") == "moraine: unknown argument 'serv'; did you mean serve? (see --help)\n"
     assert "--model" in moraine.fail("chat")
     assert "--out" in moraine.fail("convert", "folder")

@@ -1,142 +1,49 @@
-// Checks a run of any size layer by layer. The twin's logits barely notice a wrong expert, so each mixer's and each
-// expert block's output is compared with a reference that gets the same input and the same choices.
+// The layer check of `moraine check`, with a prompt of any length, and with every layer's figures.
 #include <CLI/CLI.hpp>
-#include <chrono>
 #include <cstdio>
 
-#include "moraine/check/reference.hpp"
-#include "moraine/cpu/worker_pool.hpp"
-#include "moraine/engine/runner/runner.hpp"
+#include "moraine/check/layers.hpp"
+#include "moraine/model/summary.hpp"
 
 namespace {
 
 using namespace moraine;
 using namespace moraine::detail;
 
-constexpr double limit = 0.03;  // Relative RMS. Rounding the activations to 8 bits costs about a third of it.
-constexpr int checked_prompt_rows = 8;
-constexpr int first_token = 1000;
 constexpr int skipped_exit_code = 77;
 
-/// Relative RMS errors, for the two kinds of rows.
-struct distance {
-  double prompt, decode;
-
-  distance(const table& got, const table& expected, checked_rows rows)
-      : prompt(between(got, expected, 0, rows.decoded - rows.first)),
-        decode(between(got, expected, rows.decoded - rows.first, rows.count())) {}
-
-  /// The errors of 4-bit codes cannot be reproduced, as the least difference changes a code. Their size can.
-  bool passes(const distance& rounding) const {
-    return prompt <= limit + rounding.prompt && decode <= limit + rounding.decode;
-  }
-
- private:
-  static double between(const table& got, const table& expected, int first, int end) {
-    double errors = 0, squares = 0;
-    for (std::int64_t i = at(first, got.width); i < at(end, got.width); ++i) {
-      errors += std::pow(got.values[i] - expected.values[i], 2);
-      squares += std::pow(expected.values[i], 2);
-    }
-    return std::sqrt(errors / squares);
-  }
-};
-
-/// How far the engine's output of one block is from the reference, and from the reference with its fault.
-struct verdict {
-  distance right, faulty, rounding;
-
-  verdict(const table& got, const block_outputs& expected, checked_rows rows)
-      : right(got, expected.right, rows),
-        faulty(got, expected.faulty, rows),
-        rounding(expected.rounded.value_or(expected.right), expected.right, rows) {}
-};
-
-struct layer_verdicts {
-  bool recurrent, has_experts;
-  verdict mixer, feed_forward;
-};
-
-layer_verdicts judge(const reference_layer& layer, kv_format kv, checked_rows rows) {
-  return {layer.recurrent(),
-          layer.has_experts(),
-          {layer.input(probed::mixer_out, rows.first), layer.mixer(kv), rows},
-          {layer.input(probed::ffn_out, rows.first), layer.feed_forward(), rows}};
-}
-
-/// The verdicts on one kind of block.
+/// The verdicts on one kind of part.
 struct tally {
-  const char *block, *fault;
-  int layers = 0, wrong = 0, caught = 0;
-
-  void add(const verdict& v) {
-    ++layers;
-    wrong += !v.right.passes(v.rounding);
-    caught += !v.faulty.passes(v.rounding);
-    std::printf("  %-9s %5.2f %5.2f (%5.1f) %s", block, 100 * v.right.prompt, 100 * v.right.decode,
-                100 * std::max(v.faulty.prompt, v.faulty.decode), v.right.passes(v.rounding) ? "   ok" : "WRONG");
-    if (v.rounding.prompt == 0) return;
-    std::printf(" [4 bits cost %.2f %.2f]", 100 * v.rounding.prompt, 100 * v.rounding.decode);
-  }
-
-  bool report() const {
-    std::printf("%s: %d of %d layers wrong; %s fails the check in %d\n", block, wrong, layers, fault, caught);
-    return wrong == 0 && caught > 0;
-  }
+  int layers = 0, wrong = 0, faults = 0, seen = 0;
 };
 
-layer_record run_engine(const gguf::model& file, const plan& chosen, checked_rows rows,
-                        const std::vector<int>& layers) {
-  std::vector<token> tokens(rows.end);
-  for (int t = 0; t < rows.end; ++t) tokens[t] = (first_token + t) % chosen.vocabulary;
-  const auto engine = load_runner(file, chosen, {});
-  const int sequence = engine->open();
-  layer_record record;
-  record.kept_from = rows.first;
-  for (int l = 0; l < chosen.stages.back().first_layer + chosen.stages.back().layers; ++l) {
-    if (std::ranges::count(layers, l) == 0) record.skipped_layers.insert(l);
-  }
-  for (int count = 0; record.position < rows.end; record.position += count) {
-    count = std::clamp(rows.decoded - record.position, 1, chosen.span);
-    engine->step(std::array{segment{sequence, std::span(tokens).subspan(record.position, count)}}, {.probe = &record});
-  }
-  return record;
-}
-
-bool check(const gguf::model& file, const machine& host, const wishes& wanted, checked_rows rows,
-           std::vector<int> layers) {
-  const int all_layers = read_config(file).layer_count();
-  if (layers.empty()) {
-    layers.resize(all_layers);
-    std::iota(layers.begin(), layers.end(), 0);
-  }
-  if (std::ranges::max(layers) >= all_layers) throw error(message("--layers: the last layer is ", all_layers - 1));
+bool check(const gguf::model& file, const machine& host, const wishes& wanted, const layer_trial& trial) {
+  const int layers = check_model(file).layers;
+  if (std::ranges::any_of(trial.layers, [&](int layer) { return layer >= layers; }))
+    throw error(message("--layers: the last layer is ", layers - 1));
   const plan chosen = make_plan(file, host, wanted);
-  std::printf("%s", describe(chosen).c_str());
+  std::printf("%sError in %% of the last %d prompt rows, and of the decoded rows", describe(chosen).c_str(),
+              layer_trial::checked_prompt_rows);
   std::fflush(stdout);
-  const auto seconds = [start = std::chrono::steady_clock::now()] {
-    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-  };
-  const layer_record record = run_engine(file, chosen, rows, layers);
-  const double engine_seconds = seconds();
+  const trial_report report = run_trial(file, chosen, trial, [](const char*, double) {});
 
-  std::printf("Error in %% of the last %d prompt rows, of the decoded rows, (and with a fault in the reference)\n",
-              checked_prompt_rows);
-  std::fflush(stdout);
-  cpu::worker_pool pool(host.cores);
-  tally delta{"DeltaNet", "a zeroed state"}, attention{"attention", "a swapped KV page"},
-      moe{"MoE", "a swapped expert"}, dense{"FFN", "swapping gate and up"};
-  for (const int l : layers) {
-    std::printf("%2d", l);
-    const auto verdicts = judge(reference_layer(file, l, record.layers.at(l), rows, pool), chosen.kv, rows);
-    (verdicts.recurrent ? delta : attention).add(verdicts.mixer);
-    (verdicts.has_experts ? moe : dense).add(verdicts.feed_forward);
-    std::puts("");
+  std::map<std::string, tally> tallies;
+  for (std::size_t i = 0; i < report.parts.size(); ++i) {
+    const part_verdict& each = report.parts[i];
+    if (i == 0 || each.layer != report.parts[i - 1].layer) std::printf("\n%2d", each.layer);
+    std::printf("  %s %.2f %.2f%s", each.part.c_str(), 100 * each.prompt_error, 100 * each.step_error,
+                each.passes() ? "" : " WRONG");
+    tally& own = tallies[each.part];
+    own = {own.layers + 1, own.wrong + !each.passes(), own.faults + report.sees_fault[i].has_value(),
+           own.seen + report.sees_fault[i].value_or(false)};
   }
   bool passed = true;
-  for (const tally& each : {delta, attention, moe, dense}) passed &= each.layers == 0 || each.report();
-  std::printf("%s. Engine %.1f s, reference %.1f s\n", passed ? "Passed" : "FAILED", engine_seconds,
-              seconds() - engine_seconds);
+  for (const auto& [part, each] : tallies) {
+    std::printf("\n%s: %d of %d wrong", part.c_str(), each.wrong, each.layers);
+    if (each.faults > 0) std::printf("; a fault in the reference fails the check in %d", each.seen);
+    passed &= each.wrong == 0 && (each.faults == 0 || each.seen > 0);
+  }
+  std::puts(passed ? "\nPassed" : "\nFAILED");
   return passed;
 }
 
@@ -150,9 +57,8 @@ int main(int argc, char** argv) try {
   std::vector<double> vram;
   std::optional<double> ram;
   std::optional<std::uint64_t> reserve;
-  std::vector<int> layers;
   wishes wanted;
-  int prompt = 2300, decode = 4;
+  layer_trial trial{.prompt = 2300, .repeats = false};
   CLI::App app("Compares each layer of a run with a plain reference, within 3% relative RMS.");
   app.add_option("-m,--model", path, "A GGUF file")->required();
   app.add_option("--device", devices, "cpu, or GPUs' numbers (default: the first GPU, if there is one)")
@@ -165,16 +71,18 @@ int main(int argc, char** argv) try {
   app.add_option("--kv-resident", wanted.kv_resident, "Tokens of KV in VRAM, with all of it in RAM");
   app.add_option("--prefill-batch", wanted.prefill_batch, "Rows that pass through a mixer at once");
   app.add_option("--context", wanted.context, "Tokens to plan for (default: those of the run)");
-  app.add_option("--prompt", prompt, "Consecutive token ids; blocks are dropped from position 2,051")
-      ->check(CLI::Range(2 * page_tokens + checked_prompt_rows, 1 << 20))
+  app.add_option("--prompt", trial.prompt, "Consecutive token ids; blocks are dropped from position 2,051")
+      ->check(CLI::Range(2 * page_tokens + layer_trial::checked_prompt_rows, 1 << 20))
       ->capture_default_str();
-  app.add_option("--decode", decode, "Single-token steps after them")->check(CLI::Range(1, 256))->capture_default_str();
-  app.add_option("--layers", layers, "Check only these, as each takes time and RAM in proportion to the prompt")
+  app.add_option("--decode", trial.decode, "Tokens after them, in steps")
+      ->check(CLI::Range(1, 256))
+      ->capture_default_str();
+  app.add_option("--layers", trial.layers, "Check only these, as each takes time and RAM in proportion to the prompt")
       ->delimiter(',')
       ->check(CLI::NonNegativeNumber);
   CLI11_PARSE(app, argc, argv);
 
-  wanted.context = wanted.context.value_or(prompt + decode);
+  wanted.context = wanted.context.value_or(trial.prompt + trial.decode);
   wanted.kv = kv_formats.at(kv);
   for (const auto& each : devices) wanted.devices.push_back(each == "cpu" ? cpu_device : std::stoi(each));
   for (const double each : vram) wanted.vram.push_back(static_cast<std::uint64_t>(each * gib));
@@ -184,8 +92,7 @@ int main(int argc, char** argv) try {
     std::puts("skipped: no GPU");
     return skipped_exit_code;
   }
-  const checked_rows rows{prompt - checked_prompt_rows, prompt, prompt + decode};
-  return check(gguf::model(path), survey_machine(wanted), wanted, rows, layers) ? 0 : 1;
+  return check(gguf::model(path), survey_machine(wanted), wanted, trial) ? 0 : 1;
 } catch (const std::exception& failure) {
   std::fprintf(stderr, "layer_check: %s\n", failure.what());
   return 1;

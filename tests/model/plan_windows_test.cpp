@@ -1,6 +1,8 @@
 // Machines with the limits of Windows: budgets for VRAM and for pinned RAM, and a commit limit over both.
 #include "model/planning.hpp"
+#include "moraine/check/driver_advice.hpp"
 #include "moraine/plan/speed.hpp"
+#include "moraine/plan/system_limits.hpp"
 
 namespace moraine::test {
 
@@ -33,6 +35,23 @@ BOOST_AUTO_TEST_CASE(a_second_card_without_a_display_keeps_a_small_reserve) {
   add_card(host, 12 * gib, 86);
   const plan p = granted(open(), on_windows(host, 80 * gib, 40 * gib), {.devices = {0, 1}});
   BOOST_TEST((p.stages.at(0).vram.reserve > gib && p.stages.at(1).vram.reserve == 128 * mib));
+}
+
+BOOST_AUTO_TEST_CASE(what_is_in_use_counts_against_the_budgets) {
+  machine host = with_card(12 * gib);
+  gpu_info& card = host.gpus[0];
+  card.budgets = budgets_of({10 * gib, gib, 16 * gib, 8 * gib, true}, card.context_bytes);
+  const plan p = granted(open(), host, {});
+  BOOST_TEST((p.stages.back().vram.budget == 9 * gib + card.context_bytes && p.pin_limit == 6 * gib));
+  const driver_budgets overdrawn = budgets_of({gib, 2 * gib, gib, 2 * gib}, 0);
+  BOOST_TEST((overdrawn.vram_bytes == 0U && overdrawn.pinned_bytes == 0U));
+}
+
+BOOST_AUTO_TEST_CASE(a_missing_or_old_driver_is_named) {
+  BOOST_TEST(driver_advice(0, 13'000).value().find("no NVIDIA driver") != std::string::npos);
+  const std::string old = driver_advice(12'080, 13'020).value();
+  BOOST_TEST((old.find("CUDA 12.8") != old.npos && old.find("580 or newer") != old.npos));
+  BOOST_TEST(!(driver_advice(13'000, 13'020) || driver_advice(14'000, 13'000)));
 }
 
 BOOST_AUTO_TEST_CASE(no_wish_pins_beyond_the_budget) {

@@ -4,9 +4,16 @@
 #include <algorithm>
 
 #include "moraine/core/base.hpp"
+#include "moraine/os/graphics.hpp"
 #include "moraine/plan/plan.hpp"
 
 namespace moraine::detail {
+
+/// What this process has already is not the plan's to give, but for its context.
+inline driver_budgets budgets_of(const os::adapter_memory& adapter, std::uint64_t context_bytes) {
+  return {adapter.local_budget - std::min(adapter.local_budget, adapter.local_used) + context_bytes,
+          adapter.shared_budget - std::min(adapter.shared_budget, adapter.shared_used), adapter.drives_display};
+}
 
 /// Unless wished. Windows lowers the budget of a card with a display as other programs grow, and then pages ours out:
 /// Strata leaves 1 to 1.5 GiB there, which a small card cannot spare.

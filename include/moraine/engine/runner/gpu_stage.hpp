@@ -2,6 +2,7 @@
 #pragma once
 
 #include "moraine/cuda/backend.hpp"
+#include "moraine/cuda/system.hpp"
 #include "moraine/engine/runner/disk_gate.hpp"
 #include "moraine/engine/runner/expert_vram.hpp"
 #include "moraine/engine/runner/stage.hpp"
@@ -52,7 +53,7 @@ class gpu_stage final : gpu_owner, public basic_stage<gpu_backend> {
     clear_draft_pages();
     if (!separately_) capture_graphs();  // A graph cannot hold buffers that come and go.
     gpu.wait();
-    const std::uint64_t free = cuda::backend::free_bytes(), room = free - std::min(free, setting.own.vram.reserve);
+    const std::uint64_t free = cuda::usable_bytes(card_.device), room = free - std::min(free, setting.own.vram.reserve);
     const int slots = shape_.offloads ? setting.own.expert_slots : c.all_experts();
     rest_.emplace(expert_vram::setting{model_->weights.experts, slots, shape_.offloads, size_.span_bytes(), room},
                   cuda::backend::allocate, separately_);

@@ -20,7 +20,8 @@ void reserve_standard_streams() {
 
 bool is_terminal(stream which) { return ::isatty(static_cast<int>(which)); }
 
-bool owns_terminal() { return false; }
+// A terminal's window lasts as long as the leader of its session, which is otherwise a shell.
+bool owns_terminal() { return is_terminal(stream::input) && ::getsid(0) == ::getpid(); }
 
 std::error_code write_to(stream which, std::string_view bytes) {
   pollfd to{static_cast<int>(which), POLLOUT, 0};

@@ -10,8 +10,10 @@
 #include "moraine/engine/runner/staged_runner.hpp"
 #include "moraine/os/topology.hpp"
 #include "moraine/plan/ram_budget.hpp"
+#include "moraine/plan/system_limits.hpp"
 
 #ifdef MORAINE_WITH_CUDA
+#include "moraine/cuda/system.hpp"
 #include "moraine/engine/runner/gpu_stage.hpp"
 #endif
 
@@ -47,15 +49,18 @@ transfer_rates rates_of(int device, int threads) {
 
 gpu_info survey_gpu(int device, int multiprocessors, int threads) {
   const auto card = cuda::survey(device, multiprocessors);
+  const auto adapter = cuda::adapter_of(device);
+  const auto budgets = adapter ? std::optional(budgets_of(*adapter, card.context_bytes)) : std::nullopt;
   return {device,
           card.name,
           card.processor.architecture,
           card.processor.multiprocessors,
           card.free_bytes,
           card.context_bytes,
-          card.drives_display,
+          card.drives_display || budgets.has_value(),  // Windows resets any card that is stuck.
           card.bytes_per_second,
-          rates_of(device, threads)};
+          rates_of(device, threads),
+          budgets};
 }
 
 void release_gpu(int device) { cuda::release(device); }
@@ -106,6 +111,7 @@ machine survey_machine(const wishes& wanted) {
   found.free_ram_bytes = os::free_ram_bytes();
   found.most_ram_bytes = os::most_ram_bytes();
   found.system_ram_bytes = os::system_ram_bytes();
+  found.commit_bytes = os::free_commit_bytes();
   return found;
 }
 
