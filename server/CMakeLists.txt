@@ -1,5 +1,3 @@
-find_package(Boost ${Boost_VERSION} CONFIG QUIET COMPONENTS url)
-
 # Downloads and the catalogue. Only these need libcurl and OpenSSL.
 set(CURL_NO_CURL_CMAKE ON)
 find_package(CURL REQUIRED GLOBAL)
@@ -26,7 +24,7 @@ endif()
 add_library(moraine_server STATIC ${sources})
 target_include_directories(moraine_server PUBLIC .)
 target_link_libraries(moraine_server PUBLIC moraine_engine Boost::json PRIVATE CLI11::CLI11 spdlog::spdlog
-                      moraine_hub $<TARGET_NAME_IF_EXISTS:Boost::url> ${editor})
+                      moraine_hub ${editor})
 moraine_light_build(moraine_server)
 # Most of the time to compile or lint these goes to their headers. They form one unit, in which private names must differ.
 set_target_properties(moraine_server PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

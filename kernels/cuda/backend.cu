@@ -9,6 +9,7 @@
 #include "moraine/cuda/confinement.cuh"
 #include "moraine/cuda/launch.cuh"
 #include "moraine/cuda/ptx/order.cuh"
+#include "moraine/os/graphics.hpp"
 
 namespace moraine::detail::cuda {
 
@@ -41,7 +42,7 @@ int attribute(cudaDeviceAttr which, int device) {
 target prepare(int device) {
   int count = 0;
   if (const auto status = cudaGetDeviceCount(&count); status != cudaSuccess) {
-    throw unsupported(message("no GPU can be used (", cudaGetErrorString(status), "); try --device cpu"));
+    throw unsupported(message("no GPU can be used (", words_for(status), "); try --device cpu"));
   }
   if (device < 0 || device >= count)
     throw unsupported(message("--device ", device, ": this machine has ", count, " GPUs"));
@@ -190,6 +191,11 @@ void backend::check(std::chrono::steady_clock::time_point began) {
 
 void backend::activate() const { cuda::check(cudaSetDevice(device_), "starting"); }
 
+// A fault stays, and a later call reports it.
+void backend::flush(CUstream_st* queued) const {
+  if (os::delays_gpu_work() && !capturing_) cudaStreamQuery(queued);
+}
+
 void backend::wait() {
   const auto began = std::chrono::steady_clock::now();
   while (cudaStreamQuery(stream()) != cudaSuccess) {
@@ -230,6 +236,7 @@ void backend::queue_uploads(std::span<const transfer> transfers) const {
     cuda::check(cudaMemcpyAsync(each.to, each.from, each.bytes, cudaMemcpyHostToDevice, uploads_.stream.get()),
                 "uploading experts");
   }
+  flush(uploads_.stream.get());
 }
 
 void backend::upload(std::span<const transfer> transfers) {
@@ -245,6 +252,7 @@ void backend::begin_staged(int buffer, std::span<const transfer> transfers) {
 
 void backend::end_staged(int buffer) {
   cuda::check(cudaEventRecord(staging_read_[buffer].get(), stream()), "ordering streams");
+  flush();
 }
 
 graph backend::capture(const std::function<void()>& work) {
@@ -273,6 +281,7 @@ graph backend::capture(const std::function<void()>& work) {
 
 void backend::launch(const graph& recorded) {
   cuda::check(cudaGraphLaunch(recorded.get(), stream()), "launching a graph");
+  flush();
 }
 
 }  // namespace moraine::detail::cuda

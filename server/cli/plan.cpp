@@ -100,6 +100,7 @@ void show(const gguf::model& file, const wishes& wanted, const plan_options& opt
 
 gguf::model open_with_companions(engine_options& options) {
   gguf::model file(options.model);
+  if (options.ngram_table) add_ngram_table(file, *options.ngram_table);
   std::vector<std::string> warnings;
   if (options.wishes.drafts && options.wishes.draft_head) warnings = add_draft_head(file, options.draft_head);
   std::ranges::move(check_model(file).warnings, std::back_inserter(warnings));

@@ -31,7 +31,7 @@ tcp::acceptor listen_on(asio::io_context& io, const std::string& host, std::uint
         std::ranges::min_element(found, {}, [](const auto& entry) { return entry.endpoint().address().is_v6(); });
     tcp::acceptor acceptor(io, chosen->endpoint().protocol());
     detail::os::claim_port(acceptor.native_handle());
-    if (!alone && chosen->endpoint().address().is_v6()) acceptor.set_option(asio::ip::v6_only(true));
+    if (chosen->endpoint().address().is_v6()) acceptor.set_option(asio::ip::v6_only(!alone));
     acceptor.bind(chosen->endpoint());
     acceptor.listen();
     return acceptor;

@@ -1,13 +1,11 @@
 #include <cuda_runtime.h>
 
 #include "model/gpu_faults.hpp"
+#include "moraine/core/base.hpp"
 
 namespace moraine::test {
-namespace {
 
-__global__ void trap_kernel() { __trap(); }
-
-}  // namespace
+MORAINE_KERNEL void trap_kernel() { __trap(); }
 
 std::shared_ptr<void> take_vram(std::uint64_t left) {
   std::size_t free = 0, total = 0;

@@ -8,7 +8,7 @@
 namespace moraine::detail::cpu {
 
 /// `BlockProduct<Isa, Format>::run` is the kernel for a quantized format.
-template <class Isa, template <class, block_format> class BlockProduct>
+template <class Isa, template <class, class> class BlockProduct>
 consteval kernel_table make_kernels() {
   kernel_table table{{},          store_activations<Isa>, sigmoid<Isa>,      silu<Isa>,  activate<Isa>,
                      narrow<Isa>, delta_scan<Isa>,        score_blocks<Isa>, attend<Isa>};

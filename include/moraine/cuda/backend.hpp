@@ -64,6 +64,9 @@ class backend {
   /// With several GPUs, a thread must call this before it turns to another one's backend.
   void activate() const;
 
+  /// Has a driver that gathers work start what was queued. Graphs, uploads and staged work need no such call.
+  void flush() const { flush(stream()); }
+
   /// Until all that was queued is done.
   void wait();
   /// Does not wait. Throws if there has been a fault, or if work from `began` has outlasted the deadline.
@@ -175,6 +178,7 @@ class backend {
     if (written.turned) run(op::turn{written});
   }
 
+  void flush(CUstream_st* queued) const;
   static void follow(const lane& later, const lane& earlier);
   int fork(int count);
   void join(int first, int count);

@@ -3,16 +3,23 @@
 
 #include <cuda_runtime.h>
 
+#include <string>
 #include <vector>
 
 #include "moraine/core/error.hpp"
 
 namespace moraine::detail::cuda {
 
+/// Without a driver, NVIDIA's runtime for Windows has no words for an error.
+inline std::string words_for(cudaError_t status) {
+  const char* words = cudaGetErrorString(status);
+  return words ? words : message("CUDA error ", static_cast<int>(status));
+}
+
 inline void check(cudaError_t status, const char* doing) {
   if (status == cudaSuccess) return;
   cudaGetLastError();
-  const auto text = message("the GPU failed while ", doing, ": ", cudaGetErrorString(status));
+  const auto text = message("the GPU failed while ", doing, ": ", words_for(status));
   if (status == cudaErrorMemoryAllocation) throw does_not_fit(text);
   throw device_lost(text);
 }

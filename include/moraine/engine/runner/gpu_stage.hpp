@@ -7,6 +7,7 @@
 #include "moraine/engine/runner/expert_vram.hpp"
 #include "moraine/engine/runner/stage.hpp"
 #include "moraine/memory/miss_service.hpp"
+#include "moraine/os/graphics.hpp"
 
 namespace moraine::detail {
 
@@ -229,8 +230,10 @@ class gpu_stage final : gpu_owner, public basic_stage<gpu_backend> {
 
   /// Sleeps while the service runs, so that it can have this core. Each layer has its own deadline: a disk may be slow.
   void finish_step() {
+    gpu.flush();
+    const milliseconds pause(os::delays_gpu_work() ? 2 : 100);  // Such a driver may hold back a part of a graph too.
     auto progressed = clock::now();
-    for (std::ptrdiff_t posted = 0; service_ && !service_->finished(milliseconds(100));) {
+    for (std::ptrdiff_t posted = 0; service_ && !service_->finished(pause);) {
       if (const auto now = posted_layers(); std::exchange(posted, now) != now) progressed = clock::now();
       gpu.check(progressed);
     }
@@ -277,6 +280,7 @@ class gpu_stage final : gpu_owner, public basic_stage<gpu_backend> {
     tiers_->end_span();
     for (const auto& each : tiers_->refill()) gpu.copy(each.to, each.from, each.bytes);
     upload_addresses();
+    gpu.flush();
   }
 
   gpu_info card_;
