@@ -267,7 +267,7 @@ BOOST_AUTO_TEST_CASE(a_cards_budgets_are_those_of_its_adapter) {
   });
   const os::adapter_memory found = os::adapter_memory_of({9}).value();
   BOOST_TEST((found.local_budget == 11 * gib && found.local_used == 3 * mib && found.drives_display));
-  BOOST_TEST((found.shared_budget == 16 * gib && found.shared_used == 5 * mib && found.hardware_scheduling == true));
+  BOOST_TEST((found.shared_budget == 16 * gib && found.shared_used == 5 * mib && os::hardware_scheduling() == true));
   BOOST_TEST((!os::adapter_memory_of({7})->drives_display && !os::adapter_memory_of({8})));
   BOOST_TEST(cards.held() == 0);
 }

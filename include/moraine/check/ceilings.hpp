@@ -83,8 +83,7 @@ inline double launch_delay(cuda::backend& gpu) {
 /// Pins half of `pool` meanwhile.
 inline gpu_rates measure_gpu(int device, const os::pages& pool) {
   cuda::backend gpu(device);
-  gpu_rates found{.launch_seconds = launch_delay(gpu)};
-  if (const auto adapter = cuda::adapter_of(device)) found.hardware_scheduling = adapter->hardware_scheduling;
+  gpu_rates found{.launch_seconds = launch_delay(gpu), .hardware_scheduling = os::hardware_scheduling()};
   const std::uint64_t bytes = std::min(pool.size(), cuda::usable_bytes(device) / 2 / mib * mib), half = bytes / 2;
   if (bytes < 64 * mib) return found;
   const auto vram = cuda::backend::allocate(bytes);

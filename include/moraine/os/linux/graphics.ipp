@@ -15,6 +15,8 @@ bool delays_gpu_work() {
   return through_windows;
 }
 
+std::optional<bool> hardware_scheduling() { return std::nullopt; }
+
 bool has_nvidia_card(const std::filesystem::path& root) {
   std::error_code absent;
   for (const auto& device : std::filesystem::directory_iterator(root / "sys/bus/pci/devices", absent)) {

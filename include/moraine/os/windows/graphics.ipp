@@ -31,14 +31,6 @@ com_pointer<IDXGIAdapter3> adapter_with(const std::array<char, 8>& luid) {
   return com_pointer<IDXGIAdapter3>(static_cast<IDXGIAdapter3*>(made));
 }
 
-/// The user's choice in Settings. Without one, the driver decides.
-std::optional<bool> hardware_scheduling() {
-  DWORD mode = 0, size = sizeof mode;
-  ::RegGetValueW(HKEY_LOCAL_MACHINE, LR"(SYSTEM\CurrentControlSet\Control\GraphicsDrivers)", L"HwSchMode",
-                 RRF_RT_REG_DWORD, nullptr, &mode, &size);
-  return mode == 0 ? std::nullopt : std::optional(mode == 2);
-}
-
 }  // namespace
 
 std::optional<adapter_memory> adapter_memory_of(const std::array<char, 8>& luid) {
@@ -50,11 +42,17 @@ std::optional<adapter_memory> adapter_memory_of(const std::array<char, 8>& luid)
   }
   IDXGIOutput* first = nullptr;
   const com_pointer<IDXGIOutput> output(SUCCEEDED(adapter->EnumOutputs(0, &first)) ? first : nullptr);
-  return adapter_memory{local.Budget,        local.CurrentUsage, shared.Budget,
-                        shared.CurrentUsage, output != nullptr,  hardware_scheduling()};
+  return adapter_memory{local.Budget, local.CurrentUsage, shared.Budget, shared.CurrentUsage, output != nullptr};
 }
 
 bool delays_gpu_work() { return true; }
+
+std::optional<bool> hardware_scheduling() {
+  DWORD mode = 0, size = sizeof mode;
+  ::RegGetValueW(HKEY_LOCAL_MACHINE, LR"(SYSTEM\CurrentControlSet\Control\GraphicsDrivers)", L"HwSchMode",
+                 RRF_RT_REG_DWORD, nullptr, &mode, &size);
+  return mode == 0 ? std::nullopt : std::optional(mode == 2);
+}
 
 // DXGI does not name the maker of a card that has no driver.
 bool has_nvidia_card(const std::filesystem::path& /*root*/) {
