@@ -202,15 +202,16 @@ BOOST_AUTO_TEST_CASE(no_input_is_overwritten_by_any_name) {
   save("BF16", 2);
   write_file(path() / "chat_template.jinja", "{{ messages }}");
   const scratch_folder other;
-  if (!on_windows) create_directory_symlink(path(), other / "folder");  // There they need a special right.
+  if (!built_for_windows) create_directory_symlink(path(), other / "folder");  // There they need a special right.
   const std::vector<std::filesystem::path> inputs(std::filesystem::directory_iterator(path()), {});
   BOOST_TEST(inputs.size() >= 7U);
   for (const auto& input : inputs) {
     const std::string name = input.filename().string(), before = read_file(input);
-    on_windows ? create_hard_link(input, other / ("soft-" + name)) : create_symlink(input, other / ("soft-" + name));
+    built_for_windows ? create_hard_link(input, other / ("soft-" + name))
+                      : create_symlink(input, other / ("soft-" + name));
     create_hard_link(input, other / ("hard-" + name));
     create_hard_link(input, other / (name + ".partial"));
-    for (const auto& target : {input, path() / "." / name, (on_windows ? path() : other / "folder") / name,
+    for (const auto& target : {input, path() / "." / name, (built_for_windows ? path() : other / "folder") / name,
                                other / ("soft-" + name), other / ("hard-" + name), other / name}) {
       check_refused<error>([&] { convert_checkpoint(path(), target, format_id::bf16, {}); }, {"one of the inputs"});
     }

@@ -50,7 +50,7 @@ std::vector<op::patch_grid::cell> cells_of(op::patch_grid grid) {
 
 constexpr op::patch_grid patch_grids[] = {{2, 2, 2}, {6, 10, 2}, {2, 46, 2}, {8, 8, 4}};
 
-std::vector<std::byte> random_matrix(dice& random, format_id format, std::int64_t count) {
+std::vector<std::byte> random_weights(dice& random, format_id format, std::int64_t count) {
   std::vector<std::byte> bytes;
   const auto add = [&](auto value) { std::ranges::copy(std::as_bytes(std::span(&value, 1)), back_inserter(bytes)); };
   for (std::int64_t i = 0; i < count; ++i) {
@@ -86,7 +86,7 @@ void check_patch_product(device& on, const patch_product& c) {
                          " x ", c.inputs, " to ", c.outputs));
   const feature_store store(on, test);
   dice random;
-  const auto stored = random_matrix(random, c.format, at(c.outputs, c.inputs));
+  const auto stored = random_weights(random, c.format, at(c.outputs, c.inputs));
   std::vector<float> weights(at(c.outputs, c.inputs));
   decode(c.format, stored.data(), weights);
   if (on.gpu()) std::ranges::for_each(weights, [](float& each) { each = from_f16(to_f16(each)); });

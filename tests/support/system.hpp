@@ -7,7 +7,7 @@
 
 namespace moraine::test {
 
-inline constexpr bool on_windows = std::filesystem::path::preferred_separator == '\\';
+inline constexpr bool built_for_windows = std::filesystem::path::preferred_separator == '\\';
 
 /// The most that the process has held so far.
 std::uint64_t peak_ram_bytes();
