@@ -2,7 +2,7 @@
 """Time any OpenAI-compatible server's first token after a picture, and after as many tokens of text.
 
 Each picture is a new square PNG, so no cache has it, and its time includes the upload and decoding. The first round
-only warms up. Prints one JSON line with the medians. The twin needs the encoder and template of make_encoder.py.
+only warms up. Prints one JSON line with the medians. The twin needs the encoder of make_encoder.py.
 """
 
 import argparse

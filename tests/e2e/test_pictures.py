@@ -1,14 +1,17 @@
 """Pictures through every interface, with a tiny model and its encoder."""
 
 import base64
+import json
 import re
 import resource
 import socket
 import struct
+import subprocess
+import sys
 import zlib
 
 import pytest
-from program import CHAT, FIXTURES, TINY
+from program import CHAT, FIXTURES, ROOT, TINY
 from scripted import MESSAGES, RESPONSES
 from test_request_memory import MIB, memory
 from web_socket import WebSocket
@@ -271,3 +274,17 @@ def test_the_terminal_takes_pictures_by_flag_pipe_and_command(moraine, tmp_path)
     assert "reads only text" in moraine.run(*flags, "--image", path, "What?").stderr
     path.write_bytes(CUT)
     assert f"{path}: the picture is a damaged PNG" in moraine.run(*flags, *ENCODER, "--image", path, "What?").stderr
+
+
+def test_the_benchmark_times_a_stand_in_of_the_published_width(moraine, tmp_path):
+    def run(script, *flags):
+        command = [sys.executable, ROOT / "bench" / script, *map(str, flags)]
+        return subprocess.run(command, stdout=subprocess.PIPE, check=True, timeout=120).stdout
+
+    run("make_encoder.py", tmp_path, "--blocks", 1, "--width", 256)
+    with moraine.serve(TINY, "--mmproj", tmp_path / "mmproj-twin-BF16.gguf", "--context", 256) as server:
+        bare = usage(server, CHAT, [user("")])[0]
+        times = json.loads(
+            run("picture_turn.py", "--port", server.port, "--side", 256, "--rounds", 1, "--vocabulary", 360)
+        )
+    assert times["prompt_tokens"] == bare + 64 + 2 and times["picture_s"] > 0 < times["text_s"]

@@ -19,7 +19,7 @@ def test_the_encoder_lies_where_it_is_found(moraine, hub):
 
     def sees():
         flags = ["--device", "cpu", "--ram", "1G", "--json"]
-        return json.loads(moraine.succeed("plan", "-m", "org/repo", *flags).stdout)["picture_tokens"] > 0
+        return json.loads(moraine.succeed("plan", "-m", "org/repo", *flags).stdout)["image_max_tokens"] > 0
 
     assert set(contents(pull(moraine, "org/repo", "--no-mmproj").parent)) == {"m-F16.gguf"} and not sees()
     assert contents(pull(moraine, "org/repo").parent)["mmproj-m-BF16.gguf"] == ENCODER and sees()
