@@ -2,7 +2,7 @@
 """Write a twin: a full-size stand-in for a published GGUF.
 
 It has the published file's shapes and formats, and random weights. The answer to token i is token i + 1. Flash-Next's
-routing is fitted to the real model's; that of the other models is not. Needs numpy and scipy.
+routing is fitted to the real model's; that of the other models is not. Needs numpy.
 """
 
 import argparse

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property
 
 import numpy as np
-from scipy.signal import lfilter  # type: ignore[import-untyped, import-not-found, unused-ignore]
 
 from twin.formats import Tensor, encode_q8_0, encode_signs, generator
 from twin.weights import RESIDUAL_RMS
@@ -20,6 +19,20 @@ CHAT_TEMPLATE = (
     "{% for m in messages %}{{ '<|im_start|>' + m.role + '\\n' + m.content + '<|im_end|>\\n' }}{% endfor %}"
     "{% if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}{% endif %}"
 )
+
+
+def drift(noise: np.ndarray, length: float) -> np.ndarray:
+    """Each value of a row fades over `length` tokens, and noise takes its place. Rows have a multiple of 64 values."""
+    keep, steps = math.exp(-1 / length), np.arange(64)
+    fading = np.triu(keep ** np.abs(steps - steps[:, None])) * math.sqrt(1 - keep**2)
+    runs = noise.reshape(len(noise), -1, 64) @ fading
+    before = np.empty(runs.shape[:2])
+    last = noise[:, -1]
+    for run in range(runs.shape[1]):
+        before[:, run] = last
+        last = runs[:, run, -1] + keep**64 * before[:, run]
+    runs += before[..., None] * keep ** (steps + 1)
+    return runs.reshape(noise.shape)
 
 
 @dataclass
@@ -68,9 +81,7 @@ class Counting:
                 local = generator(f"context {block}")
                 x = math.sqrt(CONSTANT_SHARE) * local.choice((-1.0, 1.0), (32, 1))
                 for share, length in DRIFTS:
-                    keep, noise = math.exp(-1 / length), local.standard_normal((32, count), np.float32)
-                    drift, _ = lfilter([math.sqrt(1 - keep**2)], [1, -keep], noise, zi=keep * noise[:, -1:])
-                    x = x + math.sqrt(share) * drift
+                    x = x + math.sqrt(share) * drift(local.standard_normal((32, count), np.float32), length)
                 x = x.T * math.sqrt(self.width / self.context_dims)
             else:
                 hidden, at = divmod(start - self.context_dims, self.key_dims)
