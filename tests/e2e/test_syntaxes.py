@@ -145,11 +145,16 @@ def test_a_forced_call_is_valid_whatever_the_model_wants(model, family, ask):
 def test_a_budget_ends_the_reasoning(model, family):
     if not family.thought:
         pytest.skip("it never reasons")
-    for how in [{"schema": {"const": 1}}, {"forced": True}, {"tools": None, "max_tokens": 40}]:
+
+    def after_the_budget(**how):
         model.will_say(family.thought.replace("Why", "q" * 50))
         thought, text, calls, _ = chat(model, [HI], **how, reasoning={"max_tokens": 10})
         assert 0 < thought.count("q") < 12
-        assert text.strip() == "1" if "schema" in how else calls[0] == OSLO if "forced" in how else text
+        return text.strip(), calls
+
+    assert after_the_budget(schema={"const": 1}) == ("1", [])
+    assert after_the_budget(forced=True, parallel_tool_calls=False) == ("", [OSLO])
+    assert after_the_budget(tools=None, max_tokens=40)[0]
 
 
 def test_without_reasoning_the_answer_comes_at_once(model, family):
@@ -178,6 +183,9 @@ END.2: "(End)"
         ("lark", 'start: "(" start ")" | "x"', "Oslo"),
         ("lark", 'start: "a"i', "Oslo"),
         ("lark", 'start: "a', "Oslo"),
+        ("lark", 'start: "a"~100000000', "Oslo"),
+        ("regex", "(?<=a)b", "Oslo"),
+        ("regex", "(", "Oslo"),
     ],
 )
 def test_a_custom_tool_follows_its_grammar_if_that_is_regular(model, family, syntax, definition, pattern):
@@ -185,3 +193,15 @@ def test_a_custom_tool_follows_its_grammar_if_that_is_regular(model, family, syn
     model.will_say(family.call("Oslo").replace("city", "input"))
     call = model.server.post(RESPONSES, input=[HI], tools=[tool], max_output_tokens=200, temperature=0)["output"][0]
     assert re.fullmatch(pattern, call["input"])
+
+
+def test_a_patch_that_fits_its_grammar_arrives_as_written(model, family):
+    definition = """start: "*** Begin Patch" LF file+ "*** End Patch" LF?
+file: "*** Update File: " /(.+)/ LF (("@@" | "@@ " /(.+)/ | ("+" | "-" | " ") /(.*)/) LF)+
+%import common.LF
+"""
+    patch = '*** Begin Patch\n*** Update File: é.py\n@@\n-\tprint("a\\n")\r\n+{}\n*** End Patch'
+    written = json.dumps(patch)[1:-1] if "to=functions" in family.call("") else patch
+    model.will_say(family.call(written).replace("city", "input"))
+    tool = {"type": "custom", "name": "f", "format": {"type": "grammar", "syntax": "lark", "definition": definition}}
+    assert model.server.post(RESPONSES, input=[HI], tools=[tool], max_output_tokens=300)["output"][0]["input"] == patch

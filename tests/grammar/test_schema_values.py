@@ -262,6 +262,7 @@ CITY = {"properties": {"city": {}}}
         ({"maximum": 1}, ["0.95", "1e-4", "-3"], ["9e-1", "1.5e-1"]),
         ({"type": "integer"}, ["3", "3e2"], ["3.0"]),
         ({"const": 0.5}, ["0.5"], []),
+        ({"enum": [0, 1, 2]}, ["2"], ["2E0", "1e+00", "0e5"]),
     ],
 )
 def test_detours_are_valid_but_can_be_avoided(probe, schema, direct, detours):

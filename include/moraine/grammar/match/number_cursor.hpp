@@ -37,11 +37,11 @@ class number_cursor {
     return reaches(allowed, digits_, least, true);
   }
 
-  /// Digits that only an exponent can still save, an exponent that changes them more than it must, or a fraction that
-  /// can only be zeros. It must be a shape that it `may_become`.
+  /// Digits that only an exponent can still save, an exponent that changes them more than it must, or a fraction or
+  /// an exponent that can only be zeros. It must be a shape that it `may_become`.
   int detour(const number_shape& allowed) const {
-    if (part_ == part::start || part_ == part::exponent_sign) return 0;
-    if (part_ > part::exponent_sign) return has_least_exponent(allowed) ? 0 : 1;
+    if (part_ == part::start) return 0;
+    if (part_ >= part::exponent_sign) return exponent_may_matter(allowed) && has_least_exponent(allowed) ? 0 : 1;
     if (!needs_no_exponent(allowed)) return count_;
     return part_ == part::whole || has(allowed, least_size() + 1, greatest_size()) ? 0 : 1 + places_;
   }
@@ -78,12 +78,18 @@ class number_cursor {
     return has(allowed, size, size);
   }
 
+  /// Whether some allowed number but zero is at least ten times as large as the digits, or as small.
+  bool exponent_may_matter(const number_shape& allowed) const {
+    const decimal size = least_size();
+    return (size >= 10 && has(allowed, 1, size / 10)) ||
+           (size > 0 && size <= largest_decimal() / 10 && has(allowed, size * 10, largest_decimal()));
+  }
+
   /// Also if the digits need none, since the exponent is then the model's own idea.
   bool has_least_exponent(const number_shape& allowed) const {
-    if (digits_ == 0 || fits_with(allowed, 0)) return true;
+    if (exponent_digits_ == 0 || fits_with(allowed, 0)) return true;
     int least = 1;
     while (least < decimal_digits && !fits_with(allowed, negative_exponent_ ? -least : least)) ++least;
-    if (exponent_digits_ == 0) return true;
     const std::string written = std::to_string(exponent_);
     return std::ssize(written) == exponent_digits_ && std::to_string(least).starts_with(written);
   }
