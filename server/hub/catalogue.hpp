@@ -16,8 +16,9 @@ struct model_sizes {
   std::uint64_t experts = 0;
   std::uint64_t table = 0;  ///< The n-gram table, which stays on the SSD.
   std::uint64_t kv_token = 0;
-  int context = 0;      ///< The default.
-  bool sparse = false;  ///< Its KV can be in RAM while its layers are on a GPU.
+  int context = 0;               ///< The default.
+  bool sparse = false;           ///< Its KV can be in RAM while its layers are on a GPU.
+  std::uint64_t kv_windows = 0;  ///< Of its sliding layers, whatever the context.
 
   constexpr std::uint64_t weights() const { return dense + experts + table; }
 };
@@ -90,7 +91,6 @@ constexpr catalogue_entry other_flash_next(std::string_view name, std::string_vi
   auto entry = flash_next(name, about, "", bytes - table, experts, "");
   entry.hashes = {};
   entry.sizes.table = table;
-  entry.encoder = 0;
   entry.general = false;
   return entry;
 }
@@ -114,11 +114,13 @@ constexpr catalogue_entry flash_next_nvfp4() {
   entry.repository = "magnitudedev/Qwen3.8-Flash-Next-NVFP4-GGUF";
   entry.quant = "NVFP4";
   entry.revision = "";
+  entry.encoder = 0;
   return entry;
 }
 
-constexpr model_sizes file_of(std::uint64_t bytes, std::uint64_t experts, std::uint64_t kv_token) {
-  return {bytes - experts, experts, 0, kv_token, 65'536};
+constexpr model_sizes file_of(std::uint64_t bytes, std::uint64_t experts, std::uint64_t kv_token,
+                              std::uint64_t kv_windows = 0) {
+  return {bytes - experts, experts, 0, kv_token, 65'536, false, kv_windows};
 }
 
 /// The best first, of those that may be recommended. In a shape, a sliding layer counts for the share of 4,096 tokens
@@ -155,7 +157,7 @@ inline constexpr std::array catalogue{
                     .revision = "7200b74bea78b0a2964ef9f3897eefa401e890ff",
                     .hashes = {"582bd40f6886200101f4c4ed9f25f3fe80cc14c86e9e2b37746cd8904a0c622d"},
                     .licence = "Apache 2.0",
-                    .sizes = file_of(63'387'346'208, 61'073'326'080, 36'864),
+                    .sizes = file_of(63'387'346'208, 61'073'326'080, 36'864, 7'077'888),
                     .general = false,
                     .shape = {36, 2880, 201'088, 128, 4, 969e6, 3.58e9, 18 * (4096 + 128)}},
     catalogue_entry{.name = "gpt-oss-20b",
@@ -165,7 +167,7 @@ inline constexpr std::array catalogue{
                     .revision = "ef9b12f2ff56c69cf32153a02784e7a3c88bf524",
                     .hashes = {"27cd6c432c7672cb812a92f611cf3ba7bbc35928262bb1e1253ff4ee6ae35901"},
                     .licence = "Apache 2.0",
-                    .sizes = file_of(12'109'566'624, 10'178'887'680, 24'576),
+                    .sizes = file_of(12'109'566'624, 10'178'887'680, 24'576, 4'718'592),
                     .general = false,
                     .shape = {24, 2880, 201'088, 32, 4, 639e6, 2.39e9, 12 * (4096 + 128)}},
     catalogue_entry{.name = "gemma-4-26b",
@@ -175,7 +177,7 @@ inline constexpr std::array catalogue{
                     .revision = "d1c082be9cf3c8a514acf63b8761f4b41935842e",
                     .hashes = {"3eca3b8f6d7baf218a7dd6bba5fb59a56ee25fe2d567b6f5f589b4f697eca51d"},
                     .licence = "Apache 2.0",
-                    .sizes = file_of(14'439'363'584, 12'846'366'720, 20'480),
+                    .sizes = file_of(14'439'363'584, 12'846'366'720, 20'480, 222'822'400),
                     .general = false,
                     .shape = {30, 2816, 262'144, 128, 8, 1.66e9, 1.43e9, 5 * 8192 + 25 * 1024}},
     catalogue_entry{.name = "gemma-4-31b",
@@ -185,7 +187,7 @@ inline constexpr std::array catalogue{
                     .revision = "59dde24573e7e61570dba08b18a2e1fe246955ed",
                     .hashes = {"179cfb99212709597eae5929112cfca677e1bbf566178b479ae1da0c4772874b"},
                     .licence = "Apache 2.0",
-                    .sizes = file_of(17'651'001'568, 0, 81'920),
+                    .sizes = file_of(17'651'001'568, 0, 81'920, 891'289'600),
                     .general = false,
                     .shape = {60, 5376, 262'144, 0, 0, 29.3e9, 0, 10 * 16'384 + 50 * 2048}},
     catalogue_entry{.name = "granite",

@@ -39,7 +39,7 @@ inline std::optional<fit> estimate_fit(const model_sizes& model, const pc_memory
 
   // As the planner does, this shortens the context where it does not fit, or crowds experts out of RAM.
   for (int context = model.context; context >= least_context; context /= 2) {
-    const std::uint64_t kv = model.kv_token * context;
+    const std::uint64_t kv = model.kv_token * context + model.kv_windows;
     std::uint64_t kv_in_vram = kv;
     if (vram < model.dense + kv) {  // Some layers run on the CPU.
       kv_in_vram = model.sparse ? 0 : vram * kv / (kv + model.dense);

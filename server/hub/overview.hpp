@@ -41,7 +41,7 @@ class overview {
 
   std::string as_text() const {
     std::string text = table() + "`moraine plan -m NAME` says more.";
-    text += "\nflash-next is Qwen3.8-Flash-Next. Its 28.8 GB n-gram table stays on the SSD, and all sizes share it.\n";
+    text += "\nflash-next is Qwen3.8-Flash-Next. Its n-gram table, of 28.8 or 54.4 GB, stays on the SSD.\n";
     for (const stored_model& model : stored_) text += "Also here: " + model.name() + '\n';
     text += "Models are kept in " + store_.root().string() + "\n\n";
 
@@ -161,7 +161,7 @@ class overview {
     bool shares_table = false;
     for (const stored_model& model : stored_) {
       if (model.folder == folder) found.stored = model.model_path();
-      shares_table = shares_table || (entry.sizes.table > 0 && model.has(&stored_file::id, entry.hashes[1]));
+      shares_table = shares_table || (!entry.hashes[1].empty() && model.has(&stored_file::id, entry.hashes[1]));
     }
     if (shares_table) needed -= entry.sizes.table;
     std::error_code absent;
