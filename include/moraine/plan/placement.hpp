@@ -5,6 +5,7 @@
 #include <cmath>
 #include <deque>
 
+#include "moraine/plan/figures.hpp"
 #include "moraine/plan/sizing.hpp"
 
 namespace moraine::detail {
@@ -102,36 +103,19 @@ inline std::uint64_t shortfall_of(const memory_use& use) {
   return use.fits() ? 0 : use.used() + use.reserve - use.budget;
 }
 
-/// The share of picks that miss a cache with this share of the experts. The points follow the hit rates published
-/// for Flash-Next with LRU caches.
-inline double miss_rate(double held) {
-  constexpr double points[][2] = {{0, 1}, {0.02, 0.7}, {0.125, 0.33}, {0.25, 0.19}, {0.37, 0.09}, {1, 0}};
-  const auto* next =
-      std::find_if(points + 1, std::end(points) - 1, [&](const auto& point) { return held <= point[0]; });
-  const auto &low = next[-1], &high = next[0];
-  return low[1] + (high[1] - low[1]) * (held - low[0]) / (high[0] - low[0]);
-}
-
-/// How often a draft is right, and the misses that its row brings, as a share of the first row's.
-struct draft_source {
-  double chance, misses;
-};
-
-/// The time of a step for one row, split by how it grows with more. Measured on an H100: each further row adds 19% to
-/// what all rows share.
+/// The time of a step for one row, split by how it grows with more.
 struct step_seconds {
   double shared = 0, misses = 0;
 
   double alone() const { return shared + misses; }
 
   /// For each token, at the best depth, if a draft takes `drafting` seconds.
-  double per_token(int step_rows, draft_source source, double drafting) const {
-    constexpr double replay = 0.03;
-    const double each_draft = 0.19 * shared + source.misses * misses + drafting;
+  double per_token(int step_rows, figures::draft_source source, double drafting) const {
+    const double each_draft = figures::further_row * shared + source.misses * misses + drafting;
     double least = alone(), tokens = 1, all_right = 1;
     for (int drafts = 1; drafts < step_rows; ++drafts) {
       tokens += all_right *= source.chance;
-      least = std::min(least, (alone() + replay * shared + drafts * each_draft) / tokens);
+      least = std::min(least, (alone() + figures::replay * shared + drafts * each_draft) / tokens);
     }
     return least;
   }
@@ -139,18 +123,6 @@ struct step_seconds {
 
 /// Prices placements. Every term of the time falls or stays as a budget grows, and so does the least over a fixed set.
 struct placer {
-  static constexpr double launch_seconds = 2e-6, mailbox_seconds = 15e-6, hand_over_seconds = 50e-6;
-  static constexpr double cpu_layer_seconds = 200e-6;  // Handing out its jobs, and the work between products.
-  static constexpr double unpacking_rate = 35e9;  // Bytes a second on each multiprocessor: measured on 48 of an H200.
-  static constexpr double kv_cache_misses = 0.25;
-  // Bytes a second of a step's few experts on the CPU, however fast its RAM: 24e9 on six AVX2 threads of a Xeon.
-  static constexpr double most_cpu_expert_rate = 25e9;
-  // The head's chance is the published one. Its misses are those at which it breaks even on 12 GiB and 48
-  // multiprocessors of an H200, as it was measured to. Lookup is nearly always right, but finds something for few
-  // tokens.
-  static constexpr draft_source by_head{0.65, 1.4}, by_lookup{0.9, 0.85};
-  static constexpr double lookup_share = 0.1;
-  static constexpr double head_margin = 1.03;  // A smaller gain is within the error of these figures.
   // Measured on an H100 with driver 580.
   static constexpr std::uint64_t graph_bytes_per_launch = 18 << 10, mapped_bytes_per_table_byte = 512;
 
@@ -252,18 +224,19 @@ struct placer {
  private:
   double token_seconds(const placement& p) const {
     const int layers = config.main_layers();
-    step_seconds step{(p.stages.size() - 1) * hand_over_seconds};
+    step_seconds step{(p.stages.size() - 1) * figures::hand_over_seconds};
     for (const auto& s : p.stages) {
       const auto own = seconds_in(s, s.first, std::min(s.end, layers), p.ram_share);
       step = {step.shared + own.shared, step.misses + own.misses};
     }
     double usual = step.alone();
     if (config.has_draft_head()) {
-      const double drafting = seconds_in(p.stages.back(), layers, layers + 1, p.ram_share).alone() + hand_over_seconds;
-      usual = step.per_token(p.draft_window, by_head, drafting);
+      const double drafting =
+          seconds_in(p.stages.back(), layers, layers + 1, p.ram_share).alone() + figures::hand_over_seconds;
+      usual = step.per_token(p.draft_window, figures::by_head, drafting);
     }
-    const double looked_up = std::min(usual, step.per_token(p.draft_window, by_lookup, 0));
-    return std::lerp(usual, looked_up, lookup_share) * (config.has_draft_head() ? head_margin : 1);
+    const double looked_up = std::min(usual, step.per_token(p.draft_window, figures::by_lookup, 0));
+    return std::lerp(usual, looked_up, figures::lookup_share) * (config.has_draft_head() ? figures::head_margin : 1);
   }
 
   /// Of some layers of a stage, with the output matrix if the stage has it.
@@ -273,20 +246,20 @@ struct placer {
     const double dense = costs.dense(first, end) + (s.end == config.layer_count() ? costs.head : 0);
     const double picked = costs.experts(first, end) * config.experts_used / std::max<double>(1, config.experts);
     const double disk =
-        s.needs_ram() ? picked * miss_rate(1 - s.outside_vram() / all * (1 - ram_share)) / disk_rate : 0;
-    if (!s.option) return {dense / cpu_rate + layers * cpu_layer_seconds, picked / cpu_rate + disk};
+        s.needs_ram() ? picked * figures::miss_rate(1 - s.outside_vram() / all * (1 - ram_share)) / disk_rate : 0;
+    if (!s.option) return {dense / cpu_rate + layers * figures::cpu_layer_seconds, picked / cpu_rate + disk};
 
     const transfer_rates& rates = s.option->gpu.rates;
-    const double by_cpu = std::min(rates.cpu_beside_link, most_cpu_expert_rate);
+    const double by_cpu = std::min(rates.cpu_beside_link, figures::most_cpu_expert_rate);
     const double served = deterministic ? rates.link : rates.link_beside_cpu + by_cpu;
     const double attended = std::min(1.0, static_cast<double>(config.index_tokens) / lengths.context);
-    const double kv = costs.host_sequences(first, end) * attended * kv_cache_misses / rates.link;
-    const double misses = picked * miss_rate(s.vram.experts / all) / served;
-    return {
-        (dense + picked) / std::min(s.option->gpu.bytes_per_second, s.option->gpu.multiprocessors * unpacking_rate) +
-            costs.launches * layers / config.main_layers() * launch_seconds + kv +
-            (s.offloads ? layers * mailbox_seconds : 0),
-        s.offloads ? misses + disk : 0};
+    const double kv = costs.host_sequences(first, end) * attended * figures::kv_cache_misses / rates.link;
+    const double misses = picked * figures::miss_rate(s.vram.experts / all) / served;
+    return {(dense + picked) /
+                    std::min(s.option->gpu.bytes_per_second, s.option->gpu.multiprocessors * figures::unpacking_rate) +
+                costs.launches * layers / config.main_layers() * figures::launch_seconds + kv +
+                (s.offloads ? layers * figures::mailbox_seconds : 0),
+            s.offloads ? misses + disk : 0};
   }
 };
 

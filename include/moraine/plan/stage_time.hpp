@@ -1,5 +1,4 @@
 // The time that one stage of a plan takes for a step and for a span: bytes over rates, and operations over processors.
-// Figures "on an H200" are for Flash-Next's IQ3_XXS shapes, on 48 and on 132 multiprocessors.
 #pragma once
 
 #include "moraine/plan/placement.hpp"
@@ -7,19 +6,8 @@
 
 namespace moraine::detail {
 
-/// The share of a layer's experts that a text uses, given the mean number of picks for each. It is within 3 points of
-/// Flash-Next's routing on code from 0.08 to 1.25 picks (4 to 64 tokens), and gives 83% for 2,048 tokens.
-inline double used_share(double picks) { return 1 / (1 + 2.7 * std::pow(picks, -0.7)); }
-
 /// Two things that run at once take somewhat longer than the slower, as neither always has work.
 inline double overlapped(double first, double second) { return std::hypot(first, second); }
-
-/// A multiprocessor's speed on a prompt, where an H200's is 1. For GeForce cards this is their clock over its 1.9 GHz,
-/// less 12% for slower tensor cores. Turing also lacks BF16. Nothing here has been measured.
-constexpr double prompt_pace(int architecture) {
-  if (architecture == 90 || architecture == 100) return 1;
-  return architecture >= 89 ? 1.15 : architecture >= 80 ? 0.8 : 0.4;
-}
 
 class stage_time {
  public:
@@ -44,7 +32,7 @@ class stage_time {
   /// Of so many tokens of a prompt from a position on.
   double span(int position, int tokens) const {
     const double layers = share_of(own_.layers);
-    const double used = m_.experts == 0 ? 0 : used_share(picks_each(tokens));
+    const double used = m_.experts == 0 ? 0 : figures::used_share(picks_each(tokens));
     const double bytes = layers * used * static_cast<double>(work_.expert_bytes);
     const double computing = layers * (own_.gpu ? span_on_gpu(position, tokens, used) : span_on_cpu(position, tokens));
     const double uploading = own_.gpu ? bytes * absent_ / upload_rate(tokens, used) : 0;
@@ -52,23 +40,10 @@ class stage_time {
   }
 
  private:
-  // On an H200, with all that is not a product: operations a second on each multiprocessor, with plain products and
-  // with exact ones. They are from prompts of 32,768 tokens, with and without --exact-weights.
-  static constexpr double plain_rate = 2.9e12, exact_rate = 1.35e12;
-  // Seconds on one multiprocessor to get a weight ready for any number of tokens, and the bytes that this moves. The
-  // first is the cost of rewriting in the experts' plain products, and the second is fitted to prompts of 1,024.
-  static constexpr double rewriting_seconds = 115e-12, unpacking_seconds = 45e-12, rewriting_bytes = 2.3;
-  static constexpr double activation_bytes = 400;  // Between kernels, for each layer and column: 50 MB a token.
-  static constexpr double batch_launch_seconds = 10 * placer::launch_seconds;  // As the planner has it.
-  static constexpr double vram_share = 0.9;      // Of a card's stated rate, what a read reaches: 0.93 on an H100.
-  static constexpr double unpinned_rate = 10e9;  // The driver copies such RAM on one thread. Not measured.
-  // A thread's rate on a prompt, over `machine::core_rate`: Granite on a Xeon without VNNI.
-  static constexpr double cpu_prompt_gain = 3.5;
-
   bool last() const { return &own_ == &whole_.stages.back(); }
   double share_of(int layers) const { return static_cast<double>(layers) / m_.layers; }
   double picks_each(int tokens) const { return static_cast<double>(tokens) * m_.experts_used / m_.experts; }
-  double vram_rate() const { return vram_share * own_.gpu->bytes_per_second; }
+  double vram_rate() const { return figures::vram_share * own_.gpu->bytes_per_second; }
   double cpu_weights_rate() const { return whole_.threads * host_.core_rate; }
   double picked_bytes() const { return m_.experts == 0 ? 0 : picks_each(1) * static_cast<double>(work_.expert_bytes); }
   int attended(int position) const {
@@ -78,7 +53,7 @@ class stage_time {
   /// Bytes a second of a GPU's missed experts that the CPU computes, each for one token.
   double cpu_expert_rate() const {
     if (whole_.deterministic || m_.experts == 0) return 0;
-    return std::min({own_.gpu->rates.cpu_beside_link, placer::most_cpu_expert_rate,
+    return std::min({own_.gpu->rates.cpu_beside_link, figures::most_cpu_expert_rate,
                      cpu_weights_rate() * picked_bytes() / m_.picked_weights});
   }
 
@@ -92,24 +67,24 @@ class stage_time {
                          (m_.dense_weights + static_cast<double>(m_.vocabulary) * m_.width);
     const double picked = part * picked_bytes();
     const double kv = part * static_cast<double>(work_.kv_token_bytes) * attended(position);
-    const double disk = picked * miss_rate(1 - on_disk_) / host_.disk_rate;
+    const double disk = picked * figures::miss_rate(1 - on_disk_) / host_.disk_rate;
     if (!own_.gpu) {
       const auto seconds = [&](double bytes, double weights) {
         return std::max(bytes / host_.ram_rate, weights / cpu_weights_rate());
       };
-      return {seconds(dense + kv, dense_weights) + layers * placer::cpu_layer_seconds,
+      return {seconds(dense + kv, dense_weights) + layers * figures::cpu_layer_seconds,
               seconds(picked, part * m_.picked_weights) + disk};
     }
     const transfer_rates& rates = own_.gpu->rates;
     const double reading =
-        (dense + picked + kv) / std::min(vram_rate(), own_.gpu->multiprocessors * placer::unpacking_rate);
-    const double fetching_kv = whole_.kv_resident > 0 ? kv * placer::kv_cache_misses / rates.link : 0;
-    const double alone = reading + fetching_kv + part * m_.launches * placer::launch_seconds;
+        (dense + picked + kv) / std::min(vram_rate(), own_.gpu->multiprocessors * figures::unpacking_rate);
+    const double fetching_kv = whole_.kv_resident > 0 ? kv * figures::kv_cache_misses / rates.link : 0;
+    const double alone = reading + fetching_kv + part * m_.launches * figures::launch_seconds;
     if (absent_ == 0) return {alone};
     const double served = whole_.deterministic
-                              ? by_pinning(rates.link, std::min(rates.link, unpinned_rate))
+                              ? by_pinning(rates.link, std::min(rates.link, figures::unpinned_rate))
                               : by_pinning(rates.link_beside_cpu + cpu_expert_rate(), cpu_expert_rate());
-    return {alone + layers * placer::mailbox_seconds, picked * miss_rate(1 - absent_) / served + disk};
+    return {alone + layers * figures::mailbox_seconds, picked * figures::miss_rate(1 - absent_) / served + disk};
   }
 
   double attention_operations(int position, int tokens) const {
@@ -118,21 +93,22 @@ class stage_time {
 
   /// For all layers.
   double span_on_gpu(int position, int tokens, double used) const {
-    const double processors = own_.gpu->multiprocessors * prompt_pace(own_.gpu->architecture);
+    const double processors = own_.gpu->multiprocessors * figures::prompt_pace(own_.gpu->architecture);
     // For `weights` that are each read once, and shared by so many tokens.
     const auto products = [&](double operations, double weights, double sharing) {
       const bool plain = own_.plain_tokens > 0 && sharing >= own_.plain_tokens;
-      const double bytes = plain ? rewriting_bytes : weight_bytes();
-      return operations / (plain ? plain_rate : exact_rate) / processors +
-             weights * std::max((plain ? rewriting_seconds : unpacking_seconds) / processors, bytes / vram_rate());
+      const double bytes = plain ? figures::rewriting_bytes : weight_bytes();
+      return operations / (plain ? figures::plain_rate : figures::exact_rate) / processors +
+             weights * std::max((plain ? figures::rewriting_seconds : figures::unpacking_seconds) / processors,
+                                bytes / vram_rate());
     };
     const int batches = ceil_div(tokens, whole_.batch);
     double seconds = products(tokens * (2 * m_.dense_weights + attention_operations(position, tokens)),
                               batches * m_.dense_weights, std::min(tokens, whole_.batch));
     if (m_.experts > 0)
       seconds += products(tokens * 2 * m_.picked_weights, used * m_.picked_weights / picks_each(1), picks_each(tokens));
-    return seconds + tokens * activation_bytes * m_.layers * m_.width / vram_rate() +
-           batches * batch_launch_seconds * m_.launches;
+    return seconds + tokens * figures::activation_bytes * m_.layers * m_.width / vram_rate() +
+           batches * figures::batch_launch_seconds * m_.launches;
   }
 
   /// Of the experts, if there are any.
@@ -143,12 +119,12 @@ class stage_time {
 
   double span_on_cpu(int position, int tokens) const {
     const double weights = m_.dense_weights + m_.picked_weights + attention_operations(position, tokens) / 2;
-    return tokens * weights / (cpu_prompt_gain * cpu_weights_rate());
+    return tokens * weights / (figures::cpu_prompt_gain * cpu_weights_rate());
   }
 
   /// In a short span the CPU takes some absent experts, unless the disk keeps it busy. See `cpu_share`.
   double upload_rate(int tokens, double used) const {
-    const double link = by_pinning(own_.gpu->rates.link, std::min(own_.gpu->rates.link, unpinned_rate));
+    const double link = by_pinning(own_.gpu->rates.link, std::min(own_.gpu->rates.link, figures::unpinned_rate));
     if (m_.experts == 0 || on_disk_ > 0 || tokens > whole_.batch) return link;
     return link + cpu_expert_rate() / (0.75 + 0.25 * picks_each(tokens) / used);
   }

@@ -36,18 +36,16 @@ model_work work_of(const gguf::model& file, const plan& chosen) {
 }
 
 double token_seconds(const model_work& work, const machine& host, const plan& chosen) {
-  constexpr double shallow_queue =
-      4;  // One token's rows of the table take so much longer than a prompt's: on one disk.
   const int position = std::min(4096, chosen.context);
-  step_seconds step{static_cast<double>(chosen.stages.size() - 1) * placer::hand_over_seconds,
-                    shallow_queue * work.shape.table_rows / host.disk_reads};
+  step_seconds step{static_cast<double>(chosen.stages.size() - 1) * figures::hand_over_seconds,
+                    figures::shallow_queue * work.shape.table_rows / host.disk_reads};
   for (const stage_plan& stage : chosen.stages) {
     const step_seconds own = stage_time(work, host, chosen, stage).step(position);
     step = {step.shared + own.shared, step.misses + own.misses};
   }
   if (!chosen.draft_head) return step.alone();  // What prompt lookup gains depends on the text alone.
   const double guess = stage_time(work, host, chosen, chosen.stages.back()).guess(position);
-  return step.per_token(chosen.draft_window, placer::by_head, guess + placer::hand_over_seconds);
+  return step.per_token(chosen.draft_window, figures::by_head, guess + figures::hand_over_seconds);
 }
 
 double prompt_seconds(const model_work& work, const machine& host, const plan& chosen, int tokens) {
