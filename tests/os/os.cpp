@@ -151,7 +151,7 @@ BOOST_FIXTURE_TEST_SUITE(queued_reads, random_file)
 
 BOOST_AUTO_TEST_CASE(any_range_arrives_at_any_address) {
   const os::file file(path() / "random");
-  if (!on_windows) std::filesystem::remove(file.path());
+  if (!built_for_windows) std::filesystem::remove(file.path());
   BOOST_WARN_MESSAGE(can_read_directly(file), "this system has no direct reads, so only plain ones are tested");
   for (const std::uint64_t buffer_bytes : queue_buffers) {
     os::read_queue queue(buffer_bytes);
