@@ -85,17 +85,18 @@ inline void add_cpu_encoder_cases() {
   for (const auto& [set, set_name] : {std::pair{avx2, "avx2"}, {avx512_vnni, "avx512_vnni"}}) {
     for (const char* name : encoder_operations) {
       if (!cpu::supported(set)) continue;
-      add_case(message("cpu/encoder/", name, '/', set_name, "/patches:1024"), [name, set = set](auto& state) {
-        cpu::backend cpu(static_cast<int>(os::usable_cores().size()), set);
-        const os::pages memory(128 * mib);
-        arena buffers(memory.data(), memory.size());
-        static const double ceiling = ram_read_rate(cpu.pool(), touched_pool(cpu.pool()));
-        encoder_operands(cpu, buffers, 1024).with(name, [&](turn_cost cost, const auto& queue) {
-          measure(state, cost, ceiling, 1, [&](int count) {
-            while (count-- > 0) queue();
+      add_case(
+          message("cpu/encoder/", name, '/', set_name, "/patches:1024"), [name, set = set](benchmark::State& state) {
+            cpu::backend cpu(static_cast<int>(os::usable_cores().size()), set);
+            const os::pages memory(128 * mib);
+            arena buffers(memory.data(), memory.size());
+            static const double ceiling = ram_read_rate(cpu.pool(), touched_pool(cpu.pool()));
+            encoder_operands(cpu, buffers, 1024).with(name, [&](turn_cost cost, const std::function<void()>& queue) {
+              measure(state, cost, ceiling, 1, [&](int count) {
+                while (count-- > 0) queue();
+              });
+            });
           });
-        });
-      });
     }
   }
 }
