@@ -13,7 +13,6 @@ namespace {
 
 /// Fills `report` as far as it gets.
 void run_checks(engine_options model, check_report& report) {
-  model.wishes.pictures = false;  // They have no reference, and a plan would name the encoder's file.
   const detail::os::interrupt_watch stop;
   std::string shown;
   std::function<void(double)> print;
@@ -35,9 +34,12 @@ void run_checks(engine_options model, check_report& report) {
   report.trouble = wanted.devices.empty() ? gpu_trouble() : std::nullopt;
   if (report.trouble) wanted.devices = {cpu_device};
   report.pc = measure_machine(wanted, file, folder);
-  if (file) report.served = make_plan(*file, report.pc->host, wanted);
+  const std::optional<plan> served = file ? std::optional(make_plan(*file, report.pc->host, wanted)) : std::nullopt;
+  report.served = served;
+  if (report.served) report.served->encoder.reset();  // Its description would name the file.
   report.kernels = check_kernels(wanted, file, folder, progress);
   if (file) report.layers = check_layers(*file, survey_machine(*file, wanted), wanted, progress);
+  if (served && served->encoder) report.encoder = check_pictures(*served);
   report.finished = true;
 }
 
@@ -55,8 +57,8 @@ void check(const model_settings& settings, const check_options& options) {
   print();
   const std::vector<std::string> wrong = report.wrong();
   if (wrong.empty()) return;
-  const bool both = wrong.front().starts_with("kernel") && wrong.back().starts_with("layer");
   const auto layer = std::ranges::find_if(wrong, [](const std::string& name) { return name.starts_with("layer"); });
+  const bool both = layer != wrong.begin() && layer != wrong.end();
   throw error(detail::message("wrong results from ", wrong.front(), both ? " and " + *layer : "",
                               wrong.size() > (both ? 2 : 1) ? "; the report names more" : ""));
 }

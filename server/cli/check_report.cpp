@@ -48,9 +48,11 @@ std::string pc_in_words(const machine_report& pc) {
   return text;
 }
 
+double worse(double error, double other) { return std::isnan(other) ? other : std::max(error, other); }
+
 /// One line for each kind of part.
-std::string run_in_words(const std::string& title, const run_report& run) {
-  std::string text = std::format("\n{:<32}{:>7}{:>8}{:>8}\n", title, "checked", "prompt", "steps");
+std::string run_in_words(const std::string& subject, const run_report& run) {
+  std::string text = std::format("\n{:<37}{:>7}{:>8}{:>8}\n", subject + run.name, "checked", "prompt", "steps");
   std::vector<std::string_view> done;
   for (const part_verdict& first : run.parts) {
     if (std::ranges::count(done, first.part) > 0) continue;
@@ -61,10 +63,10 @@ std::string run_in_words(const std::string& title, const run_report& run) {
       if (each.part != first.part) continue;
       ++count;
       wrong += !each.passes();
-      prompt = std::max(prompt, each.prompt_error);
-      steps = std::max(steps, each.step_error);
+      prompt = worse(prompt, each.prompt_error);
+      steps = worse(steps, each.step_error);
     }
-    text += std::format("  {:<30}{:>7}{:>7.2f}%{:>7.2f}%  {}\n", first.part, count, 100 * prompt, 100 * steps,
+    text += std::format("  {:<35}{:>7}{:>7.2f}%{:>7.2f}%  {}\n", first.part, count, 100 * prompt, 100 * steps,
                         wrong == 0 ? "ok" : std::format("{} WRONG", wrong));
   }
   if (run.in_vram + run.in_ram + run.on_ssd > 0) {
@@ -114,18 +116,20 @@ json::object pc_json(const machine_report& pc) {
   return all;
 }
 
+json::value finite_or_null(double error) { return std::isfinite(error) ? json::value(error) : json::value(); }
+
 json::object run_json(const run_report& run) {
-  const auto number = [](double error) { return std::isfinite(error) ? json::value(error) : json::value(); };
   json::array parts;
   for (const part_verdict& each : run.parts) {
     parts.emplace_back(json::object{{"layer", each.layer},
                                     {"part", each.part},
                                     {"formats", each.formats},
-                                    {"prompt_error", number(each.prompt_error)},
-                                    {"step_error", number(each.step_error)},
+                                    {"prompt_error", finite_or_null(each.prompt_error)},
+                                    {"step_error", finite_or_null(each.step_error)},
                                     {"passed", each.passes()}});
   }
-  return {{"experts", json::object{{"vram", run.in_vram}, {"ram", run.in_ram}, {"ssd", run.on_ssd}}},
+  return {{"name", run.name},
+          {"experts", json::object{{"vram", run.in_vram}, {"ram", run.in_ram}, {"ssd", run.on_ssd}}},
           {"layers_left", run.layers_left},
           {"parts", std::move(parts)}};
 }
@@ -141,6 +145,7 @@ std::vector<std::string> check_report::wrong() const {
       if (std::ranges::count(names, name) == 0) names.push_back(std::move(name));
     }
   }
+  if (encoder && !encoder->passes()) names.emplace_back("kernels of the picture encoder");
   if (!layers) return names;
   for (const part_verdict& each : layers->parts) {
     if (!each.passes())
@@ -158,9 +163,12 @@ std::string check_report::as_text() const {
                         model->layers, model->width, model->experts);
   }
   if (served) text += describe(*served);
-  for (const run_report& run : kernels)
-    text += run_in_words(&run == kernels.data() ? "Kernels, in the fastest tier" : "Kernels, through every tier", run);
-  if (layers) text += run_in_words("The model, through every tier", *layers);
+  for (const run_report& run : kernels) text += run_in_words("Kernels, ", run);
+  if (layers) text += run_in_words("The model, ", *layers);
+  if (encoder) {
+    text += std::format("\n{:<37}{:>7}{:>7.2f}%{:>8}  {}\n", "The picture encoder", 1, 100 * encoder->error, "",
+                        encoder->passes() ? "ok" : "WRONG");
+  }
   text += '\n';
   const std::vector<std::string> names = wrong();
   for (const std::string& name : names) text += "WRONG    " + name + '\n';
@@ -185,6 +193,7 @@ json::object check_report::as_json() const {
   }
   if (served) all["plan"] = plan_json(*served);
   if (layers) all["layers"] = run_json(*layers);
+  if (encoder) all["encoder"] = json::object{{"error", finite_or_null(encoder->error)}, {"passed", encoder->passes()}};
   return all;
 }
 

@@ -18,9 +18,10 @@ struct check_report {
   std::optional<plan> served;
   std::vector<run_report> kernels;
   std::optional<run_report> layers;
+  std::optional<encoder_verdict> encoder;
   bool finished = false;
 
-  /// The kernels, then the layers, each by name.
+  /// The kernels, the encoder and the layers, each by name.
   std::vector<std::string> wrong() const;
 
   std::string as_text() const;

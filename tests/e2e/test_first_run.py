@@ -121,5 +121,23 @@ def test_a_yes_pulls_the_offer_and_an_error_stays_in_a_window_of_its_own(moraine
     assert next(model["repository"] for model in listed if model["name"] == name) in hub.requests[0].path
 
 
+@pytest.mark.parametrize("agrees", [False, True])
+def test_a_card_that_cannot_be_used_gets_advice_and_the_offer_of_the_cpu(faulty, hub, opened, monkeypatch, agrees):
+    monkeypatch.setenv("PLANTED_CARD", "1")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    hub.add("org/repo", {"m-F16.gguf": TINY.read_bytes()})
+    with started(faulty) as terminal:
+        (advice,) = terminal.expect(r"warning: (.*)\r\nUse the CPU for now, which is much slower\? \[Y/n\] ")
+        if not os.path.exists("/dev/nvidiactl"):
+            assert "no NVIDIA driver" in advice and "580 or newer" in advice or "no CUDA backend" in advice
+        terminal.type("\n" if agrees else "n\n")
+        if not agrees:
+            assert status_at_end(terminal) == 0 and hub.requests == []
+            return
+        terminal.expect("(?s)cores, no GPU and.*" + QUESTION)
+        terminal.type("org/repo\n")
+        check_serves_and_opens(terminal, opened)
+
+
 def test_without_a_terminal_it_prints_its_help(moraine, hub):
     assert moraine.succeed().stdout == moraine.succeed("--help").stdout and hub.requests == []

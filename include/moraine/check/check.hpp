@@ -47,10 +47,18 @@ struct part_verdict {
 };
 
 struct run_report {
+  std::string name;  ///< Such as "through every tier".
   std::vector<part_verdict> parts;
   int layers_left = 0;  ///< For which there was no time.
   // Where the run found its experts.
   std::uint64_t in_vram = 0, in_ram = 0, on_ssd = 0;
+};
+
+/// The same for the rows that an encoder makes of a picture.
+struct encoder_verdict {
+  double error = 0, limit = 0;
+
+  bool passes() const { return error <= limit; }
 };
 
 /// Gets what is being done and the share of it that is done. It may throw to end the check.
@@ -58,11 +66,15 @@ using check_progress = std::function<void(const char* activity, double share)>;
 
 /// Runs a small model with random weights, which lies in `folder` meanwhile. It has a layer for each format of `file`,
 /// or for each that there is. The first run has all experts in the fastest tier, and the second has some in each.
+/// With a GPU, two more leave no expert to the CPU, so that graphs which fetch experts can be held to a plain run.
 std::vector<run_report> check_kernels(const wishes& wanted, const gguf::model* file,
                                       const std::filesystem::path& folder, const check_progress& progress);
 
 /// Loads the model as planned, but with some of its experts in each tier, and runs a made-up prompt and some steps.
 run_report check_layers(const gguf::model& file, const machine& host, const wishes& wanted,
                         const check_progress& progress);
+
+/// Compares the plan's encoder on its processor with the CPU's plainest kernels, on a made-up picture.
+encoder_verdict check_pictures(const plan& chosen);
 
 }  // namespace moraine

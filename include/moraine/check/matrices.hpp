@@ -171,6 +171,16 @@ class tensor_reader {
     std::vector<std::byte> bytes(values.size() / from.shape[0] * row_bytes);
     file_.read(from, first_row * row_bytes, bytes);
     decode(from.format, bytes.data(), values);
+    if (is_trellis(from.format)) round_codebook(info_of(from.format), bytes.data(), values);
+  }
+
+  /// Products take Gyro's codebook in multiples of `trellis_unit`, with ties towards zero. That is no kernel's error.
+  static void round_codebook(const format_info& format, const std::byte* block, std::span<float> values) {
+    for (; !values.empty(); values = values.subspan(format.weights_per_block), block += format.block_bytes) {
+      const float step = std::abs(from_f16(load_bytes<2>(block)[0])) * trellis_unit;
+      for (float& each : values.first(format.weights_per_block))
+        each = step == 0 ? 0 : std::copysign(step * std::ceil(std::abs(each) / step - 0.5F), each);
+    }
   }
 
   const gguf::model& file_;

@@ -171,14 +171,15 @@ class sample_model {
     add("ssm_norm.weight", {state_size});
   }
 
-  /// A product keeps the size of its input, a gain is near 1, and states fade at many rates.
+  /// A product keeps the size of its input, a gain is near 1, and states fade over 10 to 200 tokens. A head that
+  /// forgot sooner would at times give nearly 0, and its norm would magnify the rounding.
   std::vector<std::byte> floats(const gguf::tensor& of) {
     const bool gain = of.name.find("norm") != of.name.npos, decay = of.name.ends_with("ssm_a");
     const float largest = std::sqrt(3.0F / static_cast<float>(of.shape[0]));
     std::string bytes;
     for (std::int64_t i = 0; i < of.shape[0] * of.shape[1] * of.shape[2]; ++i) {
       const float draw = static_cast<float>(random_()) * 0x1p-31F - 1;
-      const float value = gain ? 1 + draw / 4 : decay ? -std::exp(2.5F * (draw - 1)) : largest * draw;
+      const float value = gain ? 1 + draw / 4 : decay ? -std::exp(1.5F * draw - 3.5F) : largest * draw;
       if (of.format == format_id::f32) {
         gguf_append(bytes, value);
       } else {

@@ -52,27 +52,29 @@ std::vector<format_id> formats_in(const gguf::model* file) {
   return found;
 }
 
-/// As near to the wishes as leaves a quarter of the experts outside VRAM, and a sixteenth on the disk.
-plan plan_with_every_tier(const gguf::model& file, const machine& host, wishes wanted) {
+/// Narrows the wishes until a quarter of the experts or more are outside VRAM.
+plan plan_beyond_vram(const gguf::model& file, const machine& host, wishes& wanted) {
   plan chosen = make_plan(file, host, wanted);
   wanted.context = chosen.context;
   const model_config c = read_config(file, wanted.yarn_factor);
-  if (c.experts == 0) return chosen;
-  if (count_experts(chosen).vram > c.all_experts() / 4 * 3) {
-    int on_card = 0;
-    for (const stage_plan& stage : chosen.stages) on_card = std::max(on_card, stage.expert_slots);
-    auto memory = arena::counting();
-    const auto layers = bind_weights(file, c, {}, memory).experts;
-    wanted.vram_experts = static_cast<int>(slot_bytes(layers, on_card) / 3 / largest_expert(layers));
-    chosen = make_plan(file, host, wanted);
-  }
-  if (const expert_counts counts = count_experts(chosen); counts.ssd < c.all_experts() / 16) {
-    double slots = 0;
-    for (const stage_plan& stage : chosen.stages) slots += stage.ram_slots;
-    wanted.expert_ram = static_cast<std::uint64_t>(0.75 * counts.ram / slots * static_cast<double>(chosen.ram.experts));
-    chosen = make_plan(file, host, wanted);
-  }
-  return chosen;
+  if (count_experts(chosen).vram <= c.all_experts() / 4 * 3) return chosen;
+  int on_card = 0;
+  for (const stage_plan& stage : chosen.stages) on_card = std::max(on_card, stage.expert_slots);
+  auto memory = arena::counting();
+  const auto layers = bind_weights(file, c, {}, memory).experts;
+  wanted.vram_experts = static_cast<int>(slot_bytes(layers, on_card) / 3 / largest_expert(layers));
+  return make_plan(file, host, wanted);
+}
+
+/// The same, with a sixteenth or more on the disk.
+plan plan_with_every_tier(const gguf::model& file, const machine& host, wishes wanted) {
+  plan chosen = plan_beyond_vram(file, host, wanted);
+  const expert_counts counts = count_experts(chosen);
+  if (counts.ssd >= (counts.vram + counts.ram + counts.ssd) / 16) return chosen;
+  double slots = 0;
+  for (const stage_plan& stage : chosen.stages) slots += stage.ram_slots;
+  wanted.expert_ram = static_cast<std::uint64_t>(0.75 * counts.ram / slots * static_cast<double>(chosen.ram.experts));
+  return make_plan(file, host, wanted);
 }
 
 }  // namespace
@@ -123,11 +125,6 @@ machine_report measure_machine(const wishes& wanted, const gguf::model* file, co
 std::vector<run_report> check_kernels(const wishes& wanted, const gguf::model* file,
                                       const std::filesystem::path& folder, const check_progress& progress) {
   using namespace detail;
-  const auto progress_of = [&](int run) {
-    return [&, run](std::string_view activity, double share) {
-      progress("checking kernels", (run + (activity == "loading" ? 0 : share)) / 2);
-    };
-  };
   const passing_file written(folder);
   sample_model(formats_in(file)).write(written.path());
   const gguf::model sample(written.path());
@@ -136,16 +133,29 @@ std::vector<run_report> check_kernels(const wishes& wanted, const gguf::model* f
   own.only_avx2 = wanted.only_avx2;
   own.multiprocessors = wanted.multiprocessors;
   const machine host = survey_machine(own);
-
-  // The first prompt is too short for plain products, and the second long enough even for the experts'.
   std::vector<run_report> runs;
+  const auto run = [&](const char* name, const plan& chosen, const layer_trial& trial) {
+    const auto share_of_all = [&](std::string_view activity, double share) {
+      const double done = static_cast<double>(runs.size()) + (activity == "loading" ? 0 : share);
+      progress("checking kernels", done / (host.gpus.empty() ? 2 : 4));
+    };
+    runs.push_back(run_trial(sample, chosen, trial, share_of_all));
+    runs.back().name = name;
+  };
+
+  // Exact products take the short prompts. The long one is long enough for plain products, even of the experts.
   own.exact_weights = true;
-  runs.push_back(run_trial(sample, make_plan(sample, host, own), {.prompt = 150}, progress_of(0)));
+  run("in the fastest tier", make_plan(sample, host, own), {.prompt = 150});
   if (!host.gpus.empty()) own.kv_resident = 128;
   plan tiered = plan_with_every_tier(sample, host, own);
   tiered.exact_weights = wanted.exact_weights;
   for (stage_plan& stage : tiered.stages) stage.plain_tokens = stage.gpu && !wanted.exact_weights ? 64 : 0;
-  runs.push_back(run_trial(sample, tiered, {.prompt = 320}, progress_of(1)));
+  run("through every tier", tiered, {.prompt = 320});
+  if (host.gpus.empty()) return runs;
+  // With no expert left to the CPU, graphs that fetch experts must give what a run without graphs does.
+  own.deterministic = true;
+  run("without the CPU", plan_with_every_tier(sample, host, own), {.prompt = 150, .layers = {0}});
+  run("with experts fetched ahead", plan_beyond_vram(sample, host, own), {.prompt = 150});  // Only if RAM has all.
   return runs;
 }
 
@@ -153,8 +163,12 @@ run_report check_layers(const gguf::model& file, const machine& host, const wish
                         const check_progress& progress) {
   const detail::layer_trial trial{.seconds = 80};
   wishes own = wanted;
+  own.pictures = false;
   if (own.context) own.context = std::max(*own.context, trial.prompt + trial.decode);
-  return detail::run_trial(file, detail::plan_with_every_tier(file, host, own), trial, progress);
+  const plan chosen = detail::plan_with_every_tier(file, host, own);
+  run_report report = detail::run_trial(file, chosen, trial, progress);
+  report.name = chosen.stages.back().experts > 0 ? "through every tier" : "as planned";
+  return report;
 }
 
 }  // namespace moraine

@@ -14,13 +14,19 @@ table run_tokens(runner& engine, const plan& chosen, std::span<const token> toke
                  layer_record* record) {
   table logits{rows.count(), chosen.vocabulary};
   const int sequence = engine.open();
-  for (int done = 0, count = 0; done < rows.end; done += count) {
-    const int step = (done - rows.decoded) % 6 == 2 ? 4 : 1;
-    count = done < rows.decoded ? std::min(rows.decoded - done, chosen.span) : std::min(step, rows.end - done);
+  for (int done = 0, count = 0, steps = 0; done < rows.end; done += count) {
+    const bool prompt = done < rows.decoded;
+    count = prompt ? std::min(rows.decoded - done, chosen.span) : std::min(steps++ % 3 + 1, rows.end - done);
+    std::vector<token> own(tokens.begin() + done, tokens.begin() + done + count);
+    // These drafts are taken back, and the next step shows their positions again.
+    if (!prompt && count == 2) own.resize(std::max(count, std::min({4, chosen.draft_window, rows.end - done})), 0);
     if (record) record->position = done;
-    const segment next{sequence, tokens.subspan(done, count), std::clamp(done + count - rows.first, 0, count)};
-    const auto keep = [&](int, int index, logit_view row) { std::ranges::copy(row, logits[done + index - rows.first]); };
-    engine.step(std::array{next}, {.logits = keep, .probe = record});
+    const int all = static_cast<int>(own.size());
+    const segment next{sequence, own, std::clamp(done + all - rows.first, 0, all), {}, all > count};
+    const auto keep = [&](int, int index, logit_view row) {
+      std::ranges::copy(row, logits[done + index - rows.first]);
+    };
+    engine.step(std::array{next}, {.logits = keep, .probe = record, .kept = [&](int) { return count; }});
   }
   engine.close(sequence);
   return logits;
@@ -65,12 +71,10 @@ class judge {
 
   std::array<double, 2> distances(const table& got, const table& expected) const {
     return for_both([&](int first, int end) {
-      double errors = 0, squares = 0;
-      for (std::int64_t i = at(first, got.width); i < at(end, got.width); ++i) {
-        errors += std::pow(got.values[i] - expected.values[i], 2);
-        squares += std::pow(expected.values[i], 2);
-      }
-      return errors == 0 ? 0 : std::sqrt(errors / squares);
+      const auto own = [&](const table& all) {
+        return std::span(all.values).subspan(at(first, all.width), at(end - first, all.width));
+      };
+      return relative_rms(own(got), own(expected));
     });
   }
 
@@ -122,7 +126,26 @@ void judge_layer(judge& verdicts, const reference::layer& at_hand, const plan& c
   if (between) between->end_layer(at_hand);
 }
 
+/// Whether a run with a probe and one without do the same arithmetic. A router would amplify any difference.
+bool rounds_alike(const model_config& config, const plan& chosen, checked_rows rows) {
+  // A graph cuts attention for the whole context and a probed step for its position, unless an indexer bounds both.
+  const bool bounded = config.index_tokens > 0 && config.index_tokens + page_tokens <= rows.decoded;
+  return std::ranges::all_of(chosen.stages, [&](const stage_plan& stage) {
+    // The CPU rounds a GPU's missed experts otherwise, and gets other ones in each run.
+    return !stage.gpu || (bounded && (chosen.deterministic || stage.expert_slots == stage.experts));
+  });
+}
+
 }  // namespace
+
+double relative_rms(std::span<const float> got, std::span<const float> expected) {
+  double errors = 0, squares = 0;
+  for (std::size_t i = 0; i < got.size(); ++i) {
+    errors += std::pow(got[i] - expected[i], 2);
+    squares += std::pow(expected[i], 2);
+  }
+  return errors == 0 ? 0 : std::sqrt(errors / squares);
+}
 
 trial_report run_trial(const gguf::model& file, const plan& chosen, const layer_trial& trial,
                        const check_progress& progress) {
@@ -149,7 +172,8 @@ trial_report run_trial(const gguf::model& file, const plan& chosen, const layer_
   trial_report report;
   const expert_traffic found = engine->traffic();
   std::tie(report.in_vram, report.in_ram, report.on_ssd) = std::tie(found.in_vram, found.in_ram, found.on_disk);
-  const table again = trial.repeats ? run_tokens(*engine, chosen, tokens, rows, nullptr) : table{};
+  const bool repeats = trial.repeats && seconds_since(began) < trial.seconds / 4;
+  const table again = repeats ? run_tokens(*engine, chosen, tokens, rows, nullptr) : table{};
   engine.reset();
 
   cpu::worker_pool pool(chosen.threads);
@@ -167,9 +191,7 @@ trial_report run_trial(const gguf::model& file, const plan& chosen, const layer_
     progress("checking", 1 - report.layers_left / static_cast<double>(layers.size()));
     if (seconds_since(began) > trial.seconds) break;
   }
-  // The CPU rounds a GPU's missed experts otherwise, and gets other ones in each run. A later router may amplify that.
-  const auto offloads = [](const stage_plan& stage) { return stage.gpu && stage.expert_slots < stage.experts; };
-  if (trial.repeats && std::ranges::none_of(chosen.stages, offloads))
+  if (repeats && rounds_alike(config, chosen, rows))
     verdicts.values(config.layer_count() - 1, "repeated run", {}, again, logits);
   return report;
 }
