@@ -29,7 +29,6 @@ constexpr std::array refused{
 
 constexpr std::array warned{
     omission{"before_load mcp_servers mcpServers", "Moraine runs no program that a config names, and offers no tools"},
-    omission{"vision --vision", "Moraine refuses requests with pictures"},
     omission{"answer_room effort_position repeat_stop_tokens reasoning_close_retry "
              "reasoning_loop_recovery env_to_user",
              "Moraine never rewrites a prompt or steers an answer, so answers may differ"},
@@ -96,6 +95,7 @@ translation::translation(const strata_source& source, const json::value& documen
 std::vector<std::string> translation::run() {
   refuse_other_models();
   read_files();
+  read_vision();
   read_profiles();
   read_devices();
   read_memory();

@@ -25,6 +25,25 @@ void translation::read_files() {
   }
 }
 
+void translation::read_vision() {
+  entries_.take("--vision");  // Moraine reads pictures unasked.
+  if (entries_.take("vision") == "false" && !given("--mmproj")) wanted_.pictures = false;
+  const json::value* section = config_.find("vision");
+  if (!section || !section->is_object()) return;
+  for (const auto& [name, value] : section->get_object()) add_key(message("vision.", name), value);
+  const int tokens = entries_.take("vision.max_tokens", amount_value).value_or(0);
+  if (tokens > 0 && !given("--image-max-tokens")) wanted_.picture_tokens = tokens;
+  // That encoder belongs to the config's model.
+  if (given("--model") || given("--mmproj")) return;
+  if (const auto file = take_optional_path("vision.mmproj")) {
+    if (std::error_code absent; exists(*file, absent)) {
+      model_.engine.mmproj = file;
+    } else {
+      notes_.push_back("note: ignored vision.mmproj: there is no " + file->string());
+    }
+  }
+}
+
 void translation::read_profiles() {
   if (const auto path = take_optional_path("--expert-profile"); path && !given("--expert-profile")) {
     std::error_code absent;

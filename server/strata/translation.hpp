@@ -32,6 +32,7 @@ class translation {
 
   // In model_entries.cpp.
   void read_files();
+  void read_vision();
   void read_profiles();
   void read_devices();
   void read_memory();

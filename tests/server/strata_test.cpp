@@ -81,6 +81,24 @@ BOOST_AUTO_TEST_CASE(drafts_follow_the_config) {
   BOOST_TEST((wanted.drafts && wanted.draft_head));
 }
 
+BOOST_AUTO_TEST_CASE(pictures_follow_the_config) {
+  const std::string vision = R"(, "vision": {"exe": "eyes.exe", "mmproj": "eyes\\a.gguf", "max_tokens": 512})";
+  apply("", vision);
+  BOOST_TEST((wanted.pictures && !model.engine.mmproj && noted("there is no")), notes);
+  test::write_file(folder / "eyes/a.gguf", "");
+  apply(R"(, "--vision")", vision);
+  BOOST_TEST((model.engine.mmproj == folder / "eyes/a.gguf" && wanted.picture_tokens == 512));
+  BOOST_TEST(notes == "note: ignored vision.exe\n");
+  apply("", R"(, "vision": false)");
+  BOOST_TEST(!wanted.pictures);
+  test::check_refused<error>([&] { apply("", R"(, "vision": {"max_tokens": "many"})"); }, {"vision.max_tokens"});
+  for (const auto* flag : {"--mmproj", "--model"}) {
+    source.given = {flag, "--image-max-tokens"};
+    apply("", vision);
+    BOOST_TEST((!model.engine.mmproj && !wanted.picture_tokens), flag);
+  }
+}
+
 BOOST_AUTO_TEST_CASE(the_command_line_wins_and_spares_a_path_that_cannot_be_used) {
   source.drives.clear();
   test::check_refused<error>([&] { apply(small_card); }, {"strata-test.json", "--native", "drive D:", "--model"});
@@ -154,8 +172,8 @@ BOOST_AUTO_TEST_CASE(what_cannot_be_honoured_is_refused_or_warned_about) {
   refused("", R"(, "sampling": {"top_p": 7})", "top_p");
   refused("", ",\n\n,", "line 3");
 
-  apply(R"(, "--vision", "--prompt-cache", "0")", R"(, "before_load": "x", "max_queue": 4, "vram_elastic": false)");
-  for (const std::string name : {"--vision", "--prompt-cache", "before_load", "max_queue"}) {
+  apply(R"(, "--prompt-cache", "0")", R"(, "before_load": "x", "max_queue": 4, "vram_elastic": false)");
+  for (const std::string name : {"--prompt-cache", "before_load", "max_queue"}) {
     BOOST_TEST(noted("warning: ignored " + name), name);
   }
   BOOST_TEST(!noted("vram_elastic"));
@@ -224,7 +242,7 @@ BOOST_AUTO_TEST_CASE(caps_on_the_experts_are_honoured) {
   BOOST_TEST((!wanted.vram_experts && !wanted.expert_ram));
 }
 
-BOOST_AUTO_TEST_CASE(on_windows_a_path_is_itself, *boost::unit_test::enable_if<test::on_windows>()) {
+BOOST_AUTO_TEST_CASE(on_windows_a_path_is_itself, *boost::unit_test::enable_if<test::built_for_windows>()) {
   const drive_map drives = detail::os::windows_drives();
   BOOST_TEST(local_path(R"(c:\a b\模型.gguf)", drives) == R"(C:\a b\模型.gguf)");
   BOOST_TEST(local_path(R"(\\?\C:\a)", drives) == R"(C:\a)");
@@ -232,7 +250,7 @@ BOOST_AUTO_TEST_CASE(on_windows_a_path_is_itself, *boost::unit_test::enable_if<t
   test::check_refused<unsupported>([&] { local_path(R"(Q:\a)", drives); }, {"drive Q:"});
 }
 
-BOOST_AUTO_TEST_CASE(drives_are_found_in_the_mount_table, *boost::unit_test::enable_if<!test::on_windows>()) {
+BOOST_AUTO_TEST_CASE(drives_are_found_in_the_mount_table, *boost::unit_test::enable_if<!test::built_for_windows>()) {
   test::write_file(folder / "mounts", R"(/dev/sdc / ext4 rw 0 0
 C:\134Program\040Files\134Docker /Docker/host 9p rw,aname=drvfs;path=C:\Program\040Files\Docker;uid=0 0 0
 C:\134 /mnt/c 9p rw,noatime,aname=drvfs;path=C:\;uid=1000;gid=1000 0 0
