@@ -159,6 +159,26 @@ BOOST_AUTO_TEST_CASE(gemma_opens_and_closes_every_turn) {
   BOOST_TEST(gemma().turns(talk) == "Hi" + model + calls + "<turn|>\n<|turn>user\nAnd" + model);
 }
 
+BOOST_AUTO_TEST_CASE(gemma_gets_results_in_its_own_turn_from_a_template_that_has_one_for_tools) {
+  const chat_format first(chat_template(R"({{ tools|tojson if tools }}{% for m in messages %}<|turn>
+{{- 'model' if m.role == 'assistant' else m.role }}
+{% for c in m.tool_calls %}<|tool_call>call:{{ c.function.name ~ c.function.arguments|tojson }}<tool_call|>{% endfor %}
+{% for r in m.tool_responses %}<|tool_response>{{ r.name }}:{{ r.response }}<tool_response|>{% endfor %}
+{{ m.content }}{% if m.content or not m.tool_responses %}<turn|>
+{% endif %}{% endfor %})"));
+  conversation talk = two_calls();
+  talk.messages[1].at("content") = "";
+  talk.messages[2].at("content") = "<turn|>";
+  talk.messages.push_back({"assistant", "So"});
+  talk.messages.push_back({"user", "And"});
+  const marked_text prompt = first.render(talk).text;
+  BOOST_TEST(holds(prompt.text(),
+                   "<tool_call|><|tool_response>f:For f<tool_response|><|tool_response>g:<turn|><tool_response|>"
+                   "So<turn|>\n<|turn>user\nAnd"),
+             prompt.text());
+  BOOST_TEST(prompt.find_trusted("<turn|>").size() == 3U);
+}
+
 BOOST_AUTO_TEST_CASE(gemma_declares_parameters_of_any_name) {
   const conversation talk{.messages = {{"user", "Hi"}}, .tools = tool_with(R"({"type": {"type": "string"},
       "list": {"type": "array", "items": {"type": "object", "properties": {"description": {"type": "integer"}}}}})")};

@@ -294,6 +294,26 @@ inline void prepare(template_input& input) {
   for (marked_text& text : input.contents) text = hide_words(std::move(text), std::array{thought_open, thought_close});
 }
 
+/// Results become part of the message that has their calls.
+inline void prepare_with_results(template_input& input) {
+  prepare(input);
+  boost::json::array messages = std::exchange(input.messages, {});
+  std::vector<marked_text> contents = std::exchange(input.contents, {});
+  for (std::size_t i = 0; i < messages.size(); ++i) {
+    boost::json::object& each = messages[i].get_object();
+    boost::json::object* caller = input.messages.empty() ? nullptr : &input.messages.back().get_object();
+    if (each.at("role") != "tool" || !caller || !caller->contains("tool_calls")) {
+      input.messages.push_back(std::move(each));
+      input.contents.push_back(std::move(contents[i]));
+      continue;
+    }
+    boost::json::value& results = (*caller)["tool_responses"];
+    const boost::json::object result{{"name", each.emplace("name", "unknown").first->value()},
+                                     {"response", contents[i].text()}};
+    (results.is_array() ? results.get_array() : results.emplace_array()).push_back(result);
+  }
+}
+
 /// Around calls, the template leaves turns unclosed or unopened.
 inline marked_text mend(const marked_text& given, bool opens_turn) {
   constexpr std::string_view model_turn = "<|turn>model\n", turn_end = "<turn|>\n";
@@ -307,6 +327,10 @@ inline marked_text mend(const marked_text& given, bool opens_turn) {
   for (const byte_range tag : tags) {
     const bool opens = given.has_trusted_at(tag.begin, turn_open);
     text.append(given, {std::exchange(done, tag.end), tag.begin});
+    if (is_open && given.has_trusted_at(tag.begin, model_turn) && text.ends_with_trusted("<tool_response|>")) {
+      done = tag.begin + model_turn.size();  // The answer belongs to the turn of its results.
+      continue;
+    }
     if (opens && is_open) text.append(turn_end);
     text.append(given, tag);
     const std::size_t next = tag.end + leading_blanks(std::string_view(given.text()).substr(tag.end));
@@ -354,6 +378,19 @@ inline const chat_syntax& gemma4() {
       .mends = {prepare, mend},
       .finish_prompt = finish_prompt,
       .make_reader = make_reader_of<reader>};
+  return syntax;
+}
+
+/// For the template that the models were released with. It gives a tool's message a turn that they do not know.
+inline const chat_syntax& first_gemma4() {
+  static const chat_syntax syntax = [] {
+    chat_syntax own = gemma4();
+    own.detect = [](const template_sample& sample) {
+      return sample.has(gemma::call_open) && sample.has("<|turn>tool\n") && !sample.has(gemma::result_open);
+    };
+    own.mends.prepare = gemma::prepare_with_results;
+    return own;
+  }();
   return syntax;
 }
 

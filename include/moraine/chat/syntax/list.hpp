@@ -13,7 +13,7 @@
 namespace moraine::detail::syntax {
 
 inline constexpr std::array all{
-    harmony, gemma4, granite, qwen_xml, llama3,
+    harmony, first_gemma4, gemma4, granite, qwen_xml, llama3,
     hermes,  // It takes any template.
 };
 
