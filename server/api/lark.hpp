@@ -54,11 +54,11 @@ class lark_grammar {
         rest_.begin());
   }
 
-  /// With the marks at both ends.
+  /// With the marks at both ends. Empty if the second is missing.
   std::string_view take_enclosed() {
     std::size_t end = 1;
     while (end < rest_.size() && rest_[end] != rest_[0]) end += rest_[end] == '\\' ? 2 : 1;
-    return take_first(end + 1);
+    return take_first(end < rest_.size() ? end + 1 : 0);
   }
 
   void skip(std::string_view blanks) {
