@@ -27,7 +27,7 @@ inline constexpr matrix_shape dense_shapes[] = {{10240, width}, {width, 6144}};
 /// What published files have for an expert's last matrix, whose rows blocks of 256 do not divide.
 inline std::vector<format_id> down_formats(format_id gate_up) {
   using enum format_id;
-  if (gate_up == tqk6 && find_format(static_cast<std::uint32_t>(tqk7))) return {tqk7};
+  if (gate_up == tqk6 && std::ranges::count(format_table, tqk7, &format_info::id) > 0) return {tqk7};
   if (gate_up == nvfp4 || is_trellis(gate_up)) return {gate_up};
   if (gate_up == mxfp4) return {iq4_nl, q2_0, mxfp4};
   return {iq4_nl, q2_0};

@@ -75,12 +75,14 @@ def gemma4(layers: int) -> Twin:
         "attention.head_count": 16, "attention.head_count_kv": np.where(slides, 8, 2).astype(np.int32),
         "attention.layer_norm_rms_epsilon": 1e-6, "attention.sliding_window": 1024,
         "attention.sliding_window_pattern": slides, "attention.shared_kv_layers": 0,
-        "embedding_length_per_layer_input": 0, "final_logit_softcapping": 30.0, "rope.freq_base": 1e6,
-        "rope.freq_base_swa": 1e4, "expert_count": experts, "expert_used_count": 8,
+        "embedding_length_per_layer_input": 0, "final_logit_softcapping": 30.0,
+        "expert_count": experts, "expert_used_count": 8,
         "expert_feed_forward_length": narrow,
     }  # fmt: skip
-    for key in ("attention.key_length", "attention.value_length", "rope.dimension_count"):
-        model |= {key: 512, f"{key}_swa": 256}
+    sizes = ("attention.key_length", "attention.value_length", "rope.dimension_count")
+    model |= {f"{key}_swa": 256 for key in sizes} | {"rope.freq_base_swa": 1e4}
+    if not slides.all():
+        model |= dict.fromkeys(sizes, 512) | {"rope.freq_base": 1e6}
     return counting.metadata("gemma4", model), tensors
 
 
