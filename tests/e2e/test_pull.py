@@ -86,6 +86,27 @@ def test_a_pinned_name_takes_only_the_pinned_files(moraine, hub):
     assert "1.3 GB needs --yes" in refusal(moraine, "Flash-Next-Q2_0", "--no-draft")
 
 
+@pytest.mark.parametrize(
+    ("name", "path", "digest"),
+    [
+        ("gpt-oss-20b", "gpt-oss-20b-MXFP4.gguf", "27cd6c43"),
+        ("gpt-oss-120b", "gpt-oss-120b-MXFP4.gguf", "582bd40f"),
+        ("gemma-4-26b", "gemma-4-26B_q4_0-it.gguf", "3eca3b8f"),
+        ("gemma-4-31b", "gemma-4-31B_q4_0-it.gguf", "179cfb99"),
+        ("qwen3-coder-next", "Qwen3-Coder-Next-Q4_K_M.gguf", "9e6032d2"),
+        ("flash-next-gyro-s", "Qwen3.8-Flash-Next-Gyro-S-TQ1_0.gguf", "c6ea1b08"),
+        ("flash-next-gyro-m", "Qwen3.8-Flash-Next-Gyro-M-TQ2_0.gguf", "7aa36d15"),
+    ],
+)
+def test_a_name_finds_its_publishers_file(moraine, hub, name, path, digest):
+    entry = next(
+        each for each in json.loads(moraine.succeed("models", "--json").stdout)["models"] if each["name"] == name
+    )
+    others = named("other-Q8_0.gguf", "Gyro-S-TQ1_0-noPLE.gguf", "Gyro-M-TQ2_0-noPLE.gguf")
+    hub.add(entry["repository"], others | named(path)).revision = entry["revision"]
+    assert f"none has the SHA-256 {digest}" in refusal(moraine, name, "--no-draft")
+
+
 SIZES = named(
     *("m-Q4_K.gguf", "m.q4_k_m.GGUF", "m-BF16.gguf", "m_f16.gguf", "m-IQ3_XXS.gguf", "UD-IQ3_XXS/m-UD-IQ3_XXS.gguf"),
     *("m-UD-Q4_K_XL.gguf", "big-Q8_0.gguf", "small-Q8_0.gguf", "m-Q5_0-00002-of-00002.gguf", "imatrix.gguf"),
