@@ -1,6 +1,7 @@
 """Runs every formatter check and linter, and fails if any of them objects.
 
-clang-tidy reads the compile commands of a build configured with CUDA and the tests.
+clang-tidy reads the compile commands of a build configured with CUDA and the tests, and those of such a build for
+Windows if one is named.
 """
 
 import argparse
@@ -16,8 +17,10 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 FOLDERS = ("include", "kernels", "server", "tests", "bench", "cmake", "docs")
-CXX_SUFFIXES = (".hpp", ".ipp", ".cpp", ".cuh", ".cu")
+CXX_SUFFIXES = (".hpp", ".ipp", ".cpp", ".cuh", ".cu", ".c")
 TYPE_CHECK_FLAGS = ("--noEmit", "--allowJs", "--checkJs", "--strict", "--skipLibCheck", "--target", "es2023")
+FOR_WINDOWS = r"/windows\b|^kernels/host/os\.cpp$|/console_editor\.cpp$"
+BEHIND_BRIDGE = "tests/windows/stand_in_runtime.cpp"  # It is a library for Linux.
 
 Command = list[str]
 
@@ -44,8 +47,16 @@ def compiler_flags(entry: dict[str, str]) -> Command:
     return flags
 
 
+def compile_commands(build: Path) -> dict[Path, dict[str, str]]:
+    return {Path(entry["file"]): entry for entry in json.loads((build / "compile_commands.json").read_text())}
+
+
+def tidy(source: Path | str, *flags: str) -> Command:
+    return ["clang-tidy", "--quiet", "--config-file=.clang-tidy", str(source), "--", *flags]
+
+
 def tidy_commands(build: Path) -> dict[str, Command]:
-    entries = {Path(entry["file"]): entry for entry in json.loads((build / "compile_commands.json").read_text())}
+    entries = compile_commands(build)
     # The generated kernels instantiate the same templates, each for one format, so one of them stands for all.
     generated = sorted(path for path in entries if path.is_relative_to(build / "kernels"))
     compiler = next(shlex.split(entry["command"])[0] for path, entry in entries.items() if path.suffix == ".cpp")
@@ -54,13 +65,22 @@ def tidy_commands(build: Path) -> dict[str, Command]:
         for question in ("-dumpmachine", "-print-sysroot")
     )
     return {
-        os.path.relpath(path, ROOT): [
-            *("clang-tidy", "--quiet", "--config-file=.clang-tidy", str(path), "--"),
-            *(f"--target={target}", f"--sysroot={sysroot}", *compiler_flags(entry)),
-        ]
+        os.path.relpath(path, ROOT): tidy(path, f"--target={target}", f"--sysroot={sysroot}", *compiler_flags(entry))
         for path, entry in entries.items()
         if path not in generated[:-1]
     }
+
+
+def windows_tidy_commands(build: Path) -> dict[str, Command]:
+    """For what only that build compiles. One test's flags serve all of it."""
+    entry = compile_commands(build)[ROOT / "tests/windows/launch_test.cpp"]
+    compiler, target = shlex.split(entry["command"])[:2]
+    flags = [target, "-ccc-install-dir", str(Path(compiler).parent), *compiler_flags(entry), "-Iserver", f"-I{build}"]
+    own = [path for path in sources(".cpp") if re.search(FOR_WINDOWS, path)]
+    commands = {path: tidy(path, *flags) for path in own}
+    commands["utf8proc"] = tidy(build / "moraine_needs__utf8proc.cpp", *flags, "-DUTF8PROC_STATIC")
+    commands[BEHIND_BRIDGE] = tidy(BEHIND_BRIDGE, *compiler_flags(entry))
+    return commands
 
 
 def passes(name: str, command: Command) -> bool:
@@ -74,6 +94,7 @@ def passes(name: str, command: Command) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path, help="the build folder")
+    parser.add_argument("--windows", type=Path, metavar="FOLDER", help="the build folder for Windows")
     parser.add_argument("--only", default="", help="a regular expression for the names of the checks to run")
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
     arguments = parser.parse_args()
@@ -89,6 +110,9 @@ def main() -> int:
         "tsc": ["tsc", *TYPE_CHECK_FLAGS, *sources(".js")],
     }
     checks |= {f"clang-tidy {name}": command for name, command in tidy_commands(arguments.build.resolve()).items()}
+    if arguments.windows:
+        commands = windows_tidy_commands(arguments.windows.resolve())
+        checks |= {f"clang-tidy for Windows {name}": command for name, command in commands.items()}
     chosen = {name: command for name, command in checks.items() if re.search(arguments.only, name)}
     if not chosen:
         parser.error(f"no check matches {arguments.only!r}")

@@ -40,10 +40,10 @@ function(moraine_host_halves target list)
     add_custom_command(OUTPUT ${half}.fatbin DEPENDS ${object} VERBATIM
                        COMMAND ${linux_root}/bin/x86_64-conda-linux-gnu-objcopy --output-target=binary
                                --only-section=.nv_fatbin ${object} ${half}.fatbin)
-    # The older ABI keeps concepts out of the names, as nvcc does.
+    # The older ABI keeps concepts out of the names, as nvcc does. Warnings about the GPU's code are nvcc's to give.
     set(flags -xcuda --cuda-host-only --cuda-path=${toolkit} --cuda-gpu-arch=sm_90 -nocudainc -nocudalib
         -isystem${toolkit}/include/cccl -include${CMAKE_CURRENT_FUNCTION_LIST_DIR}/cuda_prelude.hpp
-        -fclang-abi-compat=17 -Wno-unknown-cuda-version -Wno-cuda-compat
+        -fclang-abi-compat=17 -Wno-unknown-cuda-version -Wno-cuda-compat -Wno-sign-compare
         -Xclang=-fcuda-include-gpubinary -Xclang=${half}.fatbin)
     set_source_files_properties(${half}.cpp PROPERTIES COMPILE_OPTIONS "${flags}" OBJECT_DEPENDS ${half}.fatbin
                                 SKIP_UNITY_BUILD_INCLUSION ON)

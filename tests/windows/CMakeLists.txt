@@ -34,12 +34,13 @@ file(GENERATE OUTPUT cudart64_13.spec CONTENT "${specification}")
 file(GENERATE OUTPUT forwarded.inc CONTENT "${forwarded}")
 
 # These two are for Linux, so they are commands of our own.
-add_custom_command(OUTPUT ${bridge}/cudart64_13.dll DEPENDS bridge.c cudart64_13.spec forwarded.inc VERBATIM
-                   COMMAND winegcc -shared -O1 -Wall -I. ${CMAKE_CURRENT_SOURCE_DIR}/bridge.c cudart64_13.spec
+file(GLOB bridge_sources bridge*.c)
+add_custom_command(OUTPUT ${bridge}/cudart64_13.dll DEPENDS ${bridge_sources} cudart64_13.spec forwarded.inc VERBATIM
+                   COMMAND winegcc -shared -O1 -Wall -Werror -I. ${bridge_sources} cudart64_13.spec -lntdll
                            -o cudart64_13.dll
                    COMMAND ${CMAKE_COMMAND} -E copy cudart64_13.dll.so ${bridge}/cudart64_13.dll)
 add_custom_command(OUTPUT ${bridge}/stand-in/libcudart.so.13 DEPENDS stand_in_runtime.cpp VERBATIM
-                   COMMAND ${linux_root}/bin/x86_64-conda-linux-gnu-g++ -std=c++20 -Wall -shared -fPIC -pthread
+                   COMMAND ${linux_root}/bin/x86_64-conda-linux-gnu-g++ -std=c++20 -Wall -Werror -shared -fPIC -pthread
                            -isystem ${toolkit}/include ${CMAKE_CURRENT_SOURCE_DIR}/stand_in_runtime.cpp
                            -o ${bridge}/stand-in/libcudart.so.13)
 add_custom_target(bridge DEPENDS dxgi ${bridge}/cudart64_13.dll ${bridge}/stand-in/libcudart.so.13)

@@ -29,7 +29,9 @@ static void* find(const char* name) {
   _Exit(1);
 }
 
-static int call(const char* name, word a, word b, word c) { return (int)((function)find(name))(a, b, c, 0, 0, 0, 0, 0, 0, 0); }
+static int call(const char* name, word a, word b, word c) {
+  return (int)((function)find(name))(a, b, c, 0, 0, 0, 0, 0, 0, 0);
+}
 
 // Work is held by a host function before it in its stream, which returns once `releases` has grown.
 enum { most_held = 64 };
@@ -85,19 +87,21 @@ static void act_as_windows(const char* name, word a, word b, word d, word e) {
   if (!strstr(passive, name)) release();
 }
 
-#define FORWARD(name)                                     \
-  FOR_WINDOWS word bridge_##name(PARAMETERS) {            \
-    static function real;                                 \
-    if (!real) real = (function)find(#name);              \
-    if (holds_work()) act_as_windows(#name, a, b, d, e);  \
-    return real(ARGUMENTS);                               \
+#define FORWARD(name)                                    \
+  FOR_WINDOWS word bridge_##name(PARAMETERS) {           \
+    static function real;                                \
+    if (!real) real = (function)find(#name);             \
+    if (holds_work()) act_as_windows(#name, a, b, d, e); \
+    return real(ARGUMENTS);                              \
   }
 #include "forwarded.inc"
 
 // The two systems pass a `dim3` in different ways.
-FOR_WINDOWS int bridge_cudaLaunchKernel(void* kernel, dim3 grid, dim3 block, void** arguments, word shared, word stream) {
+FOR_WINDOWS int bridge_cudaLaunchKernel(void* kernel, dim3 grid, dim3 block, void** arguments, word shared,
+                                        word stream) {
   if (holds_work()) hold(stream);
-  return ((int (*)(void*, dim3, dim3, void**, word, word))find("cudaLaunchKernel"))(kernel, grid, block, arguments, shared, stream);
+  return ((int (*)(void*, dim3, dim3, void**, word, word))find("cudaLaunchKernel"))(kernel, grid, block, arguments,
+                                                                                    shared, stream);
 }
 
 FOR_WINDOWS int bridge___cudaPushCallConfiguration(dim3 grid, dim3 block, word shared, word stream) {
@@ -113,9 +117,11 @@ ACROSS(0) ACROSS(1) ACROSS(2) ACROSS(3) ACROSS(4) ACROSS(5) ACROSS(6) ACROSS(7)
 static void* const ways_across[] = {across_0, across_1, across_2, across_3, across_4, across_5, across_6, across_7};
 // clang-format on
 
-FOR_WINDOWS int bridge_cudaGetDriverEntryPointByVersion(word name, void** found, word version, word flags, word result) {
+FOR_WINDOWS int bridge_cudaGetDriverEntryPointByVersion(word name, void** found, word version, word flags,
+                                                        word result) {
   function real = NULL;
-  const int status = (int)((function)find("cudaGetDriverEntryPointByVersion"))(name, (word)&real, version, flags, result, 0, 0, 0, 0, 0);
+  const int status = (int)((function)find("cudaGetDriverEntryPointByVersion"))(name, (word)&real, version, flags,
+                                                                               result, 0, 0, 0, 0, 0);
   *found = NULL;
   pthread_mutex_lock(&mutex);
   for (int n = 0; n < 8 && real && !*found; ++n) {

@@ -140,7 +140,8 @@ Pointer on_cpu_side(Pointer address) {
 
 bool lies_in(const std::map<const void*, std::uint64_t>& blocks, const void* address) {
   const auto after = blocks.upper_bound(address);
-  return after != blocks.begin() && address < static_cast<const char*>(std::prev(after)->first) + std::prev(after)->second;
+  return after != blocks.begin() &&
+         address < static_cast<const char*>(std::prev(after)->first) + std::prev(after)->second;
 }
 
 /// Notes whether each of a fatbin's programs has a section or a symbol of that name.
@@ -182,9 +183,9 @@ cudaError_t cudaDeviceSynchronize() { return gpu.finish(); }
 
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr which, int) {
   static const std::map<cudaDeviceAttr, int> known{
-      {cudaDevAttrMultiProcessorCount, 28},     {cudaDevAttrComputeCapabilityMajor, 8},
-      {cudaDevAttrComputeCapabilityMinor, 6},   {cudaDevAttrMemoryClockRate, 7'500'000},
-      {cudaDevAttrGlobalMemoryBusWidth, 192},   {cudaDevAttrL2CacheSize, 3 << 20}};
+      {cudaDevAttrMultiProcessorCount, 28},   {cudaDevAttrComputeCapabilityMajor, 8},
+      {cudaDevAttrComputeCapabilityMinor, 6}, {cudaDevAttrMemoryClockRate, 7'500'000},
+      {cudaDevAttrGlobalMemoryBusWidth, 192}, {cudaDevAttrL2CacheSize, 3 << 20}};
   *value = known.contains(which) ? known.at(which) : 0;
   return cudaSuccess;
 }
@@ -228,7 +229,9 @@ cudaError_t cudaHostGetDevicePointer(void** found, void* address, unsigned) {
 cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* memory, const void* address) {
   const std::scoped_lock lock(gpu.mutex);
   const bool is_pinned = lies_in(gpu.pinned, on_cpu_side(address));
-  memory->type = lies_in(gpu.vram, address) ? cudaMemoryTypeDevice : is_pinned ? cudaMemoryTypeHost : cudaMemoryTypeUnregistered;
+  memory->type = lies_in(gpu.vram, address) ? cudaMemoryTypeDevice
+                 : is_pinned                ? cudaMemoryTypeHost
+                                            : cudaMemoryTypeUnregistered;
   return cudaSuccess;
 }
 

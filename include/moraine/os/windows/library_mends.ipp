@@ -7,8 +7,8 @@
 #include <cerrno>
 #include <chrono>
 
-// Where MinGW's libraries fall short of the standard. cmake/windows/system.cmake has the linker send their callers
-// here.
+// Where MinGW's libraries fall short of the standard. cmake/windows/dependencies.cmake has the linker send their
+// callers here.
 namespace moraine::detail::os::mends {
 
 namespace fs = std::filesystem;
