@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
 """Time any OpenAI-compatible server's first token after a picture, and after as many tokens of text.
 
-Each picture is a new square PNG, so no cache has it, and its time includes the upload and decoding. The first round
-only warms up. Prints one JSON line with the medians. The twin needs the encoder of make_encoder.py.
+Each picture is a new square PNG, so no cache has it, and its time includes the upload and decoding. It is then
+sent again after a letter: a server that has kept the encoder's rows spends `again_s` on the model alone. The first
+round only warms up. Prints one JSON line with the medians. The twin needs the encoder of make_encoder.py.
 """
 
 import argparse
@@ -53,16 +54,21 @@ def main() -> None:
 
     base = f"http://127.0.0.1:{args.port}"
     wait_until_ready(base, 180)
+
+    def ask(parts: list[Any]) -> tuple[float, int]:
+        return first_token(f"{base}/v1/chat/completions", {"messages": [{"role": "user", "content": parts}]})
+
     rounds = []
     for _ in range(args.rounds + 1):
         url = "data:image/png;base64," + base64.b64encode(new_picture(args.side)).decode()
-        message = {"role": "user", "content": [{"type": "image_url", "image_url": {"url": url}}]}
-        picture, tokens = first_token(f"{base}/v1/chat/completions", {"messages": [message]})
+        part = {"type": "image_url", "image_url": {"url": url}}
+        picture, tokens = ask([part])
+        again, _ = ask([{"type": "text", "text": "A"}, part])
         words, start = args.vocabulary - FIRST_WORD, random.randrange(args.vocabulary)
         prompt = [FIRST_WORD + (start + i) % words for i in range(tokens)]
-        rounds.append((picture, first_token(f"{base}/v1/completions", {"prompt": prompt})[0]))
-    picture, text = map(statistics.median, zip(*rounds[1:], strict=True))
-    times = {"picture_s": picture, "text_s": text, "added_s": picture - text}
+        rounds.append((picture, again, first_token(f"{base}/v1/completions", {"prompt": prompt})[0]))
+    picture, again, text = map(statistics.median, zip(*rounds[1:], strict=True))
+    times = {"picture_s": picture, "again_s": again, "text_s": text, "added_s": picture - text}
     print(json.dumps({"prompt_tokens": tokens} | {name: round(value, 3) for name, value in times.items()}))
 
 

@@ -2,10 +2,12 @@
 """Time llama.cpp's and Ollama's routes, and the costly fields, each on a small and a large input.
 
 Each request is sent once before it is timed, so its prompt is cached unless the route has to score it. On a model with
-few weights and a real vocabulary, the times are then the server's own. Prints tables of the best times.
+few weights and a real vocabulary, the times are then the server's own. Prints tables of the least CPU time that
+the server took, which other programs disturb far less than they do the clock.
 """
 
 import argparse
+import ctypes
 import json
 import sys
 import time
@@ -15,7 +17,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from servers import PORT, serving
+from servers import PORT, running
 
 Body = dict[str, Any]
 CONTEXT = 8192
@@ -105,15 +107,23 @@ LOOKUPS: list[tuple[str, Body | None]] = [
 LOOKUPS += [("/api/show", {"model": "first"}), ("/metrics", None)]
 
 
-def best_time(url: str, body: Body | None, rounds: int) -> str:
+def cpu_clock(pid: int) -> int:
+    clock = ctypes.c_int()
+    if ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)) != 0:
+        raise ProcessLookupError(pid)
+    return clock.value
+
+
+def best_time(url: str, body: Body | None, rounds: int, clock: int) -> str:
     """In milliseconds, or else the status of a refusal, as for a model that cannot fill in."""
     data, times = None if body is None else json.dumps(body).encode(), []
     try:
         for _ in range(1 + rounds):
-            began = time.perf_counter()
+            began = time.clock_gettime(clock)
             with urllib.request.urlopen(url, data) as reply:
                 reply.read()
-            times.append(time.perf_counter() - began)
+            time.sleep(0.01)  # A thread's time is counted once it pauses.
+            times.append(time.clock_gettime(clock) - began)
     except urllib.error.HTTPError as refusal:
         print(refusal.read().decode(), file=sys.stderr)
         return f"status {refusal.code}"
@@ -127,15 +137,15 @@ def main() -> None:
     args = parser.parse_args()
 
     flags = ["--port", PORT, "--context", str(CONTEXT), "--alias", "first", "--metrics", "--draft", "none"]
-    with serving([*args.command, *flags]) as port:
-        base = f"http://127.0.0.1:{port}"
-        print("| Request | Small | ms | Large | ms |\n|---|---:|---:|---:|---:|")
+    with running([*args.command, *flags, "--threads", "1"]) as (port, pid):
+        base, timing = f"http://127.0.0.1:{port}", (args.rounds, cpu_clock(pid))
+        print("| Request | Small | CPU ms | Large | CPU ms |\n|---|---:|---:|---:|---:|")
         for case in CASES:
-            cells = [f"{size:,} | {best_time(base + case.path, case.body(size), args.rounds)}" for size in case.sizes]
+            cells = [f"{size:,} | {best_time(base + case.path, case.body(size), *timing)}" for size in case.sizes]
             print(f"| {case.name} | {' | '.join(cells)} |", flush=True)
-        print("\n| Route | ms |\n|---|---:|")
+        print("\n| Route | CPU ms |\n|---|---:|")
         for path, body in LOOKUPS:
-            print(f"| `{path}` | {best_time(base + path, body, args.rounds)} |", flush=True)
+            print(f"| `{path}` | {best_time(base + path, body, *timing)} |", flush=True)
 
 
 if __name__ == "__main__":

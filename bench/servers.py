@@ -24,8 +24,8 @@ def is_healthy(port: int) -> bool:
 
 
 @contextmanager
-def serving(command: list[str], patience: float = 600) -> Iterator[int]:
-    """Runs the command with a free port in place of {port}, and yields that once the model has loaded.
+def running(command: list[str], patience: float = 600) -> Iterator[tuple[int, int]]:
+    """Runs the command with a free port in place of {port}, and yields that and its pid once the model has loaded.
 
     What the server prints goes to standard error.
     """
@@ -40,7 +40,7 @@ def serving(command: list[str], patience: float = 600) -> Iterator[int]:
                 if time.monotonic() > deadline:
                     raise ServerError(f"the server was not ready within {patience:g} s")
                 time.sleep(0.05)
-            yield port
+            yield port, server.pid
         finally:
             server.terminate()
             try:
@@ -48,3 +48,10 @@ def serving(command: list[str], patience: float = 600) -> Iterator[int]:
             except subprocess.TimeoutExpired:
                 server.kill()
                 raise ServerError("the server did not stop within 60 s") from None
+
+
+@contextmanager
+def serving(command: list[str], patience: float = 600) -> Iterator[int]:
+    """The same, for those that need only the port."""
+    with running(command, patience) as (port, _):
+        yield port

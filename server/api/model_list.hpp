@@ -46,15 +46,23 @@ inline std::vector<known_model> in_listed_order(const model_set& models) {
   return names;
 }
 
+/// What llama.cpp lists beside it. Pictures are known from the first load on.
+inline boost::json::object capability_entry(const model_set& models, const known_model& name) {
+  boost::json::array capabilities(1, "completion");
+  hosted_model* opened = models.opened(name);
+  if (opened && opened->model().reads_pictures()) capabilities.emplace_back("multimodal");
+  return {{"name", name.id}, {"model", name.id}, {"capabilities", std::move(capabilities)}};
+}
+
 inline boost::json::object model_list(const model_set& models, const offer& offered, std::time_t created) {
   const std::vector<known_model> names = in_listed_order(models);
-  boost::json::array entries;
-  for (const known_model& name : names) entries.emplace_back(model_entry(models, offered, name, created));
-  return {{"object", "list"},
-          {"data", std::move(entries)},
-          {"has_more", false},
-          {"first_id", names.front().id},
-          {"last_id", names.back().id}};
+  boost::json::array entries, capabilities;
+  for (const known_model& name : names) {
+    entries.emplace_back(model_entry(models, offered, name, created));
+    capabilities.emplace_back(capability_entry(models, name));
+  }
+  return {{"object", "list"},  {"data", std::move(entries)},   {"models", std::move(capabilities)},
+          {"has_more", false}, {"first_id", names.front().id}, {"last_id", names.back().id}};
 }
 
 }  // namespace moraine::server

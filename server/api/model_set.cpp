@@ -2,6 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
+#include <boost/algorithm/string/predicate.hpp>
 #include <boost/scope/defer.hpp>
 
 namespace moraine::server {
@@ -80,10 +81,13 @@ std::optional<known_model> model_set::find(std::string_view id) const {
   if (id == first().id) return first();
   const std::vector<known_model> all = all_names();
   constexpr std::string_view usual_tag = ":latest";
-  auto named = std::ranges::find(all, id, &known_model::id);
-  if (named == all.end() && id.ends_with(usual_tag)) {
-    named = std::ranges::find(all, id.substr(0, id.size() - usual_tag.size()), &known_model::id);
-  }
+  const auto look_up = [&](std::string_view name) {
+    const auto exact = std::ranges::find(all, name, &known_model::id);
+    if (exact != all.end()) return exact;
+    return std::ranges::find_if(all, [&](const known_model& each) { return boost::iequals(each.id, name); });
+  };
+  auto named = look_up(id);
+  if (named == all.end() && id.ends_with(usual_tag)) named = look_up(id.substr(0, id.size() - usual_tag.size()));
   if (named == all.end()) return std::nullopt;
   return *std::ranges::find(all, named->identity, &known_model::identity);
 }

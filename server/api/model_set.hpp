@@ -79,7 +79,7 @@ class model_set {
   /// Each file once, the first model first. Looks at the disk.
   std::vector<known_model> list() const;
 
-  /// Empty unless `id` is a known model's name, perhaps with Ollama's `:latest`. It is never taken as a path.
+  /// Empty unless `id` is a known model's name, perhaps in other case or with Ollama's `:latest`. It is never a path.
   std::optional<known_model> find(std::string_view id) const;
 
   /// Null if it has never been loaded.

@@ -114,7 +114,7 @@ reply properties(hosted_model& host, const offer& offered) {
                            {"modalities", json::object{{"vision", model.reads_pictures()}, {"audio", false}}},
                            {"endpoint_slots", offered.slots},
                            {"endpoint_metrics", offered.metrics},
-                           {"build_info", "moraine " + std::string(version)},
+                           {"build_info", offered.like_llama ? llama_build_name() : "moraine " + std::string(version)},
                            {"is_sleeping", !is_loaded(model)}})};
 }
 

@@ -169,6 +169,10 @@ boost::json::object describe_sampling(const sampling& given, const sampling& def
           {"repeat_last_n", covers_all ? sampling::whole_text : whole(&sampling::repetition_window)},
           {"presence_penalty", tidy(&sampling::presence_penalty)},
           {"frequency_penalty", tidy(&sampling::frequency_penalty)},
+          {"mirostat", 0},  // The samplers that Moraine lacks, as llama.cpp shows them when they are off.
+          {"dynatemp_range", 0},
+          {"adaptive_target", -1},
+          {"adaptive_decay", 0.9},
           {"dry_multiplier", tidy(&sampling::dry_multiplier)},
           {"dry_base", tidy(&sampling::dry_base)},
           {"dry_allowed_length", whole(&sampling::dry_allowed_length)},

@@ -29,9 +29,7 @@ json::object object_schema(json::object properties) {
 json::object custom_schema(const fields& definition) {
   std::string about = "The tool's whole input, as raw text.";
   if (const fields format = definition.within("format"); format.text("type") == "grammar") {
-    const fields grammar = format.within("grammar");  // Chat Completions has one more level.
-    about +=
-        detail::message(" It must follow this ", grammar.text("syntax"), " grammar:\n", grammar.text("definition"));
+    about += detail::message(" It must follow this ", format.text("syntax"), " grammar:\n", format.text("definition"));
   }
   json::object properties;
   properties[tool::custom_argument] = json::object{{"type", "string"}, {"description", about}};
@@ -44,9 +42,8 @@ json::object custom_schema(const fields& definition) {
 json::value enforced_schema(const fields& definition) {
   const fields format = definition.within("format");
   if (format.text("type") != "grammar") return nullptr;
-  const fields grammar = format.within("grammar");
-  const std::string_view source = grammar.text("definition");
-  const auto pattern = grammar.text("syntax") == "regex" ? std::string(source) : lark_grammar::as_pattern(source);
+  const std::string_view source = format.text("definition");
+  const auto pattern = format.text("syntax") == "regex" ? std::string(source) : lark_grammar::as_pattern(source);
   if (!pattern) return nullptr;
   json::value schema = custom_schema(definition);
   schema.at("properties").at(tool::custom_argument).get_object()["pattern"] = "^(?:" + *pattern + ")$";

@@ -152,6 +152,18 @@ void find_model(given_flags& given) {
   }
 }
 
+/// llama.cpp's `-c` is the most that a slot may have, where our `--context` is a demand.
+void cap_llama_context(given_flags& given, std::ostream& notes) {
+  wishes& wanted = given.model.engine.wishes;
+  const std::filesystem::path& model = given.model.engine.model;
+  const bool is_llamas = wanted.context && given.llama.typed_as.contains("--context");
+  if (!is_llamas || wanted.yarn_factor || model.empty() || given.planning.remote) return;
+  const int trained = check_model(gguf::model(model)).trained_context;
+  if (*wanted.context <= trained) return;
+  print_note(notes, detail::message("the context is the model's own, ", trained, " tokens; --yarn stretches it"));
+  wanted.context = trained;
+}
+
 void run_model_command(given_flags& given, const std::vector<std::string>& arguments) {
   const bool serves = given.command == "serve";
   std::ostream& notes = serves ? std::cout : std::cerr;
@@ -164,6 +176,7 @@ void run_model_command(given_flags& given, const std::vector<std::string>& argum
   settle_wishes(given);
   settle_models_folder(given);
   find_model(given);
+  cap_llama_context(given, notes);
 
   if (serves) return serve(given.model, given.serving, {detail::os::own_program(), arguments, given.restarts});
   if (given.command == "plan") return show_plan(given.model, given.planning);

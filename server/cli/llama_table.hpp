@@ -140,25 +140,31 @@ inline constexpr auto flags = std::to_array<flag>({
      "--spec-ngram-mod-n-match --spec-ngram-simple-size-n --spec-ngram-simple-size-m --spec-ngram-simple-min-hits "
      "--spec-ngram-map-k-size-n --spec-ngram-map-k-size-m --spec-ngram-map-k-min-hits --spec-ngram-map-k4v-size-n "
      "--spec-ngram-map-k4v-size-m --spec-ngram-map-k4v-min-hits --models-max --models-memory-margin "
-     "--mmproj-device -mmdev --mtmd-batch-max-tokens", "", tuning},
+     "--mmproj-device -mmdev --mtmd-batch-max-tokens --spec-draft-ncmoe --spec-draft-threads-batch -tbd "
+     "--threads-batch-draft --spec-draft-cpu-mask -Cd --cpu-mask-draft --spec-draft-cpu-range -Crd --cpu-range-draft "
+     "--spec-draft-cpu-strict --cpu-strict-draft --spec-draft-prio --prio-draft --spec-draft-poll --poll-draft "
+     "--spec-draft-cpu-mask-batch -Cbd --cpu-mask-batch-draft --spec-draft-cpu-strict-batch --cpu-strict-batch-draft "
+     "--spec-draft-prio-batch --prio-batch-draft --spec-draft-poll-batch --poll-batch-draft", "", tuning},
     {"--cpu-moe -cmoe --mmap --no-mmap --mlock --direct-io -dio --no-direct-io -ndio --kv-offload -kvo --no-kv-offload "
      "-nkvo --op-offload --no-op-offload --repack --no-repack -nr --no-host --swa-full --warmup --no-warmup "
      "--no-cont-batching -nocb --cache-idle-slots --no-cache-idle-slots --backend-sampling -bs --spec-default "
-     "--spec-draft-cpu-moe --cpu-moe-draft -cmoed --no-mmproj-offload",
+     "--spec-draft-cpu-moe --cpu-moe-draft -cmoed --no-mmproj-offload --spec-draft-backend-sampling "
+     "--no-spec-draft-backend-sampling",
      "", tuning, "", takes::nothing},
 
     {"--jinja --cont-batching -cb --no-kv-unified -no-kvu --no-context-shift --mmproj-auto "
      "--mmproj-offload --no-skip-chat-parsing --no-agent -no-ag --perf "
-     "--no-perf --log-prefix --log-timestamps --no-cors-credentials --no-ui-mcp-proxy --no-webui-mcp-proxy", "", unneeded, "", takes::nothing},
+     "--no-perf --log-prefix --log-timestamps --no-log-jsonl --no-cors-credentials --no-ui-mcp-proxy "
+     "--no-webui-mcp-proxy --escape -e", "", unneeded, "", takes::nothing},
 
     {"--log-colors", "", ignored, "", takes::perhaps_value},
     {"--mmproj-url -mmu --media-path --model-draft "
      "--spec-draft-model -md --hf-repo-draft --spec-draft-hf -hfd -hfrd --slot-save-path --log-file --verbosity "
      "--log-verbosity -lv --keep --sse-ping-interval --mirostat-lr --mirostat-ent --dynatemp-exp "
      "--adaptive-decay --ui-config --webui-config --ui-config-file --webui-config-file --lookup-cache-static -lcs "
-     "--lookup-cache-dynamic -lcd", "", ignored},
+     "--lookup-cache-dynamic -lcd --log-prompts-dir --video-fps --video-timestamp-interval --video-ffmpeg-dir", "", ignored},
     {"--log-disable --no-log-prefix --no-log-timestamps --no-jinja --props "
-     "--check-tensors", "", ignored, "", takes::nothing},
+     "--check-tensors --log-jsonl --media-allow-private-urls", "", ignored, "", takes::nothing},
 
     {"--reasoning-format",                    "THINK",                refused, "auto deepseek"},
     {"--reasoning-budget-message",            "THINK_BUDGET_MESSAGE", refused},
@@ -183,9 +189,12 @@ inline constexpr auto flags = std::to_array<flag>({
     {"--rerank --reranking",                  "RERANKING",            refused, "", takes::nothing},
     {"--skip-chat-parsing",                   "SKIP_CHAT_PARSING",    refused, "", takes::nothing},
     {"--lora --lora-scaled --control-vector --control-vector-scaled --override-kv --pooling --path "
-     "--mcp-servers-config --mcp-servers-json --kv-unified-per-slot --ple --shard", "", refused},
+     "--mcp-servers-config --mcp-servers-json --kv-unified-per-slot --ple --shard --control-vector-layer-range "
+     "--embd-normalize --cors-methods --cors-headers --tools-runtime --connect-code --spec-synth-len "
+     "--spec-synth-rates", "", refused},
     {"--special -sp --spm-infill --reasoning-preserve --no-reasoning-preserve --agent -ag "
-     "--ui-mcp-proxy --webui-mcp-proxy --connect --reuse-port", "", refused, "", takes::nothing},
+     "--ui-mcp-proxy --webui-mcp-proxy --connect --reuse-port --no-escape --cors-credentials "
+     "--lora-init-without-apply --allow-unauthenticated-tools --ui-mcp-proxy-allow-private-urls", "", refused, "", takes::nothing},
 });
 // clang-format on
 

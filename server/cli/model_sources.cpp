@@ -22,8 +22,18 @@ void log_residence(const residence& now) {
   }
 }
 
+bool has_template(const gguf::model& file) {
+  const auto has = [&](std::string_view key) { return !file.meta().get<std::string>(key, {}).empty(); };
+  return has("tokenizer.chat_template") || has("tokenizer.chat_template.tool_use");
+}
+
 engine_options options_for(const model_settings& settings, const serve_options& options) {
   engine_options loading = reporting_to(std::cout, with_learning(settings, std::cout));
+  if (options.offered.like_llama && !loading.chat_template && !has_template(gguf::model(loading.model))) {
+    spdlog::warn("{} has no chat template, so chats use ChatML; --chat-template gives another",
+                 loading.model.filename().string());
+    loading.chat_template = "chatml";
+  }
   loading.on_no_chat = [](const std::string& reason) { spdlog::warn("{}", reason); };
   loading.on_plan = [show = loading.on_plan, least = options.least_free_vram](const plan& chosen) {
     require_free_vram(chosen, least);

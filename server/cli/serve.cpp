@@ -14,6 +14,7 @@
 #include "cli/model_sources.hpp"
 #include "cli/streams.hpp"
 #include "http/server.hpp"
+#include "moraine/os/graphics.hpp"
 #include "moraine/os/process.hpp"
 #include "moraine/os/signals.hpp"
 
@@ -118,6 +119,8 @@ void serve(const model_settings& settings, const serve_options& options, const i
   std::optional<http_server> server(std::in_place, within_descriptor_limit(options), api, watched);
   detail::os::stop_on_hangup();
   check_exposure(*server, options);
+  if (const auto on = detail::os::hardware_scheduling())
+    spdlog::info("hardware GPU scheduling is {}", *on ? "on" : "off");
   std::cout << "listening on " + server->url() + '\n';
   if (load_and_serve(models, alarm, *server, options.opens_page) == http_server::ending::signal) return;
 

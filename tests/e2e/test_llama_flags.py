@@ -6,6 +6,7 @@ import re
 
 import pytest
 from hub_fixtures import hub, store  # noqa: F401
+from model_file import ModelFile
 from program import CHAT, COMPLETIONS, ROOT, TINY
 
 # ruff: noqa: F811
@@ -35,6 +36,14 @@ def planned(moraine, line):
 )
 def test_their_flags_mean_ours(moraine, theirs, ours):
     assert planned(moraine, theirs) | {"notes": ""} == planned(moraine, ours) | {"notes": ""}
+
+
+def test_their_context_is_capped_at_the_models_own(moraine):
+    trained = int(ModelFile(TINY)["context_length"])
+    plan = planned(moraine, f"-ngl 0 -c {4 * trained} -np 2")
+    assert plan["context"] == trained and f"model's own, {trained} tokens" in plan["notes"]
+    assert planned(moraine, f"-ngl 0 -c {2 * trained} --yarn 2")["context"] == 2 * trained
+    assert "outside this model's range" in moraine.fail("plan", *moraine.on(TINY), "--context", 2 * trained)
 
 
 def test_what_only_tunes_placement_takes_one_line(moraine):

@@ -54,10 +54,57 @@ def test_a_line_without_a_command_has_llama_servers_defaults(moraine, bare):
     )
 
 
+def test_a_line_without_a_command_lets_messages_reason_unasked(moraine, bare):
+    def reasons(program, *flags):
+        with program.serve(TINY, "-c", 128, "--chat-template", TOLD, *flags) as server:
+            switches = [{}, {"thinking": {"type": "disabled"}}, {"thinking": {"type": "adaptive"}}]
+            counts = [server.post("/v1/messages/count_tokens", messages=HI, **each) for each in switches]
+            return [each["input_tokens"] > counts[1]["input_tokens"] for each in counts]
+
+    assert reasons(bare) == [True, False, True]
+    assert reasons(bare, "-rea", "off") == reasons(moraine) == [False, False, True]
+
+
+def test_a_line_without_a_command_names_the_build_in_llama_cpps_form(bare):
+    with bare.serve(TINY, "-c", 64) as server:
+        name = server.post(CHAT, messages=HI, max_tokens=1)["system_fingerprint"]
+        assert re.fullmatch(r"b\d+-moraine-[\d.]+", name)
+        assert server.request("GET", "/props").json()["build_info"] == name
+
+
 def test_a_line_without_a_command_tells_the_template_the_date(bare):
     with bare.serve(TINY, "-c", 64, "--chat-template", "{{ date_string }}|{{ messages[0].content }}") as server:
         before, prompt = time.strftime("%d %b %Y|Hi"), server.post("/apply-template", messages=HI)["prompt"]
         assert prompt in (before, time.strftime("%d %b %Y|Hi"))
+
+
+def test_a_line_without_a_command_gives_a_model_without_a_template_chatml(moraine, bare, tmp_path):
+    model = ModelFile(TINY)
+    del model.keys["tokenizer.chat_template"]
+    path = model.write(tmp_path / "base.gguf")
+    with bare.serve(path, "-c", 64) as server:
+        prompt = server.post("/apply-template", messages=HI)["prompt"]
+        assert prompt == "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n" and "ChatML" in server.output()
+    with bare.serve(TINY, "-c", 64) as server:
+        assert "ChatML" not in server.output()
+    with moraine.serve(path, "-c", 64) as server:
+        assert server.request("POST", CHAT, {"messages": HI}).status == 400
+
+
+def test_the_settings_of_a_reply_can_be_sent_again(tiny):
+    body = {"prompt": "Once", "n_predict": 8, "seed": 3, "top_k": 7}
+    first = tiny.post("/completion", **body)
+    assert first["generation_settings"]["mirostat"] == 0
+    assert tiny.post("/completion", prompt="Once", **first["generation_settings"])["content"] == first["content"]
+
+
+def test_the_list_of_models_says_which_read_pictures(moraine, tiny):
+    def capabilities(server):
+        return server.request("GET", "/models").json()["models"][0]["capabilities"]
+
+    assert capabilities(tiny) == ["completion"]
+    with moraine.serve(TINY, "-c", 512, "--mmproj", FIXTURES / "vision/mmproj-qwen4exp-tiny-bf16.gguf") as server:
+        assert capabilities(server) == ["completion", "multimodal"]
 
 
 def test_a_request_decides_whether_its_last_message_goes_on(tiny):

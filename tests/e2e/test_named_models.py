@@ -88,6 +88,7 @@ def test_each_file_is_listed_once_and_the_loaded_one_first(several):
 def test_a_name_picks_the_model_in_every_api(several, expected):
     for name in ("other", "twin", FIRST):
         assert answer(several, name) == (name, expected[name])
+    assert answer(several, "OTHER:latest") == ("other", expected["other"])
     assert answer(several, "again") == (FIRST, expected[FIRST])
     for path, name in ((CHAT, "twin"), (MESSAGES, FIRST), (RESPONSES, "qwen4exp-tiny-mixed")):
         assert several.post(path, model=name, **(INPUT if path == RESPONSES else ASK))["model"] == name

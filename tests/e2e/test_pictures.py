@@ -287,4 +287,5 @@ def test_the_benchmark_times_a_stand_in_of_the_published_width(moraine, tmp_path
         times = json.loads(
             run("picture_turn.py", "--port", server.port, "--side", 256, "--rounds", 1, "--vocabulary", 360)
         )
-    assert times["prompt_tokens"] == bare + 64 + 2 and times["picture_s"] > 0 < times["text_s"]
+    assert times["prompt_tokens"] == bare + 64 + 2
+    assert min(times["picture_s"], times["again_s"], times["text_s"]) > 0

@@ -62,7 +62,7 @@ conversation read_conversation(const service& served, const fields& body, toolbo
   talk.messages = std::move(history).messages(true);
   settle_last_turn(talk);
   if (talk.messages.empty()) body.refuse("messages", "must have at least one message that is not empty");
-  if (read_reasoning_switch(body) != true) talk.effort = reasoning_effort::none;
+  if (!read_reasoning_switch(body).value_or(served.like_llama)) talk.effort = reasoning_effort::none;
   return talk;
 }
 

@@ -31,11 +31,12 @@ class completion_writer : public choice_writer {
  protected:
   completion_writer(const choice_form& form, std::string_view id_prefix, std::string_view object_name)
       : choice_writer(form),
-        envelope_{{"id", random_id(id_prefix)},
-                  {"object", object_name},
-                  {"created", std::time(nullptr)},
-                  {"model", form.served.model_id},
-                  {"system_fingerprint", "moraine-" + std::string(version)}} {}
+        envelope_{
+            {"id", random_id(id_prefix)},
+            {"object", object_name},
+            {"created", std::time(nullptr)},
+            {"model", form.served.model_id},
+            {"system_fingerprint", form.served.like_llama ? llama_build_name() : "moraine-" + std::string(version)}} {}
 
   json::object with_choices(json::array choices) const {
     json::object document = envelope_;
