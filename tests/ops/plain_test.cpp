@@ -13,25 +13,43 @@ struct rounded_row {
   std::vector<double> values;
   double squares = 0, deviation;
 
+  /// The starts of runs whose values all lie half way between two codes, as multiples of one scale can. Each then errs
+  /// by half a step, which is three times the usual variance.
+  std::vector<int> tied_runs;
+
   explicit rounded_row(std::vector<double> own) : values(std::move(own)) {
+    std::vector<double> turned(values.size());
     double peak = 0;
     for (unsigned i = 0; i < values.size(); ++i) {
-      double turned = 0;
       for (unsigned j = 0; j < group_size; ++j) {
         const bool negated = (std::popcount(i & j) % 2 == 1) != op::negates_pair(j / 2);
-        turned += values[i / group_size * group_size + j] * (negated ? -1 : 1);
+        turned[i] += values[i / group_size * group_size + j] * (negated ? -1 : 1);
       }
-      peak = std::max(peak, std::abs(turned));
+      peak = std::max(peak, std::abs(turned[i]));
       squares += values[i] * values[i];
     }
     deviation = peak / 127 / std::sqrt(12 * group_size);
+    const auto tied = [&](double each) { return std::abs(std::remainder(each * 127 / peak, 1)) > 0.48; };
+    for (int first = 0; first < std::ssize(turned); first += group_size) {
+      if (std::ranges::all_of(std::span(turned).subspan(first, group_size), tied)) tied_runs.push_back(first);
+    }
+  }
+
+  /// What this row's rounding adds to its product with another.
+  double variance_with(const rounded_row& other) const {
+    double weight = other.squares;
+    for (const int first : tied_runs) {
+      const auto run = other.values.begin() + first;
+      weight += 2 * std::inner_product(run, run + group_size, run, 0.0);
+    }
+    return deviation * deviation * weight;
   }
 
   /// The bound is six deviations. Outliers make few terms count, and the sum of their roundings is then within that
   /// too.
   approx times(const rounded_row& other) const {
-    const double variance = deviation * deviation * other.squares + other.deviation * other.deviation * squares;
-    return {std::inner_product(values.begin(), values.end(), other.values.begin(), 0.0), 6 * std::sqrt(variance)};
+    return {std::inner_product(values.begin(), values.end(), other.values.begin(), 0.0),
+            6 * std::sqrt(variance_with(other) + other.variance_with(*this))};
   }
 };
 
