@@ -36,13 +36,14 @@ struct routing final : layer_probe {
 int hits_by_worth(const routing& trace, int slots) {
   const std::vector<expert_layout> layers(trace.c.layers.size(), {.bytes = 1});
   std::vector<const std::byte*> addresses(trace.c.all_experts());
-  expert_worth worth(trace.c.all_experts(), {});
+  expert_worth worth(trace.c.layer_count(), trace.c.experts, {});
   expert_cache cache(layers, trace.c.experts, std::vector<std::byte*>(slots), addresses.data(), worth);
   int hits = 0;
   for (int turn = 0; turn < std::ssize(trace.turns); ++turn) {
     worth.next_turn();
+    worth.age(turn % trace.c.layer_count(), turn / trace.c.layer_count());
     for (const int expert : trace.turns[turn]) {
-      worth.pick(expert, turn / trace.c.layer_count());
+      worth.pick(expert);
       worth.use(expert);
       hits += cache.holds(expert) ? 1 : 0;
     }

@@ -38,6 +38,11 @@ int attribute(cudaDeviceAttr which, int device) {
   return value;
 }
 
+/// The memory clock is in kHz, with two transfers a cycle, and the bus is in bits.
+double memory_rate(int device) {
+  return 250.0 * attribute(cudaDevAttrMemoryClockRate, device) * attribute(cudaDevAttrGlobalMemoryBusWidth, device);
+}
+
 /// Loads every kernel now, since loading one at its first launch would take memory that the plan has given away.
 target prepare(int device) {
   int count = 0;
@@ -109,13 +114,12 @@ device_survey survey(int device, int multiprocessors) {
   cudaDeviceProp properties{};
   check(cudaGetDeviceProperties(&properties, device), "describing itself");
   const std::uint64_t free = backend::free_bytes(), total = properties.totalGlobalMem;
-  // The memory clock is in kHz, with two transfers a cycle, and the bus is in bits.
   return {properties.name,
           processor,
           free,
           std::min<std::uint64_t>(total - free, largest_context),
           attribute(cudaDevAttrKernelExecTimeout, device) != 0,
-          250.0 * attribute(cudaDevAttrMemoryClockRate, device) * attribute(cudaDevAttrGlobalMemoryBusWidth, device)};
+          memory_rate(device)};
 }
 
 // Only the context knows the kernels' attributes, and `prepare` sets them anew. A device with no room for a context
@@ -131,7 +135,8 @@ void release(int device) {
 backend::backend(int device, int multiprocessors, int plain_tokens) : device_(device), processor_(prepare(device)) {
   processor_.plain_tokens = plain_tokens;
   const auto part = confine(device, multiprocessors, processor_);
-  uploads_ = {make_stream(part), make_event()};
+  warming_bytes_ = warming_bytes(processor_, attribute(cudaDevAttrL2CacheSize, device), memory_rate(device));
+  uploads_ = {make_stream(part, -1), make_event()};
   for (auto& each : lanes_) each = {make_stream(part, &each == lanes_.data() ? -1 : 0), make_event()};
   for (auto& each : staging_read_) each = make_event();
 }
@@ -273,7 +278,8 @@ graph backend::capture(const std::function<void()>& work) {
   const auto [status, recorded] = finish();
   cuda::check(status, "recording a graph");
   cudaGraphExec_t ready = nullptr;
-  cuda::check(cudaGraphInstantiate(&ready, recorded.get(), 0), "preparing a graph");
+  cuda::check(cudaGraphInstantiate(&ready, recorded.get(), cudaGraphInstantiateFlagUseNodePriority),
+              "preparing a graph");
   graph owned(ready, cudaGraphExecDestroy);
   cuda::check(cudaGraphUpload(ready, stream()), "preparing a graph");
   return owned;

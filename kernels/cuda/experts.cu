@@ -13,6 +13,13 @@ void backend::run(const op::combine& op) {
 }
 void backend::run(const op::post_misses& op) { launch_op<post_misses_kernel>(op); }
 void backend::run(const op::fetch_experts& op) { launch_op<fetch_experts_kernel>(op); }
+void backend::run(const op::order_ahead& op) { launch_op<order_ahead_kernel>(op); }
+void backend::run(const op::fetch_ahead& op) { launch_op<fetch_ahead_kernel>(op); }
+void backend::run(const op::warm_cache& op) {
+  auto limited = op;
+  limited.most_bytes = warming_bytes_;
+  if (limited.most_bytes > 0) launch_op<warm_cache_kernel>(limited);
+}
 void backend::run(const op::collect_results& op) { launch_op<collect_results_kernel>(op); }
 
 }  // namespace moraine::detail::cuda

@@ -15,12 +15,12 @@ BOOST_AUTO_TEST_CASE(an_arrival_takes_an_empty_slot_or_evicts_the_least_worthy_i
   std::vector<std::byte*> slots(memory.size());
   std::iota(slots.begin(), slots.end(), memory.data());
   std::vector<const std::byte*> addresses(all);
-  expert_worth worth(all, std::array{7, 50, 90});
+  expert_worth worth(3, experts, std::array{7, 50, 90});
   expert_cache cache(layers, experts, slots, addresses.data(), worth);
   std::mt19937 random(1);
   const auto any_expert = [&] { return static_cast<int>(random() % all); };
 
-  const auto expected_slot = [&](int expert, double ceiling) {
+  const auto expected_slot = [&](int expert, float ceiling) {
     std::byte* found = nullptr;
     for (int s = 0; s < std::ssize(slots); ++s) {
       if (layers[s % 3].bytes != layers[expert / experts].bytes) continue;
@@ -39,15 +39,20 @@ BOOST_AUTO_TEST_CASE(an_arrival_takes_an_empty_slot_or_evicts_the_least_worthy_i
     std::array<int, 8> picks{};
     for (int& expert : picks) {
       expert = any_expert();
-      if (random() % 4 > 0) worth.pick(expert, turn);  // A prompt uses more experts than it picks.
+      worth.age(expert / experts, turn);
+      // A prompt uses more experts than it picks.
+      if (random() % 4 > 0) worth.pick(expert, 0, std::uniform_real_distribution(0.5F, 1.0F)(random));
       worth.use(expert);
     }
     for (const int expert : picks) {
       if (cache.holds(expert)) continue;
-      const double ceiling = turn % 2 == 0 ? worth.of(expert) : std::numeric_limits<double>::infinity();
+      const float ceiling = turn % 2 == 0 ? worth.of(expert) : std::numeric_limits<float>::infinity();
       std::byte* expected = expected_slot(expert, ceiling);
+      const auto occupant = std::ranges::find(addresses, expected) - addresses.begin();
+      const float least = occupant < all ? worth.of(static_cast<int>(occupant)) : 0;  // Others may be worth the same.
       const auto arrival = cache.admit(expert, ceiling);
-      BOOST_TEST_REQUIRE((arrival.slot == expected && addresses[expert] == expected), "turn " << turn);
+      BOOST_TEST_REQUIRE((addresses[expert] == arrival.slot && !arrival.slot == !expected), "turn " << turn);
+      BOOST_TEST_REQUIRE((arrival.slot == expected || worth.of(arrival.evicted) == least), "turn " << turn);
       evictions += arrival.evicted >= 0 ? 1 : 0;
       refusals += arrival.slot ? 0 : 1;
     }

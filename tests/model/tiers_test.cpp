@@ -2,65 +2,18 @@
 #include <future>
 #include <numeric>
 
-#include "model/variants.hpp"
+#include "model/tiny_tiers.hpp"
 #include "moraine/engine/runner/disk_gate.hpp"
 #include "moraine/engine/runner/expert_vram.hpp"
 #include "moraine/engine/runner/rates.hpp"
 #include "moraine/engine/runner/replanning.hpp"
 #include "moraine/memory/miss_service.hpp"
-#include "moraine/model/waves.hpp"
-#include "moraine/model/weights.hpp"
 #include "moraine/os/read_queue.hpp"
 
 namespace moraine::test {
 namespace {
 
 using namespace std::chrono_literals;
-
-/// The tiers of the tiny Flash-Next, with no VRAM.
-struct tiny_tiers {
-  static constexpr int experts = 12, used = 3, layers = 4;
-
-  gguf::model file{fixture(qwen4exp.folder.native()) / qwen4exp.file};
-  arena counting = arena::counting();
-  std::vector<expert_layout> layouts = bind_weights(file, read_config(file), {}, counting).experts;
-  std::size_t bytes = largest_expert(layouts);
-  expert_tiers tiers;
-
-  tiny_tiers(int ram_slots, int places) : tiers(file, {layouts, experts, used, ram_slots, {}}) {
-    const auto memory = std::make_shared<std::byte[]>(places * bytes);
-    tiers.add_transit({memory, memory.get()}, places * bytes);
-    detail::cpu::worker_pool pool(1);
-    tiers.load_ram(pool, [](std::uint64_t) {});
-  }
-
-  bool is_at(int expert, const std::byte* address) const {
-    std::vector<std::byte> expected(bytes);
-    layouts[expert / experts].read(file, expert % experts, expected.data());
-    return std::ranges::equal(expected, std::span(address, bytes));
-  }
-
-  /// As a GPU would: it reads a wave's experts as late as the host allows.
-  void run_layer(int layer, const std::vector<std::int32_t>& counts, int staged) {
-    const auto origins = tiers.locate(layer, counts, {});
-    std::vector<op::expert_tile> tiles(1000);
-    const auto waves = plan_waves({{}, 40, staged, bytes, nullptr, tiers.transit()}, counts, origins, tiles.data());
-    std::size_t done = 0;
-    const auto finish = [&](std::size_t end) {
-      for (; done < end; ++done) {
-        for (const auto& each : waves[done].reads) BOOST_REQUIRE(is_at(layer * experts + each.expert, each.into));
-      }
-    };
-    std::array<std::size_t, staging_buffers> after_last_use{};
-    for (std::size_t w = 0; w < waves.size(); ++w) {
-      const std::size_t awaited = std::exchange(after_last_use[waves[w].buffer], w + 1);
-      if (waves[w].reads.empty()) continue;
-      finish(awaited);
-      tiers.read(layer, waves[w].reads);
-    }
-    finish(waves.size());
-  }
-};
 
 /// Pins up to a limit that it does not tell.
 struct stingy_system {
@@ -125,10 +78,11 @@ BOOST_AUTO_TEST_CASE(ram_keeps_what_a_whole_prompt_picked_most_and_reads_nothing
 BOOST_AUTO_TEST_CASE(the_host_waits_for_a_slow_disk_in_the_place_of_the_gpu) {
   tiny_tiers t(16, 12);  // RAM has the first four of each layer.
   std::array<miss_mailbox, 2> boxes{};
-  std::vector<float> sent(32, 1.5F), received(32);
+  std::vector<float> sent(32, 1.5F), received(32), logits(4 * max_step_rows * t.experts);
   const auto post = [&](int layer, const std::array<std::int32_t, 3>& chosen) {
-    const miss_channel channel{boxes.data(), {1, 32, received.data()}};
-    return op::post_misses{channel, layer, t.experts, 3, chosen.data(), {}, {1, 32, sent.data()}, {}, {}, {}};
+    const miss_channel channel{.mailboxes = boxes.data(), .rows = {1, 32, received.data()}, .logits = logits.data()};
+    return op::post_misses{channel, layer,       t.experts, 3, chosen.data(), {}, {1, 32, sent.data()}, {}, {},
+                           {},      sent.data(), {},        {}};
   };
   disk_gate<instant_gpu> gpu;
   gpu.watch(&t.tiers);
@@ -162,9 +116,10 @@ BOOST_AUTO_TEST_CASE(misses_from_the_disk_give_what_those_from_ram_do) {
     for (std::size_t i = 0; i < in.size(); ++i) in[i] = std::sin(static_cast<float>(i));
     std::array<miss_mailbox, 2> boxes{};
     detail::cpu::backend processor(1, detail::cpu::best_instruction_set());
-    miss_service service(
-        {{boxes.data(), {max_step_rows, width, in.data()}, results.data()}, t.experts, t.used, 1e9, nullptr}, t.tiers,
-        processor);
+    std::vector<float> logits(4 * max_step_rows * t.experts);
+    const miss_channel channel{boxes.data(), {max_step_rows, width, in.data()}, results.data(), nullptr, 0,
+                               logits.data()};
+    miss_service service({channel, t.experts, t.used, 1e9, nullptr}, t.tiers, processor);
     service.start(rows, layer, layer + 1);
     std::ranges::copy(chosen, boxes[layer].chosen);
     std::atomic_ref(boxes[layer].posted) = 1;
@@ -172,10 +127,13 @@ BOOST_AUTO_TEST_CASE(misses_from_the_disk_give_what_those_from_ram_do) {
     service.rethrow();
     BOOST_TEST((boxes[layer].ordered == 1U && boxes[layer].computed == 1U && t.tiers.traffic().left_to_cpu == 5U));
     BOOST_TEST(t.tiers.traffic().on_disk == (ram_slots == 48 ? 0U : ram_slots == 16 ? 2U : 5U));
-    for (const expert_order& each : std::span(boxes[layer].orders, chosen.size()))
+    std::vector<float> by_pair;
+    for (const expert_order& each : std::span(boxes[layer].orders, chosen.size())) {
       BOOST_CHECK(each.kind == order_kind::on_cpu);
-    if (expected.empty()) expected = results;
-    BOOST_CHECK(results == expected && std::ranges::count(results, 0.0F) == 0);
+      std::copy_n(results.begin() + at(each.number, width), width, std::back_inserter(by_pair));
+    }
+    if (expected.empty()) expected = by_pair;
+    BOOST_CHECK(by_pair == expected && std::ranges::count(results, 0.0F) == 0);
   }
 }
 

@@ -69,10 +69,35 @@ class arena {
     arena& owner_;
   };
 
+  /// Other memory, which a `detour` takes from. It must outlast this arena.
+  void set_annex(arena& annex) { annex_ = &annex; }
+
+  /// During its life the arena takes from its annex, if it has one. Frames that begin in that time must end in it.
+  class [[nodiscard]] detour {
+   public:
+    explicit detour(arena& owner) : owner_(owner) { owner_.swap_with_annex(); }
+    detour(const detour&) = delete;
+    detour& operator=(const detour&) = delete;
+    ~detour() { owner_.swap_with_annex(); }
+
+   private:
+    arena& owner_;
+  };
+
   std::uint64_t used() const { return used_; }
   std::uint64_t peak() const { return peak_; }
 
  private:
+  void swap_with_annex() {
+    if (!annex_) return;
+    std::swap(start_, annex_->start_);
+    std::swap(capacity_, annex_->capacity_);
+    std::swap(used_, annex_->used_);
+    std::swap(peak_, annex_->peak_);
+    separate_.swap(annex_->separate_);
+  }
+
+  arena* annex_ = nullptr;
   std::byte* start_;
   std::uint64_t capacity_, used_ = 0, peak_ = 0;
   int holds_ = 0;

@@ -58,12 +58,13 @@ inline constexpr int staging_buffers = 3;
 /// `staged(buffer, transfers, body)` makes the transfers in the background, once the last body given for that buffer
 /// is done, and runs `body`'s operations after them. `await_staged(buffer)` makes the host wait for that last body.
 /// `upload(transfers)` makes them in the background once all earlier operations are done, and only the operations that
-/// come after `await_uploads()` wait for them.
+/// come after `await_uploads()` wait for them. `as_upload(body)` does the same with `body`'s operations.
 template <class B>
 concept offloading_backend = backend<B> && requires(B& b, std::span<const transfer> transfers, void (*body)()) {
   b.staged(0, transfers, body);
   b.await_staged(0);
   b.upload(transfers);
+  b.as_upload(body);
   b.await_uploads();
 };
 

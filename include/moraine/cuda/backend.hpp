@@ -95,6 +95,18 @@ class backend {
   }
   void await_staged(int buffer);
   void upload(std::span<const transfer> transfers);
+  template <class Body>
+  void as_upload(Body&& body) {
+    follow(uploads_, lanes_[current_]);
+    std::swap(uploads_, lanes_[current_]);
+    try {
+      body();
+    } catch (...) {
+      std::swap(uploads_, lanes_[current_]);
+      throw;
+    }
+    std::swap(uploads_, lanes_[current_]);
+  }
   void await_uploads() { follow(lanes_[current_], uploads_); }
 
   /// Records what `work` queues, without running it. It must not wait, and RAM that it copies must be mapped.
@@ -136,6 +148,9 @@ class backend {
   void run(const op::combine& op);
   void run(const op::post_misses& op);
   void run(const op::fetch_experts& op);
+  void run(const op::order_ahead& op);
+  void run(const op::fetch_ahead& op);
+  void run(const op::warm_cache& op);
   void run(const op::collect_results& op);
 
   void run(const op::cut_patches& op);
@@ -192,6 +207,7 @@ class backend {
   lane uploads_;
   std::array<std::shared_ptr<CUevent_st>, staging_buffers> staging_read_;
   int current_ = 0, taken_ = 1, depth_ = 0;
+  int warming_bytes_ = 0;
   bool capturing_ = false;
 };
 

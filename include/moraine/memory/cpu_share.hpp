@@ -7,6 +7,9 @@
 
 namespace moraine::detail {
 
+/// The CPU's work for an expert with so many pairs. The first counts 1, as it pays for unpacking.
+inline double cpu_expert_work(int pairs) { return 1 + 0.25 * (pairs - 1); }
+
 /// In mapped memory.
 struct share_buffers {
   activations rows{};                                 ///< The longest span that the CPU helps with, as codes.
@@ -53,7 +56,7 @@ class cpu_share {
     std::ranges::stable_sort(experts_, {}, [&](int e) { return counts[e]; });
     int pairs = 0;
     for (const int e : experts_) {
-      const double work = work_ + 1 + further_pair * (counts[e] - 1);
+      const double work = work_ + cpu_expert_work(counts[e]);
       const auto on_link = static_cast<double>(experts_.size() - tiles_.size() - 1);
       if (work * slowness_ > on_link || pairs + counts[e] > buffers_.most_pairs) break;
       tiles_.push_back({origins[e].in_ram, pairs, counts[e]});
@@ -85,8 +88,6 @@ class cpu_share {
   }
 
  private:
-  static constexpr double further_pair = 0.25;  ///< Of an expert's first, which pays for unpacking it.
-
   cpu::backend& cpu_;
   share_buffers buffers_;
   double link_rate_;

@@ -2,9 +2,7 @@
 #pragma once
 
 #include <algorithm>
-#include <cmath>
 #include <limits>
-#include <map>
 #include <numeric>
 #include <set>
 #include <span>
@@ -12,42 +10,9 @@
 #include <vector>
 
 #include "moraine/memory/expert_layout.hpp"
+#include "moraine/memory/expert_worth.hpp"
 
 namespace moraine::detail {
-
-/// Experts are numbered over all of a stage's layers. Each pick adds 1 to an expert's worth, and worth halves every
-/// `half_life` tokens, so both frequency and recency count.
-class expert_worth {
- public:
-  static constexpr double half_life = 24;
-
-  /// `ranking` gives some experts a head start, which any real pick outweighs.
-  expert_worth(int experts, std::span<const int> ranking) : worth_(experts, never), in_use_at_(experts) {
-    for (std::size_t i = 0; i < ranking.size(); ++i) worth_[ranking[i]] = -4 - 8.0 * i / ranking.size();
-  }
-
-  void pick(int expert, std::int64_t token_number, double times = 1) {
-    const double now = token_number / half_life + (times == 1 ? 0 : std::log2(times));
-    const double high = std::max(worth_[expert], now), low = std::min(worth_[expert], now);
-    worth_[expert] = high + std::log2(1 + std::exp2(low - high));
-  }
-
-  /// Its base-2 logarithm as of token 0, so that time passes without any update.
-  double of(int expert) const { return worth_[expert]; }
-  bool known(int expert) const { return worth_[expert] > never; }
-
-  /// An expert in use is not evicted until the next turn.
-  void next_turn() { ++turn_; }
-  void use(int expert) { in_use_at_[expert] = turn_; }
-  bool in_use(int expert) const { return in_use_at_[expert] == turn_; }
-
- private:
-  static constexpr double never = -1e9;
-
-  std::vector<double> worth_;
-  std::vector<std::int64_t> in_use_at_;
-  std::int64_t turn_ = 1;
-};
 
 /// The slots of one tier. Layers whose experts have the same size compete for the same slots.
 class expert_cache {
@@ -65,12 +30,19 @@ class expert_cache {
         experts_(experts),
         slots_(slots.begin(), slots.end()),
         occupants_(slots.size(), -1),
-        listed_at_(slots.size(), empty),
         slot_of_(layers.size() * experts, -1),
+        members_(layers.size()),
+        least_(layers.size()),
         addresses_(addresses),
         worth_(worth) {
     std::fill_n(addresses, slot_of_.size(), nullptr);
-    for (int s = 0; s < std::ssize(slots); ++s) class_of(s).emplace(empty, s);
+    for (int l = 0; l < std::ssize(layers); ++l) {
+      class_of_.push_back(
+          static_cast<int>(std::ranges::find(classes_, layers[l].bytes, &slot_class::bytes) - classes_.begin()));
+      if (class_of_[l] == std::ssize(classes_)) classes_.push_back({layers[l].bytes});
+      classes_[class_of_[l]].layers.push_back(l);
+    }
+    for (int s = 0; s < std::ssize(slots); ++s) vacant_like(s).insert(s);
   }
 
   bool has_room_for_all() const { return slots_.size() == slot_of_.size(); }
@@ -79,24 +51,21 @@ class expert_cache {
   int slot_of(int expert) const { return slot_of_[expert]; }
   std::byte* find(int expert) const { return holds(expert) ? slots_[slot_of_[expert]] : nullptr; }
 
+  /// The empty slots that a layer's experts fit.
+  std::size_t vacancies(int layer) const { return classes_[class_of_[layer]].vacant.size(); }
+
   /// Gives an absent expert an empty slot, or else that of the least worthy below `ceiling`.
-  arrival admit(int expert, double ceiling = std::numeric_limits<double>::infinity()) {
-    const auto& slots = classes_[size_of(expert)];
-    for (auto next = slots.begin(); next != slots.end();) {
-      const auto [listed, s] = *next;
-      const int occupant = occupants_[s];
-      if (occupant < 0) return occupy(s, expert);
-      if (listed >= ceiling) break;
-      if (listed < worth_.of(occupant)) {
-        relist(s);
-        next = slots.lower_bound({listed, s});
-      } else if (worth_.in_use(occupant)) {
-        ++next;
-      } else {
-        return occupy(s, expert);
+  arrival admit(int expert, float ceiling = endless) {
+    const slot_class& own = classes_[class_of_[expert / experts_]];
+    if (!own.vacant.empty()) return occupy(*own.vacant.begin(), expert);
+    int victim = -1;
+    for (const int layer : own.layers) {
+      if (const candidate& each = least_of(layer); each.worth < ceiling) {
+        victim = each.expert;
+        ceiling = each.worth;
       }
     }
-    return {expert};
+    return victim < 0 ? arrival{expert} : occupy(slot_of_[victim], expert);
   }
 
   /// Gives the slot of one expert to another of its size, or with -1 to none.
@@ -117,15 +86,13 @@ class expert_cache {
   template <class Available>
   std::vector<arrival> fill(Available available) {
     std::vector<arrival> arrivals;
-    for (const auto& [size, slots] : classes_) {
-      std::vector<int> vacant, absent;
-      for (const auto& [listed, s] : slots) {
-        if (occupants_[s] < 0) vacant.push_back(s);
-      }
+    for (const slot_class& each : classes_) {
+      const std::vector<int> vacant(each.vacant.begin(), each.vacant.end());
+      std::vector<int> absent;
       if (vacant.empty()) continue;
       for (int turn = 0; turn < std::ssize(slot_of_); ++turn) {
         const int expert = turn % std::ssize(layers_) * experts_ + turn / std::ssize(layers_);
-        if (size_of(expert) != size || holds(expert) || !available(expert)) continue;
+        if (size_of(expert) != each.bytes || holds(expert) || !available(expert)) continue;
         if (has_room_for_all()) {
           arrivals.push_back(occupy(turn, expert));
         } else {
@@ -144,19 +111,32 @@ class expert_cache {
   }
 
  private:
-  /// Slots of one size, by the worth that their experts had when listed. Worth only rises, so a pick leaves the list
-  /// as it is, and `admit` corrects the entries that it meets.
-  using slot_class = std::set<std::pair<double, int>>;
-  static constexpr double empty = -std::numeric_limits<double>::infinity();
+  static constexpr float endless = std::numeric_limits<float>::infinity();
+
+  struct slot_class {
+    std::int64_t bytes;
+    std::vector<int> layers{};
+    std::set<int> vacant{};
+  };
+
+  /// A layer's least worthy expert that is held and idle. A step changes one layer at a time, so the others' stand.
+  struct candidate {
+    int expert = -1;
+    float worth = endless;
+    std::int64_t version = -1;
+  };
 
   std::int64_t size_of(int expert) const { return layers_[expert / experts_].bytes; }
-  slot_class& class_of(int s) { return classes_[layers_[s % layers_.size()].bytes]; }
+  std::set<int>& vacant_like(int s) { return classes_[class_of_[s % layers_.size()]].vacant; }
 
-  void relist(int s) {
-    auto& slots = class_of(s);
-    auto entry = slots.extract({listed_at_[s], s});
-    entry.value().first = listed_at_[s] = occupants_[s] < 0 ? empty : worth_.of(occupants_[s]);
-    slots.insert(std::move(entry));
+  const candidate& least_of(int layer) {
+    candidate& least = least_[layer];
+    if (least.version == worth_.version(layer)) return least;
+    least = {.version = worth_.version(layer)};
+    for (const int expert : members_[layer]) {
+      if (worth_.of(expert) < least.worth && !worth_.in_use(expert)) least = {expert, worth_.of(expert), least.version};
+    }
+    return least;
   }
 
   arrival occupy(int s, int expert) {
@@ -165,12 +145,21 @@ class expert_cache {
     if (evicted >= 0) {
       slot_of_[evicted] = -1;
       addresses_[evicted] = nullptr;
+      auto& members = members_[evicted / experts_];
+      *std::ranges::find(members, evicted) = members.back();
+      members.pop_back();
+      least_[evicted / experts_] = {};
+    } else {
+      vacant_like(s).erase(s);
     }
     if (expert >= 0) {
       slot_of_[expert] = s;
       addresses_[expert] = slots_[s];
+      members_[expert / experts_].push_back(expert);
+      least_[expert / experts_] = {};
+    } else {
+      vacant_like(s).insert(s);
     }
-    relist(s);
     return {expert, slots_[s], evicted};
   }
 
@@ -178,9 +167,13 @@ class expert_cache {
   int experts_, held_ = 0;
   std::vector<std::byte*> slots_;
   std::vector<int> occupants_;
-  std::vector<double> listed_at_;
   std::vector<int> slot_of_;
-  std::map<std::int64_t, slot_class> classes_;  ///< By size.
+  std::vector<slot_class> classes_;
+  // For each layer:
+  std::vector<int> class_of_;
+  std::vector<std::vector<int>> members_;
+  std::vector<candidate> least_;
+
   const std::byte** addresses_;
   const expert_worth& worth_;
 };

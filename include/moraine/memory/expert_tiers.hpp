@@ -8,6 +8,8 @@
 #include "moraine/memory/expert_cache.hpp"
 #include "moraine/memory/expert_store.hpp"
 #include "moraine/memory/expert_stream.hpp"
+#include "moraine/memory/margins.hpp"
+#include "moraine/memory/ram_turnover.hpp"
 #include "moraine/memory/traffic.hpp"
 
 namespace moraine::detail {
@@ -41,9 +43,10 @@ class expert_tiers {
         used_(given.used),
         ram_addresses_(layers_.size() * experts_),
         origins_(experts_),
-        worth_(static_cast<int>(ram_addresses_.size()), given.ranking),
+        worth_(static_cast<int>(layers_.size()), experts_, given.ranking),
         store_(layers_, given.ram_slots),
-        ram_(layers_, experts_, store_.slots(), ram_addresses_.data(), worth_) {}
+        ram_(layers_, experts_, store_.slots(), ram_addresses_.data(), worth_),
+        turnover_(ram_, worth_, layers_, experts_) {}
 
   /// For a stage on a GPU.
   void add_vram(std::span<std::byte* const> slots, const std::byte** addresses) {
@@ -59,13 +62,17 @@ class expert_tiers {
 
   std::span<const expert_layout> layers() const { return layers_; }
   std::uint64_t size_of(int expert) const { return layers_[expert / experts_].bytes; }
-  const expert_worth& worth() const { return worth_; }
+  expert_worth& worth() { return worth_; }
   expert_store& store() { return store_; }
   expert_cache& vram() { return *vram_; }
   expert_cache& ram() { return ram_; }
   std::byte* transit() const { return transit_.get(); }
   expert_traffic& traffic() { return traffic_; }
 
+  /// The GPU's address for an expert in RAM, or null if that is not pinned.
+  std::byte* mapped(int expert) const { return store_.mapped(ram_.slot_of(expert)); }
+
+  bool in_vram(int expert) const { return vram_ && vram_->holds(expert); }
   bool on_disk(int expert) const { return !in_vram(expert) && !ram_.holds(expert); }
   bool any_on_disk() const { return (vram_ ? vram_->held() : 0) + ram_.held() < std::ssize(ram_addresses_); }
 
@@ -93,13 +100,25 @@ class expert_tiers {
   void begin_layer(int layer, std::span<const std::int32_t> picks) {
     forget_unread();
     worth_.next_turn();
+    const int tokens = static_cast<int>(picks.size()) / used_;
+    age(layer, tokens);
     for (int pair = 0; pair < std::ssize(picks); ++pair) {
-      worth_.pick(layer * experts_ + picks[pair], clock_ + pair / used_);
+      // A step's rows may be of different texts, of which none is older.
+      worth_.pick(layer * experts_ + picks[pair], tokens <= max_step_rows ? 0 : tokens - 1 - pair / used_);
       worth_.use(layer * experts_ + picks[pair]);
     }
   }
 
-  void advance_clock(int tokens) { clock_ += tokens; }
+  /// What `begin_layer` does first, for a caller that has time for it earlier.
+  void age(int layer, int tokens) { worth_.age(layer, clock_ + tokens); }
+
+  void advance_clock(int tokens) {
+    constexpr int most_lag = 16;  // A draft head may have no turn for a long time.
+    clock_ += tokens;
+    for (int l = 0; l < std::ssize(layers_); ++l) {
+      if (worth_.aged_until(l) + most_lag < clock_) age(l, 0);
+    }
+  }
 
   /// Finds one expert, once a turn, after all that the turn needs are in use. One from disk takes a slot in RAM only
   /// from a less worthy expert, so a prompt's scan of the file flushes nothing.
@@ -126,19 +145,24 @@ class expert_tiers {
     return found;
   }
 
-  /// A turn of a span: finds each of the layer's experts that has pairs. `picks` are those of its last tokens.
-  /// The waves of the layer before must be done.
-  std::span<expert_origin> locate(int layer, std::span<const std::int32_t> counts,
-                                  std::span<const std::int32_t> picks) {
+  /// Whether `locate` learns from logits. That delays each layer, and so only pays where a miss may go to the disk.
+  bool wants_logits() const { return stream_.has_value(); }
+
+  /// A turn of a span: finds each of the layer's experts that has pairs. `picks` are those of its last tokens, and
+  /// `logits`, unless null, the router's for those. The waves of the layer before must be done.
+  std::span<expert_origin> locate(int layer, std::span<const std::int32_t> counts, std::span<const std::int32_t> picks,
+                                  const float* logits = nullptr) {
     begin_layer(layer, picks);
+    if (logits) count_near_picks(layer, picks, logits);
     const int base = layer * experts_, pairs = std::reduce(counts.begin(), counts.end());
     // All of a prompt weighs as much as a few earlier tokens: enough to rank the experts that its end did not pick.
     const bool long_span = pairs > std::ssize(picks);
-    const double weight = expert_worth::half_life * used_ / pairs;
+    const int telling = static_cast<int>(picks.size()) / used_;
+    const float weight = expert_worth::slow_half_life * static_cast<float>(used_) / static_cast<float>(pairs);
     for (int e = 0; e < experts_; ++e) {
       if (counts[e] == 0) continue;
       worth_.use(base + e);
-      if (long_span) worth_.pick(base + e, clock_, weight * counts[e]);
+      if (long_span) worth_.pick(base + e, telling, weight * static_cast<float>(counts[e]));
     }
     streaming_ = long_span && stream_;
     std::vector<int> streamed;
@@ -151,7 +175,7 @@ class expert_tiers {
     const auto places = stream_->begin_layer(streamed, likely_reads(layer + 1, pairs));
     for (std::size_t i = 0; i < streamed.size(); ++i) origins_[streamed[i] - base] = {nullptr, places[i], true};
     traffic_.on_disk += streamed.size();
-    keep_worthiest(layer, std::move(streamed));
+    turnover_.begin_layer(layer, std::move(streamed));
     return origins_;
   }
 
@@ -174,9 +198,10 @@ class expert_tiers {
     const auto began = std::chrono::steady_clock::now();
     stream_->take(reads.size());
     traffic_.disk_seconds += seconds_since(began);
+    turnover_.begin_wave(layer * experts_ + reads.back().expert);
     for (const auto& each : reads) {
       const int expert = layer * experts_ + each.expert;
-      if (std::erase(unread_, expert) > 0) std::copy_n(each.into, size_of(expert), ram_.find(expert));
+      if (std::byte* slot = turnover_.keep(expert)) std::copy_n(each.into, size_of(expert), slot);
     }
   }
 
@@ -223,7 +248,14 @@ class expert_tiers {
   }
 
  private:
-  bool in_vram(int expert) const { return vram_ && vram_->holds(expert); }
+  void count_near_picks(int layer, std::span<const std::int32_t> picks, const float* logits) {
+    const int tokens = static_cast<int>(picks.size()) / used_;
+    std::vector<float> margins(experts_);
+    for (int t = 0; t < tokens; ++t) {
+      find_margins(1, logits + at(t, experts_), picks.subspan(at(t, used_), used_), margins);
+      worth_.count_near_picks(layer, margins, tokens - 1 - t);
+    }
+  }
 
   /// A layer's experts on disk, if so many pairs will pick most of them.
   std::vector<int> likely_reads(int layer, int pairs) const {
@@ -234,27 +266,6 @@ class expert_tiers {
       if (on_disk(expert)) found.push_back(expert);
     }
     return found;
-  }
-
-  /// Gives slots in RAM to streamed experts. Only earlier layers give any up: later ones have yet to count this span's
-  /// picks, and it would have to read what they lost.
-  void keep_worthiest(int layer, std::vector<int> streamed) {
-    const auto worth = [&](int expert) { return worth_.of(expert); };
-    std::vector<int> done;
-    for (int expert = 0; expert < layer * experts_; ++expert) {
-      if (ram_.holds(expert) && size_of(expert) == size_of(layer * experts_)) done.push_back(expert);
-    }
-    const auto end = done.begin() + std::min(std::ssize(done), std::ssize(streamed));
-    std::ranges::partial_sort(done, end, {}, worth);
-    std::ranges::stable_sort(streamed, std::greater{}, worth);
-    auto least = done.begin();
-    for (const int expert : streamed) {
-      if (!ram_.admit(expert, -std::numeric_limits<double>::infinity()).slot) {
-        if (least == end || worth(*least) >= worth(expert)) break;
-        ram_.replace(*least++, expert);
-      }
-      unread_.push_back(expert);
-    }
   }
 
   double bytes_where(const auto& counts) const {
@@ -277,6 +288,7 @@ class expert_tiers {
   expert_worth worth_;
   expert_store store_;
   expert_cache ram_;
+  ram_turnover turnover_;
   std::optional<expert_cache> vram_;
   std::shared_ptr<std::byte> transit_;
   std::optional<background_reader> reader_;

@@ -39,7 +39,8 @@ struct bound_model {
         dense_bytes(memory.used()),
         sequences(memory, host_memory, of.config, of.lengths),
         drafts(memory, of.config, sequences, of.lengths.sequences),
-        places{memory.take<const std::byte*>(of.config.all_experts()), of.offloads},
+        places{memory.take<const std::byte*>(of.config.all_experts()), of.offloads,
+               of.offloads ? memory.take<ahead_list>(1) : nullptr},
         host(host_memory, of.config, of.lengths, of.limits, of.offloads) {
     if (of.offloads && of.deterministic)
       landing = memory.take<std::byte>(step_experts(of.config) * largest_expert(weights.experts));

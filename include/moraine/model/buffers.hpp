@@ -198,6 +198,7 @@ struct host_buffers {
   std::int32_t* starts;         ///< (experts)
   op::expert_tile* tiles;       ///< (most_tiles)
   std::int32_t* picks;          ///< (telling_rows, experts used)
+  float* router_logits;         ///< (telling_rows, experts)
   const std::byte** addresses;  ///< (layers, experts): an expert's slot in VRAM, or null
   row_info* kept;               ///< (max_step_rows): the rows of a step, as they are replayed
   entry_sources entries;        ///< (span)
@@ -216,6 +217,7 @@ struct host_buffers {
         starts(memory.take<std::int32_t>(c.experts)),
         tiles(memory.take<op::expert_tile>(most_tiles(c, std::max(limits.span, max_step_rows), limits))),
         picks(memory.take<std::int32_t>(at(telling_rows, c.experts_used))),
+        router_logits(memory.take<float>(at(telling_rows, c.experts))),
         addresses(memory.take<const std::byte*>(c.all_experts())),
         kept(memory.take<row_info>(max_step_rows)) {
     if (c.has_draft_head()) {
@@ -230,6 +232,7 @@ struct host_buffers {
                memory.take<group_scale>(count / group_size)},
               memory.take<float>(count * c.experts_used),
               memory.take<std::uint32_t>(1)};
+    misses.logits = memory.take<float>(at(2 * c.layer_count(), max_step_rows * c.experts));
     share = {memory, limits.batch, c.width, c.expert_width, c.experts_used};
   }
 };

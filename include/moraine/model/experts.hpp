@@ -13,6 +13,8 @@ namespace moraine::detail {
 struct expert_places {
   const std::byte** addresses = nullptr;  ///< In VRAM: a copy of `host_buffers::addresses`.
   bool offloaded = false;                 ///< Some experts are absent from the GPU.
+  ahead_list* ahead = nullptr;            ///< In VRAM. Null if no experts are fetched ahead.
+  double link_rate = 0;                   ///< Bytes a second.
   expert_tiers* tiers = nullptr;          ///< Null while sizing.
   cpu_share* cpu = nullptr;               ///< Null if the CPU gets no experts of a span.
 };
@@ -26,6 +28,7 @@ class routed_experts {
       : bench_(bench),
         c_(config),
         w_(weights.layers[layer]),
+        weights_of_all_(weights),
         layout_(weights.experts[layer]),
         places_(places),
         host_(host),
@@ -67,6 +70,7 @@ class routed_experts {
                           const float* logits = bench_.project(w_.router, router_in.rows > 0 ? router_in : in);
                           bench_.backend.run(op::route{logits, in.rows, c_.experts, c_.experts_used, chosen_ + pair,
                                                        weights_ + pair, counts_, sorted_places_ + pair});
+                          send_telling_logits(logits, first, in.rows);
                         });
   }
 
@@ -136,41 +140,104 @@ class routed_experts {
                                    sorted_places_, first, last, in_bf16});
   }
 
+  struct step_logits {
+    float *own, *early;
+  };
+
+  /// Whether experts are fetched ahead for the layer after this one, whose router must be able to read the same input.
+  bool foresees(int layer) const {
+    if (!places_.ahead || layer < 0 || layer + 1 >= c_.main_layers()) return false;
+    const matrix_view &own = weights_of_all_.layers[layer].router.matrix,
+                      &next = weights_of_all_.layers[layer + 1].router.matrix;
+    return own.format == next.format && !next.rotation;
+  }
+
+  /// What the next layer reads first. VRAM delivers eight or more experts' bytes while the link brings one.
+  op::warm_cache warming(const expert_order* orders) const {
+    const layer_weights& next = weights_of_all_.layers[layer_ + 1];
+    const auto range = [](const projection& each) {
+      const matrix_view& m = each.matrix;
+      return op::warm_cache::range{m.data, at(m.rows, info_of(m.format).row_bytes(m.columns))};
+    };
+    const bool recurrent = c_.layers[layer_ + 1].recurrent();
+    return {orders,
+            pairs_,
+            8 * layout_.bytes,
+            {range(next.mixer_read.down), range(next.mixer_read.up),
+             range(recurrent ? next.delta.gate : next.attention.query),
+             range(recurrent ? next.delta.qkv : next.attention.output)}};
+  }
+
   void run_step(float* out, const activations& router_in) const {
     float* results = bench_.take(pairs_, c_.width);
     auto* hits = bench_.template take<op::expert_tile>(pairs_);
     bench_.concurrently(
         [&] {
-          bench_.backend.run(op::route{bench_.project(w_.router, router_in), in_.rows, c_.experts, c_.experts_used,
-                                       chosen_, weights_, nullptr, nullptr, places_.addresses + at(layer_, c_.experts),
-                                       hits, row_of_});
+          step_logits logits{};
+          const auto route = [&] {
+            logits.own = bench_.project(w_.router, router_in);
+            bench_.backend.run(op::route{logits.own, in_.rows, c_.experts, c_.experts_used, chosen_, weights_, nullptr,
+                                         nullptr, places_.addresses + at(layer_, c_.experts), hits, row_of_});
+          };
+          const auto foresee = [&] {
+            logits.early = bench_.project(weights_of_all_.layers[layer_ + 1].router, router_in);
+          };
+          foresees(layer_) ? bench_.concurrently(route, foresee) : route();
           const auto run_hits = [&] { products({{hits, pairs_, 1, row_of_}, pairs_, routed_in_, results}); };
           // The misses take longest, and the first branch starts soonest. Even an empty branch would leave an edge in
           // the graph, which delays `combine`.
-          places_.offloaded ? bench_.concurrently([&] { run_misses(hits, results); }, run_hits) : run_hits();
+          places_.offloaded ? bench_.concurrently([&] { run_misses(logits, hits, results); }, run_hits) : run_hits();
         },
         [&] { shared_expert(in_, 0, out); });
     combine(out, results, 0, pairs_);
   }
 
-  void run_misses(const op::expert_tile* hits, float* results) const {
+  void run_misses(step_logits logits, const op::expert_tile* hits, float* results) const {
     if constexpr (offloading_backend<Backend>) {
       auto* orders = bench_.template take<expert_order>(pairs_);
       auto* fetched = bench_.template take<op::expert_tile>(pairs_);
-      bench_.backend.run(op::post_misses{host_.misses, layer_, c_.experts, pairs_, chosen_, hits, routed_in_,
-                                         places_.addresses, orders, fetched});
+      auto& gpu = bench_.backend;
+      const bool foreseen = foresees(layer_ - 1);
+      gpu.run(op::post_misses{host_.misses, layer_, c_.experts, pairs_, chosen_, hits, routed_in_, places_.addresses,
+                              orders, fetched, logits.own, logits.early, foreseen ? places_.ahead : nullptr});
+      if (foreseen) gpu.await_uploads();
+      const auto order_ahead = [&] {
+        gpu.run(op::order_ahead{host_.misses, layer_, places_.addresses, places_.ahead});
+      };
+      const auto fetch_ahead = [&] {
+        const auto bytes = static_cast<int>(weights_of_all_.experts[layer_ + 1].bytes);
+        gpu.run(op::fetch_ahead{places_.ahead, bytes, places_.addresses, places_.link_rate});
+      };
+      const auto fetch = [&](std::int64_t first, std::int64_t end) {
+        gpu.run(op::fetch_experts{orders, pairs_, first, end});
+      };
+      const auto fetch_down = [&] {
+        fetch(layout_.down.offset, layout_.bytes);
+        if (!logits.early) return;
+        gpu.await_uploads();  // The next router must not find the experts that the orders evict.
+        gpu.as_upload(fetch_ahead);
+      };
       bench_.concurrently(
           [&] {
-            const auto fetch = [&](std::int64_t first, std::int64_t end) {
-              bench_.backend.run(op::fetch_experts{orders, pairs_, first, end});
-            };
+            if (logits.early) gpu.as_upload(order_ahead);
             fetch(0, layout_.down.offset);
-            products({{fetched, pairs_, 1, row_of_}, pairs_, routed_in_, results, [&] {
-                        fetch(layout_.down.offset, layout_.bytes);
-                      }});
+            products({{fetched, pairs_, 1, row_of_}, pairs_, routed_in_, results, fetch_down});
           },
-          [&] { bench_.backend.run(op::collect_results{host_.misses, layer_, pairs_, c_.width, orders, results}); });
+          [&] {
+            if (layer_ + 1 < c_.main_layers()) gpu.run(warming(orders));
+            gpu.run(op::collect_results{host_.misses, layer_, pairs_, c_.width, orders, results});
+          });
     }
+  }
+
+  bool tells_logits() const { return places_.tiers && places_.tiers->wants_logits(); }
+
+  /// Copies those of a batch's logits that are of the span's last rows.
+  void send_telling_logits(const float* logits, int first, int rows) const {
+    const int start = std::max(in_.rows - telling_rows, 0), from = std::max(first, start), count = first + rows - from;
+    if (!tells_logits() || count <= 0) return;
+    bench_.copy(host_.router_logits + at(from - start, c_.experts), logits + at(from - first, c_.experts),
+                at(count, c_.experts));
   }
 
   /// Keeps the link busy while the mixer runs.
@@ -205,7 +272,8 @@ class routed_experts {
     bench_.backend.wait();
 
     const std::span counts(host_.counts, c_.experts), starts(host_.starts, c_.experts);
-    const auto origins = places_.tiers->locate(layer_, counts, std::span(host_.picks, telling));
+    const auto origins = places_.tiers->locate(layer_, counts, std::span(host_.picks, telling),
+                                               tells_logits() ? host_.router_logits : nullptr);
     for (int i = 0; i < std::ssize(early_); ++i) origins[early_[i]].ready = early_copies_ + i * layout_.bytes;
     if (shared) places_.tiers->traffic().left_to_cpu += places_.cpu->take(counts, origins);
     std::exclusive_scan(counts.begin(), counts.end(), starts.begin(), 0);
@@ -279,6 +347,7 @@ class routed_experts {
   const workbench<Backend>& bench_;
   const model_config& c_;
   const layer_weights& w_;
+  const model_weights& weights_of_all_;
   const expert_layout& layout_;
   const expert_places& places_;
   const host_buffers& host_;

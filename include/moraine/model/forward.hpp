@@ -28,6 +28,7 @@ class forward_pass {
       if (work_.cancelled && work_.cancelled()) return false;
       run_layer(layer);
     }
+    if (work_.after_layers) work_.after_layers();
     const auto outputs = [&] {
       for (const auto& range : work_.outputs) run_output(range);
     };
@@ -60,8 +61,12 @@ class forward_pass {
   void run_layer(int layer) const {
     const arena::frame frame(bench_.scratch);
     const feed_forward<Backend> ffn(bench_, model_, layer, work_.rows);
-    run_batches(layer, ffn);
-    ffn.finish(now_.residual);
+    {
+      const arena::detour by_batch(
+          bench_.scratch);  // These buffers grow with the batch, and those before with the span.
+      run_batches(layer, ffn);
+      ffn.finish(now_.residual);
+    }
     if (const auto& experts = ffn.experts(); experts && probing(layer)) {
       work_.probe->experts(c_.first_layer + layer, 0, work_.rows,
                            bench_.download(experts->chosen(), at(work_.rows, c_.experts_used)));

@@ -46,7 +46,8 @@ struct pass {
   std::function<bool()> cancelled{};
   std::function<void(row_info&)> place{};  ///< Fills in where rope puts a row.
   layer_probe* probe = nullptr;
-  std::uint64_t state_offset = 0;  ///< Of this stage's part of a state in RAM.
+  std::uint64_t state_offset = 0;        ///< Of this stage's part of a state in RAM.
+  std::function<void()> after_layers{};  ///< Called once the scratch's annex is free.
 };
 
 /// Fills in the host's description of a pass.

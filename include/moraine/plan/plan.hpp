@@ -144,6 +144,8 @@ struct stage_plan {
   int ram_slots = 0;     ///< And in RAM. With fewer than all, RAM holds only what VRAM does not, and the file the rest.
   memory_use vram;
   int plain_tokens = 0;  ///< Weights that so many tokens share are rounded to 8-bit rows. 0: none are.
+  /// The longest spans borrow the VRAM of the output matrix, which is then read from the file again.
+  bool lends_output = false;
 };
 
 struct plan {

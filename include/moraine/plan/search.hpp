@@ -198,8 +198,15 @@ class plan_search {
 
   bool spans_fit(pass_limits limits) const {
     return std::ranges::all_of(best_->stages, [&](const placed_stage& s) {
-      return !s.option || s.costs->size.span_bytes(limits) <= s.span_room;
+      return !s.option || s.costs->size.span_bytes(limits) <= s.span_room || borrowing_span(s, limits);
     });
+  }
+
+  /// The scratch of a span that fits only if it borrows the output matrix's VRAM. That spares a pass over the experts.
+  std::optional<std::uint64_t> borrowing_span(const placed_stage& s, pass_limits limits) const {
+    if (!s.offloads || s.end < c_.layer_count() || s.costs->size.span_bytes(limits) <= s.span_room) return {};
+    const auto bytes = s.costs->size.span_bytes_beside_output(limits);
+    return bytes && *bytes <= s.span_room ? bytes : std::nullopt;
   }
 
   /// Seconds for each token of a long prompt, apart from the arithmetic, which no choice changes.
@@ -210,9 +217,8 @@ class plan_search {
       each_span += s.all_experts / rate;
       if (s.offloads) each_span += s.outside_vram() / s.option->gpu.rates.link;
       if (s.needs_ram()) each_span += s.outside_vram() * (1 - best_->ram_share) / host_.disk_rate;
-      // A product's last blocks leave the GPU partly idle, which costs several times a decode launch.
       each_batch += s.costs->dense(s.first, s.end) / rate +
-                    10 * placer::launch_seconds * s.costs->launches * (s.end - s.first) / c_.layer_count();
+                    figures::batch_launch_seconds * s.costs->launches * (s.end - s.first) / c_.layer_count();
     }
     return each_span / limits.span + each_batch / limits.batch;
   }
@@ -246,7 +252,9 @@ class plan_search {
       out.plain_tokens = plain_tokens(s.option->gpu);
       out.expert_slots = s.offloads ? slots_within(experts_of(s), out.experts - 1, s.vram.experts) : out.experts;
       out.vram.experts = slot_bytes(experts_of(s), out.expert_slots);
-      const std::uint64_t span = s.costs->size.span_bytes(limits);
+      const auto borrowing = borrowing_span(s, limits);
+      out.lends_output = borrowing.has_value();
+      const std::uint64_t span = borrowing.value_or(s.costs->size.span_bytes(limits));
       out.vram.scratch =
           s.costs->step_scratch + s.costs->other_lasting + span - (s.offloads ? std::min(span, out.vram.experts) : 0);
     }

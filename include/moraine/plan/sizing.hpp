@@ -70,20 +70,30 @@ class sizing_backend {
 struct pass_needs {
   std::uint64_t scratch_bytes;
   int launches;
+  std::uint64_t annex_bytes = 0;
 };
 
 /// Of `body(backend, scratch)`.
-inline pass_needs measure(target processor, const auto& body) {
+inline pass_needs measure(target processor, const auto& body, bool with_annex = false) {
   sizing_backend backend(processor);
-  auto scratch = arena::counting();
+  auto scratch = arena::counting(), annex = arena::counting();
+  if (with_annex) scratch.set_annex(annex);
   body(backend, scratch);
-  return {scratch.peak(), backend.launches()};
+  return {scratch.peak(), backend.launches(), annex.peak()};
 }
 
-inline pass_needs measure_pass(const bound_model& model, const pass& work) {
+inline pass_needs measure_pass(const bound_model& model, const pass& work, bool with_annex = false) {
   const pass outline{work.rows, work.batches, work.outputs, work.pages};
-  return measure(model.shape.processor,
-                 [&](auto& backend, arena& scratch) { forward_pass(backend, scratch, model, outline).run(); });
+  return measure(
+      model.shape.processor,
+      [&](auto& backend, arena& scratch) { forward_pass(backend, scratch, model, outline).run(); }, with_annex);
+}
+
+/// Where the output matrix lies. Empty for a stage without it.
+inline std::span<std::byte> output_room(const bound_model& model) {
+  const matrix_view& output = model.weights.output.matrix;
+  return {const_cast<std::byte*>(output.data),
+          static_cast<std::size_t>(at(output.rows, info_of(output.format).row_bytes(output.columns)))};
 }
 
 /// A step whose launches do not depend on its positions or sequences.
@@ -138,14 +148,14 @@ class footprint {
 
   /// The scratch of a span, had the stage these limits. Batches follow one another in the same memory.
   std::uint64_t span_bytes(pass_limits limits) {
-    const auto own = std::exchange(shape_.limits, limits);
-    const int pages = shape_.lengths.pages();
-    const pass longest{limits.span,
-                       {{{0, std::min(limits.batch, limits.span)}, shape_.lengths.context, true}},
-                       {{0, std::min(logit_batch, limits.span)}},
-                       {pages}};
-    const auto needs = measure_pass(model_, longest);
-    shape_.limits = own;
+    return std::max(span_needs(limits, false).scratch_bytes, shape_.picture_bytes);
+  }
+
+  /// The same beside the room of the output matrix, which a span does not need until its layers are done. Empty if
+  /// that room is too small for the buffers of a batch.
+  std::optional<std::uint64_t> span_bytes_beside_output(pass_limits limits) {
+    const pass_needs needs = span_needs(limits, true);
+    if (needs.annex_bytes > output_room(model_).size()) return {};
     return std::max(needs.scratch_bytes, shape_.picture_bytes);
   }
 
@@ -158,6 +168,18 @@ class footprint {
   }
 
  private:
+  pass_needs span_needs(pass_limits limits, bool with_annex) {
+    const auto own = std::exchange(shape_.limits, limits);
+    const int pages = shape_.lengths.pages();
+    const pass longest{limits.span,
+                       {{{0, std::min(limits.batch, limits.span)}, shape_.lengths.context, true}},
+                       {{0, std::min(logit_batch, limits.span)}},
+                       {pages}};
+    const auto needs = measure_pass(model_, longest, with_annex);
+    shape_.limits = own;
+    return needs;
+  }
+
   stage_shape shape_;
   arena memory_ = arena::counting(), host_ = arena::counting();
   bound_model model_;

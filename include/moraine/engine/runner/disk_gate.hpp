@@ -39,7 +39,12 @@ class disk_gate : public Backend {
       this->copy(post.channel.rows.codes, post.in.codes, count);
       this->copy(post.channel.rows.scales, post.in.scales, count / group_size * sizeof(group_scale));
     }
+    const std::size_t logit_bytes = at(post.in.rows, post.experts) * sizeof(float);
+    this->copy(post.channel.logits_of(post.layer, post.experts, false), post.logits, logit_bytes);
     this->wait();
+    for (int pair = 0; pair < post.pairs; ++pair)
+      box.absent[pair] = tiers_->in_vram(post.layer * post.experts + box.chosen[pair]) ? 0 : 1;
+    box.foresees = 0;  // Nothing is fetched ahead while experts are on disk.
     std::atomic_ref(box.posted).store(1, std::memory_order_release);
     await(box.ordered);
     const auto on_cpu = [](const expert_order& each) { return each.kind == order_kind::on_cpu; };

@@ -25,6 +25,7 @@ class gpu_stage final : gpu_owner, public basic_stage<gpu_backend> {
   explicit gpu_stage(const stage_setting& setting)
       : gpu_owner{gpu_backend(setting.own.gpu->device, setting.own.gpu->multiprocessors, setting.own.plain_tokens)},
         basic_stage(gpu, setting),
+        file_(setting.file),
         card_(*setting.own.gpu),
         workers_(setting.host.pool()),
         pins_(setting.pins),
@@ -41,6 +42,9 @@ class gpu_stage final : gpu_owner, public basic_stage<gpu_backend> {
         std::chrono::nanoseconds(card_.drives_display ? display_patience : disk_patience).count();
     if (shape_.offloads && (!tiers_->ram().has_room_for_all() || shape_.deterministic))
       tiers_->add_transit(require_pinned(size_.transit_bytes()), size_.transit_bytes());
+    // An expert that trades places with another cannot be stopped half way.
+    if (shape_.offloads && !tiers_->ram().has_room_for_all()) model_->places.ahead = nullptr;
+    model_->places.link_rate = card_.rates.link;
     staging_ = require_pinned(loading_room(*model_));
   }
 
@@ -56,7 +60,9 @@ class gpu_stage final : gpu_owner, public basic_stage<gpu_backend> {
     gpu.wait();
     const std::uint64_t free = cuda::usable_bytes(card_.device), room = free - std::min(free, setting.own.vram.reserve);
     const int slots = shape_.offloads ? setting.own.expert_slots : c.all_experts();
-    rest_.emplace(expert_vram::setting{model_->weights.experts, slots, shape_.offloads, size_.span_bytes(), room},
+    const std::uint64_t span_bytes =
+        setting.own.lends_output ? size_.span_bytes_beside_output(shape_.limits).value() : size_.span_bytes();
+    rest_.emplace(expert_vram::setting{model_->weights.experts, slots, shape_.offloads, span_bytes, room},
                   cuda::backend::allocate, separately_);
     if (tiers_) {
       tiers_->add_vram(rest_->slots(), model_->host.addresses);
@@ -92,6 +98,7 @@ class gpu_stage final : gpu_owner, public basic_stage<gpu_backend> {
 
   bool run(const pass& work, std::span<const row_info> rows) override {
     activate();
+    restore_output();
     describe_rows(*model_, work, rows);
     bool done = true;
     settled(work, [&] {
@@ -115,6 +122,7 @@ class gpu_stage final : gpu_owner, public basic_stage<gpu_backend> {
   const float* draft(std::span<const row_info> entries, int step, const draft_hooks& hooks) override {
     activate();
     const int rows = static_cast<int>(entries.size()), layer = shape_.config.main_layers();
+    restore_output();
     prepare_draft(entries, step, hooks);
     settled({}, [&] {
       const bool gated = start_step(rows, layer, layer + 1);
@@ -246,14 +254,29 @@ class gpu_stage final : gpu_owner, public basic_stage<gpu_backend> {
 
   bool run_span(const pass& work) {
     std::uint64_t bytes = rest_->span_capacity();
+    pass own = work;
     if (shape_.offloads) {
-      bytes = std::min(bytes, measure_pass(*model_, work).scratch_bytes);
+      output_lent_ = measure_pass(*model_, work).scratch_bytes > bytes;
+      own.after_layers = [&] { restore_output(); };
+      bytes = std::min(bytes, measure_pass(*model_, work, output_lent_).scratch_bytes);
       gpu.wait();  // The last refill reads what changes here.
       for (const auto& each : tiers_->lend(bytes)) gpu.copy(each.to, each.from, each.bytes);
       if (work.rows > telling_rows) tiers_->begin_span(work.rows);
     }
     arena scratch(rest_->scratch(), bytes, scratch_separately_);
-    return forward_pass(gpu, scratch, *model_, work).run();
+    arena annex(output_room(*model_).data(), output_room(*model_).size(), scratch_separately_);
+    if (output_lent_) scratch.set_annex(annex);
+    return forward_pass(gpu, scratch, *model_, own).run();
+  }
+
+  /// After a span that was abandoned, or a read that failed, the next pass does this.
+  void restore_output() {
+    if (!output_lent_) return;
+    const auto& what = *std::ranges::find(model_->weights.loads, output_room(*model_).data(), &tensor_load::address);
+    const std::span staging(model_->host.inputs, at(std::max(shape_.limits.batch, max_step_rows), shape_.config.width));
+    load_matrix(gpu, file_, what, std::as_writable_bytes(staging), workers_);
+    file_.drop_cache(*what.tensor);
+    output_lent_ = false;
   }
 
   template <class Body>
@@ -264,15 +287,15 @@ class gpu_stage final : gpu_owner, public basic_stage<gpu_backend> {
       if (service_) service_->abandon();
       throw;
     } catch (...) {
-      settle(work);
+      settle(work, true);
       throw;
     }
     settle(work);
   }
 
   /// Borrowed slots are filled again in the background, so the answer's first token need not wait for them.
-  void settle(const pass& work) {
-    if (work.rows > max_step_rows) gpu.await_uploads();  // A span that failed may have left some.
+  void settle(const pass& work, bool unfinished = false) {
+    if (unfinished || work.rows > max_step_rows) gpu.await_uploads();
     gpu.wait();
     if (service_) service_->abandon();
     advance_clock(work);
@@ -283,6 +306,7 @@ class gpu_stage final : gpu_owner, public basic_stage<gpu_backend> {
     gpu.flush();
   }
 
+  const gguf::model& file_;
   gpu_info card_;
   cpu::worker_pool& workers_;
   pin_budget& pins_;
@@ -297,6 +321,7 @@ class gpu_stage final : gpu_owner, public basic_stage<gpu_backend> {
   std::vector<cuda::graph> graphs_;
   std::vector<std::array<cuda::graph, 2>> draft_graphs_;  ///< For all tokens, and for the common ones.
   cuda::graph replay_graph_;
+  bool output_lent_ = false;
 };
 
 }  // namespace moraine::detail

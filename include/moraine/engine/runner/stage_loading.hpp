@@ -55,7 +55,23 @@ inline void read_rows(const gguf::model& file, const gguf::tensor& tensor, layou
   });
 }
 
-/// Matrices go through `staging`, unless it is empty: then the backend's memory is the host's.
+/// It goes through `staging`, unless that is empty: then the backend's memory is the host's.
+template <backend Backend>
+void load_matrix(Backend& backend, const gguf::model& file, const tensor_load& what, std::span<std::byte> staging,
+                 cpu::worker_pool& pool) {
+  const auto& tensor = *what.tensor;
+  const std::int64_t rows = what.rows, row = tensor.bytes / tensor.shape[1] / what.part.count;
+  if (staging.empty()) return read_rows(file, tensor, what.layout, what.first_row, rows, what.address, pool, what.part);
+  const std::int64_t step = std::ssize(staging) / row / layout::tiles::height * layout::tiles::height;
+  for (std::int64_t first = 0; first < rows; first += step) {
+    const std::int64_t count = std::min(step, rows - first);
+    read_rows(file, tensor, what.layout, what.first_row + first, count, staging.data(), pool, what.part);
+    backend.copy(what.address + first * row, staging.data(), count * row);
+    backend.wait();
+  }
+}
+
+/// `staging` is as for `load_matrix`.
 template <backend Backend>
 void load_dense(Backend& backend, const gguf::model& file, const model_weights& weights, std::span<std::byte> staging,
                 cpu::worker_pool& pool, load_progress& progress) {
@@ -68,15 +84,8 @@ void load_dense(Backend& backend, const gguf::model& file, const model_weights& 
     const std::int64_t rows = each.rows, row = tensor.bytes / tensor.shape[1] / each.part.count;
     if (each.as_floats) {
       put(each.address, read_floats(file, tensor));
-    } else if (staging.empty()) {
-      read_rows(file, tensor, each.layout, each.first_row, rows, each.address, pool, each.part);
     } else {
-      const std::int64_t step = std::ssize(staging) / row / layout::tiles::height * layout::tiles::height;
-      for (std::int64_t first = 0; first < rows; first += step) {
-        const std::int64_t count = std::min(step, rows - first);
-        read_rows(file, tensor, each.layout, each.first_row + first, count, staging.data(), pool, each.part);
-        put(each.address + first * row, staging.first(count * row));
-      }
+      load_matrix(backend, file, each, staging, pool);
     }
     file.drop_cache(tensor);
     progress(rows * row);
