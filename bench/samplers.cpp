@@ -57,8 +57,8 @@ void at_both_sizes(benchmark::Benchmark* timed) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  std::vector<token_bias> biases;
-  for (token id = 0; id < 300; ++id) biases.push_back({id * 100, -1});
+  std::vector<token_bias> biases(300);
+  for (token id = 0; id < std::ssize(biases); ++id) biases[id] = {id * 100, -1};
   const std::vector<std::pair<std::string, sampling>> cases{
       {"default", {}},
       {"greedy", {.temperature = 0}},

@@ -2,6 +2,8 @@
 // compiler, so MinGW's headers are read with it, and then CUDA's without.
 #pragma once
 
+#undef __ELF__  // Clang defines the macros of the GPU's target too, and <iostream> would take the host for Linux.
+
 // clang-format off
 #include <__clang_cuda_math_forward_declares.h>
 

@@ -69,6 +69,7 @@ model_settings settings_for_another(model_settings settings, const std::filesyst
 /// A script may put a `-m` first for its user to override, so one that names nothing does not stop the start.
 std::vector<known_model> named_besides(const known_model& first, const offer& offered) {
   std::vector<known_model> all;
+  all.reserve(offered.aliases.size() + offered.other_models.size());
   for (const std::string& alias : offered.aliases) all.push_back({alias, first.file, first.identity});
   for (const std::filesystem::path& given : offered.other_models) {
     try {

@@ -61,7 +61,7 @@ BOOST_AUTO_TEST_CASE(whatever_is_accepted_names_real_experts_once) {
       BOOST_REQUIRE(std::ranges::all_of(ids, [](int id) { return id >= 0 && id < 6; }));
       ++accepted;
     } catch (const error& refusal) {
-      BOOST_REQUIRE(std::string_view(refusal.what()).starts_with(path.native()));
+      BOOST_REQUIRE(std::string_view(refusal.what()).starts_with(path.string()));
     }
   }
   BOOST_TEST((accepted > 100 && accepted < 1900), accepted);

@@ -178,7 +178,7 @@ class drawn_model : rotated_variant {
       twin.tensors[name] = in_f32(name, shape, all);
     }
     model = write("drawn.gguf");
-    text = {"drawn", {}, {}, {}};
+    text.emplace("drawn", std::vector<token>{});
     for (int i = 0; i < 200; ++i) text->tokens.push_back(static_cast<token>(random() % (experts / used)));
     with_session(twin.write("twin.gguf"), {}, [&](session& s) { text->logits = s.logits_of(text->tokens, {200}); });
     model.limit = eight_bit_activations;

@@ -206,7 +206,7 @@ void check_extreme_routing(int device, bool spread) {
   const routed_variant weights(spread);
   tiny_model model = weights.write(spread ? "one token an expert.gguf" : "all tokens on ten experts.gguf");
   model.limit = eight_bit_activations;
-  sample text{"distinct ids", {}, std::vector<token>(batch + 1), {}};
+  sample text{"distinct ids", std::vector<token>(batch + 1)};
   std::iota(text.tokens.begin(), text.tokens.end(), 0);
   with_session(model, {}, [&](session& s) { text.logits = s.logits_of(text.tokens, {1}); });
 
@@ -237,7 +237,7 @@ void check_extreme_routing(int device, bool spread) {
 /// Cuts the file to `kept` of its size under a loaded runner, for one step of each kind.
 void check_short_read(const tiny_model& original, const setting& how, double kept) {
   const scratch_folder folder;
-  const auto source = fixture(original.folder.native());
+  const auto source = fixture(original.folder.string());
   const std::string whole = read_file(source / original.file);
   write_file(folder / "shrinking.gguf", whole);
   const auto written = last_write_time(folder / "shrinking.gguf");
@@ -272,7 +272,7 @@ void check_short_reads(int device) {
 /// Makes a plan with 300 MiB of recurrent states. While what `take_memory` returns lasts, less than that is left.
 template <class Action>
 void check_failed_allocation(int device, Action take_memory) {
-  const gguf::model file(fixture(qwen4exp.folder.native()) / qwen4exp.file);
+  const gguf::model file(fixture(qwen4exp.folder.string()) / qwen4exp.file);
   const wishes wanted{.devices = {device}, .context = 16384, .threads = 2, .sequences = 256};
   const plan chosen = make_plan(file, survey_machine(wanted), wanted);
   {

@@ -53,7 +53,7 @@ BOOST_AUTO_TEST_CASE(a_packed_residual_has_the_range_of_floats) {
 BOOST_AUTO_TEST_CASE(only_coarse_files_are_rounded_again) {
   const auto plain_tokens = [](const tiny_model& model, bool exact) {
     const machine host{{imagined_gpu(86, 8 * gib)}, 16 * gib, 4};
-    return make_plan(gguf::model(fixture(model.folder.native()) / model.file), host, {.exact_weights = exact})
+    return make_plan(gguf::model(fixture(model.folder.string()) / model.file), host, {.exact_weights = exact})
         .stages.back()
         .plain_tokens;
   };

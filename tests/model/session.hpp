@@ -49,8 +49,18 @@ inline std::filesystem::path tiny_draft_head() { return fixture("qwen4exp-tiny-m
 struct sample {
   std::string name;
   std::filesystem::path stem;
-  std::vector<token> tokens = array<std::int32_t>("tokens").values;
-  std::vector<float> logits = array<float>("logits").values;
+  std::vector<token> tokens;
+  std::vector<float> logits;
+
+  /// Reads the files whose names begin with `files`.
+  sample(std::string title, std::filesystem::path files)
+      : name(std::move(title)),
+        stem(std::move(files)),
+        tokens(array<std::int32_t>("tokens").values),
+        logits(array<float>("logits").values) {}
+
+  /// Has no logits yet.
+  sample(std::string title, std::vector<token> own) : name(std::move(title)), tokens(std::move(own)) {}
 
   template <class T>
   npy_array<T> array(const std::string& kind) const {
@@ -176,8 +186,8 @@ class session {
   static constexpr int context = 1024, sequences = 4;
 
   session(const tiny_model& model, setting how)
-      : model_(model), how_(std::move(how)), file_(fixture(model.folder.native()) / model.file), name_(model.file) {
-    for (const auto& name : model.samples) samples.push_back({name, fixture(model.folder.native()) / name});
+      : model_(model), how_(std::move(how)), file_(fixture(model.folder.string()) / model.file), name_(model.file) {
+    for (const auto& name : model.samples) samples.push_back({name, fixture(model.folder.string()) / name});
   }
 
   std::deque<sample> samples;

@@ -137,7 +137,7 @@ BOOST_AUTO_TEST_CASE(a_table_on_the_disk_gives_the_same_logits) {
   const std::int64_t times = 16 * mib / bytes.size();  // So that loading and sampling leave most of it uncached.
   header.shape[1] *= times;
   bytes.resize(bytes.size() * times);
-  const sample text{"long", fixture(qwen4exp.folder.native()) / "long"};
+  const sample text{"long", fixture(qwen4exp.folder.string()) / "long"};
   with_session(padded.write("padded.gguf"), {.batch = 32}, [&](session& s) {
     s.file().drop_cache(*s.file().find(header.name));
     reader first = s.open(text), second = s.open(text);

@@ -200,7 +200,7 @@ BOOST_AUTO_TEST_CASE(a_link_is_measured_once_it_is_awake) {
 }
 
 BOOST_AUTO_TEST_CASE(the_disk_is_measured_only_if_experts_may_stay_on_it) {
-  const gguf::model file(fixture(qwen4exp.folder.native()) / qwen4exp.file);
+  const gguf::model file(fixture(qwen4exp.folder.string()) / qwen4exp.file);
   BOOST_TEST(survey_machine(file, {.devices = {cpu_device}}).disk_rate == machine{}.disk_rate);
   const double measured = survey_machine(file, {.devices = {cpu_device}, .ram = mib}).disk_rate;
   BOOST_TEST((measured != machine{}.disk_rate && measured > 1e6));

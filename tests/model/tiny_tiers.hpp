@@ -11,7 +11,7 @@ namespace moraine::test {
 struct tiny_tiers {
   static constexpr int experts = 12, used = 3, layers = 4;
 
-  gguf::model file{fixture(qwen4exp.folder.native()) / qwen4exp.file};
+  gguf::model file{fixture(qwen4exp.folder.string()) / qwen4exp.file};
   arena counting = arena::counting();
   std::vector<expert_layout> layouts = bind_weights(file, read_config(file), {}, counting).experts;
   std::size_t bytes = largest_expert(layouts);

@@ -13,7 +13,7 @@ namespace moraine::test {
 class variant {
  public:
   explicit variant(const tiny_model& original) {
-    const gguf::model file(fixture(original.folder.native()) / original.file);
+    const gguf::model file(fixture(original.folder.string()) / original.file);
     values_ = file.meta().encoded();
     prefix_ = file.meta().get<std::string>("general.architecture") + ".";
     for (const gguf::tensor& each : file.tensors()) {

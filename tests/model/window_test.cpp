@@ -55,7 +55,7 @@ void check_rings(int device) {
     model.set("attention.sliding_window", window);
     tiny_model written = model.write(message("window-", window, ".gguf"));
     written.limit = gemma4_dense.limit;
-    sample text{"long", {}, {}, {}};
+    sample text{"long", std::vector<token>{}};
     with_session(written, {device}, [&](session& s) {
       BOOST_REQUIRE(s.chosen.batch >= long_text);
       text.tokens = random_tokens(long_text, s.chosen.vocabulary);

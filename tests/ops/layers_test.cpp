@@ -307,7 +307,7 @@ MORAINE_OP_TEST(swiglu) {
         trial test(on, message("swiglu ", rows, 'x', columns, has_up ? "" : " without up", wanted));
         const float* gate = test.put(in);
         const activations out = test.output(rows, columns, wanted);
-        test.run(op::swiglu{gate, has_up ? gate + columns : nullptr, stride, out, gate_scale});
+        test.run(op::swiglu{gate, has_up ? gate + columns : nullptr, stride, out, {gate_scale}});
         test.expect(out, expected);
       }
     }

@@ -3,6 +3,7 @@
 // These need winsock2.h before them.
 #include <windows.h>
 
+#include <bit>
 #include <csignal>
 #include <mutex>
 #include <set>
@@ -75,6 +76,7 @@ std::vector<int> cores_of(const std::vector<core>& machine, DWORD_PTR allowed = 
 /// Performance cores with two threads each, and then efficiency cores.
 std::vector<core> hybrid(int fast, int slow) {
   std::vector<core> machine;
+  machine.reserve(fast + slow);
   for (int i = 0; i < slow; ++i) machine.push_back({0, 0, KAFFINITY{1} << (2 * fast + i)});
   for (int i = 0; i < fast; ++i) machine.push_back({1, 0, KAFFINITY{3} << 2 * i});
   return machine;
@@ -152,6 +154,7 @@ BOOST_AUTO_TEST_CASE(many_short_reads_are_started_by_two_threads) {
   constexpr std::size_t row = 90, rows = 2048;
   std::string got(rows * row, '#');
   std::vector<os::read_queue::request> requests;
+  requests.reserve(rows);
   for (std::size_t i = 0; i < rows; ++i)
     requests.push_back({&file, i * row, std::as_writable_bytes(std::span(got).subspan(i * row, row))});
   os::read_queue queue(16 * mib);
@@ -259,7 +262,7 @@ BOOST_AUTO_TEST_CASE(a_cards_budgets_are_those_of_its_adapter) {
   static stand_in_dxgi* factory = &cards;
   MORAINE_STAND_IN(GetProcAddress, [](const auto&, HMODULE, LPCSTR) {
     constexpr auto create = +[](REFIID, void** made) { return *made = factory, S_OK; };
-    return reinterpret_cast<FARPROC>(reinterpret_cast<void*>(create));
+    return std::bit_cast<FARPROC>(create);
   });
   MORAINE_STAND_IN(LoadLibraryExW, [](const auto&, auto...) { return ::GetModuleHandleW(nullptr); });
   MORAINE_STAND_IN(RegGetValueW, [](const auto&, HKEY, LPCWSTR, LPCWSTR, DWORD, DWORD*, void* mode, DWORD*) {

@@ -13,7 +13,7 @@ std::shared_ptr<void> copy_to_gpu(std::span<const std::byte> bytes) {
   return {copy, thrust::raw_pointer_cast(copy->data())};
 }
 
-template <stored_format Format>
+template <class Format>
 void gpu_linear(const weight_matrix<Format>& weights, std::span<const float> in, std::span<std::byte> scratch,
                 std::span<float> out) {
   gpu::linear(weights, in, scratch, out);

@@ -40,8 +40,9 @@ rgb_image plainly_resized(const rgb_image& image, int width) {
     const double total = std::accumulate(weights.begin(), weights.end(), 0.0);
     for (int i = 0; i < 3 * image.height; ++i) {
       double sum = 0.5;
+      const auto row = image.row(i / 3);
       for (int j = 0; j < image.width; ++j) {
-        sum += image.row(i / 3)[3 * j + i % 3] * std::round(weights[j] / total * 0x1p22) * 0x1p-22;
+        sum += row[3 * j + i % 3] * std::round(weights[j] / total * 0x1p22) * 0x1p-22;
       }
       out.row(x)[i] = static_cast<std::uint8_t>(std::clamp(sum, 0.0, 255.0));
     }

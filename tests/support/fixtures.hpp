@@ -51,7 +51,7 @@ void write_file(const std::filesystem::path& path, std::string_view bytes);
 
 /// Checks that `action` throws an `Error` whose message contains all of `words`.
 template <class Error, class Action>
-void check_refused(Action action, std::initializer_list<std::string_view> words) {
+void check_refused(Action&& action, std::initializer_list<std::string_view> words) {
   try {
     action();
     BOOST_ERROR("nothing was thrown, so no message says \"" << *words.begin() << '"');

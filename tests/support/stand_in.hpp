@@ -23,7 +23,7 @@ class stand_in<Result(Args...)> {
  public:
   using call = std::function<Result(Args...)>;
 
-  stand_in(const char* name, std::function<Result(const call&, Args...)> fake)
+  stand_in(const char* name, const std::function<Result(const call&, Args...)>& fake)
       : slot_(import_slot(name)), address_before_(slot_), before_(current()) {
     const auto present = reinterpret_cast<Result (*)(Args...)>(slot_);
     current() = [real = present == &enter ? before_ : call(present), fake](Args... args) {

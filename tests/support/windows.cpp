@@ -25,7 +25,7 @@ void*& import_slot(const char* name) {
          ++entry, ++slot) {
       if (IMAGE_SNAP_BY_ORDINAL(*entry) || std::strcmp(image + *entry + sizeof(WORD), name) != 0) continue;
       DWORD before = 0;
-      ::VirtualProtect(slot, sizeof *slot, PAGE_READWRITE, &before);
+      ::VirtualProtect(static_cast<void*>(slot), sizeof *slot, PAGE_READWRITE, &before);
       return *slot;
     }
   }
@@ -48,7 +48,8 @@ std::shared_ptr<void> take_address_space(std::uint64_t left) {
   const auto room = std::make_shared<std::atomic<std::int64_t>>(left);
   const auto within_limit = [room](const auto& real, void* address, SIZE_T bytes, DWORD kind,
                                    DWORD protection) -> void* {
-    if ((kind & MEM_COMMIT) == 0 || (*room -= bytes) >= 0) return real(address, bytes, kind, protection);
+    if ((kind & MEM_COMMIT) == 0 || room->fetch_sub(bytes) >= static_cast<std::int64_t>(bytes))
+      return real(address, bytes, kind, protection);
     ::SetLastError(ERROR_COMMITMENT_LIMIT);
     return nullptr;
   };

@@ -93,7 +93,8 @@ BOOST_AUTO_TEST_CASE(merging_equals_its_definition) {
       const std::string left = made.pieces[random.below(made.pieces.size())];
       const std::string right = made.pieces[random.below(made.pieces.size())];
       if (std::ranges::count(made.pieces, left + right) == 0) made.pieces.push_back(left + right);
-      made.merges.insert(made.merges.begin() + static_cast<std::ptrdiff_t>(random.below(i + 1)), left + " " + right);
+      made.merges.insert(made.merges.begin() + static_cast<std::ptrdiff_t>(random.below(i + 1)),
+                         moraine::detail::message(left, " ", right));
     }
     made.pieces.emplace_back("a冰");  // Its second character has no token.
     while (made.scores.size() < made.pieces.size()) made.scores.push_back(-static_cast<float>(random.below(6)));

@@ -59,8 +59,9 @@ BOOST_AUTO_TEST_CASE(untidy_arguments_are_read_as_meant) {
 }
 
 BOOST_AUTO_TEST_CASE(stray_thought_markup_is_dropped) {
-  for (const std::string& text : {thought + "So" + close, thought + "So" + open + close, "<|channel>" + thought + "So",
-                                  open + thought + "So", "thought\nWhy\n" + close + "So"}) {
+  const std::array texts{thought + "So" + close, thought + "So" + open + close, "<|channel>" + thought + "So",
+                         open + thought + "So", "thought\nWhy\n" + close + "So"};
+  for (const std::string& text : texts) {
     check(text, "Why|So|", usual);
   }
   check("A\n" + thought + "B", "Why|A\nB|", usual);

@@ -30,7 +30,7 @@ BOOST_AUTO_TEST_CASE(the_recipient_makes_a_call_whatever_the_header) {
            on + "commentary to=functions.edit<|channel|>commentary",
            on + "commentary to=functions.edit<|channel|>analysis <|constrain|>json",
            on + "commentary to=functions.edit to=functions.ls <|constrain|>json",
-           on + "commentary to=assistant" + on + "commentary to=functions.edit",
+           on + "commentary to=assistant<|channel|>commentary to=functions.edit",
            on + "commentary? please to=functions.edit",
            on + "commentaryto=functions.Edit?",
            on + "commentary to=edit",
@@ -38,8 +38,8 @@ BOOST_AUTO_TEST_CASE(the_recipient_makes_a_call_whatever_the_header) {
            " to=functions.edit to=functions.ls" + on + "??",
            std::string(" to=functions.edit"),
        }) {
-    check(thought + header + body + arguments, "Why||" + called, usual);
-    check(header + body + arguments, "||" + called, usual);
+    check(moraine::detail::message(thought, header, body, arguments), "Why||" + called, usual);
+    check(moraine::detail::message(header, body, arguments), "||" + called, usual);
   }
   check(on + "commentary to=functions.edit json " + arguments, "||" + called, usual);
 }
@@ -49,10 +49,10 @@ BOOST_AUTO_TEST_CASE(a_broken_channel_is_read_by_its_start) {
        {"final <|constrain|>json", "final json", "final?", "fin", "commentary", "commentary?",
         "commentary<|channel|>final", "commentary to=assistant<|channel|>final",
         "analysis<|channel|>final<|channel|>??", "final to=user"}) {
-    check(thought + on + header + body + "So", "Why|So|", usual);
+    check(moraine::detail::message(thought, on, header, body, "So"), "Why|So|", usual);
   }
   for (const std::string header : {"??", "We must think", "commentary<|channel|>analysis", "analysis to=python code"}) {
-    check(on + header + body + "Why" + next + answer, "Why|So|", usual);
+    check(moraine::detail::message(on, header, body, "Why", next, answer), "Why|So|", usual);
   }
 }
 

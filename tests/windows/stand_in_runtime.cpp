@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <bit>
 #include <condition_variable>
 #include <cstdint>
 #include <cstdlib>
@@ -135,7 +136,7 @@ card& gpu = card::one();
 
 template <class Pointer>
 Pointer on_cpu_side(Pointer address) {
-  return reinterpret_cast<Pointer>(reinterpret_cast<std::uintptr_t>(address) & ~gpu_side);
+  return std::bit_cast<Pointer>(reinterpret_cast<std::uintptr_t>(address) & ~gpu_side);
 }
 
 bool lies_in(const std::map<const void*, std::uint64_t>& blocks, const void* address) {
@@ -223,7 +224,7 @@ cudaError_t cudaHostRegister(void* address, size_t bytes, unsigned) {
 }
 cudaError_t cudaHostUnregister(void* address) { return gpu.forget(address, gpu.pinned, false); }
 cudaError_t cudaHostGetDevicePointer(void** found, void* address, unsigned) {
-  *found = reinterpret_cast<void*>(reinterpret_cast<std::uintptr_t>(address) | gpu_side);
+  *found = std::bit_cast<void*>(reinterpret_cast<std::uintptr_t>(address) | gpu_side);
   return cudaSuccess;
 }
 cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* memory, const void* address) {

@@ -81,6 +81,7 @@ inline block_outputs attention(const layer& at_hand, kv_format stored) {
         const std::int64_t own = at(h / (a.heads / a.kv_heads), size);
         const float* query = q[row] + at(h, stride);
         std::vector<float> scores;
+        scores.reserve(tokens.size() + 1);
         for (const int t : tokens)
           scores.push_back(a.scale * std::transform_reduce(query, query + size, k[t] + own, 0.0F));
         if (a.sinks) scores.push_back(sinks[h]);

@@ -27,6 +27,7 @@ inline std::vector<regret> routing(const layer& at_hand) {
   const probed input = at_hand.model.post_norms ? probed::router_in : probed::ffn_in;
   const table logits = at_hand.weights.times("ffn_gate_inp", at_hand.shown(input, at_hand.rows.first));
   std::vector<regret> rows;
+  rows.reserve(logits.rows);
   for (int t = 0; t < logits.rows; ++t)
     rows.push_back(regret_of({logits[t], logits[t] + logits.width}, at_hand.seen.experts[at_hand.rows.first + t]));
   return rows;

@@ -36,7 +36,7 @@ struct activation {
  private:
   template <class Values, class Function>
   MORAINE_INLINE static Values map(Values values, Function function) {
-    float lanes[sizeof values / sizeof(float)];
+    float lanes[sizeof values / sizeof(float)];  // NOLINT(bugprone-sizeof-expression): one float is one lane.
     memcpy(lanes, &values, sizeof values);
     MORAINE_UNROLL
     for (float& each : lanes) each = function(each);

@@ -106,7 +106,7 @@ class patch_queries {
         const float low = ptx::power_of_two((scores[m][n][2 * h] - top) * scale);
         const float high = ptx::power_of_two((scores[m][n][2 * h + 1] - top) * scale);
         totals_[m][h] += low + high;
-        weights[m][n][h] = same_bits<std::uint32_t>(__floats2half2_rn(low, high));
+        weights[m][n][h] = same_bits<std::uint32_t>(__half2_raw(__floats2half2_rn(low, high)));
       }
     }
   }

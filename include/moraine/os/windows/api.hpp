@@ -6,6 +6,7 @@
 #endif
 #include <windows.h>
 
+#include <bit>
 #include <string>
 #include <string_view>
 #include <system_error>
@@ -31,8 +32,8 @@ inline std::error_code cause_of(DWORD code) {
 
 inline std::wstring wide(std::string_view text) {
   std::wstring out(text.size(), L'\0');
-  const int size = static_cast<int>(text.size());
-  out.resize(::MultiByteToWideChar(CP_UTF8, 0, text.data(), size, out.data(), size));
+  out.resize(::MultiByteToWideChar(CP_UTF8, 0, text.data(), static_cast<int>(text.size()), out.data(),
+                                   static_cast<int>(out.size())));
   return out;
 }
 
@@ -47,7 +48,7 @@ inline std::string narrow(std::wstring_view text) {
 template <class Function>
 Function* function_in(const wchar_t* library, const char* name) {
   const HMODULE loaded = ::LoadLibraryExW(library, nullptr, LOAD_LIBRARY_SEARCH_DEFAULT_DIRS);
-  return loaded ? reinterpret_cast<Function*>(reinterpret_cast<void*>(::GetProcAddress(loaded, name))) : nullptr;
+  return loaded ? std::bit_cast<Function*>(::GetProcAddress(loaded, name)) : nullptr;
 }
 
 /// Windows counts in steps of 100 ns, from 1601.

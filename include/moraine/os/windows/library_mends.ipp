@@ -18,6 +18,7 @@ using std::chrono::nanoseconds;
 /// then sets for the process.
 const bool long_paths = [] {
   constexpr int process_block = 0x60, flags = 3, long_path_aware = 0x80;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): the thread's block holds that address.
   reinterpret_cast<unsigned char*>(__readgsqword(process_block))[flags] |= long_path_aware;
   return true;
 }();

@@ -94,7 +94,8 @@ launch run_child(launch wanted, const descriptor& job) {
   for_child = descriptor(-1);
 
   std::vector<std::byte> sent;
-  for (std::array<std::byte, 4096> piece{}; const auto got = read_next(from_child, piece).value_or(0);)
+  std::array<std::byte, 4096> piece{};
+  while (const auto got = read_next(from_child, piece).value_or(0))
     sent.insert(sent.end(), piece.begin(), piece.begin() + got);
   ::WaitForSingleObject(child.hProcess, INFINITE);
   DWORD status = EXIT_FAILURE;
@@ -111,7 +112,7 @@ launch run_child(launch wanted, const descriptor& job) {
 
 void prepare_for_replacement() {
   if (const auto number = environment_variable(pipe_variable)) {
-    pipe_to_parent() = descriptor(std::atoi(number->c_str()));
+    pipe_to_parent() = descriptor(std::stoi(*number));
     ::SetHandleInformation(handle_of(pipe_to_parent()), HANDLE_FLAG_INHERIT, 0);
     set_environment_variable(pipe_variable, "");
     return;

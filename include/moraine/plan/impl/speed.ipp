@@ -125,9 +125,9 @@ plan rough_plan(const model_work& work, const machine& host, double in_vram, dou
   for (std::size_t i = 0; i < parts.size(); ++i) add(host.gpus[i], parts[i]);
   p.threads = host.cores;
   p.context = context;
-  // A span borrows the experts' VRAM.
+  // A span borrows the experts' VRAM. With the output matrix's, even the least cache gives it some 2,048 tokens.
   const double room = cached >= experts ? HUGE_VAL : cached / (span_bytes * m.width);
-  p.span = static_cast<int>(std::clamp(room, 1024.0, host.gpus.size() > 1 ? 16384.0 : 65536.0));
+  p.span = static_cast<int>(std::clamp(room, 2048.0, host.gpus.size() > 1 ? 16384.0 : 65536.0));
   p.batch = std::clamp(p.span / 16, 128, 4096);
   return p;
 }
