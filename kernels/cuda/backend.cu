@@ -277,6 +277,7 @@ graph backend::capture(const std::function<void()>& work) {
   }
   const auto [status, recorded] = finish();
   cuda::check(status, "recording a graph");
+  // Without the streams' priorities, a fetch queues behind the hits: 124 tokens a second against 134 on the desktop.
   cudaGraphExec_t ready = nullptr;
   cuda::check(cudaGraphInstantiate(&ready, recorded.get(), cudaGraphInstantiateFlagUseNodePriority),
               "preparing a graph");

@@ -2,6 +2,7 @@
 #include <set>
 
 #include "scripted_jobs.hpp"
+#include "support/system.hpp"
 
 namespace moraine::test {
 namespace {
@@ -121,9 +122,9 @@ BOOST_AUTO_TEST_CASE(a_blocked_job_gets_no_turn_and_gives_way) {
   options.pacing.turn = 5ms;
   ticket& slow = start(text(100, 1), 20, [](ticket& own) { own.blocked = own.drawn == 5; });
   BOOST_TEST(start(text(100, 2), 20).wait().drawn == 20);
-  const std::clock_t before = std::clock();
+  const auto before = moraine::test::processor_time();
   std::this_thread::sleep_for(200ms);
-  BOOST_TEST(std::clock() - before < CLOCKS_PER_SEC / 20);
+  BOOST_TEST((moraine::test::processor_time() - before < 50ms));
   BOOST_TEST((slow.drawn == 5 && jobs->status().waiting == 1));
   slow.blocked = false;
   BOOST_TEST(slow.wait().drawn == 20);

@@ -254,7 +254,7 @@ BOOST_AUTO_TEST_CASE(another_alignment_is_honoured) {
 
 BOOST_AUTO_TEST_CASE(a_wrong_length_in_a_huge_file_allocates_nothing) {
   write_file(path() / "huge.gguf", raw_file(0, 1, raw("k"s, gguf_kind::string, 30 * gib)));
-  resize_file(path() / "huge.gguf", 47 * gib);
+  extend_sparsely(path() / "huge.gguf", 47 * gib);
   check_refused<damaged_file>([&] { gguf::model{path() / "huge.gguf"}; }, {"huge.gguf", "\"k\""});
 }
 

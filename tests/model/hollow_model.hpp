@@ -5,6 +5,7 @@
 
 #include "moraine/gguf/writer.hpp"
 #include "support/fixtures.hpp"
+#include "support/system.hpp"
 
 namespace moraine::test {
 
@@ -47,7 +48,7 @@ class hollow_model {
       offset += round_up<std::uint64_t>(each.bytes, 32);
     }
     write_file(folder_ / "hollow.gguf", header);
-    resize_file(folder_ / "hollow.gguf", round_up<std::uint64_t>(header.size(), 32) + offset);
+    extend_sparsely(folder_ / "hollow.gguf", round_up<std::uint64_t>(header.size(), 32) + offset);
     return gguf::model(folder_ / "hollow.gguf");
   }
 

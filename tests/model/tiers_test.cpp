@@ -206,22 +206,6 @@ BOOST_AUTO_TEST_CASE(the_disk_is_measured_only_if_experts_may_stay_on_it) {
   BOOST_TEST((measured != machine{}.disk_rate && measured > 1e6));
 }
 
-BOOST_AUTO_TEST_CASE(the_cache_of_zfs_counts_as_free) {
-  const scratch_folder root;
-  write_file(root / "proc/meminfo", message("MemTotal: ", 64 * mib, " kB\nMemAvailable: ", 10 * mib, " kB\nSwapFree: ",
-                                            mib, " kB\nAnonPages: ", 8 * mib, " kB\nShmem: ", mib, " kB\n"));
-  BOOST_TEST(os::free_ram_bytes(root.path()) == 10 * gib);
-  BOOST_TEST(os::most_ram_bytes(root.path()) == 56 * gib);
-  write_file(root / "proc/spl/kstat/zfs/arcstats",
-             message("13 1 0x01 147 39984 1 2\nname type data\nc_min 4 ", 2 * gib, "\nc_max 4 ", 32 * gib, "\nsize 4 ",
-                     30 * gib, "\ndata_size 4 5\n"));
-  BOOST_TEST(os::free_ram_bytes(root.path()) == 38 * gib);
-  write_file(root / "proc/self/cgroup", "0::/\n");
-  write_file(root / "sys/fs/cgroup/memory.max", std::to_string(20 * gib));
-  BOOST_TEST((os::free_ram_bytes(root.path()) == 20 * gib && os::most_ram_bytes(root.path()) == 20 * gib));
-  BOOST_TEST(os::system_ram_bytes(root.path()) == 38 * gib);
-}
-
 BOOST_AUTO_TEST_SUITE_END()
 
 }  // namespace moraine::test

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <boost/test/unit_test.hpp>
 #include <chrono>
-#include <ctime>
 #include <stdexcept>
+#include "support/system.hpp"
 
 namespace {
 
@@ -69,9 +69,9 @@ BOOST_AUTO_TEST_CASE(workers_answer_whenever_they_fell_asleep) {
 BOOST_AUTO_TEST_CASE(idle_workers_use_no_processor_time) {
   worker_pool pool(4);
   BOOST_REQUIRE(all_threads_meet(pool));
-  const std::clock_t start = std::clock();
+  const auto start = moraine::test::processor_time();
   std::this_thread::sleep_for(300ms);
-  BOOST_TEST(std::clock() - start < CLOCKS_PER_SEC / 20);
+  BOOST_TEST((moraine::test::processor_time() - start < 50ms));
 }
 
 BOOST_AUTO_TEST_CASE(a_slow_piece_does_not_hold_up_the_others) {

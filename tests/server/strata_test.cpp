@@ -54,7 +54,7 @@ BOOST_AUTO_TEST_CASE(a_config_from_windows_is_translated) {
   std::string saved = "\xEF\xBB\xBF";
   for (const char letter : small_card) saved += letter == '\n' ? "\r\n" : std::string(1, letter);
   apply(saved);
-  BOOST_TEST(model.engine.model == "/mnt/d/Strata/my models/a-00001-of-00002.gguf");
+  BOOST_TEST(model.engine.model == folder / "/mnt/d/Strata/my models/a-00001-of-00002.gguf");
   BOOST_TEST(wanted.devices == numbers{0});
   BOOST_TEST(wanted.context.value() == 81920);
   BOOST_TEST((wanted.kv == kv_format::k8v4));
@@ -140,7 +140,7 @@ BOOST_AUTO_TEST_CASE(relative_paths_start_at_the_config_without_a_cwd) {
   BOOST_TEST(model.engine.model == folder / "m.gguf");
   BOOST_TEST(model.engine.chat_template.value() == folder / "words/chat_template.jinja");
   BOOST_TEST(model.profile.initial.value() == folder / "first.bin");
-  BOOST_TEST(model.profile.learned.value() == "/mnt/d/later.bin");
+  BOOST_TEST(model.profile.learned.value() == folder / "/mnt/d/later.bin");
   BOOST_TEST(model.engine.ranking_interval.value().count() == 30'000);
 }
 
@@ -228,7 +228,7 @@ BOOST_AUTO_TEST_CASE(keys_and_lists_are_honoured_and_no_key_is_shown) {
 BOOST_AUTO_TEST_CASE(slots_and_saved_conversations_are_honoured) {
   apply(R"(, "--conversation-cache-mib", "100")", R"(, "parallel": 3, "slot_save_path": "/saved")");
   BOOST_TEST((wanted.sequences == 3 && wanted.prefix_ram == 100 * mib));
-  BOOST_TEST(model.engine.prefix_folder.value() == "/saved/moraine");
+  BOOST_TEST(model.engine.prefix_folder.value() == folder / "/saved/moraine");
   apply(R"(, "--batch", "2")", R"(, "parallel": 3)");
   BOOST_TEST(wanted.sequences == 2);
   apply(R"(, "--batch", "0")", "");

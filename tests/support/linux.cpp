@@ -1,6 +1,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <ctime>
 #include <fstream>
 
 #include "support/system.hpp"
@@ -15,6 +16,8 @@ std::uint64_t peak_ram_bytes() {
   return usage.ru_maxrss * std::uint64_t{1024};
 }
 
+std::chrono::microseconds processor_time() { return std::chrono::microseconds(std::clock()); }
+
 std::shared_ptr<void> take_address_space(std::uint64_t left) {
   std::uint64_t mapped_pages = 0;
   std::ifstream("/proc/self/statm") >> mapped_pages;
@@ -27,6 +30,8 @@ std::shared_ptr<void> take_address_space(std::uint64_t left) {
     delete old;
   });
 }
+
+void extend_sparsely(const std::filesystem::path& path, std::uint64_t bytes) { resize_file(path, bytes); }
 
 bool is_private(const std::filesystem::path& path) {
   return (status(path).permissions() & ~perms::owner_all) == perms::none;

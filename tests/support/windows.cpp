@@ -2,8 +2,10 @@
 // These need windows.h before them.
 #include <psapi.h>
 #include <sddl.h>
+#include <winioctl.h>
 
 #include <array>
+#include <bit>
 #include <cstring>
 #include <stdexcept>
 
@@ -43,6 +45,13 @@ std::uint64_t peak_ram_bytes() {
   return counters.PeakWorkingSetSize;
 }
 
+// `std::clock` is the wall clock here.
+std::chrono::microseconds processor_time() {
+  FILETIME created{}, ended{}, kernel{}, user{};
+  ::GetProcessTimes(::GetCurrentProcess(), &created, &ended, &kernel, &user);
+  return std::chrono::microseconds((std::bit_cast<std::int64_t>(kernel) + std::bit_cast<std::int64_t>(user)) / 10);
+}
+
 // As the commit limit does.
 std::shared_ptr<void> take_address_space(std::uint64_t left) {
   const auto room = std::make_shared<std::atomic<std::int64_t>>(left);
@@ -54,6 +63,16 @@ std::shared_ptr<void> take_address_space(std::uint64_t left) {
     return nullptr;
   };
   return std::make_shared<stand_in<decltype(::VirtualAlloc)>>("VirtualAlloc", within_limit);
+}
+
+void extend_sparsely(const std::filesystem::path& path, std::uint64_t bytes) {
+  const HANDLE file = ::CreateFileW(path.c_str(), GENERIC_WRITE, 0, nullptr, OPEN_EXISTING, 0, nullptr);
+  DWORD unused = 0;
+  ::DeviceIoControl(file, FSCTL_SET_SPARSE, nullptr, 0, nullptr, 0, &unused, nullptr);
+  const bool done =
+      ::SetFilePointerEx(file, std::bit_cast<LARGE_INTEGER>(bytes), nullptr, FILE_BEGIN) && ::SetEndOfFile(file);
+  ::CloseHandle(file);
+  if (!done) throw std::runtime_error("cannot extend " + path.string());
 }
 
 bool is_private(const std::filesystem::path& path) {

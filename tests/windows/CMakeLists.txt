@@ -26,7 +26,8 @@ execute_process(COMMAND ${CMAKE_OBJDUMP} --private-headers ${cuda_runtime} OUTPU
 string(REGEX MATCHALL " _*cuda[A-Z][A-Za-z0-9_]*\n" exports "${headers}")
 list(TRANSFORM exports STRIP)
 list(TRANSFORM exports REPLACE ".+" "@ cdecl \\0() bridge_\\0\n" OUTPUT_VARIABLE specification)
-list(REMOVE_ITEM exports cudaLaunchKernel __cudaPushCallConfiguration cudaGetDriverEntryPointByVersion)
+list(REMOVE_ITEM exports cudaLaunchKernel __cudaPushCallConfiguration cudaGetDriverEntryPointByVersion
+     cudaPointerGetAttributes)
 list(TRANSFORM exports REPLACE ".+" "FORWARD(\\0)\n" OUTPUT_VARIABLE forwarded)
 string(JOIN "" specification ${specification})
 string(JOIN "" forwarded ${forwarded})

@@ -108,6 +108,15 @@ FOR_WINDOWS int bridge___cudaPushCallConfiguration(dim3 grid, dim3 block, word s
   return ((int (*)(dim3, dim3, word, word))find("__cudaPushCallConfiguration"))(grid, block, shared, stream);
 }
 
+// Its result ends in a reserve of eight `long`, which are twice as large on Linux.
+FOR_WINDOWS int bridge_cudaPointerGetAttributes(word* attributes, word address) {
+  enum { used_words = 3, reserved_words = 8 };
+  word whole[used_words + reserved_words] = {0};
+  const int status = call("cudaPointerGetAttributes", (word)whole, address, 0);
+  memcpy(attributes, whole, used_words * sizeof(word));
+  return status;
+}
+
 // The driver's own functions need a way across too.
 static function driver_functions[8];
 #define ACROSS(n) \
