@@ -11,6 +11,7 @@ import sys
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -22,17 +23,23 @@ class Package:
     texts: tuple[Path, ...]
 
 
+def licence_texts(prefix: Path, record: dict[str, Any]) -> tuple[Path, ...]:
+    texts = [prefix / file for file in record["files"] if re.match(r"share/(licenses/|doc/[^/]+/LICEN[CS]E)", file)]
+    if unpacked := record.get("extracted_package_dir"):  # Most packages leave theirs in the installer's cache.
+        texts += [text for text in Path(unpacked, "info/licenses").rglob("*") if text.is_file()]
+    return tuple(texts)
+
+
 @cache
 def packages_of(prefix: Path) -> dict[str, Package]:
     """By the paths of their files, from `prefix` on."""
     owners: dict[str, Package] = {}
-    for path in (prefix / "conda-meta").glob("*.json"):
-        record = json.loads(path.read_text(encoding="utf-8"))
-        # Most packages leave their licence in the installer's cache.
-        texts = [prefix / file for file in record["files"] if re.match(r"share/(licenses/|doc/[^/]+/LICEN[CS]E)", file)]
-        if unpacked := record.get("extracted_package_dir"):
-            texts += [text for text in Path(unpacked, "info/licenses").rglob("*") if text.is_file()]
-        package = Package(record["name"], record["version"], record.get("license", "unknown"), prefix, tuple(texts))
+    records = [json.loads(path.read_text(encoding="utf-8")) for path in (prefix / "conda-meta").glob("*.json")]
+    texts = {record["name"]: licence_texts(prefix, record) for record in records}
+    for record in records:
+        # GCC's static libraries leave their licence to the shared ones.
+        own = texts[record["name"]] or texts.get(record["name"].partition("-devel_")[0], ())
+        package = Package(record["name"], record["version"], record.get("license", "unknown"), prefix, own)
         owners |= dict.fromkeys(record["files"], package)
     return owners
 

@@ -13,7 +13,7 @@ from program import COMPLETIONS, PATIENCE, TINY  # isort: skip
 
 pytestmark = needs_wine
 MIB = 2**20
-GRANITE = ROOT / "models/granite-q8_0.gguf"
+GRANITE = ROOT / "models/granite/granite-q8_0.gguf"
 
 
 @pytest.fixture

@@ -10,6 +10,8 @@
 #include "moraine/os/process.hpp"
 #include "moraine/os/terminal.hpp"
 #include "moraine/os/windows/family.hpp"
+// This needs windows.h before it.
+#include <winternl.h>
 
 namespace moraine::detail::os {
 namespace {
@@ -62,6 +64,9 @@ descriptor make_job() {
   return job;
 }
 
+/// By the handle that a child would inherit. The console's functions would not tell, as one may lack a window.
+bool has_console() { return ::NtCurrentTeb()->ProcessEnvironmentBlock->ProcessParameters->Reserved2[0] != nullptr; }
+
 /// Returns what the child wants in its place, once it has gone and its memory is free. Without that, ends as it did.
 launch run_child(launch wanted, const descriptor& job) {
   HANDLE read_end = nullptr, write_end = nullptr;
@@ -79,7 +84,7 @@ launch run_child(launch wanted, const descriptor& job) {
   streams.hStdError = ::GetStdHandle(STD_ERROR_HANDLE);
   for (const HANDLE each : {streams.hStdInput, streams.hStdOutput, streams.hStdError})
     ::SetHandleInformation(each, HANDLE_FLAG_INHERIT, HANDLE_FLAG_INHERIT);
-  const DWORD windowless = ::GetConsoleCP() == 0 ? DETACHED_PROCESS : 0;  // Otherwise it would get a new console.
+  const DWORD windowless = has_console() ? 0 : DETACHED_PROCESS;  // Otherwise it would get a new console.
   const DWORD flags =
       CREATE_SUSPENDED | CREATE_UNICODE_ENVIRONMENT | windowless | ::GetPriorityClass(::GetCurrentProcess());
   PROCESS_INFORMATION child{};
