@@ -13,6 +13,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+LICENCE_FILE = r"(Library/)?share/(licenses/|doc/[^/]+/LICEN[CS]E)"
+
 
 @dataclass(frozen=True)
 class Package:
@@ -24,7 +26,7 @@ class Package:
 
 
 def licence_texts(prefix: Path, record: dict[str, Any]) -> tuple[Path, ...]:
-    texts = [prefix / file for file in record["files"] if re.match(r"share/(licenses/|doc/[^/]+/LICEN[CS]E)", file)]
+    texts = [prefix / file for file in record["files"] if re.match(LICENCE_FILE, file)]
     if unpacked := record.get("extracted_package_dir"):  # Most packages leave theirs in the installer's cache.
         texts += [text for text in Path(unpacked, "info/licenses").rglob("*") if text.is_file()]
     return tuple(texts)

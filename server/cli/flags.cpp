@@ -263,6 +263,7 @@ void refuse_as_typed(const given_flags& given, const std::string& mistake) {
 
 bool read_flags(std::vector<std::string> words, given_flags& given) {
   CLI::App program("Runs mixture-of-experts models that are larger than the graphics card.", "moraine");
+  program.allow_windows_style_options(false);  // There, a path or a prompt that starts with a slash would be a flag.
   program.set_version_flag("--version", "moraine " + std::string(version));
   program.require_subcommand(0, 1);
   program.footer("At a terminal, `moraine` alone finds a model for this PC, serves it, and opens the chat page.");

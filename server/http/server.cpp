@@ -36,7 +36,8 @@ tcp::acceptor listen_on(asio::io_context& io, const std::string& host, std::uint
     acceptor.listen();
     return acceptor;
   } catch (const boost::system::system_error& failure) {
-    throw error(detail::message("cannot listen on --host ", host, " --port ", port, ": ", failure.code().message()));
+    const std::string cause = failure.code() == asio::error::address_in_use ? "it is in use" : failure.code().message();
+    throw error(detail::message("cannot listen on --host ", host, " --port ", port, ": ", cause));
   }
 }
 

@@ -153,7 +153,9 @@ class overview {
   row row_for(const catalogue_entry& entry) const {
     row found{&entry, estimate_fit(entry.sizes, pc_)};
     if (const auto& placed = found.placed; placed && entry.shape.layers > 0) {
-      found.speed = estimate_speed({entry.shape, entry.sizes.dense, entry.sizes.experts, entry.sizes.kv_token}, host_,
+      machine granted = host_;
+      granted.free_ram_bytes = pc_.ram;
+      found.speed = estimate_speed({entry.shape, entry.sizes.dense, entry.sizes.experts, entry.sizes.kv_token}, granted,
                                    placed->vram, placed->ssd, placed->context);
     }
     const fs::path folder = store_.root() / entry.name;

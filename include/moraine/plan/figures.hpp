@@ -27,6 +27,10 @@ inline constexpr double unpinned_rate = 10e9;
 /// One token's rows of an n-gram table take so much longer each than a prompt's: on one disk.
 inline constexpr double shallow_queue = 4;
 
+/// Where RAM holds every expert, the share of misses that fetching ahead can spare (on an H200, those waited for fell
+/// from 1.97 a layer to 0.92), and the share of a step's own time in which the link is free for that. A round figure.
+inline constexpr double foreseen_misses = 0.53, link_free = 0.6;
+
 /// The share of picks that miss a cache with this share of the experts. The points follow the hit rates published
 /// for Flash-Next with LRU caches.
 inline double miss_rate(double held) {

@@ -84,7 +84,11 @@ class stage_time {
     const double served = whole_.deterministic
                               ? by_pinning(rates.link, std::min(rates.link, figures::unpinned_rate))
                               : by_pinning(rates.link_beside_cpu + cpu_expert_rate(), cpu_expert_rate());
-    return {alone + layers * figures::mailbox_seconds, picked * figures::miss_rate(1 - absent_) / served + disk};
+    const double missed = picked * figures::miss_rate(1 - absent_);
+    const double early = own_.ram_slots < own_.experts ? 0
+                                                       : std::min(figures::foreseen_misses * pinned_ * missed,
+                                                                  figures::link_free * alone * rates.link);
+    return {alone + layers * figures::mailbox_seconds, (missed - early) / served + disk};
   }
 
   double attention_operations(int position, int tokens) const {

@@ -114,8 +114,11 @@ plan rough_plan(const model_work& work, const machine& host, double in_vram, dou
     stage_plan stage{gpu, first, layers, layers * m.experts, 0, 0, {}};
     const double own_cache = (part.bytes * m.layers / layers - dense) / experts;
     stage.expert_slots = count(cached >= experts ? 1 : own_cache, stage.experts);
-    if (on_ssd < experts - cached)
+    if (on_ssd == 0 && experts <= static_cast<double>(host.free_ram_bytes)) {
+      stage.ram_slots = stage.experts;
+    } else if (on_ssd < experts - cached) {
       stage.ram_slots = count(1 - on_ssd / (experts - cached), stage.experts - stage.expert_slots);
+    }
     if (gpu && 8 * (dense + experts) <= most_rounded_bits * weights)
       stage.plain_tokens = cuda::least_plain_tokens(gpu->multiprocessors, gpu->bytes_per_second);
     p.stages.push_back(stage);
