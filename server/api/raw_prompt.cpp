@@ -50,7 +50,11 @@ struct fill_in_marks {
 
 constexpr std::array fill_in_families{
     fill_in_marks{"<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>", "<|file_sep|>", "<|repo_name|>", "<|fim_pad|>"},
-    fill_in_marks{"<fim_prefix>", "<fim_suffix>", "<fim_middle>", "<file_sep>", "<reponame>", "<fim_pad>"}};
+    fill_in_marks{"<fim_prefix>", "<fim_suffix>", "<fim_middle>", "<file_sep>", "<reponame>", "<fim_pad>"},
+    fill_in_marks{"<fim-prefix>", "<fim-suffix>", "<fim-middle>", "", "<fim-repo>", "<fim-pad>"},
+    fill_in_marks{"<｜fim▁begin｜>", "<｜fim▁hole｜>", "<｜fim▁end｜>", "", "", ""},
+    fill_in_marks{"▁<PRE>", "▁<SUF>", "▁<MID>", "", "", ""},
+    fill_in_marks{"<PRE>", "<SUF>", "<MID>", "", "<REPO>", "<PAD>"}};
 
 }  // namespace
 

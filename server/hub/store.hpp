@@ -197,7 +197,7 @@ class store {
   fs::path find_root() const {
     if (const std::string given = environment("MORAINE_MODELS"); !given.empty()) return fs::absolute(given);
     if (!cache_) throw error("there is no folder for models: set MORAINE_MODELS, XDG_CACHE_HOME or HOME");
-    return *cache_ / "moraine/models";
+    return *cache_ / "moraine" / "models";
   }
 
   std::optional<fs::path> cache_ = detail::os::user_cache_folder();

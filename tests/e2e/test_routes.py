@@ -5,6 +5,7 @@ import re
 import struct
 
 import pytest
+from model_file import ModelFile
 from program import CHAT, COMPLETIONS, TINY, Reply, raw_post
 from scripted import MESSAGES, RESPONSES
 
@@ -117,6 +118,17 @@ def test_completion_answers_in_llama_cpps_form(steady):
     assert picked == [{"generation_settings/n_predict": 5}] * 2
     events = steady.request("POST", "/completion", GREEDY | {"prompt": "Once", "stream": True}).body.decode()
     assert re.findall(r'"stop":(\w+)', events) == ["false"] * 5 + ["true"]
+
+
+@pytest.mark.parametrize("marks", ["<｜fim▁begin｜> <｜fim▁hole｜> <｜fim▁end｜>", "▁<PRE> ▁<SUF> ▁<MID>"])
+def test_filling_in_with_other_spellings(moraine, tmp_path, marks):
+    model = ModelFile(TINY)
+    tokens = model.keys["tokenizer.ggml.tokens"]
+    for old, new in zip(("<|vision_start|>", "<|image_pad|>", "<|video_pad|>"), marks.split(), strict=True):
+        tokens[tokens.index(old)] = new
+    with moraine.serve(model.write(tmp_path / "fill.gguf"), "--context", 64) as server:
+        made = server.post("/infill", input_prefix="a", input_suffix="b", **GREEDY)
+        assert made["prompt"] == "{}a{}b{}".format(*marks.split()) and made["tokens_evaluated"] == 5
 
 
 def test_filling_in(moraine, tiny, tmp_path):

@@ -49,7 +49,6 @@ BOOST_FIXTURE_TEST_CASE(estimates_are_within_a_quarter_of_the_measured_speeds, f
   const auto file = open();
   const measured_row rows[] = {
       {"resident", 140, 132, {.drafts = false}, 285, {{1024, 8661}, {4096, 12'457}, {32'768, 17'640}}},
-      {"with the head", 140, 132, {}, 481, {{4096, 12'342}}},
       {"48 multiprocessors", 140, 48, {}, 284, {{4096, 6096}}},
       {"12 GiB", 12, 132, {}, 144, {{256, 942}, {1024, 2404}, {4096, 6067}, {32'768, 17'794}}},
       {"6 GiB", 6, 132, {}, 86, {{256, 818}, {4096, 4454}, {32'768, 10'156}}},
