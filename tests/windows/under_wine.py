@@ -7,13 +7,27 @@ from wine import Program
 
 from program import Server  # isort: skip
 
-# Tests that work the program through something that only Linux has, by a pattern for their names.
+# Tests that need something which Wine lacks, by parts of their names.
 LINUX_ONLY = {
-    "network namespaces": r"test_agents\.py",
-    "terminal": r"test_first_run\.py|a_line_is_edited|a_paste_of_any|ctrl_c_clears|an_answer_is_text_on|a_closed_terminal"
-    r"|a_terminal_gets_a_bar|a_large_download_needs_consent",
-    "limits on a process": r"a_write_that_fails|a_save_that_fails|fills_the_disk|a_disk_that_fills|use_up_the_descriptors",
-    "check of certificates, which Wine leaves out": r"certificates_are_checked",
+    "Linux's network namespaces": ["test_agents.py"],
+    "Linux's terminal": [
+        "test_first_run.py",
+        "a_line_is_edited",
+        "a_paste_of_any_length",
+        "ctrl_c_clears_the_line",
+        "an_answer_is_text_on_a_terminal",
+        "a_closed_terminal",
+        "a_terminal_gets_a_bar",
+        "a_large_download_needs_consent",
+    ],
+    "Linux's limits on a process": [
+        "a_write_that_fails",
+        "a_save_that_fails",
+        "fills_the_disk",
+        "a_disk_that_fills_up",
+        "use_up_the_descriptors",
+    ],
+    "a check of certificates": ["certificates_are_checked"],
 }
 
 
@@ -39,6 +53,6 @@ def paths_as_on_linux():
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        for reason, pattern in LINUX_ONLY.items():
-            if re.search(pattern, item.nodeid):
-                item.add_marker(pytest.mark.skip(reason=f"needs Linux's {reason}"))
+        for reason, parts in LINUX_ONLY.items():
+            if any(part in item.nodeid for part in parts):
+                item.add_marker(pytest.mark.skip(reason=f"needs {reason}"))
