@@ -49,7 +49,7 @@ add_library(moraine_needs::system ALIAS moraine_windows)
 target_link_libraries(moraine_windows INTERFACE ws2_32 mswsock)
 set(file_time _ZNSt10filesystem15last_write_timeERKNS_7__cxx114pathE)
 set(time_point NSt6chrono10time_pointINS_12__file_clockENS4_8durationIxSt5ratioILx1ELx1000000000EEEEEE)
-foreach(symbol _ZNSt6chrono3_V212steady_clock3nowEv _wopendir _wreaddir _wclosedir ${file_time}
+foreach(symbol _ZNSt6chrono3_V212steady_clock3nowEv _wopendir _wreaddir _wclosedir __gthr_win32_create ${file_time}
         ${file_time}RSt10error_code ${file_time}${time_point} ${file_time}${time_point}RSt10error_code)
   target_link_options(moraine_windows INTERFACE LINKER:--wrap=${symbol})
 endforeach()

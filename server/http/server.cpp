@@ -71,9 +71,12 @@ struct http_server::state {
   }
 
   awaitable<void> accept(tcp::acceptor& acceptor) {
-    while (!shared.stopping) {
+    constexpr int passing_failures = 100;  // On Windows, each client that leaves before it is accepted is one.
+    for (int failures = 0; !shared.stopping;) {
       auto [failure, socket] = co_await acceptor.async_accept(asio::as_tuple);
       if (shared.stopping) break;
+      failures = failure ? failures + 1 : 0;
+      if (failure && failures <= passing_failures) continue;
       if (failure) {  // Usually too many open files, which passes as connections end.
         spdlog::warn("cannot accept a connection: {}", failure.message());
         asio::steady_timer pause(io, 1s);

@@ -62,7 +62,8 @@ class client {
   void fetch(const remote_file& file, std::uint64_t begin, std::uint64_t end,
              const std::function<void(std::string_view)>& take) {
     std::string url = message(endpoint_, "/", file.repository, "/resolve/", file.revision);
-    for (const fs::path& part : fs::path(file.path)) url += '/' + http_client::escape(part.string());
+    for (const auto part : std::views::split(file.path, '/'))
+      url += '/' + http_client::escape({part.begin(), part.end()});
 
     for (int failures = 0; begin < end;) {
       const std::uint64_t before = begin, until = std::min(end, begin + most_range_bytes);

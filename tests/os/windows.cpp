@@ -372,6 +372,17 @@ BOOST_AUTO_TEST_CASE(text_passes_as_utf16_and_a_double_click_is_known) {
 
 BOOST_AUTO_TEST_SUITE_END()
 
+BOOST_AUTO_TEST_CASE(a_thread_does_not_end_before_its_maker_has_its_handle) {
+  static DWORD waited = 0;
+  MORAINE_STAND_IN(ResumeThread, [](const auto& real, HANDLE thread) {
+    const DWORD suspensions = real(thread);
+    waited = ::WaitForSingleObject(thread, 200);
+    return suspensions;
+  });
+  std::thread([] {}).join();
+  BOOST_TEST(waited == DWORD{WAIT_TIMEOUT});
+}
+
 BOOST_AUTO_TEST_CASE(no_other_program_can_share_a_port) {
   std::vector<int> options;
   MORAINE_STAND_IN(setsockopt, [&](const auto&, SOCKET, int, int option, const char*, int) {

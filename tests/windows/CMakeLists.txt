@@ -1,8 +1,9 @@
 # Scripts by the programs' names on Linux, through which the tests in Python run them under Wine.
-foreach(program moraine faulty_moraine)
+foreach(program moraine faulty_moraine tests/test_text)
+  cmake_path(GET program FILENAME name)
   set(script ${PROJECT_BINARY_DIR}/${program})
   set(launcher "'${Python3_EXECUTABLE}' -S '${CMAKE_CURRENT_SOURCE_DIR}/launcher.py'")
-  file(GENERATE OUTPUT ${script} CONTENT "#!/bin/sh\nexec ${launcher} '${script}.exe' \"$@\"\n"
+  file(GENERATE OUTPUT ${script} CONTENT "#!/bin/sh\nexec ${launcher} '${PROJECT_BINARY_DIR}/${name}.exe' \"$@\"\n"
        FILE_PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE)
 endforeach()
 

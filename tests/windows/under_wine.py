@@ -26,7 +26,14 @@ LINUX_ONLY = {
         "fills_the_disk",
         "a_disk_that_fills_up",
         "use_up_the_descriptors",
+        "an_update_that_cannot_be_written",
+        "a_load_without_memory",
+        "when_standard_output_is_closed",
     ],
+    "Linux's account of a process": ["the_ram_comes_back"],
+    "Linux's symbolic links": ["each_file_is_listed_once", "a_name_picks_the_model_in_every_api"],
+    "Linux's names and modes of files": ["an_error_is_one_line_of_text", "a_long_text_is_read_in_blocks"],
+    "a temporary folder that Wine does not use": ["planned_from_its_headers"],
     "a check of certificates": ["certificates_are_checked"],
 }
 

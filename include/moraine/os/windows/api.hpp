@@ -25,7 +25,8 @@ inline std::error_code cause_of(DWORD code) {
   const std::error_code own(static_cast<int>(code), std::system_category());
   const std::error_condition common = own.default_error_condition();
   const bool vague = code == ERROR_SHARING_VIOLATION || code == ERROR_LOCK_VIOLATION || code == ERROR_INVALID_NAME;
-  if (code == ERROR_BROKEN_PIPE || code == ERROR_NO_DATA) return make_error_code(std::errc::broken_pipe);
+  if (code == ERROR_BROKEN_PIPE || code == ERROR_NO_DATA || code == ERROR_PIPE_NOT_CONNECTED)
+    return make_error_code(std::errc::broken_pipe);
   return vague || common.category() != std::generic_category() ? own
                                                                : std::error_code(common.value(), common.category());
 }

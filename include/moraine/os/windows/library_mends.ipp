@@ -73,6 +73,28 @@ void set_written(const fs::path& path, fs::file_time_type time) {
   if (failure) throw fs::filesystem_error("cannot set file time", path, failure);
 }
 
+/// It reads a new thread's handle from memory that the thread frees as it ends. So no thread starts its work, which may
+/// be short, while one is being made.
+SRWLOCK making_thread = SRWLOCK_INIT;
+
+extern "C" int __real___gthr_win32_create(void* thread, void* (*work)(void*), void* argument);
+
+extern "C" int __wrap___gthr_win32_create(void* thread, void* (*work)(void*), void* argument) {
+  using job = std::pair<decltype(work), void*>;
+  const auto begin = [](void* given) {
+    const job own = *std::unique_ptr<job>(static_cast<job*>(given));
+    ::AcquireSRWLockShared(&making_thread);
+    ::ReleaseSRWLockShared(&making_thread);
+    return own.first(own.second);
+  };
+  auto* const given = new job(work, argument);
+  ::AcquireSRWLockExclusive(&making_thread);
+  const int failure = __real___gthr_win32_create(thread, begin, given);
+  ::ReleaseSRWLockExclusive(&making_thread);
+  if (failure != 0) delete given;
+  return failure;
+}
+
 /// It cannot list a folder whose path has more than 260 characters.
 struct listing {
   HANDLE search = INVALID_HANDLE_VALUE;
