@@ -78,6 +78,7 @@ class peer : public std::enable_shared_from_this<peer> {
   /// Makes every operation on the socket fail.
   void close() {
     boost::system::error_code ignored;
+    std::ignore = socket_.cancel(ignored);  // Under Wine, closing alone does not end a write.
     std::ignore = socket_.close(ignored);
     keep_open();
     wake();
