@@ -3,7 +3,6 @@
 // These need winsock2.h before them.
 #include <windows.h>
 
-#include <bit>
 #include <csignal>
 #include <mutex>
 #include <set>
@@ -262,7 +261,7 @@ BOOST_AUTO_TEST_CASE(a_cards_budgets_are_those_of_its_adapter) {
   static stand_in_dxgi* factory = &cards;
   MORAINE_STAND_IN(GetProcAddress, [](const auto&, HMODULE, LPCSTR) {
     constexpr auto create = +[](REFIID, void** made) { return *made = factory, S_OK; };
-    return std::bit_cast<FARPROC>(create);
+    return reinterpret_cast<FARPROC>(reinterpret_cast<void (*)()>(create));
   });
   MORAINE_STAND_IN(LoadLibraryExW, [](const auto&, auto...) { return ::GetModuleHandleW(nullptr); });
   MORAINE_STAND_IN(RegGetValueW, [](const auto&, HKEY, LPCWSTR, LPCWSTR, DWORD, DWORD*, void* mode, DWORD*) {

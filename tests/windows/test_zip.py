@@ -13,7 +13,7 @@ from hub import File, running_hub  # isort: skip
 from program import CHAT, FIXTURES  # isort: skip
 
 pytestmark = needs_wine
-SYSTEM = r"api-ms-win-.*|kernel32|advapi32|ws2_32|mswsock|shell32|user32|crypt32|secur32|bcrypt|iphlpapi|dnsapi"
+SYSTEM = r"api-ms-win-.*|kernel32|advapi32|ws2_32|mswsock|shell32|user32|crypt32|secur32|bcrypt|iphlpapi|dnsapi|wldap32"
 
 
 def cached(name):

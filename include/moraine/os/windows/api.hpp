@@ -6,7 +6,6 @@
 #endif
 #include <windows.h>
 
-#include <bit>
 #include <string>
 #include <string_view>
 #include <system_error>
@@ -49,7 +48,7 @@ inline std::string narrow(std::wstring_view text) {
 template <class Function>
 Function* function_in(const wchar_t* library, const char* name) {
   const HMODULE loaded = ::LoadLibraryExW(library, nullptr, LOAD_LIBRARY_SEARCH_DEFAULT_DIRS);
-  return loaded ? std::bit_cast<Function*>(::GetProcAddress(loaded, name)) : nullptr;
+  return loaded ? reinterpret_cast<Function*>(reinterpret_cast<void (*)()>(::GetProcAddress(loaded, name))) : nullptr;
 }
 
 /// Windows counts in steps of 100 ns, from 1601.
