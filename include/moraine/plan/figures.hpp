@@ -6,6 +6,8 @@
 #include <cmath>
 #include <iterator>
 
+#include "moraine/cuda/tuning/routing.hpp"
+
 namespace moraine::detail::figures {
 
 // ---- A step
@@ -14,8 +16,7 @@ namespace moraine::detail::figures {
 inline constexpr double launch_seconds = 2e-6, mailbox_seconds = 15e-6, hand_over_seconds = 50e-6;
 /// Handing out the jobs of a layer on the CPU, and the work between its products. A round figure.
 inline constexpr double cpu_layer_seconds = 200e-6;
-/// Bytes a second on each multiprocessor: on 48 of an H200.
-inline constexpr double unpacking_rate = 35e9;
+using cuda::unpacking_rate;
 /// Of a card's stated rate, what a read reaches: 0.93 on an H100.
 inline constexpr double vram_share = 0.9;
 /// Of the KV that a step reads, the share that its cache in VRAM lacks. A round figure.

@@ -24,18 +24,20 @@ constexpr launches launches_of(const op::post_misses& /*op*/, target /*gpu*/) {
 constexpr launches launches_of(const op::fetch_experts& /*op*/, target /*gpu*/) { return launch_shape{32}; }
 constexpr launches launches_of(const op::order_ahead& /*op*/, target /*gpu*/) { return launch_shape{1, 1, warp_size}; }
 
-/// Just short of filling the link, since a full one stalls the kernels that run beside it. At 55 GB/s, 8 blocks decode
-/// 129 tokens a second, 16 blocks 124 and 32 blocks 107.
+/// Just short of filling the link, since a full one stalls the kernels that run beside it. On 48 multiprocessors of an
+/// H200 at 55 GB/s, 8 blocks decode 129 tokens a second, 16 blocks 124 and 32 blocks 107.
 constexpr launches launches_of(const op::fetch_ahead& op, target /*gpu*/) {
   constexpr double block_rate = 6.5e9;
   return launch_shape{2 + static_cast<int>(op.link_rate / block_rate), 1, 128};
 }
 
+/// Bytes of weights a second that a multiprocessor unpacks in a step: on 48 of an H200.
+inline constexpr double unpacking_rate = 35e9;
+
 /// The most of the L2 cache to fill while misses are served: the other half is for the hits and for activations. It
 /// gains nothing where products are bound by instructions (0.5% slower on 48 multiprocessors of an H200), and is
 /// untested on a card that is bound by its memory.
 constexpr int warming_bytes(target gpu, int cache_bytes, double bytes_per_second) {
-  constexpr double unpacking_rate = 35e9;
   return bytes_per_second < gpu.multiprocessors * unpacking_rate ? cache_bytes / 2 : 0;
 }
 
