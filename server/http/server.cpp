@@ -19,7 +19,7 @@ using namespace std::chrono_literals;
 
 constexpr auto shutdown_grace = 2s;  // For the last errors and close frames to reach their clients.
 
-/// Clients beyond the limit that are being told so. Further ones are cut off.
+/// Clients beyond the limit that are being told so. Further ones wait in the system's queue.
 int max_turned_away(const connection_limits& limits) { return std::min(64, limits.connections / 4 + 1); }
 
 /// Unless it is `alone`, an IPv6 address leaves IPv4 to the others.
@@ -60,6 +60,7 @@ struct http_server::state {
   asio::io_context io{1};
   asio::signal_set signals{io, SIGINT, SIGTERM};
   asio::steady_timer grace{io};
+  asio::steady_timer vacancy{io, steady_clock::time_point::max()};  ///< Is cancelled whenever a connection ends.
   std::vector<tcp::acceptor> acceptors;
   tcp::endpoint address = acceptors.front().local_endpoint();
   std::string url = detail::message("http://", address);
@@ -70,9 +71,18 @@ struct http_server::state {
     std::ranges::move(list_items(lower_case(options.host)), std::back_inserter(shared.access.hosts));
   }
 
+  bool is_full() const {
+    return shared.connections >= shared.limits.connections &&
+           std::ssize(peers) - shared.connections >= max_turned_away(shared.limits);
+  }
+
   awaitable<void> accept(tcp::acceptor& acceptor) {
     constexpr int passing_failures = 100;  // On Windows, each client that leaves before it is accepted is one.
     for (int failures = 0; !shared.stopping;) {
+      if (is_full()) {
+        co_await vacancy.async_wait(asio::as_tuple);
+        continue;
+      }
       auto [failure, socket] = co_await acceptor.async_accept(asio::as_tuple);
       if (shared.stopping) break;
       failures = failure ? failures + 1 : 0;
@@ -81,8 +91,7 @@ struct http_server::state {
         spdlog::warn("cannot accept a connection: {}", failure.message());
         asio::steady_timer pause(io, 1s);
         co_await pause.async_wait();
-      } else if (std::ssize(peers) - shared.connections < max_turned_away(shared.limits) ||
-                 shared.connections < shared.limits.connections) {
+      } else {
         start(std::make_shared<peer>(std::move(socket)));
       }
     }
@@ -96,6 +105,7 @@ struct http_server::state {
       client->close();
       shared.connections -= admitted;
       peers.erase(client);
+      vacancy.cancel();
       if (peers.empty()) grace.cancel();
     });
   }

@@ -1,6 +1,7 @@
 """Options and fixtures of the tests that run the `moraine` program."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--program", type=Path, default=ROOT / "build/moraine", help="the moraine program to test")
     parser.addoption("--device", default="cpu", help="its --device: cpu or a GPU's number")
     parser.addoption("--models", type=Path, default=ROOT / "models", help="holds the checkpoints smollm2 and granite")
+    parser.addoption("--seed", type=int, default=Program.seed, help="its --seed: the tests must pass with any")
     parser.addoption("--soak", type=int, default=1, help="the requests of each client in each wave of the soak")
     parser.addoption(
         "--gguf",
@@ -23,18 +25,19 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 @pytest.fixture(scope="session")
 def moraine(pytestconfig: pytest.Config) -> Program:
-    return Program(pytestconfig.getoption("--program").resolve(), pytestconfig.getoption("--device"))
+    option = pytestconfig.getoption
+    return Program(option("--program").resolve(), option("--device"), seed=option("--seed"))
 
 
 @pytest.fixture(scope="session")
 def on_cpu(moraine: Program) -> Program:
     """For tests that need a tiny model to be slow: a long prompt to last, or a draft head to be worth loading."""
-    return Program(moraine.path, "cpu")
+    return replace(moraine, device="cpu")
 
 
 @pytest.fixture(scope="session")
 def faulty(moraine: Program) -> Program:
-    return Program(moraine.path.with_name("faulty_moraine"), moraine.device)
+    return replace(moraine, path=moraine.path.with_name("faulty_moraine"))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -118,6 +118,7 @@ class Program:
     path: Path
     device: str
     serve_words: tuple[str, ...] = ("serve",)
+    seed: int = 1  # Of requests that name none, so that no test depends on luck.
 
     def run(self, *arguments: Any, stdin: bytes = b"") -> subprocess.CompletedProcess:
         command = [self.path, *map(str, arguments)]
@@ -142,7 +143,7 @@ class Program:
     @contextlib.contextmanager
     def start(self, model: Path | None, *flags: Any, status: int = 0) -> Iterator[Server]:
         """A server that listens, but may still be loading. It has to end with `status` afterwards."""
-        command = [self.path, *self.serve_words, *self.on(model), "--port", "0", *map(str, flags)]
+        command = [self.path, *self.serve_words, *self.on(model), *map(str, ["--port", 0, "--seed", self.seed, *flags])]
         with (
             tempfile.NamedTemporaryFile() as log,
             subprocess.Popen(command, stdout=log, stderr=subprocess.STDOUT) as process,

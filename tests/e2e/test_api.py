@@ -87,7 +87,7 @@ def test_a_stop_string_ends_the_text(tiny, greedy_text):
 def test_sampling_fields_reach_the_sampler(tiny):
     free = {"max_tokens": 12, "ignore_eos": True, "temperature": 2, "top_k": -1, "top_p": 1, "min_p": 0}
     assert drawn(tiny, **free, seed=5) == drawn(tiny, **free, seed=5) != drawn(tiny, **free, seed=2**64 - 6)
-    assert drawn(tiny, **free) != drawn(tiny, **free)
+    assert drawn(tiny, **free, seed=-1) != drawn(tiny, **free, seed=-1)
     for narrowed in ({"top_k": 1}, {"top_p": 0}, {"min_p": 1}):
         assert drawn(tiny, **free | narrowed) == GREEDY
 

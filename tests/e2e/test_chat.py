@@ -28,7 +28,7 @@ def flags(moraine, tmp_path):
     def with_template(text, *more):
         (tmp_path / "template.jinja").write_text(text)
         template = ["--chat-template", tmp_path / "template.jinja", "--chat-template-kwargs", '{"tells": true}']
-        return ["chat", *moraine.on(TINY), "--context", 64, *template, *more]
+        return ["chat", *moraine.on(TINY), "--context", 64, "--seed", moraine.seed, *template, *more]
 
     return with_template
 
@@ -116,16 +116,17 @@ def test_the_flags_for_sampling_apply(moraine, flags):
 
 def test_a_chat_survives_a_full_context(moraine):
     typed = b"hello\r\n\n" + b"x " * 200 + b"\n/clear\nagain\n/exit\nunread\n"
-    done = moraine.succeed("chat", *moraine.on(TINY), "--context", 64, "--lines", stdin=typed)
+    done = moraine.succeed("chat", *moraine.on(TINY), "--context", 64, "--seed", moraine.seed, "--lines", stdin=typed)
     assert len(re.findall(r"\[\d+ tokens", done.stderr)) == 2
     assert done.stderr.count("prompt is too long") == 1
 
 
-def test_a_chat_remembers_the_answer_that_it_printed(moraine, flags):
+def test_a_chat_remembers_the_answer_that_it_printed(faulty, flags, tiny, tmp_path):
     template = "{% if messages | length > 1 %}" + TELL + "{% endif %}" + PLAIN
-    done = moraine.succeed(*flags(template, "--lines", "-n", 4), stdin=b"\xef\xbb\xbfone\r\ntwo\r\n")
-    answer = done.stdout.removesuffix("\n")
-    assert json.loads(re.search(TOLD, done.stderr)[3]) == f"one|{answer}|two"
+    answering = script(tmp_path, tiny, "Fine,\nthanks é<|im_end|>")
+    done = faulty.succeed(*flags(template, "--lines"), *answering, stdin=b"\xef\xbb\xbfone\r\ntwo\r\n")
+    assert done.stdout == "Fine,\nthanks é\n"
+    assert json.loads(re.search(TOLD, done.stderr)[3]) == "one|Fine,\nthanks é|two"
 
 
 def test_a_line_is_edited_and_recalled(moraine, flags):

@@ -190,6 +190,20 @@ def test_connections_past_the_limit_are_turned_away(moraine):
             assert time.monotonic() < deadline
 
 
+def test_each_of_a_crowd_past_the_limit_is_told_so(moraine):
+    with moraine.serve(TINY, "--context", 64, "--max-connections", 1) as server, contextlib.ExitStack() as stack:
+        first, *crowd = [stack.enter_context(server.connect()) for _ in range(40)]
+        for connection in crowd:
+            connection.sendall(raw_post(COMPLETIONS, SHORT))
+        for connection in crowd[:-5]:  # The last ones are still waiting when the server stops.
+            with connection:
+                assert Reply.receive(connection).status == 503
+        first.sendall(raw_post(COMPLETIONS, SHORT))
+        assert Reply.receive(first).status == 200
+        server.process.terminate()
+        assert server.process.wait(PATIENCE) == 0
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=lambda number: number.name)
 def test_a_signal_ends_open_requests_with_their_dialects_error(moraine, number):
     talk = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 5}

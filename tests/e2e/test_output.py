@@ -10,7 +10,7 @@ import subprocess
 import time
 
 import pytest
-from program import COMPLETIONS, FIXTURES, PATIENCE, TINY, Server
+from program import COMPLETIONS, FIXTURES, PATIENCE, TINY, Reply, Server
 from test_pull import checkpoint
 
 SHORT = TINY.parent / "short.tokens.npy"
@@ -157,6 +157,7 @@ def test_clients_cannot_use_up_the_descriptors(moraine):
         contextlib.ExitStack() as all,
     ):
         clients = [all.enter_context(server.connect()) for _ in range(300)]
-        with contextlib.suppress(ConnectionError):
-            clients[-1].recv(1)  # It is turned away, so all have been accepted.
-        assert len(os.listdir(f"/proc/{server.process.pid}/fd")) < 200
+        for client in clients[64:]:  # Those that the limit leaves room for stay open.
+            with client:
+                assert Reply.receive(client).status == 503
+            assert len(os.listdir(f"/proc/{server.process.pid}/fd")) < 200
