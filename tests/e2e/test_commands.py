@@ -146,7 +146,7 @@ def test_a_bad_template_file_is_named(moraine, tmp_path):
 
 def test_deterministic_gives_the_same_text_on_every_run(moraine):
     def texts():
-        with moraine.serve(TINY, "--context", 64, "--deterministic") as server:
+        with moraine.serve(TINY, "--context", 64, "--seed", -1, "--deterministic") as server:
             server.post(COMPLETIONS, prompt=[1, 2], max_tokens=0)
             answers = [server.post(COMPLETIONS, prompt=[1, 2, 3], max_tokens=30, temperature=2) for _ in range(2)]
         assert answers[0]["timings"]["cache_n"] == 0

@@ -153,7 +153,8 @@ def test_a_budget_ends_the_reasoning(model, family):
         return text.strip(), calls
 
     assert after_the_budget(schema={"const": 1}) == ("1", [])
-    assert after_the_budget(forced=True, parallel_tool_calls=False) == ("", [OSLO])
+    # On its own, the model may fill each gap in the arguments with blanks.
+    assert after_the_budget(forced=True, parallel_tool_calls=False, max_tokens=None) == ("", [OSLO])
     assert after_the_budget(tools=None, max_tokens=40)[0]
 
 
