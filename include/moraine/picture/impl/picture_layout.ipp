@@ -16,7 +16,7 @@ using picture_key = std::array<unsigned char, 32>;
 picture_key joint_key(std::initializer_list<picture_key> keys, std::initializer_list<std::int32_t> numbers) {
   boost::hash2::sha2_256 hash;
   for (const picture_key& key : keys) hash.update(key.data(), key.size());
-  hash.update(numbers.begin(), sizeof(std::int32_t) * numbers.size());
+  for (const std::int32_t number : numbers) hash.update(&number, sizeof number);
   picture_key joint{};
   std::ranges::copy(hash.result(), joint.begin());
   return joint;
