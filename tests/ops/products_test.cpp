@@ -67,6 +67,46 @@ product_input one_hot(int size) {
   return in;
 }
 
+/// A row with `filler` in every byte that leaves its weights finite, and not all 0.
+std::vector<std::byte> filled_row(const format_info& format, std::byte filler, std::span<float> weights) {
+  std::vector<std::byte> row(format.row_bytes(std::ssize(weights)), std::byte{0x2c});
+  for (std::byte& each : row) {
+    const std::byte before = std::exchange(each, filler);
+    decode_for_products(format.id, row.data(), weights);
+    const bool finite = std::ranges::all_of(weights, [](float value) { return std::abs(value) < 1e6F; });
+    if (!finite || std::ranges::all_of(weights, [](float value) { return std::abs(value) < 1e-3F; })) each = before;
+  }
+  decode_for_products(format.id, row.data(), weights);
+  return row;
+}
+
+void try_largest_sums(device& on) {
+  constexpr int columns = 256;
+  for (const auto& format : format_table) {
+    for (const int filler : {0x00, 0x77, 0x7f, 0x80, 0xff}) {
+      if (is_float(format.id)) continue;
+      std::vector<float> weights(columns);
+      const auto row = filled_row(format, static_cast<std::byte>(filler), weights);
+      sum total;
+      for (const float each : weights) total += each;
+      for (const int tokens : {1, 4, 9}) {
+        std::vector<float> signs;
+        expectation expected;
+        for (int t = 0; t < tokens; ++t) {
+          signs.insert(signs.end(), columns, t % 2 == 0 ? 1.F : -1.F);
+          expected.push_back(total.total() * signs.back());
+        }
+        trial test(on, message("linear ", format.name, " filled with ", filler, ", tokens ", tokens));
+        auto* out = test.poisoned<float>(tokens);
+        test.run(op::linear{{test.put(row), format.id, layout_id::rows, 1, columns},
+                            product_input(tokens, signs).on(test, input_form::codes),
+                            out});
+        test.expect("out", out, expected, 1);
+      }
+    }
+  }
+}
+
 /// Tiles over a few experts that hold a gate and an up matrix each. In half the problems, those have scales or biases.
 class expert_problem {
  public:
@@ -229,6 +269,11 @@ MORAINE_OP_TEST(linear_reproduces_the_block_vectors) {
     }
   }
 }
+
+/// The CPU adds small codes' products in 16 bits, which random ones would never fill.
+BOOST_AUTO_TEST_SUITE(cpu)
+BOOST_AUTO_TEST_CASE(linear_with_the_largest_sums) { on_each_instruction_set(try_largest_sums); }
+BOOST_AUTO_TEST_SUITE_END()
 
 MORAINE_OP_TEST(linear_in_every_format) {
   dice random;

@@ -36,11 +36,7 @@ void multiply(const product& job) {
     if constexpr (trellis_format<Format>) {
       return block_product<Isa, Format>::run(job);
     } else if (job.in.columns >= quad * group_size) {
-      if (job.tokens >= block_product<Isa, Format>::least_panel_tokens) {
-        using panel = panel_product<Isa, Format::halves_differ ? 2 : 1, Format::has_offset>;
-        return panel::run(job,
-                          {unpack_row<Isa, Format>, row_bytes<Format>(job.in.columns), bytes_of_groups<Format>(8)});
-      }
+      if (job.tokens >= block_product<Isa, Format>::least_panel_tokens) return multiply_panels<Isa, Format>(job);
       int first = 0;
       for (; first + 2 <= job.tokens; first += 2) dot_product<Isa, Format, 2>::run(job, first);
       if (first < job.tokens) dot_product<Isa, Format, 1>::run(job, first);

@@ -9,13 +9,13 @@
 namespace moraine::detail::cpu {
 
 template <class T>
-MORAINE_INLINE T least(T a, T b) {
+MORAINE_INLINE constexpr T least(T a, T b) {
   return a < b ? a : b;
 }
 
 /// Yields `b` if either is NaN.
 template <class T>
-MORAINE_INLINE T greatest(T a, T b) {
+MORAINE_INLINE constexpr T greatest(T a, T b) {
   return a > b ? a : b;
 }
 

@@ -17,9 +17,7 @@ struct block_product {
   static void run(const product& job) {
     if (job.in.columns < quad * group_size) return portable_kernels.product_of(Format::id)(job);
     if (job.tokens >= least_panel_tokens || (codebook_format<Format> && job.in.columns > max_reordered_columns)) {
-      return panel_product < Isa, Format::halves_differ ? 2 : 1,
-             Format::has_offset >
-                 ::run(job, {unpack_row<Isa, Format>, row_bytes<Format>(job.in.columns), bytes_of_groups<Format>(8)});
+      return multiply_panels<Isa, Format>(job);
     }
     int first = 0;
     if constexpr (Format::id == format_id::q2_0) {

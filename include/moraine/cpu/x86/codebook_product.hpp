@@ -25,7 +25,6 @@ struct compact_book {
 
   std::uint16_t entries[size + 1]{};  ///< One spare, as a load may take two.
   std::uint8_t levels[2][16]{};       ///< By nibble. With 2 bits to a place, for its lower and its upper one.
-  int largest = 0;
 
   consteval compact_book() {
     const auto magnitude = [](int i) { return magnitudes::table.word[i / 4] >> (i % 4 * 8) & 255; };
@@ -38,7 +37,6 @@ struct compact_book {
         if (nibble >> bits == count) levels[1][nibble] = level;
       }
       places[level] = count++;
-      largest = level;
     }
     for (int i = 0; i < size * length; ++i) {
       const int weight = i % length, shift = weight / 2 % 2 * 8 + weight % 2 * 4 + weight / 4 * 2;
@@ -83,7 +81,7 @@ class codebook_product {
   }
 
  private:
-  static constexpr int quad_size = quad * group_size;
+  static constexpr int quad_size = quad * group_size, largest = largest_magnitude<Format>();
   static constexpr auto& book = compact_book_of<Format>;
 
   /// Words are in the order of `quad_values`.
@@ -156,10 +154,10 @@ class codebook_product {
       MORAINE_UNROLL
       for (int step = 0; step < 4; ++step)
         pairs[step] = _mm256_maddubs_epi16(magnitudes[step], _mm256_sign_epi8(in[t].codes[step], step_signs[step]));
-      static_assert(4 * 127 * book.largest <= 32767);
+      static_assert(4 * 127 * largest <= 32767);
       const __m256i first = _mm256_add_epi16(pairs[0], pairs[1]), second = _mm256_add_epi16(pairs[2], pairs[3]);
       const __m256i ones = _mm256_set1_epi16(1);
-      const __m256i sums = 8 * 127 * book.largest <= 32767
+      const __m256i sums = 8 * 127 * largest <= 32767
                                ? _mm256_madd_epi16(_mm256_add_epi16(first, second), ones)
                                : _mm256_add_epi32(_mm256_madd_epi16(first, ones), _mm256_madd_epi16(second, ones));
       totals[t] = Isa::fma(weights.scales[q] * _mm256_cvtepi32_ps(sums), in[t].scales, totals[t]);

@@ -163,6 +163,15 @@ struct codebook_block<format::iq3_s> {
 template <class Format>
 concept codebook_format = requires { codebook_block<Format>::run_length; };
 
+template <codebook_format Format>
+consteval int largest_magnitude() {
+  std::uint32_t largest = 0;
+  for (const std::uint32_t word : codebook_block<Format>::magnitudes::table.word) {
+    for (int shift = 0; shift < 32; shift += 8) largest = greatest(largest, word >> shift & 255);
+  }
+  return static_cast<int>(largest);
+}
+
 template <class Isa, block_format Format>
   requires codebook_format<Format>
 struct unpacker<Isa, Format> : codebook_block<Format> {
@@ -171,7 +180,7 @@ struct unpacker<Isa, Format> : codebook_block<Format> {
     asm("" : "+m"(*this));  // Loading the indices back is cheaper than extracting them from a vector.
   }
 
-  MORAINE_INLINE signed_codes codes(int g) const {
+  MORAINE_INLINE signed_codes<largest_magnitude<Format>()> codes(int g) const {
     const __m256i both = _mm256_setr_m128i(magnitudes(g, 0), magnitudes(g, 1));
     return {Isa::negate(both, read<std::uint32_t>(this->signs() + at(g, 4)))};
   }

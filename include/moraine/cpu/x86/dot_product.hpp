@@ -2,8 +2,7 @@
 #pragma once
 
 #include "moraine/cpu/prefetch.hpp"
-#include "moraine/cpu/x86/codebook_unpackers.hpp"
-#include "moraine/cpu/x86/plain_unpackers.hpp"
+#include "moraine/cpu/x86/unpackers.hpp"
 
 namespace moraine::detail::cpu {
 

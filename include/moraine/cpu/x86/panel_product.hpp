@@ -2,8 +2,9 @@
 // vector is a row. No sum then crosses lanes, and a group is scaled once for eight rows.
 #pragma once
 
-#include "moraine/cpu/x86/codebook_unpackers.hpp"
-#include "moraine/cpu/x86/plain_unpackers.hpp"
+#include <bit>
+
+#include "moraine/cpu/x86/unpackers.hpp"
 
 namespace moraine::detail::cpu {
 
@@ -50,8 +51,14 @@ MORAINE_INLINE void transpose_words(const void* from, std::int64_t stride, __m25
   }
 }
 
-/// A group is scaled in `Parts` parts, 1 or 2. Formats differ only in these parameters and in their `unpack_row`.
-template <class Isa, int Parts, bool HasOffset>
+/// Formats differ only in this and in their `unpack_row`.
+struct panel_form {
+  int parts = 1;  ///< Of a group, each with its own scale: 1 or 2.
+  bool has_offset = false;
+  int lowest = -128, highest = 127;  ///< Of the codes.
+};
+
+template <class Isa, panel_form Form>
 class panel_product {
  public:
   struct source {
@@ -89,15 +96,19 @@ class panel_product {
   }
 
  private:
-  static constexpr int max_tokens = 128, vectors = panel_rows / 8, steps = 8 / Parts;
+  static constexpr int max_tokens = 128, vectors = panel_rows / 8, steps = 8 / Form.parts, chunk = 4;
 
-  /// Where any byte is a valid weight, the panel holds codes plus 128. Elsewhere signs move to the activations.
-  static constexpr bool biased = Isa::max_weight == 255;
-  static constexpr int chunk = 4;
+  /// Where they all make valid weights, the panel holds codes less the lowest. Elsewhere signs move to the activations.
+  static constexpr int spread = Form.highest - Form.lowest;
+  static constexpr bool is_unsigned = spread <= Isa::max_weight;
+  static constexpr int bias = is_unsigned ? -Form.lowest : 0;
+
+  /// So many steps add up in 16 bits, which saves widening each.
+  static constexpr int narrow_steps = least<int>(steps, std::bit_floor(greatest(1U, 32767U / (2 * 127 * spread))));
 
   struct group_of_rows {
     __m256i codes[8][vectors];  // Four columns apiece.
-    __m256 scales[Parts][vectors], offsets[Parts][vectors];
+    __m256 scales[Form.parts][vectors], offsets[Form.parts][vectors];
   };
 
   /// `rows` is how many the job has left. Where that is too few, the last one repeats.
@@ -112,13 +123,14 @@ class panel_product {
       for (int g = 0; g < groups; ++g) {
         transpose_words(unpacked[0].codes[g], sizeof(unpacked_row), columns);
         MORAINE_UNROLL
-        for (int i = 0; i < 8; ++i) groups_[g].codes[i][v] = columns[i] ^ _mm256_set1_epi8(biased ? -128 : 0);
+        for (int i = 0; i < 8; ++i)
+          groups_[g].codes[i][v] = _mm256_add_epi8(columns[i], _mm256_set1_epi8(static_cast<char>(bias)));
       }
-      for (int part = 0; part < Parts; ++part) {
+      for (int part = 0; part < Form.parts; ++part) {
         for (int g = 0; g < groups; g += 8) {
           transpose_words(unpacked[0].scales[part] + g, sizeof(unpacked_row), columns);
           for (int i = 0; i < 8; ++i) groups_[g + i].scales[part][v] = _mm256_castsi256_ps(columns[i]);
-          if constexpr (HasOffset) {
+          if constexpr (Form.has_offset) {
             transpose_words(unpacked[0].offsets[part] + g, sizeof(unpacked_row), columns);
             for (int i = 0; i < 8; ++i) groups_[g + i].offsets[part][v] = _mm256_castsi256_ps(columns[i]);
           }
@@ -129,13 +141,41 @@ class panel_product {
 
   /// `factor` times the sum of the codes in one part of a group, in every lane.
   MORAINE_INLINE static __m256i sum_of_codes(const group_scale& group, int part, std::int16_t factor) {
-    const std::uint32_t halves = Parts == 1 ? 0x10001 : 1U << (16 * part);
+    const std::uint32_t halves = Form.parts == 1 ? 0x10001 : 1U << (16 * part);
     return _mm256_madd_epi16(repeat_4(group.sums), _mm256_set1_epi32(halves * static_cast<std::uint16_t>(factor)));
   }
 
-  MORAINE_INLINE static __m256i add_products(__m256i sums, __m256i weights, __m256i in) {
-    if constexpr (biased) return Isa::add_products(sums, weights, in);
-    return Isa::add_products(sums, _mm256_abs_epi8(weights), _mm256_sign_epi8(in, weights));
+  /// Adds the products of `narrow_steps` steps from `first` on.
+  template <int Chunk>
+  MORAINE_INLINE static void add_steps(const group_of_rows& weights, const std::int8_t* const (&codes)[Chunk],
+                                       std::int64_t group, std::int64_t first, __m256i (&sums)[Chunk][vectors]) {
+    __m256i pairs[Chunk][vectors];
+    MORAINE_UNROLL
+    for (int step = 0; step < narrow_steps; ++step) {
+      MORAINE_UNROLL
+      for (int t = 0; t < Chunk; ++t) {
+        const __m256i in = repeat_4(codes[t] + group * group_size + 4 * (first + step));
+        MORAINE_UNROLL
+        for (int v = 0; v < vectors; ++v) {
+          const __m256i own = weights.codes[first + step][v];
+          __m256i& sum = narrow_steps > 1 ? pairs[t][v] : sums[t][v];
+          if constexpr (narrow_steps > 1) {
+            sum = _mm256_add_epi16(step == 0 ? __m256i{} : sum, _mm256_maddubs_epi16(own, in));
+          } else if constexpr (is_unsigned) {
+            sum = Isa::add_products(sum, own, in);
+          } else {
+            sum = Isa::add_products(sum, _mm256_abs_epi8(own), _mm256_sign_epi8(in, own));
+          }
+          asm("" : "+x"(sum));  // Or else the compiler reorders the additions and runs out of registers.
+        }
+      }
+    }
+    MORAINE_UNROLL
+    for (int t = 0; t < Chunk && narrow_steps > 1; ++t) {
+      MORAINE_UNROLL
+      for (int v = 0; v < vectors; ++v)
+        sums[t][v] = _mm256_add_epi32(sums[t][v], _mm256_madd_epi16(pairs[t][v], _mm256_set1_epi16(1)));
+    }
   }
 
   /// Adds the panel, which starts at `first_group` of its rows, to the totals from `token` on.
@@ -150,28 +190,21 @@ class panel_product {
     }
     for (std::int64_t g = 0; g < groups; ++g) {
       const group_of_rows& weights = groups_[g];
-      for (int part = 0; part < Parts; ++part) {
+      MORAINE_UNROLL
+      for (int part = 0; part < Form.parts; ++part) {
         __m256i sums[Chunk][vectors];
         MORAINE_UNROLL
         for (int t = 0; t < Chunk; ++t) {
-          for (__m256i& sum : sums[t]) sum = biased ? sum_of_codes(scales[t][g], part, -128) : __m256i{};
+          for (__m256i& sum : sums[t]) sum = bias != 0 ? sum_of_codes(scales[t][g], part, -bias) : __m256i{};
         }
-#pragma GCC unroll 1  // Unrolled, the compiler reorders the additions and runs out of registers.
-        for (std::int64_t step = 0; step < steps; ++step) {
-          const std::int64_t i = at(part, steps) + step;
-          MORAINE_UNROLL
-          for (int t = 0; t < Chunk; ++t) {
-            const __m256i in = repeat_4(codes[t] + g * group_size + 4 * i);
-            MORAINE_UNROLL
-            for (int v = 0; v < vectors; ++v) sums[t][v] = add_products(sums[t][v], weights.codes[i][v], in);
-          }
-        }
+        MORAINE_UNROLL
+        for (int step = 0; step < steps; step += narrow_steps) add_steps(weights, codes, g, part * steps + step, sums);
         MORAINE_UNROLL
         for (int t = 0; t < Chunk; ++t) {
           MORAINE_UNROLL
           for (int v = 0; v < vectors; ++v) {
             __m256 sum = weights.scales[part][v] * _mm256_cvtepi32_ps(sums[t][v]);
-            if constexpr (HasOffset) {
+            if constexpr (Form.has_offset) {
               sum = Isa::fma(weights.offsets[part][v], _mm256_cvtepi32_ps(sum_of_codes(scales[t][g], part, 1)), sum);
             }
             totals_[token + t][v] = Isa::fma(sum, Isa::all(scales[t][g].scale), totals_[token + t][v]);
@@ -184,5 +217,16 @@ class panel_product {
   group_of_rows groups_[panel_groups];
   __m256 totals_[max_tokens][vectors];
 };
+
+template <class Isa, block_format Format>
+void multiply_panels(const product& job) {
+  using codes = decltype(unpacker<Isa, Format>(nullptr).codes(0));
+  constexpr panel_form any{Format::halves_differ ? 2 : 1, Format::has_offset};
+  // With VNNI, small codes save nothing.
+  constexpr panel_form form =
+      Isa::max_weight == 255 ? any : panel_form{any.parts, any.has_offset, codes::lowest, codes::highest};
+  panel_product<Isa, form>::run(
+      job, {unpack_row<Isa, Format>, row_bytes<Format>(job.in.columns), bytes_of_groups<Format>(8)});
+}
 
 }  // namespace moraine::detail::cpu

@@ -16,7 +16,7 @@ MORAINE_INLINE __m256i nibbles(const std::byte* from) {
   return _mm256_srlv_epi64(repeat_16(from), _mm256_setr_epi64x(0, 0, 4, 4)) & _mm256_set1_epi8(15);
 }
 
-MORAINE_INLINE signed_codes level_codes(const std::byte* from, const packed_bytes<16>& levels) {
+MORAINE_INLINE signed_codes<> level_codes(const std::byte* from, const packed_bytes<16>& levels) {
   return {_mm256_shuffle_epi8(repeat_16(&levels), nibbles(from))};
 }
 
@@ -52,7 +52,7 @@ struct quad_of_blocks {
 template <class Isa>
 struct unpacker<Isa, format::q8_0> : quad_of_blocks<format::q8_0> {
   using quad_of_blocks::quad_of_blocks;
-  MORAINE_INLINE signed_codes codes(int g) const { return {load_32(block(g) + 2)}; }
+  MORAINE_INLINE signed_codes<> codes(int g) const { return {load_32(block(g) + 2)}; }
 };
 
 template <class Isa>
@@ -62,9 +62,18 @@ struct unpacker<Isa, format::q4_0> : quad_of_blocks<format::q4_0> {
 };
 
 template <class Isa>
+struct unpacker<Isa, format::q4_1> : quad_of_blocks<format::q4_1> {
+  quad_values offsets;
+
+  MORAINE_INLINE explicit unpacker(const std::byte* first)
+      : quad_of_blocks(first), offsets(leading_f16<format::q4_1, 1>(first)) {}
+  MORAINE_INLINE biased_codes<0, 15> codes(int g) const { return {nibbles(block(g) + 4)}; }
+};
+
+template <class Isa>
 struct unpacker<Isa, format::iq4_nl> : quad_of_blocks<format::iq4_nl> {
   using quad_of_blocks::quad_of_blocks;
-  MORAINE_INLINE signed_codes codes(int g) const { return level_codes(block(g) + 2, iq4_table); }
+  MORAINE_INLINE signed_codes<> codes(int g) const { return level_codes(block(g) + 2, iq4_table); }
 };
 
 inline constexpr packed_bytes<16> fp4_table = fp4_levels(12);
@@ -167,61 +176,7 @@ struct unpacker<Isa, format::iq4_xs> {
     scales = to_quads(repeat_f16(block) * __builtin_convertvector((low | high << 4) - 32, __m256));
   }
 
-  MORAINE_INLINE signed_codes codes(int g) const { return level_codes(block + 8 + at(g, 16), iq4_table); }
-};
-
-/// The head of Q4_K and Q5_K.
-struct k_block {
-  const std::byte* block;
-  quad_values scales, offsets;
-
-  MORAINE_INLINE explicit k_block(const std::byte* start) : block(start) {
-    const auto last = read<std::uint32_t>(block + 12);
-    scales = to_quads(repeat_f16(block) * multipliers(read<std::uint32_t>(block + 4), last));
-    offsets = to_quads(-repeat_f16(block + 2) * multipliers(read<std::uint32_t>(block + 8), last >> 4));
-  }
-
-  MORAINE_INLINE static __m256 multipliers(std::uint32_t first, std::uint32_t last) {
-    const std::uint64_t second = byte_bits(last, 0, 4) | byte_bits(first, 6, 2) << 4;
-    return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(second << 32 | byte_bits(first, 0, 6))));
-  }
-};
-
-template <class Isa>
-struct unpacker<Isa, format::q4_k> : k_block {
-  using k_block::k_block;
-
-  MORAINE_INLINE biased_codes<0, 15> codes(int g) const {
-    return {byte_field(load_32(block + 16 + at(g / 2, 32)), g % 2 * 4, 4)};
-  }
-};
-
-template <class Isa>
-struct unpacker<Isa, format::q5_k> : k_block {
-  using k_block::k_block;
-
-  MORAINE_INLINE biased_codes<0, 31> codes(int g) const {
-    return {byte_field(load_32(block + 48 + at(g / 2, 32)), g % 2 * 4, 4) | byte_field(load_32(block + 16), g, 1, 4)};
-  }
-};
-
-template <class Isa>
-struct unpacker<Isa, format::q6_k> {
-  const std::byte* block;
-  quad_values scales;
-
-  MORAINE_INLINE explicit unpacker(const std::byte* start) : block(start) {
-    const __m128i halves =
-        _mm_shuffle_epi8(load_16(block + 192), _mm_setr_epi8(0, 2, 4, 6, 1, 3, 5, 7, 8, 10, 12, 14, 9, 11, 13, 15));
-    const __m256 scale = repeat_f16(block + 208);
-    scales = {scale * _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(halves)),
-              scale * _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_unpackhi_epi64(halves, halves)))};
-  }
-
-  MORAINE_INLINE biased_codes<32, 63> codes(int g) const {
-    return {byte_field(load_32(block + at(g / 4 * 2 + g % 2, 32)), g % 4 / 2 * 4, 4) |
-            byte_field(load_32(block + 128 + at(g / 4, 32)), g % 4 * 2, 2, 4)};
-  }
+  MORAINE_INLINE signed_codes<> codes(int g) const { return level_codes(block + 8 + at(g, 16), iq4_table); }
 };
 
 }  // namespace moraine::detail::cpu

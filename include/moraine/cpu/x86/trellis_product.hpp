@@ -56,7 +56,7 @@ class trellis_product {
   }
 
  private:
-  using panel = panel_product<Isa, 1, false>;
+  using panel = panel_product<Isa, panel_form{}>;
   using source = typename panel::source;
 
   static constexpr int most_tokens = 6;
@@ -90,7 +90,7 @@ class trellis_product {
       MORAINE_UNROLL
       for (int i = 0; i < quad; ++i) {
         const int g = first + i;
-        const __m256i sums = signed_codes{load_32(part.codes[g])}.times<Isa>(load_32(codes + at(g, group_size)));
+        const __m256i sums = signed_codes<>{load_32(part.codes[g])}.times<Isa>(load_32(codes + at(g, group_size)));
         block = Isa::fma(_mm256_cvtepi32_ps(sums), Isa::all(scales[g].scale), block);
       }
       total = Isa::fma(block, Isa::all(part.scales[0][first]), total);

@@ -9,9 +9,10 @@
 
 namespace moraine::detail::cpu {
 
-/// Any int8 codes.
+/// Codes of either sign, up to a magnitude.
+template <int Largest = 128>
 struct signed_codes {
-  static constexpr int bias = 0, largest = 128;
+  static constexpr int bias = 0, largest = Largest, lowest = -Largest, highest = Largest < 127 ? Largest : 127;
   __m256i bytes;
 
   template <class Isa>
@@ -30,7 +31,7 @@ struct signed_codes {
 /// Codes plus `Bias`, from 0 to `Largest`.
 template <int Bias, int Largest>
 struct biased_codes {
-  static constexpr int bias = Bias, largest = Largest;
+  static constexpr int bias = Bias, largest = Largest, lowest = -Bias, highest = Largest - Bias;
   __m256i bytes;
 
   template <class Isa>
@@ -91,7 +92,7 @@ struct unpacker {
     }
   }
 
-  MORAINE_INLINE signed_codes codes(int g) const { return {bytes[g]}; }
+  MORAINE_INLINE signed_codes<> codes(int g) const { return {bytes[g]}; }
 };
 
 }  // namespace moraine::detail::cpu
