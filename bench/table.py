@@ -25,7 +25,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from race import FIRST_WORD, ORDINARY, TOPIC_GAP
+from race import FIRST_WORD, ORDINARY, TOPIC_GAP, VOCABULARY_HELP
 from servers import PORT, ServerError, serving
 
 BENCH = Path(__file__).resolve().parent
@@ -90,6 +90,7 @@ ROWS = {
 class Prompts:
     """Chooses where in the vocabulary race.py starts. Prompts that differ in their first token share no prefix."""
 
+    vocabulary: int
     first: int = 1000
     used: set[int] = field(default_factory=set)
 
@@ -97,7 +98,7 @@ class Prompts:
         stride = case.prompt + case.answer + TOPIC_GAP
         # race.py moves a prompt whose answer would leave the spelled tokens.
         offsets = [i * stride + moved for i in range(case.streams) for moved in (0, case.answer + FIRST_WORD)]
-        while (starts := {(self.first + offset) % ORDINARY for offset in offsets}) & self.used:
+        while (starts := {(self.first + offset) % self.vocabulary for offset in offsets}) & self.used:
             self.first += 1
         self.used |= starts
         first, self.first = self.first, self.first + case.streams * stride
@@ -108,12 +109,13 @@ class Prompts:
 class Entrant:
     server: Server
     tokens: Path | None
-    prompts: Prompts = field(default_factory=Prompts)
+    prompts: Prompts
     runs: list[Json] = field(default_factory=list)
     failure: str | None = None
 
     def time_case(self, port: int, case: Case) -> Json:
         flags = f"--port {port} --wait 0.5 --streams {case.streams} --first {self.prompts.take(case)}".split()
+        flags += ["--vocabulary", str(self.prompts.vocabulary)]
         if self.tokens:
             flags += ["--tokens", str(self.tokens)]
         race = [sys.executable, str(BENCH / "race.py"), *flags, f"{case.prompt}:{case.answer}"]
@@ -225,6 +227,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--rows", nargs="+", choices=ROWS, metavar="ROW", help=f"some of: {', '.join(ROWS)}")
     add("--cases", nargs="+", type=parse_case, metavar="PROMPT:ANSWER[xSTREAMS]", help="in place of each row's own")
     add("--tokens", type=Path, metavar="FILE", help="the servers run a real model, and read this .npy array of ids")
+    add("--vocabulary", type=int, default=ORDINARY, metavar="N", help=VOCABULARY_HELP)
     add("--repeats", type=int, default=3, metavar="N", help="default: 3")
     add("--limits", type=Path, help="the machine_limits program (default: in bench/ of the program's build)")
     add("--disk", type=Path, metavar="FILE", help="add the rate of direct reads from this file to the ceilings")
@@ -255,7 +258,7 @@ def main() -> None:
     table: Json = {"version": VERSION, "repeats": args.repeats, "results": []}
     for name, row in rows.items():
         cases = list(dict.fromkeys(args.cases or [row.case]))
-        entrants = [Entrant(server, args.tokens) for server in servers_of(row, args)]
+        entrants = [Entrant(server, args.tokens, Prompts(args.vocabulary)) for server in servers_of(row, args)]
         for figures in race_row(name, entrants, cases, args.repeats, limits):
             table["results"].append({"row": name, "title": row.title, **figures})
         Path(f"{args.out}.json").write_text(json.dumps(table, indent=1) + "\n")

@@ -75,6 +75,12 @@ def test_a_real_model_reads_the_given_tokens_and_must_answer_at_full_length():
     assert all(event["then"] == [7, 8, 40_000, 7, 8] for event in prompts)
 
 
+def test_prompts_keep_to_a_smaller_vocabulary():
+    assert race(mock("a"), "--vocabulary", "9000", "--cases", "16:8", "--repeats", "5").returncode == 0
+    firsts = {event["first"] for event in logged("first")}
+    assert len(firsts) == 6 and max(firsts) < 9000
+
+
 def test_a_standard_row_starts_moraine_once():
     done = run("table.py", "--program", "moraine", "--twin", ".", "--rows", "resident", "--cases", "16:8")
     assert done.returncode == 0, done.stderr
@@ -111,7 +117,7 @@ def test_bad_arguments_start_nothing(arguments, cause):
 def test_prompts_do_not_repeat_when_they_go_round_the_vocabulary():
     from table import ORDINARY, TOPIC_GAP, Case, Prompts
 
-    prompts, case = Prompts(), Case(ORDINARY // 4 - TOPIC_GAP - 8, 8)
+    prompts, case = Prompts(ORDINARY), Case(ORDINARY // 4 - TOPIC_GAP - 8, 8)
     assert len({prompts.take(case) % ORDINARY for _ in range(20)}) == 20
 
 
