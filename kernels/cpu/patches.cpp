@@ -3,8 +3,6 @@
 
 #include "moraine/cpu/patch_kernels.hpp"
 #include "moraine/cpu/pieces.hpp"
-#include "moraine/format/decode.hpp"
-#include "moraine/format/q8_0.hpp"
 
 namespace moraine::detail::cpu {
 namespace {
@@ -21,19 +19,14 @@ float* row_of(const op::features& all, std::int64_t row) {
 /// Rows beyond the matrix become zeros.
 void fill_panel(const patch_kernels& kernels, const matrix_view& matrix, int index, float* panel) {
   constexpr int step = 64;
-  const auto bytes = [&](std::int64_t count) {
-    return matrix.format == format_id::q8_0 ? count / group_size * format::q8_0::block_bytes
-                                            : count * (matrix.format == format_id::f32 ? 4 : 2);
-  };
+  const format_info& format = info_of(matrix.format);
+  const std::int64_t row_bytes = format.row_bytes(matrix.columns);
   const int width = kernels.panel, rows = std::min(width, matrix.rows - index * width);
   float lines[op::patch_linear::widest_panel][step] = {};
   for (int first = 0; first < matrix.columns; first += step) {
     const int count = std::min(step, matrix.columns - first);
-    for (int r = 0; r < rows; ++r) {
-      const std::byte* from = matrix.data + bytes(at(index * width + r, matrix.columns) + first);
-      matrix.format == format_id::q8_0 ? decode<format::q8_0>(from, std::span(lines[r], count))
-                                       : kernels.widen(matrix.format, from, count, lines[r]);
-    }
+    const std::byte* from = matrix.data + at(index, width) * row_bytes + format.row_bytes(first);
+    for (int r = 0; r < rows; ++r) kernels.widen(matrix.format, from + r * row_bytes, count, lines[r]);
     for (int k = 0; k < count; ++k) {
       for (int r = 0; r < width; r += 4) {
         float* to = panel + at(first + k, width) + r;

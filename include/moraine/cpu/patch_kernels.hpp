@@ -16,7 +16,7 @@ struct patch_kernels {
 
   int panel;  ///< A panel is (columns, panel): so many rows side by side.
 
-  /// For the float formats. `count` is a multiple of `op::features::step`.
+  /// `count` is a multiple of `op::features::step`, and whole blocks.
   void (*widen)(format_id format, const std::byte* from, int count, float* to);
 
   /// Without the activation. The workspace has the panels.

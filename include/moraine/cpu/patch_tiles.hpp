@@ -4,6 +4,7 @@
 #include "moraine/cpu/patch_kernels.hpp"
 #include "moraine/cpu/vector_math.hpp"
 #include "moraine/format/floats.hpp"
+#include "moraine/format/q8_0.hpp"
 
 namespace moraine::detail::cpu {
 
@@ -43,7 +44,16 @@ class patch_tiles {
     for (int i = 0; i < count; i += lanes) store(to + i, Isa::template widen<Format>(from + i * Format::block_bytes));
   }
 
+  static void widen_q8_0(const std::byte* from, int count, float* to) {
+    for (; count > 0; count -= group_size, from += format::q8_0::block_bytes, to += group_size) {
+      const code_group group = format::q8_0::unpack(adjacent_bytes<1>{from}, 0, nullptr);
+      const auto* codes = reinterpret_cast<const std::int8_t*>(group.codes);
+      for (int i = 0; i < group_size; ++i) to[i] = group.scale[0] * codes[i];
+    }
+  }
+
   static void widen(format_id id, const std::byte* from, int count, float* to) {
+    if (id == format_id::q8_0) return widen_q8_0(from, count, to);
     if (id == format_id::f32) return widen_as<format::f32>(from, count, to);
     id == format_id::f16 ? widen_as<format::f16>(from, count, to) : widen_as<format::bf16>(from, count, to);
   }
