@@ -84,6 +84,42 @@ void choose_best(const float* scores, int count, int budget, std::int32_t* chose
   }
 }
 
+/// Turns `values` (heads, size) back, gates them, and writes them out.
+void store_heads(const kernel_table& kernels, const op::attend& op, int row, int first, int heads, float* values) {
+  const int size = op.keys.size;
+  if (is_quantized(op.values.element)) hadamard(values, heads * size);
+  for (int h = 0; op.gate && h < heads; ++h) {
+    float gates[op::max_attention_size];
+    kernels.sigmoid(op.gate + (at(row, op.heads) + first + h) * op.gate_stride, size, gates);
+    for (int i = 0; i < size; ++i) values[h * size + i] *= gates[i];
+  }
+  kernels.store(values, heads * size, op.out, (at(row, op.heads) + first) * size);
+}
+
+/// Fewer rows would leave threads idle.
+bool suits_runs(const op::attend& op) {
+  constexpr int least_rows = 32;
+  const int family = op.heads / op.keys.heads;
+  return !op.blocks && op.batch.rows >= least_rows && family <= max_run_queries &&
+         family % heads_per_group(op.keys.size) == 0;
+}
+
+void attend_in_runs(worker_pool& pool, const kernel_table& kernels, const op::attend& op) {
+  const int size = op.keys.size, family = op.heads / op.keys.heads;
+  const int step = max_run_queries / family, pieces = ceil_div(op.batch.rows, step);
+  // Neighbouring items read the same keys and values.
+  for_each_item(pool, at(op.keys.heads, pieces), at(op.most_tokens(), max_run_queries * size), [&](std::int64_t index) {
+    const int kv_head = static_cast<int>(index / pieces), first = static_cast<int>(index % pieces) * step;
+    alignas(64) float values[max_run_queries * op::max_attention_size];
+    for (int end = std::min(first + step, op.batch.rows), rows = 0; end > first; end -= rows) {
+      rows = std::min(end - first, op.batch.info[end - 1].offset + 1);
+      kernels.attend_run(op, end - rows, rows, kv_head, values);
+      for (int r = 0; r < rows; ++r)
+        store_heads(kernels, op, end - rows + r, kv_head * family, family, values + at(r * family, size));
+    }
+  });
+}
+
 }  // namespace
 
 void backend::run(const op::prepare_heads& op) {
@@ -145,6 +181,7 @@ void backend::run(const op::attend& op) {
   const int size = op.keys.size, rows = op.batch.rows, family = op.heads / op.keys.heads;
   check_head_size(size, op::max_attention_size);
   check_kv_elements(op.keys, op.values);
+  if (suits_runs(op)) return attend_in_runs(pool_, kernels_, op);
   // Heads share a pass over their KV head, unless that leaves threads idle. A head's result is the same either way.
   int shared = max_shared_heads;
   while (shared > 1 && (family % shared != 0 || at(rows, op.heads / shared) < pool_.threads())) --shared;
@@ -155,13 +192,7 @@ void backend::run(const op::attend& op) {
     const int heads = std::min(step, op.heads - first);
     alignas(64) float values[max_shared_heads * heads_per_group(head_step) * op::max_attention_size];
     for (int h = 0; h < heads; h += shared) kernels_.attend(op, row, first + h, shared, values + at(h, size));
-    if (is_quantized(op.values.element)) hadamard(values, heads * size);
-    for (int h = 0; op.gate && h < heads; ++h) {
-      float gates[op::max_attention_size];
-      kernels_.sigmoid(op.gate + (at(row, op.heads) + first + h) * op.gate_stride, size, gates);
-      for (int i = 0; i < size; ++i) values[h * size + i] *= gates[i];
-    }
-    kernels_.store(values, heads * size, op.out, (at(row, op.heads) + first) * size);
+    store_heads(kernels_, op, row, first, heads, values);
   });
 }
 

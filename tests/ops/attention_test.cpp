@@ -467,6 +467,27 @@ MORAINE_OP_TEST(attend_to_quantized_pages) {
   }
 }
 
+/// From 32 rows on, the CPU takes each run's rows together.
+static void attend_to_runs(device& on) {
+  dice random;
+  for (const kv_formats& formats : all_kv_formats) {
+    for (const batch& rows : {batch{{1, 59, 33}}, {{3, 300, 1}, {0, 120, 27}, {4, 0, 2}, {2, 63, 10}}}) {
+      for (const attention_case c : {attention_case{8, 1, 512, 0, false},
+                                     {7, 1, 64, 0, true, 1, 5},
+                                     {2, 2, 128, 0, false, 1, 70, true},
+                                     {49, 1, 64, 0, false}}) {
+        attention_problem(on, random, c, rows, formats).check(std::span(output_forms).first(1));
+      }
+    }
+  }
+  for (const attention_case c : {attention_case{8, 2, 24, 0, true}, {4, 2, 24, 0, true}})
+    attention_problem(on, random, c, {{1, 59, 33}}).check(output_forms);
+}
+
+BOOST_AUTO_TEST_SUITE(cpu)
+BOOST_AUTO_TEST_CASE(attend_to_long_runs) { on_each_instruction_set(attend_to_runs); }
+BOOST_AUTO_TEST_SUITE_END()
+
 MORAINE_OP_TEST(kv_formats_without_kernels_are_refused) {
   const auto pages = [](int size, kv_element element) { return paged_view{nullptr, nullptr, 0, 1, size, 0, element}; };
   const auto attend = [&](int size, kv_element keys, kv_element values) {

@@ -31,6 +31,9 @@ inline constexpr int head_step = 8;
 /// The most query heads that share one pass over their keys and values.
 inline constexpr int max_shared_heads = 4;
 
+/// The same for a run of rows, counting each row's heads.
+inline constexpr int max_run_queries = 48;
+
 struct kernel_table {
   product_kernel products[format_table.size()];  ///< In the order of `format_table`.
 
@@ -57,6 +60,9 @@ struct kernel_table {
 
   /// out (heads, size) = the attention, before H and its gate, of heads that share a KV head.
   void (*attend)(const op::attend& op, int row, int first_head, int heads, float* out);
+
+  /// The same, without blocks, for rows of one run and every head of a KV head: out (rows, those heads, size).
+  void (*attend_run)(const op::attend& op, int first_row, int rows, int kv_head, float* out);
 
   /// `format` must be in the list.
   product_kernel product_of(format_id format) const;

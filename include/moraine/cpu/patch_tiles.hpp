@@ -2,13 +2,12 @@
 #pragma once
 
 #include "moraine/cpu/patch_kernels.hpp"
-#include "moraine/cpu/vector_math.hpp"
+#include "moraine/cpu/query_panel.hpp"
 #include "moraine/format/floats.hpp"
 #include "moraine/format/q8_0.hpp"
 
 namespace moraine::detail::cpu {
 
-/// A tile is `Rows` rows of three vectors.
 template <class Isa, int Rows>
 class patch_tiles {
  public:
@@ -16,28 +15,11 @@ class patch_tiles {
 
  private:
   using floats = Isa::floats;
-  static constexpr int lanes = Isa::lanes, vectors = 3, panel = vectors * lanes;
+  using tiles = float_tiles<Isa, Rows>;
+  static constexpr int lanes = tiles::lanes, vectors = tiles::vectors, panel = tiles::panel;
   static constexpr int depth_step = 6144 / panel;  // So much of a panel takes 24 KiB, and stays in the first cache.
-  static constexpr int key_step = 64;
-  using tile = floats[Rows][vectors];
 
   static_assert(op::patch_linear::widest_panel % panel == 0 && op::features::step % lanes == 0 && 8 % Rows == 0);
-
-  /// sums[r] += the sum over k below `depth` of left[r][k * stride] * right[k], where `right` is a panel.
-  MORAINE_INLINE static void accumulate(tile& sums, const float* const (&left)[Rows], std::int64_t stride,
-                                        const float* right, int depth) {
-    for (std::int64_t k = 0; k < depth; ++k) {
-      floats line[vectors];
-      MORAINE_UNROLL
-      for (int v = 0; v < vectors; ++v) line[v] = load<Isa>(right + k * panel + v * lanes);
-      MORAINE_UNROLL
-      for (int r = 0; r < Rows; ++r) {
-        const floats factor = Isa::all(left[r][k * stride]);
-        MORAINE_UNROLL
-        for (int v = 0; v < vectors; ++v) sums[r][v] = Isa::fma(factor, line[v], sums[r][v]);
-      }
-    }
-  }
 
   template <float_format Format>
   static void widen_as(const std::byte* from, int count, float* to) {
@@ -70,8 +52,8 @@ class patch_tiles {
           const float* left[Rows];
           MORAINE_UNROLL
           for (int r = 0; r < Rows; ++r) left[r] = in + at(least(row + r, end_row - 1), columns) + done;
-          tile sums = {};
-          accumulate(sums, left, 1, panels + (at(p, columns) + done) * panel, least(depth_step, columns - done));
+          typename tiles::tile sums = {};
+          tiles::accumulate(sums, left, 1, panels + (at(p, columns) + done) * panel, least(depth_step, columns - done));
           MORAINE_UNROLL
           for (int v = 0; v < vectors; ++v) {
             const int column = p * panel + v * lanes;
@@ -89,78 +71,23 @@ class patch_tiles {
     }
   }
 
-  /// A panel of queries on its way through the keys. Each query has a lane, so the softmax needs no step across lanes.
-  struct query_panel {
-    alignas(64) float queries[op::patch_heads::largest][panel], sums[op::patch_heads::largest][panel];
-    floats top[vectors], total[vectors];
-  };
-
-  static void meet_keys(query_panel& own, const float* keys, const float* values, int count, int size) {
-    alignas(64) float scores[key_step][panel];
-    const float* left[Rows];
-    for (int key = 0; key < count; key += Rows) {
-      MORAINE_UNROLL
-      for (int r = 0; r < Rows; ++r) left[r] = keys + least(key + r, count - 1) * size;
-      tile sums = {};
-      accumulate(sums, left, 1, own.queries[0], size);
-      MORAINE_UNROLL
-      for (int r = 0; r < Rows; ++r) {
-        MORAINE_UNROLL
-        for (int v = 0; v < vectors; ++v) store(&scores[key + r][v * lanes], sums[r][v]);
-      }
-    }
-    floats kept[vectors];
-    for (int v = 0; v < vectors; ++v) {
-      floats top = own.top[v], total{};
-      for (int key = 0; key < count; ++key) top = greatest(top, load<Isa>(&scores[key][v * lanes]));
-      for (int key = 0; key < count; ++key) {
-        const floats weight = exp_of_negative<Isa>(load<Isa>(&scores[key][v * lanes]) - top);
-        store(&scores[key][v * lanes], weight);
-        total += weight;
-      }
-      kept[v] = exp_of_negative<Isa>(own.top[v] - top);
-      own.total[v] = own.total[v] * kept[v] + total;
-      own.top[v] = top;
-    }
-    for (int d = 0; d < size; d += Rows) {
-      MORAINE_UNROLL
-      for (int r = 0; r < Rows; ++r) left[r] = values + d + r;
-      tile sums = {};
-      accumulate(sums, left, size, scores[0], count);
-      MORAINE_UNROLL
-      for (int r = 0; r < Rows; ++r) {
-        MORAINE_UNROLL
-        for (int v = 0; v < vectors; ++v) {
-          float* to = &own.sums[d + r][v * lanes];
-          store(to, Isa::fma(load<Isa>(to), kept[v], sums[r][v]));
-        }
-      }
-    }
-  }
-
   static void attend(const op::attend_patches& op, int head, int first_row, int rows) {
     const int size = op.in.size, patches = op.in.patches, used = ceil_div(rows, panel);
     const auto* all = reinterpret_cast<const float*>(op.in.data);
     const float scale = 1 / __builtin_sqrtf(static_cast<float>(size));
-    query_panel panels[patch_kernels::query_panels] = {};
-    for (int row = 0; row < rows; ++row) {
-      const float* query = all + op.in.start(0, head, op.first + first_row + row);
-      for (int d = 0; d < size; ++d) panels[row / panel].queries[d][row % panel] = scale * query[d];
-    }
-    for (query_panel& each : panels) {
-      for (floats& top : each.top) top = Isa::all(-__FLT_MAX__);
-    }
-    for (int key = 0; key < patches; key += key_step) {
-      for (int p = 0; p < used; ++p) {
-        meet_keys(panels[p], all + op.in.start(1, head, key), all + op.in.start(2, head, key),
-                  least(key_step, patches - key), size);
-      }
+    using own_panel = query_panel<Isa, Rows, op::patch_heads::largest>;
+    constexpr int step = own_panel::most_keys;
+    own_panel panels[patch_kernels::query_panels];
+    for (int p = 0; p < used; ++p) panels[p].start(size);
+    for (int row = 0; row < rows; ++row)
+      panels[row / panel].set(row % panel, all + op.in.start(0, head, op.first + first_row + row), scale);
+    for (int key = 0; key < patches; key += step) {
+      const float *keys = all + op.in.start(1, head, key), *values = all + op.in.start(2, head, key);
+      for (int p = 0; p < used; ++p) panels[p].meet(keys, values, key, least(step, patches - key));
     }
     for (int row = 0; row < rows; ++row) {
-      const query_panel& own = panels[row / panel];
-      const float inverse = 1 / own.total[row % panel / lanes][row % lanes];
       float* out = reinterpret_cast<float*>(op.out.data) + at(first_row + row, op.out.columns) + head * size;
-      for (int d = 0; d < size; ++d) out[d] = inverse * own.sums[d][row % panel];
+      panels[row / panel].write(row % panel, panels[row / panel].total(row % panel), out);
     }
   }
 };
