@@ -3,6 +3,7 @@
 
 #include <numeric>
 
+#include "moraine/format/list.hpp"
 #include "moraine/memory/expert_ffn.hpp"
 #include "moraine/model/blocks/ffn.hpp"
 #include "moraine/model/buffers.hpp"
