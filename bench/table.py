@@ -90,7 +90,7 @@ ROWS = {
 class Prompts:
     """Chooses where in the vocabulary race.py starts. Prompts that differ in their first token share no prefix."""
 
-    vocabulary: int
+    vocabulary: int = ORDINARY
     first: int = 1000
     used: set[int] = field(default_factory=set)
 

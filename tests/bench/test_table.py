@@ -117,7 +117,7 @@ def test_bad_arguments_start_nothing(arguments, cause):
 def test_prompts_do_not_repeat_when_they_go_round_the_vocabulary():
     from table import ORDINARY, TOPIC_GAP, Case, Prompts
 
-    prompts, case = Prompts(ORDINARY), Case(ORDINARY // 4 - TOPIC_GAP - 8, 8)
+    prompts, case = Prompts(), Case(ORDINARY // 4 - TOPIC_GAP - 8, 8)
     assert len({prompts.take(case) % ORDINARY for _ in range(20)}) == 20
 
 
