@@ -1,7 +1,7 @@
-// The residual, the n-gram embedding and Gated DeltaNet.
+// The residual, activations and the n-gram embedding.
 #include <numbers>
 
-#include "ops/operands.hpp"
+#include "ops/convolution.hpp"
 
 namespace moraine::test {
 namespace {
@@ -18,8 +18,6 @@ struct residual_shape {
 
 constexpr std::array<residual_shape, 7> residual_shapes{
     {{1, 4, 2560}, {11, 4, 2560}, {3, 1, 576}, {70, 4, 96}, {5, 1, 5120}, {133, 1, 32}, {8, 2, 320}}};
-
-void append(expectation& to, const expectation& more) { to.insert(to.end(), more.begin(), more.end()); }
 
 struct add_norm_mode {
   const char* name;
@@ -118,176 +116,6 @@ approx curved(activation::curve kind, double gate, double up) {
   return sigmoid(rounded(2 * std::sqrt(2 / std::numbers::pi) * (gate + 0.044715 * std::pow(gate, 3)), 0, 4)) * gate *
          up;
 }
-
-/// The operands of a causal convolution over runs with a history.
-struct convolution {
-  const batch& rows;
-  int channels, taps, dilation;
-  int depth = (taps - 1) * dilation;
-  std::vector<float> in{}, history{}, weights{};
-
-  convolution& filled(dice& random) {
-    in = random.spiky(rows.rows, channels);
-    history = random.spiky(batch::sequences * depth, channels);
-    weights = random.normal(at(channels, taps), 0.5F);
-    return *this;
-  }
-
-  expectation activated(int row) const {
-    expectation y(channels);
-    for (int c = 0; c < channels; ++c) {
-      sum total;
-      for (int k = 0; k < taps; ++k) {
-        total += approx(weights[c * taps + k]) *
-                 rows.earlier(row, (taps - 1 - k) * dilation, in, history, depth, channels)[c];
-      }
-      y[c] = silu(total.total());
-    }
-    return y;
-  }
-
-  state_view history_on(trial& test) const { return {test.put(history), at(depth, channels)}; }
-};
-
-std::string describe(op::delta_shape shape) { return message(" heads ", shape.key_heads, '/', shape.value_heads); }
-
-void try_delta_prepare(device& on, dice& random, op::delta_shape shape, const batch& rows) {
-  const int heads = shape.value_heads, size = shape.size;
-  convolution conv{rows, shape.channels(), 4, 1};
-  conv.filled(random);
-  for (float& weight : std::span(conv.weights).first(size * conv.taps)) weight *= 1e-4F;  // One head feels epsilon.
-  auto alpha = random.normal(rows.rows * heads, 9), beta = random.normal(rows.rows * heads, 3);
-  alpha.front() = beta.back() = outlier;
-  alpha.back() = beta.front() = -outlier;
-  const auto rate = random.normal(heads, 0.3F, -1), bias = random.normal(heads);
-  expectation out, gates;
-  for (int row = 0; row < rows.rows; ++row) {
-    expectation y = conv.activated(row);
-    for (int h = 0; h < 2 * shape.key_heads; ++h) {
-      const auto head = std::span(y).subspan(h * size, size);
-      const approx factor = inverse_root(sum_of_squares(head) + norm_epsilon);
-      for (approx& each : head) each = h < shape.key_heads ? each * factor * inverse_root(size) : each * factor;
-    }
-    append(out, y);
-    for (int h = 0; h < heads; ++h) {
-      gates.push_back(softplus(approx(alpha[row * heads + h]) + bias[h]) * rate[h]);
-      gates.push_back(sigmoid(beta[row * heads + h]));
-    }
-  }
-  trial test(on, message("delta_prepare", describe(shape), rows));
-  auto *got = test.poisoned<float>(out.size()), *got_gates = test.poisoned<float>(gates.size());
-  test.run(op::delta_prepare{rows.on(test), shape, test.put(conv.in), conv.history_on(test), test.put(conv.weights),
-                             conv.taps, test.put(alpha), test.put(beta), test.put(rate), test.put(bias), norm_epsilon,
-                             got, reinterpret_cast<op::delta_gate*>(got_gates)});
-  test.expect("out", got, out, shape.channels());
-  test.expect("gates", got_gates, gates, 2 * heads);
-}
-
-/// One column of one head's state: the recurrence treats each by itself.
-///
-/// Bounds on single elements would double at every step. But a step multiplies the column's error by
-/// decay * (1 - beta k k'), which never lengthens it, so the bound is on that length, with each step's own roundings
-/// added as independent errors.
-class state_column {
- public:
-  /// `loss` is what one product over the key index can lose, as a share of its terms' magnitudes.
-  state_column(const float* first, int size, double loss) : loss_(loss), column_(size) {
-    for (int i = 0; i < size; ++i) column_[i] = first[i * size];
-  }
-
-  approx step(const float* q, const float* k, double v, op::delta_gate gate) {
-    approx decay = exponential(gate.log_decay);
-    decay.error += std::exp(-50.0);  // The chunked form takes a stronger decay for this one.
-    double recalled = 0, reach = 0, length = 0;
-    for (std::size_t i = 0; i < column_.size(); ++i) {
-      length += column_[i] * column_[i];
-      column_[i] *= decay.value;
-      recalled += column_[i] * k[i];
-      reach += std::abs(column_[i] * k[i]);
-    }
-    const double d = gate.beta * (v - recalled);
-    const double own = loss_ * (gate.beta * (reach + std::abs(v)) + std::abs(d)) +
-                       (decay.error + ulp * decay.value) * std::sqrt(length);
-    error_ = std::hypot(decay.value * error_, own);
-    double out = 0, out_reach = 0, q_length = 0;
-    for (std::size_t i = 0; i < column_.size(); ++i) {
-      out_reach += std::abs(column_[i] * q[i]) + std::abs(k[i] * d * q[i]);
-      column_[i] += k[i] * d;
-      out += column_[i] * q[i];
-      q_length += q[i] * q[i];
-    }
-    return {out, error_ * std::sqrt(q_length) + loss_ * out_reach};
-  }
-
-  approx operator[](int i) const { return rounded(column_[i], error_); }
-
- private:
-  double loss_, error_ = 0;
-  std::vector<double> column_;
-};
-
-/// Unit keys that lean the same way, as real ones do, and queries of length size^-0.5.
-std::vector<float> scan_input(dice& random, op::delta_shape shape, int rows) {
-  const int size = shape.size, front = 2 * shape.key_heads * size;
-  const auto lean = random.normal(size, 0.7F);
-  std::vector<float> in;
-  for (int row = 0; row < rows; ++row) {
-    for (int h = 0; h < 2 * shape.key_heads; ++h) {
-      auto head = random.normal(size);
-      double squares = 0;
-      for (int i = 0; i < size; ++i) squares += std::pow(head[i] += lean[i], 2);
-      for (const float each : head) in.push_back(each / std::sqrt(squares * (h < shape.key_heads ? size : 1)));
-    }
-    const auto v = random.spiky(1, shape.channels() - front);
-    in.insert(in.end(), v.begin(), v.end());
-  }
-  return in;
-}
-
-void try_delta_scan(device& on, dice& random, op::delta_shape shape, const batch& rows) {
-  const int heads = shape.value_heads, size = shape.size;
-  const auto in = scan_input(random, shape, rows.rows);
-  const auto before = random.normal(at(batch::sequences * heads, size * size), 0.1F);
-  std::vector<op::delta_gate> gates(at(rows.rows, heads));
-  for (std::size_t i = 0; i < gates.size(); ++i) {  // From heads that never forget to ones whose decay underflows.
-    constexpr std::array rates{0.0F, 0.02F, 0.5F, 30.0F};
-    gates[i] = {-rates[i % heads % rates.size()] * std::abs(random.normal()), random.below(1001) / 1000.0F};
-  }
-  // The chunked form chains two products, and rounds both operands of each.
-  const bool chunked = on.gpu() && rows.runs.size() == 1 && rows.rows > max_step_rows;
-  const double loss = chunked ? summing_on_tensor_cores(size) + 4 * tf32_rounding : summing(size) + 3 * ulp;
-  const int stride = rows.rows * heads / 400 | 1;
-
-  expectation state(before.begin(), before.end()), out(at(rows.rows, heads * size), unchecked);
-  int first = 0;
-  for (const run& each : rows.runs) {
-    for (int c = 0; c < heads * size; ++c) {
-      const int head = c / size, key_head = shape.grouped ? head * shape.key_heads / heads : head % shape.key_heads;
-      const std::int64_t start = at(each.sequence * heads + head, size * size) + c % size;
-      const bool sampled = c % stride == 0;
-      state_column column(&before[start], size, loss);
-      for (int row = first; sampled && row < first + each.length; ++row) {
-        const float* own = &in[at(row, shape.channels())];
-        out[at(row, heads * size) + c] = column.step(own + key_head * size, own + (shape.key_heads + key_head) * size,
-                                                     own[2 * shape.key_heads * size + c], gates[row * heads + head]);
-      }
-      for (int i = 0; i < size; ++i) state[start + i * size] = sampled ? column[i] : unchecked;
-    }
-    first += each.length;
-  }
-  trial test(on, message("delta_scan", describe(shape), rows));
-  const op::delta_scan scan{rows.on(test),
-                            shape,
-                            test.put(in),
-                            test.put(gates),
-                            {test.put(before), at(heads, size * size)},
-                            test.poisoned<float>(out.size())};
-  test.run(scan);
-  test.expect("out", scan.out, out, heads * size);
-  test.expect("state (sequence and head, element)", scan.state.data, state, size * size);
-}
-
-constexpr op::delta_shape small_delta{2, 6, 128}, real_delta{16, 48, 128};
 
 }  // namespace
 
@@ -531,49 +359,6 @@ MORAINE_OP_TEST(ngram_conv) {
       test.run(op::ngram_conv{rows.on(test), test.put(conv.in), conv.history_on(test), test.put(conv.weights),
                               conv.channels, conv.taps, conv.dilation, residual});
       test.expect("residual", residual, expected, conv.channels);
-    }
-  }
-}
-
-MORAINE_OP_TEST(delta_prepare) {
-  dice random;
-  for (const batch& rows : assorted_batches()) {
-    for (const auto shape : {small_delta, real_delta}) try_delta_prepare(on, random, shape, rows);
-  }
-}
-
-MORAINE_OP_TEST(delta_scan) {
-  dice random;
-  for (const batch& rows : assorted_batches()) try_delta_scan(on, random, small_delta, rows);
-  for (const int length : {31, 32, 33, 64, 301}) try_delta_scan(on, random, {2, 4, 128}, {{3, 0, length}});
-  for (const batch& rows : {batch{{0, 5, 3}, {4, 9, 4}}, {{3, 0, 40}}})
-    try_delta_scan(on, random, {2, 6, 128, true}, rows);
-  for (const batch& rows : {batch{{1, 7, 1}}, {{0, 5, 3}, {4, 9, 4}}, {{2, 0, 131}}}) {
-    try_delta_scan(on, random, real_delta, rows);
-  }
-}
-
-MORAINE_OP_TEST(gated_norm) {
-  dice random;
-  constexpr int size = 128;
-  for (const auto& [rows, heads] : {std::pair{1, 48}, {13, 48}, {7, 1}, {70, 6}}) {
-    for (const bool silu_gate : {false, true}) {
-      auto in = random.spiky(rows * heads, size);
-      std::ranges::copy(random.normal(size, 1e-3F), in.begin());  // Small enough to feel epsilon.
-      const auto gate = random.spiky(rows * heads, size), gain = random.gains(size);
-      expectation expected;
-      for (int v = 0; v < rows * heads; ++v) {
-        for (const approx each : normalized(exactly(&in[at(v, size)], size), gain.data(), norm_epsilon)) {
-          const float z = gate[expected.size()];
-          expected.push_back(each * (silu_gate ? silu(z) : sigmoid(z)));
-        }
-      }
-      for (const forms wanted : output_forms) {
-        trial test(on, message("gated_norm rows ", rows, " heads ", heads, silu_gate ? " silu" : " sigmoid", wanted));
-        const activations out = test.output(rows, heads * size, wanted);
-        test.run(op::gated_norm{test.put(in), test.put(gate), test.put(gain), size, silu_gate, norm_epsilon, out});
-        test.expect(out, expected);
-      }
     }
   }
 }

@@ -1,6 +1,8 @@
 // Pages of keys and values on the host. Their layout is worked out here again, so that kernels are held to it.
 #pragma once
 
+#include <bit>
+
 #include "moraine/format/bytes.hpp"
 #include "ops/operands.hpp"
 
@@ -182,6 +184,31 @@ inline std::vector<std::int32_t> random_blocks(dice& random, const batch& rows, 
     blocks.insert(blocks.end(), own.begin(), own.end());
   }
   return blocks;
+}
+
+/// H of core/kv_codes.hpp, as a product with its matrix.
+inline expectation hadamard(const expectation& x) {
+  expectation y(x.size());
+  for (std::size_t i = 0; i < x.size(); ++i) {
+    sum total;
+    for (std::size_t j = 0; j < 64; ++j) {
+      const approx term = x[i / 64 * 64 + j];
+      total += approx(std::popcount(i & j) % 2 == 0 ? term.value : -term.value, term.error);
+    }
+    y[i] = total.total() * 0.125;
+  }
+  return y;
+}
+
+inline approx dot(device& on, const std::uint16_t* query, const std::vector<float>& key) {
+  const int size = static_cast<int>(key.size());
+  double value = 0, magnitude = 0;
+  for (int i = 0; i < size; ++i) {
+    const double term = static_cast<double>(from_f16(query[i])) * key[i];
+    value += term;
+    magnitude += std::abs(term);
+  }
+  return {value, magnitude * (on.gpu() ? summing_on_tensor_cores(size) : summing(size))};
 }
 
 }  // namespace moraine::test
