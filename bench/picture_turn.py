@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Time any OpenAI-compatible server's first token after a picture, and after as many tokens of text.
+"""Time the first token after a picture, and after as many tokens of text, in Moraine or llama.cpp.
 
 Each picture is a new square PNG, so no cache has it, and its time includes the upload and decoding. It is then
 sent again after a letter: a server that has kept the encoder's rows spends `again_s` on the model alone. The first
@@ -33,15 +33,15 @@ def new_picture(side: int) -> bytes:
     return b"\x89PNG\r\n\x1a\n" + header + pixels + chunk(b"IEND", b"")
 
 
-def first_token(url: str, body: dict[str, Any]) -> tuple[float, int]:
-    """Returns the seconds, and the prompt's tokens."""
+def first_token(url: str, body: dict[str, Any]) -> tuple[float, dict[str, Any]]:
+    """Returns the seconds, and the reply."""
     data = json.dumps(body | {"model": "twin", "max_tokens": 1, "temperature": 0}).encode()
     began = time.monotonic()
     with urllib.request.urlopen(
         urllib.request.Request(url, data, {"Content-Type": "application/json"}), None, 600
     ) as reply:
-        tokens: int = json.load(reply)["usage"]["prompt_tokens"]
-    return time.monotonic() - began, tokens
+        answer: dict[str, Any] = json.load(reply)
+    return time.monotonic() - began, answer
 
 
 def main() -> None:
@@ -56,7 +56,8 @@ def main() -> None:
     wait_until_ready(base, 180)
 
     def ask(parts: list[Any]) -> tuple[float, int]:
-        return first_token(f"{base}/v1/chat/completions", {"messages": [{"role": "user", "content": parts}]})
+        seconds, reply = first_token(f"{base}/v1/chat/completions", {"messages": [{"role": "user", "content": parts}]})
+        return seconds, reply["usage"]["prompt_tokens"]
 
     rounds = []
     for _ in range(args.rounds + 1):
@@ -66,7 +67,8 @@ def main() -> None:
         again, _ = ask([{"type": "text", "text": "A"}, part])
         words, start = args.vocabulary - FIRST_WORD, random.randrange(args.vocabulary)
         prompt = [FIRST_WORD + (start + i) % words for i in range(tokens)]
-        rounds.append((picture, again, first_token(f"{base}/v1/completions", {"prompt": prompt})[0]))
+        # With an encoder, llama.cpp takes ids only on this route.
+        rounds.append((picture, again, first_token(f"{base}/completion", {"prompt": prompt})[0]))
     picture, again, text = map(statistics.median, zip(*rounds[1:], strict=True))
     times = {"picture_s": picture, "again_s": again, "text_s": text, "added_s": picture - text}
     print(json.dumps({"prompt_tokens": tokens} | {name: round(value, 3) for name, value in times.items()}))
