@@ -17,11 +17,11 @@ struct ffn_inputs {
 template <backend Backend>
 class feed_forward {
  public:
-  /// Takes the buffers for `rows` rows from the current frame.
-  feed_forward(const workbench<Backend>& bench, const bound_model& model, int layer, int rows)
+  /// Takes the buffers for `rows` rows from the current frame. The pass has `skipped` more, which it does not get.
+  feed_forward(const workbench<Backend>& bench, const bound_model& model, int layer, int rows, int skipped = 0)
       : bench_(bench), c_(model.shape.config), w_(model.weights.layers[layer]) {
-    if (c_.experts > 0)
-      experts_.emplace(bench, c_, model.weights, model.places, model.host, model.shape.limits, layer, rows);
+    const pass_limits limits{model.shape.limits.span - skipped, model.shape.limits.batch};
+    if (c_.experts > 0) experts_.emplace(bench, c_, model.weights, model.places, model.host, limits, layer, rows);
     if (!w_.post.dense.gate) return;
     beside_ = bench.take(rows, c_.width);
     if (bench.backend.processor().gpu() && rows <= max_step_rows) step_ = side_inputs(rows);

@@ -58,14 +58,20 @@ class forward_pass {
 
   pending_is after_layer() const { return feed_forward<Backend>::left_pending(c_); }
 
+  /// The first rows, whose output of this layer nothing reads.
+  int skipped_in(int layer) const {
+    return work_.only_tail && layer + 1 == c_.main_layers() ? work_.rows - tail_rows : 0;
+  }
+
   void run_layer(int layer) const {
     const arena::frame frame(bench_.scratch);
-    const feed_forward<Backend> ffn(bench_, model_, layer, work_.rows);
+    const int skipped = skipped_in(layer);
+    const feed_forward<Backend> ffn(bench_, model_, layer, work_.rows - skipped, skipped);
     {
       const arena::detour by_batch(
           bench_.scratch);  // These buffers grow with the batch, and those before with the span.
       run_batches(layer, ffn);
-      ffn.finish(now_.residual);
+      ffn.finish(now_.residual.slice(c_, skipped, work_.rows - skipped));
     }
     if (const auto& experts = ffn.experts(); experts && probing(layer)) {
       work_.probe->experts(c_.first_layer + layer, 0, work_.rows,
@@ -85,7 +91,9 @@ class forward_pass {
       const cut_batch batch = join_batches(now_, layer, {head, next});
       const int first = head->rows.first, rows = batch.rows;
       run_mixer(layer, state, batch, {first, rows});
-      const ffn_inputs in = ffn.add_batch(first, now_.residual.slice(c_, first, rows));
+      const int skipped = skipped_in(layer), from = std::max(first, skipped);
+      if (from >= first + rows) continue;
+      const ffn_inputs in = ffn.add_batch(from - skipped, now_.residual.slice(c_, from, first + rows - from));
       show(probed::ffn_in, layer, first, in.main);
       show(probed::router_in, layer, first, in.router);
       show(probed::dense_in, layer, first, in.dense);
@@ -128,6 +136,8 @@ class forward_pass {
     show(probed::mixer_in, layer, place.first, in);
     if (own.recurrent()) {
       delta_net(bench_, c_, d, state, batch, in, residual.pending);
+    } else if (place.first + place.count <= skipped_in(layer)) {
+      store_attended(bench_, c_, own.attention, a, state, batch, in);
     } else {
       attention(bench_, c_, own.attention, a, state, batch, in, residual.pending, block_viewer(layer, place));
     }

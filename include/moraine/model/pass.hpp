@@ -31,6 +31,9 @@ struct page_extent {
   std::vector<row_range> filled{}, written{};  ///< Runs of those that held something before it, and that it changes.
 };
 
+/// More than `telling_rows`, so that the tiers take them for a span.
+inline constexpr int tail_rows = 2 * telling_rows;
+
 /// One trip through a stage's layers. Its rows are described in `host_buffers::rows`.
 struct pass {
   int rows = 0;
@@ -38,6 +41,8 @@ struct pass {
   /// Rows whose logits are wanted, at most `logit_batch` at a time. Without the head: every batch, for its residual.
   std::vector<row_range> outputs;
   page_extent pages{};
+  /// Nothing reads what the last layer gives for any row before the last `tail_rows`.
+  bool only_tail = false;
 
   // These get the matching `host_buffers`. A pass with one batch and one range of outputs may leave them empty, and
   // see to the buffers before and after. If it is a step, it then never waits, and can be captured in a graph.

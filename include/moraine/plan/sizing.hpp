@@ -83,7 +83,7 @@ inline pass_needs measure(target processor, const auto& body, bool with_annex = 
 }
 
 inline pass_needs measure_pass(const bound_model& model, const pass& work, bool with_annex = false) {
-  const pass outline{work.rows, work.batches, work.outputs, work.pages};
+  const pass outline{work.rows, work.batches, work.outputs, work.pages, work.only_tail};
   return measure(
       model.shape.processor,
       [&](auto& backend, arena& scratch) { forward_pass(backend, scratch, model, outline).run(); }, with_annex);

@@ -285,6 +285,9 @@ class staged_runner final : public runner {
       });
     };
     if (part.has_head) {
+      const int first_read = layout.logits.empty() ? work.rows : layout.logits[0].first;
+      work.only_tail =
+          work.rows > 2 * tail_rows && first_read >= work.rows - tail_rows && !part.has_draft_head() && !hooks.probe;
       work.load_embeddings = [this, &layout, segments](row_range rows, float* out) {
         for_each_row(rows.count,
                      [&](int row) { load_row(layout, segments, rows.first + row, out + at(row, c_.width)); });

@@ -91,6 +91,23 @@ std::int32_t* index_blocks(const workbench<Backend>& bench, const model_config& 
   return blocks;
 }
 
+/// Leaves what later rows need of a batch whose own output is not wanted.
+template <class Backend>
+void store_attended(const workbench<Backend>& bench, const model_config& c, const attention_config& a,
+                    const attention_weights& w, const layer_state& home, const cut_batch& batch,
+                    const activations& in) {
+  const arena::frame frame(bench.scratch);
+  const window_pages<Backend> window(bench, home, batch);
+  const layer_state& state = window.state();
+  if (w.index_key) {
+    const batch_run& last = batch.runs.back();
+    last.finish(bench.backend, index_history(c, state, last.view, store_block_keys(bench, c, w, state, batch, in)));
+  }
+  store_keys(bench, c, a, w, state, batch, in);
+  store_values(bench, c, a, w, state, batch, in);
+  window.finish();
+}
+
 /// `see_blocks`, if not empty, gets the blocks that sparse attention chose, and their number a row.
 template <class Backend>
 void attention(const workbench<Backend>& bench, const model_config& c, const attention_config& a,
