@@ -225,7 +225,10 @@ class plan_search {
 
   pass_limits choose_limits() const {
     pass_limits best = least_limits();
-    const bool streams = std::ranges::any_of(best_->stages, &placed_stage::offloads);
+    const auto moves_experts = [&](const placed_stage& s) {  // For each span: over the link, or to rewrite them.
+      return s.offloads || (s.option && c_.experts > 0 && plain_tokens(s.option->gpu) > 0);
+    };
+    const bool streams = std::ranges::any_of(best_->stages, moves_experts);
     const int longest = streams ? largest_.span : std::min(largest_.span, std::max(16384, largest_.batch));
     for (int batch = largest_.batch; batch >= least_limits().batch; batch = std::bit_ceil<unsigned>(batch) / 2) {
       const auto span_of = [&](int steps) { return std::clamp(steps * span_step, batch, longest); };
