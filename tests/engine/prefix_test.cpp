@@ -142,6 +142,34 @@ BOOST_AUTO_TEST_CASE(a_main_agent_three_subagents_and_titles_reuse_nearly_all) {
   }
 }
 
+BOOST_AUTO_TEST_CASE(a_pool_that_lends_its_pages_drains_into_ample_ram_and_loses_no_prefix) {
+  chosen.context = chosen.span = 8192;
+  chosen.sequences = 1;
+  const int pages = pool_pages(chosen.context, 1);
+  for (const auto& [lends, ram_blocks, drains] :
+       {std::tuple{true, 4 * pages, true}, {true, pages, false}, {false, 4 * pages, false}}) {
+    chosen.stages = {{.gpu = {}, .vram = {}, .lends_pages = lends}};
+    chosen.ram.prefixes = ram_blocks * block;
+    scripted_runner model(script, chosen);
+    seat_set seats(model, chosen, {});
+    const auto read = [&](const ids& prompt) {
+      seat& own = seats.take({prompt});
+      const int cached = own.length();
+      const ids rest = history{{prompt.begin() + cached, prompt.end()}}.with_text(1, 0).tokens;
+      BOOST_REQUIRE(seats.make_room(own.missing_pages(static_cast<int>(prompt.size()) + 1)));
+      model.step(std::array{segment{*own.sequence, rest, 0}}, {});
+      own.seen.append({rest});
+      seats.retire(own, save_reason::turn);
+      return cached;
+    };
+    const history first = history{}.with_text(40 * page_tokens - 1, 1);
+    read(first.tokens);
+    for (const unsigned seed : {2, 3, 4}) read(history{}.with_text(page_tokens - 1, seed).tokens);
+    BOOST_TEST(pages - seats.cache()->pool().free_pages() == (drains ? 1 : 43));
+    BOOST_TEST(read(first.with_text(1, 0).with_text(5, 9).tokens) == 40 * page_tokens);
+  }
+}
+
 BOOST_AUTO_TEST_CASE(random_operations_keep_the_accounts) {
   chosen.context = 512;
   chosen.sequences = 3;

@@ -487,6 +487,18 @@ BOOST_AUTO_TEST_CASE(stages_on_both_processors) {
        place_scenarios);
 }
 
+BOOST_AUTO_TEST_CASE(experts_in_free_pages) {
+  for (const tiny_model* model : {&qwen4exp, &qwen4exp_mixed, &gemma4})
+    play(*model, {.device = 0, .vram = two, .lends_pages = true}, all_scenarios);
+  with_session(qwen4exp, {.device = 0, .vram = two, .lends_pages = true}, [](session& s) {
+    const auto in_vram = [&] { return std::ranges::count(s.engine().experts().tiers, expert_tier::vram); };
+    const auto at_first = in_vram();
+    const int filler = s.engine().open();
+    s.scribble(filler, session::context);
+    BOOST_TEST((2 <= in_vram() && in_vram() < at_first));
+  });
+}
+
 BOOST_AUTO_TEST_CASE(kv_in_ram) {
   play(qwen4exp, {.device = 0, .kv_resident = 1}, all_scenarios);
   play(qwen4exp, {.device = 0, .vram = some, .batch = 13, .span = 50, .kv_resident = 128}, all_scenarios);

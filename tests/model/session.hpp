@@ -144,6 +144,7 @@ struct setting {
   runner_checks checks{};
   std::optional<std::filesystem::path> draft_head{};
   int plain_tokens = 0;
+  bool lends_pages = false;
 };
 
 inline const std::vector<int> odd_sizes{37, 2, 1, 9, 5, 3, 8, 7, 4, 6, 13, 65, 64};
@@ -157,6 +158,7 @@ inline std::vector<stage_plan> restage(const stage_plan& whole, const setting& h
     stage_plan& stage = stages[s];
     if (starts[s].device == cpu_device) stage.gpu.reset();
     stage.plain_tokens = stage.gpu ? how.plain_tokens : 0;
+    stage.lends_pages = stage.gpu && how.lends_pages;
     stage.first_layer = starts[s].first_layer;
     stage.layers = (s + 1 < starts.size() ? starts[s + 1].first_layer : whole.layers) - stage.first_layer;
     const int heads = how.draft_head && s + 1 == starts.size() ? 1 : 0;

@@ -71,6 +71,14 @@ class expert_cache {
   /// Gives the slot of one expert to another of its size, or with -1 to none.
   void replace(int expert, int successor) { occupy(slot_of_[expert], successor); }
 
+  /// Empties a slot, and gives it to no expert until it is reopened.
+  void close(int slot) {
+    occupy(slot, -1);
+    vacant_like(slot).erase(slot);
+  }
+
+  void reopen(int slot) { vacant_like(slot).insert(slot); }
+
   /// The experts whose slots overlap the first `bytes` of the tier's memory.
   std::vector<int> within(std::uint64_t bytes) const {
     std::vector<int> found;

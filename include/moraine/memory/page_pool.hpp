@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <functional>
 #include <queue>
 #include <span>
 #include <utility>
@@ -20,7 +21,11 @@ class page_pool {
     for (int page = 0; page < pages; ++page) free_.push(page);
   }
 
+  /// `watcher(page, taken)` hears of each page that is taken or freed.
+  void watch(std::function<void(int, bool)> watcher) { watcher_ = std::move(watcher); }
+
   std::span<const std::int32_t> pages_of(int sequence) const { return held_[sequence]; }
+  int size() const { return static_cast<int>(users_.size()); }
   int free_pages() const { return static_cast<int>(free_.size()); }
   int users(int page) const { return users_[page]; }
 
@@ -62,6 +67,7 @@ class page_pool {
   int take() {
     const int page = free_.top();
     free_.pop();
+    if (watcher_) watcher_(page, true);
     return retain(page);
   }
 
@@ -74,6 +80,7 @@ class page_pool {
     if (--users_[page] > 0) return;
     free_.push(page);
     freed_ = true;
+    if (watcher_) watcher_(page, false);
   }
 
  private:
@@ -81,6 +88,7 @@ class page_pool {
   std::vector<int> users_;
   std::priority_queue<int, std::vector<int>, std::greater<>> free_;  ///< Low pages first, so that they form runs.
   bool freed_ = false;
+  std::function<void(int, bool)> watcher_;
 };
 
 }  // namespace moraine::detail

@@ -148,6 +148,13 @@ class prefix_cache {
     return true;
   }
 
+  /// For a pool whose free pages hold experts: so many pages are about to be taken, and a few more than that leave. So
+  /// the pool drains at a cost in proportion to the work at hand. It is left as it is if RAM could not make up for it.
+  void drain(int pages) {
+    constexpr int more = 16;
+    if (ram_.size() >= 3 * pool_.size()) free_pages(pool_.free_pages() + std::min(pages + more, pages_.idle_pages()));
+  }
+
   /// Writes the entries to the folder, if there is one. The worthiest go last, so that they stay.
   void flush(const std::function<void()>& on_progress) {
     if (!disk_) return;

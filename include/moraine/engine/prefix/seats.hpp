@@ -24,6 +24,7 @@ class seat_set {
   seat_set(runner& model, const plan& chosen, const std::optional<disk_setting>& disk)
       : model_(model),
         reuses_(!chosen.deterministic),
+        drains_(std::ranges::any_of(chosen.stages, &stage_plan::lends_pages)),
         pool_pages_(pool_pages(chosen.context, chosen.sequences)),
         seats_(chosen.sequences) {
     if (reuses_ && model.memory()) cache_.emplace(model, chosen.ram.prefixes, disk);
@@ -85,6 +86,7 @@ class seat_set {
 
   /// Frees so many pages of the pool. False if busy seats hold too many.
   bool make_room(int pages) {
+    if (pages > 0 && cache_ && drains_) cache_->drain(pages);
     if (pages == 0 || (cache_ && cache_->pool().free_pages() >= pages)) return true;
     while (held_pages({}, true) + pages > pool_pages_) {
       seat* idle = least_idle();
@@ -155,7 +157,7 @@ class seat_set {
   }
 
   runner& model_;
-  bool reuses_;
+  bool reuses_, drains_;
   int pool_pages_;
   std::vector<seat> seats_;
   std::optional<prefix_cache> cache_;

@@ -7,6 +7,7 @@
 #include "moraine/engine/runner/expert_vram.hpp"
 #include "moraine/engine/runner/stage.hpp"
 #include "moraine/memory/miss_service.hpp"
+#include "moraine/memory/page_slots.hpp"
 #include "moraine/os/graphics.hpp"
 
 namespace moraine::detail {
@@ -65,7 +66,9 @@ class gpu_stage final : gpu_owner, public basic_stage<gpu_backend> {
     rest_.emplace(expert_vram::setting{model_->weights.experts, slots, shape_.offloads, span_bytes, room},
                   cuda::backend::allocate, separately_);
     if (tiers_) {
-      tiers_->add_vram(rest_->slots(), model_->host.addresses);
+      std::vector<std::byte*> all(rest_->slots().begin(), rest_->slots().end());
+      if (setting.own.lends_pages) std::ranges::copy(borrow_pages(), std::back_inserter(all));
+      tiers_->add_vram(all, model_->host.addresses);
       load_experts(gpu, setting.file, *tiers_, c.experts, staging, workers_, setting.progress);
       upload_addresses();
     }
@@ -94,6 +97,12 @@ class gpu_stage final : gpu_owner, public basic_stage<gpu_backend> {
     activate();
     touch_pages(ram, workers_);
     return pins_.wish(ram, cuda::backend::map);
+  }
+
+  void page_changed(int page, bool taken) override {
+    if (!borrowed_) return;
+    if (!taken) return borrowed_->give_back(page, tiers_->vram());
+    addresses_stale_ |= borrowed_->take(page, tiers_->vram());
   }
 
   bool run(const pass& work, std::span<const row_info> rows) override {
@@ -190,7 +199,20 @@ class gpu_stage final : gpu_owner, public basic_stage<gpu_backend> {
     unpinned_bytes_ = tiers_->store().pin_with(pin, workers_);
   }
 
+  /// Not the draft head's pages, which must never hold NaN. One expert stays absent, as the stage is built for misses.
+  std::span<std::byte* const> borrow_pages() {
+    std::vector<paged_view> parts;
+    for (const layer_state& layer : std::span(model_->sequences.layers).first(shape_.config.main_layers())) {
+      if (layer.keys.data && !layer.rings && layer.cache.lines == 0)
+        parts.insert(parts.end(), {layer.keys, layer.values});
+    }
+    const int own = static_cast<int>(rest_->slots().size()), most = shape_.config.all_experts() - 1 - own;
+    return borrowed_.emplace(page_slots::setting{model_->weights.experts, own, most, shape_.lengths.pages()}, parts)
+        .slots();
+  }
+
   void upload_addresses() {
+    addresses_stale_ = false;
     gpu.copy(static_cast<void*>(model_->places.addresses), static_cast<const void*>(model_->host.addresses),
              shape_.config.all_experts() * sizeof(std::byte*));
   }
@@ -225,6 +247,7 @@ class gpu_stage final : gpu_owner, public basic_stage<gpu_backend> {
   /// Returns whether the step is gated, and so cannot be a graph.
   bool start_step(int rows, int first_layer, int end_layer) {
     if (!service_) return false;
+    if (addresses_stale_) upload_addresses();
     const bool gated = card_.drives_display && tiers_->any_on_disk();
     gpu.watch(gated ? &*tiers_ : nullptr);
     service_->start(rows, first_layer, end_layer);
@@ -316,12 +339,13 @@ class gpu_stage final : gpu_owner, public basic_stage<gpu_backend> {
   std::shared_ptr<std::byte> staging_;  ///< Until the weights are loaded.
   arena lasting_, step_scratch_, host_;
   std::optional<expert_vram> rest_;
+  std::optional<page_slots> borrowed_;
   std::optional<miss_service> service_;
   std::optional<cpu_share> share_;
   std::vector<cuda::graph> graphs_;
   std::vector<std::array<cuda::graph, 2>> draft_graphs_;  ///< For all tokens, and for the common ones.
   cuda::graph replay_graph_;
-  bool output_lent_ = false;
+  bool output_lent_ = false, addresses_stale_ = false;
 };
 
 }  // namespace moraine::detail

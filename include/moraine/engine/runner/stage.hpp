@@ -75,6 +75,8 @@ class stage {
   virtual void clear(int sequence) = 0;
   /// Pages have been freed, so whatever is cached of them is stale.
   virtual void forget_pages() = 0;
+  /// A free page is about to be written, or one has been freed.
+  virtual void page_changed(int /*page*/, bool /*taken*/) {}
   virtual void set_pages(int sequence, int first, std::span<const std::int32_t> pages) = 0;
   virtual void copy_page(int from, int to) = 0;
 

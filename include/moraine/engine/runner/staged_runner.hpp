@@ -43,6 +43,9 @@ class staged_runner final : public runner {
     };
     for (std::size_t s = 0; s < plan_.stages.size(); ++s) stages_.push_back(make_stage(setting(s)));
     for (std::size_t s = 0; s < stages_.size(); ++s) stages_[s]->load(setting(s));
+    sequences_.pages().watch([this](int page, bool taken) {
+      for (const auto& each : stages_) each->page_changed(page, taken);
+    });
     if (plan_.encoder) pictures_.emplace(plan_, *stages_.back(), cpu_.pool(), progress, checks_.patch_batch);
     if (weights.ngram_table) ngrams_.emplace(file, *weights.ngram_table, c_.ngrams, expected_costs());
 

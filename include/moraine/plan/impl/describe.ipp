@@ -43,6 +43,7 @@ std::string describe(const plan& chosen) {
       text += std::format("; of {} experts, {}{} in RAM and {} on the SSD", s.experts,
                           s.gpu ? std::format("{} in VRAM, ", counts.vram) : "", counts.ram, counts.ssd);
       if (counts.vram > 0 && s.ram_slots == s.experts) text += " (RAM has a copy of VRAM's too)";
+      if (s.lends_pages) text += "; VRAM holds more while the context is not full";
     }
     text += "\n" + (s.gpu ? detail::describe_use("VRAM", s.vram) : "");
   }
