@@ -125,10 +125,14 @@ BOOST_FIXTURE_TEST_CASE(waiting_can_be_cancelled, counting_table) {
 BOOST_FIXTURE_TEST_CASE(a_table_in_the_systems_cache_is_read_from_there, counting_table) {
   read_file(file.path());
   table_reader reader(file, table);
-  BOOST_REQUIRE(reader.in_ram() == os::reads_are_cached());
+  const bool in_ram = reader.in_ram();
+  BOOST_REQUIRE(in_ram || !os::reads_are_cached());  // Without that cache, it depends on the disk.
   check_read(reader, draw(1000));
   check_read(reader, draw(16), true);
-  BOOST_TEST((reader.disk_reads() == 0U) == os::reads_are_cached());
+  BOOST_TEST((reader.disk_reads() == 0U) == in_ram);
+  resize_file(file.path(), file_size(file.path()) - 1);
+  check_refused<damaged_file>([&] { check_read(reader, draw(1000, height / 2)); }, {"table.gguf", "truncated"});
+  check_refused<damaged_file>([&] { check_read(reader, draw(16, height / 2), true); }, {"table.gguf", "truncated"});
 }
 
 BOOST_AUTO_TEST_CASE(a_table_on_the_disk_gives_the_same_logits) {

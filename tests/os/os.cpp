@@ -162,6 +162,21 @@ BOOST_AUTO_TEST_CASE(any_range_arrives_at_any_address) {
   }
 }
 
+BOOST_AUTO_TEST_CASE(a_short_reader_gives_what_the_file_does) {
+  const os::file file(path() / "random");
+  const os::short_reader reader(file);
+  for (const std::size_t size : {1, 90, 4096, 4097, 20'000}) {
+    std::vector<std::byte> got(size), expected(size);
+    for (const std::uint64_t offset :
+         {std::uint64_t{0}, std::uint64_t{4090}, std::uint64_t{8192}, file.size() - size}) {
+      reader.read_at(offset, got);
+      file.read_at(offset, expected);
+      BOOST_CHECK(got == expected);
+    }
+    check_refused<damaged_file>([&] { reader.read_at(file.size() - size + 1, got); }, {"random", "truncated"});
+  }
+}
+
 BOOST_AUTO_TEST_CASE(a_short_read_throws_and_the_queue_carries_on) {
   const os::file file(path() / "random");
   const auto written = last_write_time(file.path());

@@ -111,8 +111,8 @@ BOOST_AUTO_TEST_CASE(a_model_is_only_opened_for_direct_reads_and_those_are_align
   });
   MORAINE_STAND_IN(ReadFile, [&](const auto& real, HANDLE from, void* into, DWORD size, DWORD* got, OVERLAPPED* place) {
     ++reads;
-    if ((reinterpret_cast<std::uintptr_t>(into) | size | place->Offset) % 4096 == 0)
-      return real(from, into, size, got, place);
+    const DWORD offset = place ? place->Offset : ::SetFilePointer(from, 0, nullptr, FILE_CURRENT);
+    if ((reinterpret_cast<std::uintptr_t>(into) | size | offset) % 4096 == 0) return real(from, into, size, got, place);
     ++crooked;
     return refuse(ERROR_INVALID_PARAMETER);
   });
@@ -123,6 +123,8 @@ BOOST_AUTO_TEST_CASE(a_model_is_only_opened_for_direct_reads_and_those_are_align
     const std::uint64_t total = check_batch(queue, file);
     BOOST_TEST(queue.direct_bytes() == (buffer_bytes > 0 ? total : 0));
   }
+  std::array<std::byte, 90> row{};
+  os::short_reader(file).read_at(4090, row);
   BOOST_TEST(cached == 0);
   BOOST_TEST(crooked == 0);
   BOOST_TEST(reads > 300);

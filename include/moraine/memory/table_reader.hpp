@@ -27,7 +27,8 @@ class table_reader {
   table_reader(const gguf::model& file, const gguf::tensor& table, std::uint64_t most_cache_bytes = cache_bytes);
   ~table_reader();
 
-  /// Whether rows are read from the system's RAM, as from tmpfs or its file cache. It samples the table once a second.
+  /// Whether rows are read from the system's RAM, as from a RAM disk or Linux's file cache. It samples the table once a
+  /// second.
   bool in_ram();
 
   /// Starts on these rows, in order, in place of any others.
@@ -61,6 +62,8 @@ class table_reader {
   };
 
   bool sample_in_ram();
+  std::uint64_t offset_of(std::uint64_t row) const { return table_.offset + row * row_bytes_; }
+  void read_from_ram(std::span<const std::uint64_t> rows, float* out, cpu::worker_pool& pool);
   void serve(worker& self, const std::stop_token& stop);
   std::size_t delivered() const;
   void read_missing(std::span<const std::uint64_t> rows, std::span<const std::size_t> missing, float* out);
@@ -71,6 +74,8 @@ class table_reader {
   std::size_t row_bytes_;
   float scale_;
   direct_reader reader_;
+  const os::file& shard_ = file_.shards()[table_.shard];
+  std::vector<os::short_reader> from_ram_;           ///< One for each thread that has been used, and at least one.
   std::minstd_rand random_{std::random_device{}()};  ///< Rows that an earlier run sampled are in the system's cache.
   clock::time_point sampled_{};
   bool in_ram_ = false;

@@ -100,11 +100,27 @@ class file {
   descriptor open_direct() const;
 
  private:
+  friend class short_reader;
+
   std::filesystem::path path_;
   descriptor descriptor_;
   file_stamp stamp_;
   std::int64_t touched_ns_ = 0;
   std::uint64_t size_ = 0;
+};
+
+/// One thread's short reads of a file that lies in RAM, where the calls cost more than the bytes. It has a descriptor
+/// of its own, since threads that share one hold each other up. The file must outlive it.
+class short_reader {
+ public:
+  explicit short_reader(const file& of);
+
+  /// As `file::read_at`, but the caller must call `file::check_unchanged` after its last read.
+  void read_at(std::uint64_t offset, std::span<std::byte> into) const;
+
+ private:
+  const file* file_;
+  descriptor own_;
 };
 
 /// All of a small file, which may be a pipe. Throws `unsupported` beyond `most_bytes`, a whole number of MiB.

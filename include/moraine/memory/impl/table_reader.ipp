@@ -13,6 +13,8 @@
 namespace moraine::detail {
 namespace {
 
+constexpr std::size_t piece_rows = 128;  // That a thread takes at once.
+
 std::uint64_t row_bytes_of(const gguf::tensor& table) { return table.bytes / table.shape[1]; }
 
 std::size_t cached_rows(const gguf::tensor& table, std::uint64_t most_bytes) {
@@ -38,6 +40,7 @@ table_reader::table_reader(const gguf::model& file, const gguf::tensor& table, s
       cache_(cached_rows(table, most_cache_bytes), row_bytes_),
       chunk_(std::min<std::size_t>(cache_.capacity() / 16, 2048)),
       reach_(cache_.capacity() - 4 * chunk_) {
+  from_ram_.emplace_back(shard_);
   for (worker& each : workers_)
     each.thread = std::jthread([this, &each](const std::stop_token& stop) { serve(each, stop); });
 }
@@ -55,9 +58,8 @@ bool table_reader::in_ram() {
   return in_ram_;
 }
 
-// No system call tells this for every file system and owner, but a second read of a row is always from RAM.
+// No system call tells this for every file system and owner, but with a file cache a second read of a row is from RAM.
 bool table_reader::sample_in_ram() {
-  if (!os::reads_are_cached()) return false;
   constexpr int samples = 32, tolerated = 3;
   constexpr double quickest_disk = 20e-6;
   std::vector<std::byte> stored(row_bytes_);
@@ -65,11 +67,12 @@ bool table_reader::sample_in_ram() {
     const std::uint64_t row = std::uniform_int_distribution<std::uint64_t>(0, table_.shape[1] - 1)(random_);
     const auto timed = [&] {
       const auto began = clock::now();
-      file_.read(table_, row * row_bytes_, stored);
+      from_ram_[0].read_at(offset_of(row), stored);
       return seconds_since(began);
     };
     const double first = timed();
-    if (first > quickest_disk && first > quickest_disk + 4 * timed() && ++slow > tolerated) return false;
+    if (first <= quickest_disk) continue;
+    if ((!os::reads_are_cached() || first > quickest_disk + 4 * timed()) && ++slow > tolerated) return false;
   }
   return true;
 }
@@ -167,26 +170,28 @@ void table_reader::decode_into(const std::byte* stored, float* out, std::size_t 
   for (float& each : row) each *= scale_;
 }
 
-void table_reader::read(std::span<const std::uint64_t> rows, float* out, cpu::worker_pool& pool) {
-  constexpr std::size_t piece_rows = 128;
-  const auto in_pieces = [&](const auto& body) {
-    pool.for_each(static_cast<int>(ceil_div(rows.size(), piece_rows)),
-                  [&](int piece) { body(piece * piece_rows, std::min(rows.size(), (piece + 1) * piece_rows)); });
-  };
-  if (in_ram_) {
-    return in_pieces([&](std::size_t first, std::size_t end) {
-      std::vector<std::byte> stored(row_bytes_);
-      for (std::size_t i = first; i < end; ++i) {
-        file_.read(table_, rows[i] * row_bytes_, stored);
+void table_reader::read_from_ram(std::span<const std::uint64_t> rows, float* out, cpu::worker_pool& pool) {
+  while (std::ssize(from_ram_) < pool.threads()) from_ram_.emplace_back(shard_);
+  std::atomic<std::size_t> taken = 0;
+  pool.for_each(pool.threads(), [&](int own) {
+    std::vector<std::byte> stored(row_bytes_);
+    for (std::size_t first = 0; (first = taken.fetch_add(piece_rows)) < rows.size();) {
+      for (std::size_t i = first; i < std::min(rows.size(), first + piece_rows); ++i) {
+        from_ram_[own].read_at(offset_of(rows[i]), stored);
         decode_into(stored.data(), out, i);
       }
-    });
-  }
+    }
+  });
+  shard_.check_unchanged();
+}
+
+void table_reader::read(std::span<const std::uint64_t> rows, float* out, cpu::worker_pool& pool) {
+  if (in_ram_) return read_from_ram(rows, out, pool);
   // This leaves their ages as they are, or rows that are still ahead would be evicted before them.
   std::vector<char> found(rows.size());
   std::unique_lock lock(mutex_);
-  in_pieces([&](std::size_t first, std::size_t end) {
-    for (std::size_t i = first; i < end; ++i) {
+  pool.for_each(static_cast<int>(ceil_div(rows.size(), piece_rows)), [&](int piece) {
+    for (std::size_t i = piece * piece_rows; i < std::min(rows.size(), (piece + 1) * piece_rows); ++i) {
       const std::byte* stored = cache_.find(rows[i]);
       found[i] = stored != nullptr;
       if (stored) decode_into(stored, out, i);
@@ -226,7 +231,8 @@ void table_reader::read_missing(std::span<const std::uint64_t> rows, std::span<c
   for (const std::size_t index : missing)
     requests.push_back({&table_, rows[index] * row_bytes_, {&stored[requests.size() * row_bytes_], row_bytes_}});
   if (in_ram_) {
-    for (const auto& each : requests) file_.read(table_, each.offset, each.into);
+    for (const auto& each : requests) from_ram_[0].read_at(table_.offset + each.offset, each.into);
+    shard_.check_unchanged();
   } else {
     reader_.read(requests);
   }

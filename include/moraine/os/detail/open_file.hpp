@@ -31,8 +31,12 @@ descriptor open_for_ranges(const std::filesystem::path& path);
 /// For `read_next`.
 descriptor open_in_order(const std::filesystem::path& path);
 
+/// The same file again, for one thread's `read_short`.
+descriptor open_again(const descriptor& opened);
+
 // Each moves some of the bytes, and returns how many. 0 is the end of the file.
 std::optional<std::size_t> read_range(const descriptor& from, std::uint64_t offset, std::span<std::byte> into);
+std::optional<std::size_t> read_short(const descriptor& from, std::uint64_t offset, std::span<std::byte> into);
 std::optional<std::size_t> read_next(const descriptor& from, std::span<std::byte> into);
 std::optional<std::size_t> write_next(const descriptor& to, std::span<const std::byte> bytes);
 

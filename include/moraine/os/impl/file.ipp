@@ -63,6 +63,13 @@ void file::check_unchanged() const {
   throw changed_file(message(path_.string(), ": it was ", change, " while in use"));
 }
 
+short_reader::short_reader(const file& of) : file_(&of), own_(open_again(of.descriptor_)) {}
+
+// After any failure, a plain read tells its cause.
+void short_reader::read_at(std::uint64_t offset, std::span<std::byte> into) const {
+  if (read_short(own_, offset, into) != into.size()) file_->read_at(offset, into);
+}
+
 // With nothing under its name, what is open is the best that there is.
 bool file::is_outdated() const {
   const auto named = facts_of(path_);

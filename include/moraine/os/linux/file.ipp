@@ -81,6 +81,12 @@ std::optional<std::size_t> read_range(const descriptor& from, std::uint64_t offs
   return bytes_moved_by([&] { return ::pread(from.get(), into.data(), into.size(), static_cast<off_t>(offset)); });
 }
 
+descriptor open_again(const descriptor& opened) { return open_in_order(message("/proc/self/fd/", opened.get())); }
+
+std::optional<std::size_t> read_short(const descriptor& from, std::uint64_t offset, std::span<std::byte> into) {
+  return read_range(from, offset, into);
+}
+
 std::optional<std::size_t> read_next(const descriptor& from, std::span<std::byte> into) {
   return bytes_moved_by([&] { return ::read(from.get(), into.data(), into.size()); });
 }

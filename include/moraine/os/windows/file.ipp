@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <memory>
 #include <new>
 
@@ -139,6 +140,23 @@ std::optional<std::size_t> read_range(const descriptor& from, std::uint64_t offs
   }
   const std::size_t useful = std::min(got - std::min<std::uint64_t>(got, lead), into.size());
   std::memcpy(into.data(), reinterpret_cast<const std::byte*>(buffer.get()) + lead, useful);
+  return useful;
+}
+
+descriptor open_again(const descriptor& opened) {
+  return owned(::ReOpenFile(handle_of(opened), GENERIC_READ, share_all, FILE_FLAG_NO_BUFFERING));
+}
+
+// Not overlapped, so it needs no event and no port.
+std::optional<std::size_t> read_short(const descriptor& from, std::uint64_t offset, std::span<std::byte> into) {
+  alignas(sector_bytes) std::array<std::byte, 2 * sector_bytes> sectors;
+  const std::uint64_t lead = offset % sector_bytes;
+  const LARGE_INTEGER start{.QuadPart = static_cast<LONGLONG>(offset - lead)};
+  if (!::SetFilePointerEx(handle_of(from), start, nullptr, FILE_BEGIN)) return std::nullopt;
+  const std::size_t size = std::min<std::size_t>(round_up(lead + into.size(), sector_bytes), sectors.size());
+  const std::size_t got = read_next(from, std::span(sectors).first(size)).value_or(0);
+  const std::size_t useful = std::min(got - std::min<std::size_t>(got, lead), into.size());
+  std::copy_n(sectors.begin() + static_cast<std::ptrdiff_t>(lead), useful, into.begin());
   return useful;
 }
 
