@@ -83,6 +83,19 @@ BOOST_AUTO_TEST_CASE(a_plan_lends_pages_in_vram_if_ram_has_every_expert_and_no_w
   BOOST_TEST(!lends(12 * gib, {.vram_experts = 1000}));
 }
 
+BOOST_AUTO_TEST_CASE(kv_stays_on_12_gib_for_its_free_pages_but_not_on_6) {
+  const flash_next model("IQ3_XXS");
+  const auto file = model.open();
+  for (const double link : {25e9, 44e9, 55e9}) {
+    for (const std::uint64_t vram : {6 * gib, 12 * gib}) {
+      machine host = with_card(vram);
+      host.gpus[0].rates.link = link;
+      host.gpus[0].rates.link_beside_cpu = 0.8 * link;
+      BOOST_TEST(granted(file, host, {.context = 40'960}).stages[0].lends_pages == (vram == 12 * gib), link);
+    }
+  }
+}
+
 BOOST_AUTO_TEST_SUITE_END()
 
 }  // namespace moraine::test

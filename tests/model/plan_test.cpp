@@ -369,8 +369,8 @@ BOOST_FIXTURE_TEST_CASE(caps_on_the_experts_hold, flash_next) {
 
 BOOST_FIXTURE_TEST_CASE(kv_stays_in_vram_if_it_may_not_be_pinned, flash_next) {
   const auto file = open();
-  BOOST_TEST(granted(file, with_card(12 * gib), {.pin_limit = 4 * gib}).kv_resident > 0);
-  const plan p = granted(file, with_card(12 * gib), {.kv_resident = 8192, .pin_limit = gib});
+  BOOST_TEST(granted(file, with_card(6 * gib), {.pin_limit = 4 * gib}).kv_resident > 0);
+  const plan p = granted(file, with_card(6 * gib), {.kv_resident = 8192, .pin_limit = gib});
   BOOST_TEST((p.kv_resident == 0 && p.pin_limit == gib));
   BOOST_TEST(describe(p).find("--pin-limit") != std::string::npos);
 }

@@ -72,6 +72,7 @@ struct placed_stage {
   bool offloads = false;
   std::uint64_t all_experts = 0;
   std::uint64_t span_room = 0;  ///< The most that a span's scratch could take.
+  std::uint64_t lendable = 0;   ///< KV in VRAM whose free pages can hold experts, if RAM has them all.
 
   std::uint64_t outside_vram() const { return all_experts - vram.experts; }
   bool needs_ram() const { return offloads || (!option && all_experts > 0); }
@@ -171,6 +172,8 @@ struct placer {
                 .experts = offloads ? 0 : s.all_experts};
       s.span_room = option.budget - std::min(option.budget, s.vram.used() + option.reserve);
       if (offloads) s.vram.experts = std::min({s.span_room, s.all_experts, vram_experts_cap});
+      if (offloads && vram_experts_cap == UINT64_MAX && costs.host_sequences.all() == 0)
+        s.lendable = costs.saved.page * lengths.pages() * (end - first) / config.layer_count();
       s.vram.scratch += costs.least_span_scratch - (offloads ? std::min(costs.least_span_scratch, s.vram.experts) : 0);
       return s;
     };
@@ -226,13 +229,12 @@ struct placer {
     const int layers = config.main_layers();
     step_seconds step{(p.stages.size() - 1) * figures::hand_over_seconds};
     for (const auto& s : p.stages) {
-      const auto own = seconds_in(s, s.first, std::min(s.end, layers), p.ram_share);
+      const auto own = seconds_in(s, s.first, std::min(s.end, layers), p);
       step = {step.shared + own.shared, step.misses + own.misses};
     }
     double usual = step.alone();
     if (config.has_draft_head()) {
-      const double drafting =
-          seconds_in(p.stages.back(), layers, layers + 1, p.ram_share).alone() + figures::hand_over_seconds;
+      const double drafting = seconds_in(p.stages.back(), layers, layers + 1, p).alone() + figures::hand_over_seconds;
       usual = step.per_token(p.draft_window, figures::by_head, drafting);
     }
     const double looked_up = std::min(usual, step.per_token(p.draft_window, figures::by_lookup, 0));
@@ -240,13 +242,13 @@ struct placer {
   }
 
   /// Of some layers of a stage, with the output matrix if the stage has it.
-  step_seconds seconds_in(const placed_stage& s, int first, int end, double ram_share) const {
+  step_seconds seconds_in(const placed_stage& s, int first, int end, const placement& p) const {
     const auto& costs = *s.costs;
     const double layers = end - first, all = std::max<double>(1, s.all_experts);
     const double dense = costs.dense(first, end) + (s.end == config.layer_count() ? costs.head : 0);
     const double picked = costs.experts(first, end) * config.experts_used / std::max<double>(1, config.experts);
     const double disk =
-        s.needs_ram() ? picked * figures::miss_rate(1 - s.outside_vram() / all * (1 - ram_share)) / disk_rate : 0;
+        s.needs_ram() ? picked * figures::miss_rate(1 - s.outside_vram() / all * (1 - p.ram_share)) / disk_rate : 0;
     if (!s.option) return {dense / cpu_rate + layers * figures::cpu_layer_seconds, picked / cpu_rate + disk};
 
     const transfer_rates& rates = s.option->gpu.rates;
@@ -254,7 +256,10 @@ struct placer {
     const double served = deterministic ? rates.link : rates.link_beside_cpu + by_cpu;
     const double attended = std::min(1.0, static_cast<double>(config.index_tokens) / lengths.context);
     const double kv = costs.host_sequences(first, end) * attended * figures::kv_cache_misses / rates.link;
-    const double misses = picked * figures::miss_rate(s.vram.experts / all) / served;
+    // On its way to the full context, a conversation leaves half of the pages free. But a small cache must not rest on
+    // those, since a long prompt takes them, and needs the cache's own VRAM for its spans.
+    const std::uint64_t lent = p.ram_has_all ? std::min(s.lendable / 2, s.vram.experts / 4) : 0;
+    const double misses = picked * figures::miss_rate(std::min(1.0, (s.vram.experts + lent) / all)) / served;
     return {(dense + picked) /
                     std::min(s.option->gpu.bytes_per_second, s.option->gpu.multiprocessors * figures::unpacking_rate) +
                 costs.launches * layers / config.main_layers() * figures::launch_seconds + kv +
