@@ -221,6 +221,7 @@ class gpu_stage final : gpu_owner, public basic_stage<gpu_backend> {
     const row_range all{0, work.rows};
     const auto& host = model_->host;
     const auto& c = shape_.config;
+    if (tiers_ && !service_) tiers_->traffic().in_vram += at(work.rows * c.experts_used, c.main_layers());
     const bool plain =
         work.batches.size() == 1 && work.batches[0].saves.empty() && !work.batches[0].opens && !work.probe;
     if (plain && work.rows <= std::ssize(graphs_)) {
