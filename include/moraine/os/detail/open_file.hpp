@@ -25,6 +25,9 @@ std::error_code last_failure();
 std::optional<file_facts> facts_of(const descriptor& opened);
 std::optional<file_facts> facts_of(const std::filesystem::path& path);
 
+/// Only its size and time of writing, which are quicker to learn.
+std::optional<file_stamp> state_of(const descriptor& opened);
+
 /// For `read_range`. It does not wait for a pipe's writer.
 descriptor open_for_ranges(const std::filesystem::path& path);
 

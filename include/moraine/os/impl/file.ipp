@@ -55,11 +55,10 @@ void file::read_at(std::uint64_t offset, std::span<std::byte> into) const {
 
 // A write moves the time before it moves any bytes, so a read that saw them sees that too.
 void file::check_unchanged() const {
-  const auto facts = facts_of(descriptor_);
-  if (!facts) fail_to("read", path_);
-  const file_stamp& now = facts->stamp;
-  if (now.size == stamp_.size && now.written_ns == stamp_.written_ns) return;
-  const char* change = now.size < stamp_.size ? "truncated" : "overwritten";
+  const auto now = state_of(descriptor_);
+  if (!now) fail_to("read", path_);
+  if (now->size == stamp_.size && now->written_ns == stamp_.written_ns) return;
+  const char* change = now->size < stamp_.size ? "truncated" : "overwritten";
   throw changed_file(message(path_.string(), ": it was ", change, " while in use"));
 }
 

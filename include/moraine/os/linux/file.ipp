@@ -69,6 +69,11 @@ std::optional<file_facts> facts_of(const std::filesystem::path& path) {
 }
 
 // Regular files ignore O_NONBLOCK.
+std::optional<file_stamp> state_of(const descriptor& opened) {
+  const auto facts = facts_of(opened);
+  return facts ? std::optional(facts->stamp) : std::nullopt;
+}
+
 descriptor open_for_ranges(const std::filesystem::path& path) {
   return descriptor(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
 }

@@ -102,6 +102,16 @@ std::optional<file_facts> facts_of(const std::filesystem::path& path) {
   return opened.get() < 0 ? std::nullopt : facts_of(opened);
 }
 
+std::optional<file_stamp> state_of(const descriptor& opened) {
+  FILE_BASIC_INFO times{};
+  LARGE_INTEGER size{};
+  if (!::GetFileInformationByHandleEx(handle_of(opened), FileBasicInfo, &times, sizeof times) ||
+      !::GetFileSizeEx(handle_of(opened), &size))
+    return std::nullopt;
+  return file_stamp{.size = static_cast<std::uint64_t>(size.QuadPart),
+                    .written_ns = nanoseconds_since_1970(times.LastWriteTime.QuadPart)};
+}
+
 descriptor open_for_ranges(const std::filesystem::path& path) {
   descriptor opened(-1);
   const auto attempt = [&](DWORD flags) {
