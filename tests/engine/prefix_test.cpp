@@ -148,7 +148,7 @@ BOOST_AUTO_TEST_CASE(a_pool_that_lends_its_pages_drains_into_ample_ram_and_loses
   const int pages = pool_pages(chosen.context, 1);
   for (const auto& [lends, ram_blocks, drains] :
        {std::tuple{true, 4 * pages, true}, {true, pages, false}, {false, 4 * pages, false}}) {
-    chosen.stages = {{.gpu = {}, .vram = {}, .lends_pages = lends}};
+    chosen.stages = {{.gpu = {}, .vram = {}, .lent_slots = lends ? 1 : 0}};
     chosen.ram.prefixes = ram_blocks * block;
     scripted_runner model(script, chosen);
     seat_set seats(model, chosen, {});

@@ -74,7 +74,7 @@ BOOST_AUTO_TEST_CASE(a_plan_lends_pages_in_vram_if_ram_has_every_expert_and_no_w
   const auto file = model.open();
   const auto lends = [&](std::uint64_t vram, wishes wanted) {
     wanted.context = 40'960;
-    return granted(file, with_card(vram), wanted).stages[0].lends_pages;
+    return granted(file, with_card(vram), wanted).stages[0].lent_slots > 0;
   };
   BOOST_TEST(lends(12 * gib, {}));
   BOOST_TEST(!lends(80 * gib, {}));
@@ -91,7 +91,8 @@ BOOST_AUTO_TEST_CASE(kv_stays_on_12_gib_for_its_free_pages_but_not_on_6) {
       machine host = with_card(vram);
       host.gpus[0].rates.link = link;
       host.gpus[0].rates.link_beside_cpu = 0.8 * link;
-      BOOST_TEST(granted(file, host, {.context = 40'960}).stages[0].lends_pages == (vram == 12 * gib), link);
+      const int lent = granted(file, host, {.context = 40'960}).stages[0].lent_slots;
+      BOOST_TEST((vram == 12 * gib ? 550 < lent && lent < 650 : lent == 0), lent << " at " << link);
     }
   }
 }

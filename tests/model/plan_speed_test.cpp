@@ -112,7 +112,8 @@ BOOST_FIXTURE_TEST_CASE(each_expert_counts_in_one_tier, flash_next) {
     const plan p = granted(file, host, {.devices = {0, 1}});
     const expert_counts counts = count_experts(p);
     BOOST_TEST(counts.vram + counts.ram + counts.ssd == 48 * 512);
-    BOOST_TEST(counts.vram == p.stages[0].expert_slots + p.stages[1].expert_slots);
+    BOOST_TEST(counts.vram ==
+               p.stages[0].expert_slots + p.stages[0].lent_slots + p.stages[1].expert_slots + p.stages[1].lent_slots);
     BOOST_TEST((counts.ram > 0 && (counts.ssd > 0) == (ram == 16)));
   }
 }

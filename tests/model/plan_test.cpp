@@ -285,7 +285,8 @@ BOOST_FIXTURE_TEST_CASE(byte_counts_agree_with_the_file_and_the_architecture, fl
   // One recurrent state, and F16 keys, values and block keys for each token.
   BOOST_TEST(close_above(card.vram.sequences, 118'056'960 + std::uint64_t{25'344} * p.context));
   BOOST_TEST(p.given_up.empty());
-  BOOST_TEST(describe(p).find(message("of 24576 experts, ", card.expert_slots, " in VRAM")) != std::string::npos);
+  BOOST_TEST(describe(p).find(message("of 24576 experts, ", card.expert_slots + card.lent_slots, " in VRAM")) !=
+             std::string::npos);
 }
 
 BOOST_FIXTURE_TEST_CASE(a_default_context_shrinks_and_says_so, flash_next) {

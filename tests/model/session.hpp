@@ -158,13 +158,13 @@ inline std::vector<stage_plan> restage(const stage_plan& whole, const setting& h
     stage_plan& stage = stages[s];
     if (starts[s].device == cpu_device) stage.gpu.reset();
     stage.plain_tokens = stage.gpu ? how.plain_tokens : 0;
-    stage.lends_pages = stage.gpu && how.lends_pages;
     stage.first_layer = starts[s].first_layer;
     stage.layers = (s + 1 < starts.size() ? starts[s + 1].first_layer : whole.layers) - stage.first_layer;
     const int heads = how.draft_head && s + 1 == starts.size() ? 1 : 0;
     stage.experts = whole.experts / whole.layers * (stage.layers + heads);
     const std::array slots{stage.experts, stage.experts / 3, std::min(2, stage.experts), 0};
     stage.expert_slots = stage.gpu ? slots[static_cast<int>(how.vram)] : 0;
+    stage.lent_slots = stage.gpu && how.lends_pages ? stage.experts - 1 - stage.expert_slots : 0;
     stage.ram_slots = stage.expert_slots < stage.experts ? slots[static_cast<int>(how.ram)] : 0;
   }
   return stages;

@@ -146,8 +146,8 @@ struct stage_plan {
   int plain_tokens = 0;  ///< Weights that so many tokens share are rounded to 8-bit rows. 0: none are.
   /// The longest spans borrow the VRAM of the output matrix, which is then read from the file again.
   bool lends_output = false;
-  /// KV pages that no text uses hold experts, beyond `expert_slots`.
-  bool lends_pages = false;
+  /// Up to so many experts more lie in the KV pages that no text uses.
+  int lent_slots = 0;
 };
 
 struct plan {

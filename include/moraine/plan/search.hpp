@@ -266,7 +266,8 @@ class plan_search {
     for (const auto& each : best_->stages) outside += each.needs_ram() ? each.outside_vram() + 1.0 : 0;
     const auto share = static_cast<std::uint64_t>(best_->ram.experts * ((s.outside_vram() + 1.0) / outside));
     out.ram_slots = best_->ram_has_all ? out.experts : slots_within(experts_of(s), out.experts - 1, share);
-    out.lends_pages = s.lendable > 0 && best_->ram_has_all;
+    if (s.lendable > 0 && best_->ram_has_all)  // One expert stays absent, as the stage is built for misses.
+      out.lent_slots = slots_within(experts_of(s), out.experts - 1, out.vram.experts + s.lendable) - out.expert_slots;
     return out;
   }
 

@@ -8,7 +8,7 @@
 
 namespace moraine {
 
-/// Routed experts, each counted in the fastest tier that holds it.
+/// Routed experts, each counted in the fastest tier that holds it while the context is free.
 struct expert_counts {
   int vram = 0, ram = 0, ssd = 0;
 };

@@ -24,7 +24,7 @@ class seat_set {
   seat_set(runner& model, const plan& chosen, const std::optional<disk_setting>& disk)
       : model_(model),
         reuses_(!chosen.deterministic),
-        drains_(std::ranges::any_of(chosen.stages, &stage_plan::lends_pages)),
+        drains_(std::ranges::any_of(chosen.stages, [](const stage_plan& each) { return each.lent_slots > 0; })),
         pool_pages_(pool_pages(chosen.context, chosen.sequences)),
         seats_(chosen.sequences) {
     if (reuses_ && model.memory()) cache_.emplace(model, chosen.ram.prefixes, disk);

@@ -67,7 +67,7 @@ class gpu_stage final : gpu_owner, public basic_stage<gpu_backend> {
                   cuda::backend::allocate, separately_);
     if (tiers_) {
       std::vector<std::byte*> all(rest_->slots().begin(), rest_->slots().end());
-      if (setting.own.lends_pages) std::ranges::copy(borrow_pages(), std::back_inserter(all));
+      if (setting.own.lent_slots > 0) std::ranges::copy(borrow_pages(setting.own.lent_slots), std::back_inserter(all));
       tiers_->add_vram(all, model_->host.addresses);
       load_experts(gpu, setting.file, *tiers_, c.experts, staging, workers_, setting.progress);
       upload_addresses();
@@ -199,14 +199,14 @@ class gpu_stage final : gpu_owner, public basic_stage<gpu_backend> {
     unpinned_bytes_ = tiers_->store().pin_with(pin, workers_);
   }
 
-  /// Not the draft head's pages, which must never hold NaN. One expert stays absent, as the stage is built for misses.
-  std::span<std::byte* const> borrow_pages() {
+  /// Not the draft head's pages, which must never hold NaN.
+  std::span<std::byte* const> borrow_pages(int most) {
     std::vector<paged_view> parts;
     for (const layer_state& layer : std::span(model_->sequences.layers).first(shape_.config.main_layers())) {
       if (layer.keys.data && !layer.rings && layer.cache.lines == 0)
         parts.insert(parts.end(), {layer.keys, layer.values});
     }
-    const int own = static_cast<int>(rest_->slots().size()), most = shape_.config.all_experts() - 1 - own;
+    const int own = static_cast<int>(rest_->slots().size());
     return borrowed_.emplace(page_slots::setting{model_->weights.experts, own, most, shape_.lengths.pages()}, parts)
         .slots();
   }

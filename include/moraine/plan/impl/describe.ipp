@@ -43,7 +43,7 @@ std::string describe(const plan& chosen) {
       text += std::format("; of {} experts, {}{} in RAM and {} on the SSD", s.experts,
                           s.gpu ? std::format("{} in VRAM, ", counts.vram) : "", counts.ram, counts.ssd);
       if (counts.vram > 0 && s.ram_slots == s.experts) text += " (RAM has a copy of VRAM's too)";
-      if (s.lends_pages) text += "; VRAM holds more while the context is not full";
+      if (s.lent_slots > 0) text += std::format("; a full context takes the VRAM of {}", s.lent_slots);
     }
     text += "\n" + (s.gpu ? detail::describe_use("VRAM", s.vram) : "");
   }

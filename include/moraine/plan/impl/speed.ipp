@@ -139,8 +139,9 @@ plan rough_plan(const model_work& work, const machine& host, double in_vram, dou
 }  // namespace detail
 
 expert_counts count_experts(const stage_plan& stage) {
-  const int in_ram = std::min(stage.ram_slots, stage.experts - stage.expert_slots);
-  return {stage.expert_slots, in_ram, stage.experts - stage.expert_slots - in_ram};
+  const int in_vram = stage.expert_slots + stage.lent_slots,
+            in_ram = std::min(stage.ram_slots, stage.experts - in_vram);
+  return {in_vram, in_ram, stage.experts - in_vram - in_ram};
 }
 
 expert_counts count_experts(const plan& chosen) {
