@@ -32,7 +32,7 @@ struct page_extent {
 };
 
 /// More than `telling_rows`, so that the tiers take them for a span.
-inline constexpr int tail_rows = 2 * telling_rows;
+inline constexpr int tail_rows = telling_rows + 1;
 
 /// One trip through a stage's layers. Its rows are described in `host_buffers::rows`.
 struct pass {
