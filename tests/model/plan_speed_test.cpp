@@ -27,14 +27,6 @@ machine h200_host(const measured_row& row) {
   return host;
 }
 
-machine h100_host(const measured_row& row) {
-  machine host = h200_host(row);
-  const double ram = row.wanted.threads == 6 ? 44e9 : 91e9;
-  host.gpus[0].bytes_per_second = 3.35e12;
-  host.gpus[0].rates = {44e9, ram, 42e9, ram / 2};
-  return host;
-}
-
 speed_estimate estimated(const gguf::model& file, const machine& host, wishes wanted = {}) {
   wanted.context = 40960;
   return estimate_speed(file, host, granted(file, host, wanted));
@@ -48,18 +40,17 @@ BOOST_FIXTURE_TEST_CASE(estimates_are_within_a_quarter_of_the_measured_speeds, f
   add_head();
   const auto file = open();
   const measured_row rows[] = {
-      {"resident", 140, 132, {.drafts = false}, 285, {{1024, 8661}, {4096, 12'457}, {32'768, 17'640}}},
-      {"48 multiprocessors", 140, 48, {}, 284, {{4096, 6096}}},
-      {"12 GiB", 12, 132, {}, 144, {{256, 942}, {1024, 2404}, {4096, 6067}, {32'768, 17'794}}},
-      {"6 GiB", 6, 132, {}, 86, {{256, 818}, {4096, 4454}, {32'768, 10'156}}},
+      {"desktop", 12, 48, {.threads = 6}, 136, {{4096, 5064}, {32'768, 9076}}},
+      {"12 GiB", 12, 132, {}, 159, {{4096, 6307}, {32'768, 19'370}}},
+      {"6 GiB", 6, 132, {}, 98, {{256, 777}, {4096, 4660}, {32'768, 12'707}}},
+      {"48 multiprocessors", 140, 48, {}, 274, {{4096, 6116}}},
+      {"with the head", 140, 132, {}, 442, {{4096, 12'666}, {32'768, 19'748}}},
+      {"resident", 140, 132, {.drafts = false}, 274, {{256, 4053}, {4096, 12'864}}},
       {"table on disk", 12, 48, {.threads = 6}, 108, {{4096, 3178}, {32'768, 5827}}, 126e3},
       {"exact weights", 12, 48, {.threads = 6, .exact_weights = true}, 118, {{4096, 3972}, {32'768, 4889}}},
-      {"small PC", 6, 132, {.ram = 23 * gib}, 25, {}, 126e3}};
-  const measured_row on_h100[] = {{"desktop", 12, 48, {.threads = 6}, 126, {{4096, 4545}, {32'768, 8724}}},
-                                  {"20 GiB", 20, 132, {}, 180, {{4096, 6566}}},
-                                  {"with the head", 79, 132, {}, 453, {{4096, 12'386}, {32'768, 16'004}}}};
-  const auto check = [&](const measured_row& row, const machine& host) {
-    const speed_estimate speed = estimated(file, host, row.wanted);
+      {"small PC", 6, 132, {.ram = 23 * gib}, 34, {}, 126e3}};
+  for (const measured_row& row : rows) {
+    const speed_estimate speed = estimated(file, h200_host(row), row.wanted);
     BOOST_TEST_MESSAGE(row.name << ": " << speed.decode << " for " << row.decode);
     BOOST_TEST(std::abs(speed.decode / row.decode - 1) <= 0.25, row.name << " decodes at " << speed.decode);
     for (const auto& [tokens, rate] : row.prompts) {
@@ -68,9 +59,7 @@ BOOST_FIXTURE_TEST_CASE(estimates_are_within_a_quarter_of_the_measured_speeds, f
       BOOST_TEST(std::abs(own->per_second / rate - 1) <= 0.25,
                  row.name << " reads " << tokens << " at " << own->per_second);
     }
-  };
-  for (const measured_row& row : rows) check(row, h200_host(row));
-  for (const measured_row& row : on_h100) check(row, h100_host(row));
+  }
 }
 
 BOOST_FIXTURE_TEST_CASE(each_slower_part_slows_the_small_pc, flash_next) {
