@@ -42,17 +42,13 @@ void check_tails(int device) {
 }
 
 std::uint64_t experts_found(session& s, int logit_rows) {
-  const auto found = [&] { return s.engine().traffic().in_ram; };
-  const std::uint64_t before = found();
-  const std::vector<token> tokens = [&] {  // The tail has one token, and so picks few experts.
-    auto some = random_tokens(400, s.chosen.vocabulary);
-    std::fill(some.end() - 2 * tail_rows, some.end(), some[0]);
-    return some;
-  }();
+  const std::uint64_t before = s.engine().traffic().in_ram;
+  auto tokens = random_tokens(400, s.chosen.vocabulary);
+  std::fill(tokens.end() - 2 * tail_rows, tokens.end(), tokens[0]);  // So that the tail picks few experts.
   const int sequence = s.engine().open();
   s.engine().step(std::array{segment{sequence, tokens, logit_rows}}, {});
   s.engine().close(sequence);
-  return found() - before;
+  return s.engine().traffic().in_ram - before;
 }
 
 }  // namespace
