@@ -68,12 +68,12 @@ std::optional<file_facts> facts_of(const std::filesystem::path& path) {
   return ::stat(path.c_str(), &status) == 0 ? std::optional(facts_in(status)) : std::nullopt;
 }
 
-// Regular files ignore O_NONBLOCK.
 std::optional<file_stamp> state_of(const descriptor& opened) {
   const auto facts = facts_of(opened);
   return facts ? std::optional(facts->stamp) : std::nullopt;
 }
 
+// Regular files ignore O_NONBLOCK.
 descriptor open_for_ranges(const std::filesystem::path& path) {
   return descriptor(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
 }
