@@ -17,7 +17,7 @@ inline batch_view last_rows(gpu_rig& rig, int rows) {
   return {rig.upload(info), rows, context, true};
 }
 
-inline void time_read_streams(benchmark::State& state, int rows) {
+inline void time_read_streams(benchmark::State& state, int rows, bool shortened = false) {
   gpu_rig& rig = gpu_rig::get();
   constexpr int streams = op::read_streams::streams, rank = op::read_streams::most_rank;
   const auto bf16 = [](int height, int columns) { return matrix{format_id::bf16, layout_id::rows, height, columns}; };
@@ -38,12 +38,18 @@ inline void time_read_streams(benchmark::State& state, int rows) {
                            : nullptr};
   if (!read.suits(rig.gpu.processor())) return state.SkipWithMessage("this card takes the unfused path");
   read.workspace = rig.buffers.take<std::byte>(rig.gpu.workspace_bytes(read));
-  const double bytes =
-      rig.cold.bytes() + (rows > max_step_rows ? 2.0 * sizeof(packed_quad) * rows * streams * width / 4 : 0);
+  const float* small = rig.upload(std::vector{0x1p-8F});
+  const double bytes = rig.cold.bytes() * (shortened ? 0.75 : 1) +
+                       (rows > max_step_rows ? 2.0 * sizeof(packed_quad) * rows * streams * width / 4 : 0);
   rig.time(state, {bytes}, turns_for(bytes), [&](int /*turn*/) {
     read.down.data = rig.cold.next();
     read.inject.data = read.down.data + down.bytes();
     read.up.data = read.inject.data + inject.bytes();
+    for (matrix_view* each : {&read.down, &read.up}) {
+      if (!shortened) continue;
+      *each = twelve_bits::view(each->data, each->rows, each->columns);
+      each->scale = small;
+    }
     rig.gpu.run(read);
   });
 }
@@ -80,20 +86,17 @@ inline void time_delta_step(benchmark::State& state, int rows) {
   });
 }
 
-/// The convolution, or the recurrence that follows it.
-inline void time_delta_batch(benchmark::State& state, bool scans) {
+/// The convolution and the recurrence that follows it.
+inline void time_delta_span(benchmark::State& state) {
   gpu_rig& rig = gpu_rig::get();
   const arena::frame frame(rig.buffers);
   constexpr int channels = delta_heads.channels(), state_size = delta_values * delta_heads.size;
-  auto prepare = delta_inputs(rig, prompt_rows);
-  prepare.out = rig.buffers.take<float>(at(prompt_rows, channels));
-  prepare.gates = rig.buffers.take<op::delta_gate>(at(prompt_rows, delta_heads.value_heads));
-  const state_view start{rig.upload(std::vector<float>(state_size)), state_size};
-  op::delta_scan scan{prepare.batch, delta_heads, prepare.out, prepare.gates, start, rig.out};
-  scan.workspace = rig.buffers.take<std::byte>(rig.gpu.workspace_bytes(scan));
-  rig.gpu.run(prepare);
-  rig.time(state, {1.0 * sizeof(float) * prompt_rows * (channels + (scans ? delta_values : channels))}, 2,
-           [&](int /*turn*/) { scans ? rig.gpu.run(scan) : rig.gpu.run(prepare); });
+  op::delta_span span{delta_inputs(rig, prompt_rows),
+                      rig.upload(std::vector(at(prompt_rows, channels), to_bf16(0.5F))),
+                      {rig.upload(std::vector<float>(state_size)), state_size},
+                      reinterpret_cast<std::uint16_t*>(rig.out)};
+  span.workspace = rig.buffers.take<std::byte>(rig.gpu.workspace_bytes(span));
+  rig.time(state, {2.0 * prompt_rows * (channels + delta_values)}, 2, [&](int /*turn*/) { rig.gpu.run(span); });
 }
 
 /// Choosing each row's blocks, or attending to them.
@@ -168,10 +171,12 @@ inline void add_gpu_layers() {
   for (const int rows : {1, 4, max_step_rows, prompt_rows})
     add_case("gpu/read_streams/" + pass_name(rows), [=](auto& state) { time_read_streams(state, rows); });
   for (const int rows : {1, 4, max_step_rows})
+    add_case("gpu/read_streams/twelve_bits/" + pass_name(rows),
+             [=](auto& state) { time_read_streams(state, rows, true); });
+  for (const int rows : {1, 4, max_step_rows})
     add_case("gpu/delta_step/" + pass_name(rows), [=](auto& state) { time_delta_step(state, rows); });
   const std::string batch = pass_name(prompt_rows);
-  add_case("gpu/delta_prepare/" + batch, [](auto& state) { time_delta_batch(state, false); });
-  add_case("gpu/delta_scan/" + batch, [](auto& state) { time_delta_batch(state, true); });
+  add_case("gpu/delta_span/" + batch, time_delta_span);
   add_case("gpu/select_blocks/" + batch, [](auto& state) { time_sparse_attention(state, false); });
   add_case("gpu/attend/" + batch, [](auto& state) { time_sparse_attention(state, true); });
   add_case("gpu/combine/wave", time_combine);

@@ -36,14 +36,19 @@ void backend::run(const op::cache_blocks& op) {
 void backend::run(const op::attend& op) {
   check_kv_elements(op.keys, op.values);
   const auto shapes = launches_of(op, processor_);
-  const attend_shape shape(op, processor_);
+  attend_shape shape(op, processor_);
+  const std::int64_t round = attend_round(op, processor_, cache_bytes_);
+  launch_shape grid = shapes[0];
   const partial_results partial(op, shape);
   with_kv_elements(op.keys.element, op.values.element, [&]<kv_element Keys, kv_element Values>() {
     const auto found = [&]<std::size_t... I>(std::index_sequence<I...>) {
-      return (attend_with<attention_head_sizes[I], Keys, Values>(shapes[0], kernels(), op, shape, partial) || ...);
+      return (attend_with<attention_head_sizes[I], Keys, Values>(grid, kernels(), op, shape, partial) || ...);
     };
-    if (!found(std::make_index_sequence<attention_head_sizes.size()>{}))
-      throw unsupported(message("no GPU kernel has attention heads of ", op.keys.size));
+    for (; shape.first_block < shapes[0].x; shape.first_block += static_cast<int>(round)) {
+      grid.x = std::min(round, shapes[0].x - shape.first_block);
+      if (!found(std::make_index_sequence<attention_head_sizes.size()>{}))
+        throw unsupported(message("no GPU kernel has attention heads of ", op.keys.size));
+    }
     if (shape.splits == 1)
       return cuda::launch<gate_attention_kernel<is_quantized(Values)>>(shapes[1], kernels(), op, partial);
     cuda::launch<merge_attention_kernel<is_quantized(Values)>>(shapes[1], kernels(), op, shape.splits, partial);

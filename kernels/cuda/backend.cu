@@ -32,6 +32,9 @@ constexpr std::uint64_t largest_context = 530 * mib;
 /// Copies in a graph go up to this size through a kernel, since each change of engine costs microseconds.
 constexpr std::size_t short_copy_bytes = 512 << 10;
 
+/// Above the main stream's.
+constexpr int urgent_priority = -2;
+
 int attribute(cudaDeviceAttr which, int device) {
   int value = 0;
   check(cudaDeviceGetAttribute(&value, which, device), "describing itself");
@@ -94,12 +97,19 @@ std::shared_ptr<CUstream_st> make_stream(const std::optional<confinement>& part,
 }  // namespace
 
 void start_kernel(const void* kernel, const launch_shape& shape, queue to, void** arguments) {
-  cudaLaunchAttribute early{};
-  early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-  early.val.programmaticStreamSerializationAllowed = 1;
-  const cudaLaunchConfig_t config{
-      dim3(shape.x, shape.y), dim3(shape.threads), static_cast<std::size_t>(shape.shared_bytes), to.stream, &early,
-      to.overlaps ? 1U : 0U};
+  std::array<cudaLaunchAttribute, 2> attributes{};
+  unsigned count = 0;
+  if (to.overlaps)
+    attributes.at(count++) = {
+        cudaLaunchAttributeProgrammaticStreamSerialization, {}, {.programmaticStreamSerializationAllowed = 1}};
+  if (shape.x * shape.y <= to.urgent_blocks)
+    attributes.at(count++) = {cudaLaunchAttributePriority, {}, {.priority = urgent_priority}};
+  const cudaLaunchConfig_t config{dim3(shape.x, shape.y),
+                                  dim3(shape.threads),
+                                  static_cast<std::size_t>(shape.shared_bytes),
+                                  to.stream,
+                                  attributes.data(),
+                                  count};
   check(cudaLaunchKernelExC(&config, kernel, arguments), "launching a kernel");
 }
 
@@ -135,7 +145,8 @@ void release(int device) {
 backend::backend(int device, int multiprocessors, int plain_tokens) : device_(device), processor_(prepare(device)) {
   processor_.plain_tokens = plain_tokens;
   const auto part = confine(device, multiprocessors, processor_);
-  warming_bytes_ = warming_bytes(processor_, attribute(cudaDevAttrL2CacheSize, device), memory_rate(device));
+  cache_bytes_ = attribute(cudaDevAttrL2CacheSize, device);
+  warming_bytes_ = warming_bytes(processor_, cache_bytes_, memory_rate(device));
   uploads_ = {make_stream(part, -1), make_event()};
   for (auto& each : lanes_) each = {make_stream(part, &each == lanes_.data() ? -1 : 0), make_event()};
   for (auto& each : staging_read_) each = make_event();

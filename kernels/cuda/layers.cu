@@ -1,7 +1,8 @@
 // Launches the kernels of the residual, of Gated DeltaNet and of the logits.
 #include "moraine/cuda/device/delta.cuh"
-#include "moraine/cuda/device/delta_chunks.cuh"
+#include "moraine/cuda/device/delta_solve.cuh"
 #include "moraine/cuda/device/delta_step.cuh"
+#include "moraine/cuda/device/delta_walk.cuh"
 #include "moraine/cuda/device/peaks.cuh"
 #include "moraine/cuda/device/read_streams.cuh"
 #include "moraine/cuda/device/read_streams_batch.cuh"
@@ -20,7 +21,11 @@ void backend::run(const op::keep_history& op) { launch_op<keep_history_kernel>(o
 void backend::run(const op::ngram_gate& op) { launch_op<ngram_gate_kernel>(op); }
 void backend::run(const op::ngram_conv& op) { launch_op<ngram_conv_kernel>(op); }
 void backend::run(const op::gated_norm& op) { launch_op<gated_norm_kernel>(op), complete(op.out); }
-void backend::run(const op::delta_step& op) { launch_op<delta_step_kernel>(op); }
+void backend::run(const op::delta_prepare& op) { launch_op<delta_prepare_kernel>(op); }
+void backend::run(const op::delta_scan& op) { launch_op<delta_steps_kernel>(op); }
+void backend::run(const op::delta_step& op) {
+  op.norm.gate ? launch_op<delta_step_kernel<true>>(op) : launch_op<delta_step_kernel<false>>(op);
+}
 void backend::run(const op::repack& op) { launch_op<repack_kernel>(op); }
 
 void backend::run(const op::add_normed& op) {
@@ -30,24 +35,23 @@ void backend::run(const op::add_normed& op) {
 
 void backend::run(const op::read_streams& op) {
   if (!op.packed) {
-    launch_op<project_streams_kernel>(op, 0);
-    launch_op<gate_streams_kernel>(op, 1);
+    using enum layout_id;
+    op.down.layout == rows ? launch_op<project_streams_kernel<rows>>(op, 0)
+                           : launch_op<project_streams_kernel<twelve_bits>>(op, 0);
+    op.up.layout == rows ? launch_op<gate_streams_kernel<rows>>(op, 1)
+                         : launch_op<gate_streams_kernel<twelve_bits>>(op, 1);
     return;
   }
-  launch_op<project_batch_kernel>(op, 0);
+  streams_batch_shape::rows(processor_) == 64 ? launch_op<project_batch_kernel<64>>(op, 0)
+                                              : launch_op<project_batch_kernel<128>>(op, 0);
   launch_op<narrow_batch_kernel>(op, 1);
   launch_op<gate_batch_kernel>(op, 2);
   complete(op.out);
 }
 
-void backend::run(const op::delta_prepare& op) {
-  delta_run_shape::suits(op) ? launch_op<delta_prepare_run_kernel>(op) : launch_op<delta_prepare_kernel>(op);
-}
-
-void backend::run(const op::delta_scan& op) {
-  if (!delta_chunk_shape::suits(op, processor_)) return launch_op<delta_steps_kernel>(op);
-  launch_op<delta_solve_kernel>(op, 0);
-  launch_op<delta_chunks_kernel>(op, 1);
+void backend::run(const op::delta_span& op) {
+  op.bf16_in ? launch_op<delta_solve_kernel<true>>(op, 0) : launch_op<delta_solve_kernel<false>>(op, 0);
+  launch_op<delta_walk_kernel>(op, 1);
 }
 
 }  // namespace moraine::detail::cuda

@@ -15,7 +15,7 @@ void backend::run(const op::rotate& op) { launch_op<rotate_kernel>(op), complete
 
 void backend::run(const op::plain_linear& op) {
   const queue to{stream(), false};
-  if (op.fine) return cuda::launch<plain_kernel<plain_to_fine_values>>(plain_launch(op), to, op);
+  if (op.fine) return cuda::launch<plain_kernel<plain_to_fine>>(plain_launch(op), to, op);
   if (op.values) return cuda::launch<plain_kernel<plain_to_values>>(plain_launch(op), to, op);
   if (op.bf16) return cuda::launch<plain_kernel<plain_to_bf16>>(plain_launch(op), to, op);
   cuda::launch<plain_kernel<plain_to_hidden>>(plain_launch(op), to, op);

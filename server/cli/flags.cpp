@@ -82,7 +82,7 @@ CLI::App& add_model_command(CLI::App& program, const char* name, const char* hel
   command.add_flag("--only-avx2", wanted.only_avx2, "Leave VNNI and AVX-512 unused, to compare with other CPUs");
   add(command, "--multiprocessors", wanted.multiprocessors, count_value,
       "Use only so many of each GPU's, to compare with smaller cards");
-  command.add_flag("--exact-weights", wanted.exact_weights, "Never round weights for a prompt, at some cost in speed");
+  command.add_flag("--exact-weights", wanted.exact_weights, "Never round weights a second time, at some cost in speed");
   add(command, "--ngram-table", model.ngram_table, file_value, "The GGUF with the n-gram table, for a -noPLE model");
   add(command, "--chat-template", model.chat_template, file_value, "A Jinja template to use in place of the model's");
   add(command, "--expert-profile", settings.profile.given, file_or_none_value,

@@ -19,6 +19,7 @@ struct model_sizes {
   int context = 0;               ///< The default.
   bool sparse = false;           ///< Its KV can be in RAM while its layers are on a GPU.
   std::uint64_t kv_windows = 0;  ///< Of its sliding layers, whatever the context.
+  std::uint64_t shortened = 0;   ///< What a GPU saves by keeping hyper-connections in 12 bits.
 
   constexpr std::uint64_t weights() const { return dense + experts + table; }
 };
@@ -57,7 +58,7 @@ constexpr catalogue_entry flash_next(std::string_view name, std::string_view abo
           .hashes = {hash, "316b46f3a2dbd68c900f43136ab9449f9dcc3725dfd8c794847c204bc161e113"},
           // ISTA's repositories are labelled Apache 2.0, but inherit the base model's terms.
           .licence = "Qwen Community License 1.0; commercial hosting and commercial assistants need another from Qwen",
-          .sizes = {first_shard - experts, experts, 28'800'138'432, 25'344, 65'536, true},
+          .sizes = {first_shard - experts, experts, 28'800'138'432, 25'344, 65'536, true, 0, 317'849'600},
           .draft = {"unsloth/Qwen3.8-Flash-Next-GGUF", 2'786'568'256},
           .encoder = 907'543'008,
           .shape = {.layers = 48,
@@ -91,6 +92,7 @@ constexpr catalogue_entry other_flash_next(std::string_view name, std::string_vi
   auto entry = flash_next(name, about, "", bytes - table, experts, "");
   entry.hashes = {};
   entry.sizes.table = table;
+  entry.sizes.shortened = 0;
   entry.general = false;
   return entry;
 }

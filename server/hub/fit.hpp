@@ -14,6 +14,7 @@ namespace moraine::server::hub {
 struct pc_memory {
   std::vector<std::uint64_t> vram;  ///< Without what stays free.
   std::uint64_t ram = 0;
+  bool shortens = false;  ///< The cards are from Ampere on.
 };
 
 /// Bytes of the weights that each token may need: all but the n-gram table.
@@ -33,6 +34,7 @@ inline std::optional<fit> estimate_fit(const model_sizes& model, const pc_memory
   const std::uint64_t cards = pc.vram.size(), weights = model.dense + model.experts;
   std::uint64_t vram = 0;
   for (const std::uint64_t card : pc.vram) vram += less(card, (model.sparse ? 896 : 602) * mib);
+  if (pc.shortens && vram + model.shortened >= model.dense) vram += model.shortened;
   const std::uint64_t overhead = (model.sparse ? 550 + 500 * cards : 200 + 240 * std::min<std::uint64_t>(cards, 1));
   const std::uint64_t room = less(pc.ram, overhead * mib);
   const std::uint64_t ram = room - (model.sparse ? std::min(room / 16, 550 * mib) : 0);

@@ -15,6 +15,7 @@ class overview {
   explicit overview(const models_options& options) : host_(survey(options)), stored_(store_.models()) {
     pc_.ram = options.wanted.ram.value_or(usual_ram_bytes(host_));
     for (const gpu_info& card : host_.gpus) pc_.vram.push_back(usual_vram_bytes(card));
+    pc_.shortens = std::ranges::all_of(host_.gpus, [](const gpu_info& card) { return card.architecture >= 80; });
     if (!options.pc.is_described(options.wanted) && !options.wanted.ram) free_disk_ = store_.free_bytes();
     for (const catalogue_entry& entry : catalogue) rows_.push_back(row_for(entry));
     std::erase_if(stored_, [](const stored_model& model) { return find_entry(&catalogue_entry::name, model.name()); });

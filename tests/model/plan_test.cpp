@@ -269,10 +269,13 @@ BOOST_FIXTURE_TEST_CASE(yarn_allows_a_longer_context, flash_next) {
 }
 
 BOOST_FIXTURE_TEST_CASE(byte_counts_agree_with_the_file_and_the_architecture, flash_next) {
-  std::uint64_t experts = 0, dense = 0;
+  std::uint64_t experts = 0, dense = 0, shortened = 0;
   for (const auto& each : tensors) {
     if (each.name != "per_layer_token_embd.weight")
       (each.name.ends_with("_exps.weight") ? experts : dense) += each.bytes;
+    if (each.name.find("hc_") != std::string::npos &&
+        (each.name.ends_with("_down.weight") || each.name.ends_with("_up.weight")))
+      shortened += each.bytes;
   }
   const plan p = granted(open(), with_card(12 * gib), {.kv_resident = 0});
   const stage_plan& card = p.stages.back();
@@ -281,7 +284,9 @@ BOOST_FIXTURE_TEST_CASE(byte_counts_agree_with_the_file_and_the_architecture, fl
   };
   BOOST_TEST(p.context == 65536);
   BOOST_TEST(close_above(p.ram.experts, experts));
-  BOOST_TEST(close_above(card.vram.dense + p.ram.dense, dense));
+  BOOST_TEST(close_above(card.vram.dense + p.ram.dense, dense - shortened / 4));
+  const plan exact = granted(open(), with_card(12 * gib), {.exact_weights = true});
+  BOOST_TEST(close_above(exact.stages.back().vram.dense + exact.ram.dense, dense));
   // One recurrent state, and F16 keys, values and block keys for each token.
   BOOST_TEST(close_above(card.vram.sequences, 118'056'960 + std::uint64_t{25'344} * p.context));
   BOOST_TEST(p.given_up.empty());

@@ -13,7 +13,7 @@ namespace moraine::test {
 /// Each operation is charged a whole unit in the last place, twice its rounding, so a kernel may order them otherwise.
 inline constexpr double ulp = 0x1p-23;
 /// The relative rounding of the formats with 11 and 8 significant bits.
-inline constexpr double f16_rounding = 0x1p-11, tf32_rounding = 0x1p-11, bf16_rounding = 0x1p-8;
+inline constexpr double f16_rounding = 0x1p-11, bf16_rounding = 0x1p-8;
 /// What a vector or GPU unit may flush to zero.
 inline constexpr double underflow = 0x1p-120;
 

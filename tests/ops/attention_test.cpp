@@ -187,6 +187,17 @@ MORAINE_OP_TEST(attend_at_real_sizes) {
   attention_problem(on, random, {8, 1, 128, 0, false}, {{1, 33'000, 2}}).check(all_forms);
 }
 
+/// Where the KV may be larger than the L2 cache, a batch takes several launches.
+MORAINE_GPU_OP_TEST(attend_in_rounds) {
+  dice random;
+  for (const attention_case c : {attention_case{4, 2, 256, 8, true}, {2, 1, 512, 3, false}}) {
+    batch rows{{1, 100, 2301}};
+    attention_problem problem(on, random, c, rows);
+    rows.position_limit = 1 << 22;
+    problem.check(std::span(output_forms).first(1));
+  }
+}
+
 MORAINE_OP_TEST(attend_to_quantized_pages) {
   dice random;
   const auto all_forms = std::span(output_forms).first(1);

@@ -281,7 +281,11 @@ MORAINE_OP_TEST(keep_history) {
   dice random;
   for (const batch& rows : assorted_batches()) {
     for (const auto& [channels, depth] : {std::pair{10240, 3}, {10240, 9}, {128, 3}, {96, 1}}) {
-      const auto in = random.normal(at(rows.rows, channels));
+      auto in = random.normal(at(rows.rows, channels));
+      std::vector<std::uint16_t> halves;
+      for (float& each : in) {
+        if (on.gpu() && channels == 128) each = from_bf16(halves.emplace_back(to_bf16(each)));
+      }
       const auto before = random.normal(at(batch::sequences * depth, channels));
       expectation expected(before.begin(), before.end());
       int last = -1;
@@ -294,7 +298,8 @@ MORAINE_OP_TEST(keep_history) {
       }
       trial test(on, message("keep_history channels ", channels, " depth ", depth, rows));
       const state_view history{test.put(before), at(depth, channels)};
-      test.run(op::keep_history{rows.on(test), test.put(in), history, channels, depth});
+      test.run(op::keep_history{rows.on(test), halves.empty() ? test.put(in) : nullptr, history, channels, depth,
+                                test.put(halves)});
       test.expect("history", history.data, expected, channels);
     }
   }

@@ -111,6 +111,11 @@ void try_dense(device& on, dice& random, format_id id, int rows, int width, int 
     const op::tile_list work{nullptr, ceil_div(tokens, op::plain_linear::chunk), op::plain_linear::chunk, nullptr};
     test.run(op::plain_linear{work, copy, as, in.on_gpu, out, nullptr, {}, {}, test.put(bias), 0.5F, fine});
     test.expect("out", out, expected, rows);
+    if (rows % 8 == 0) {
+      const activations halves = test.output(tokens, rows, {.bf16 = true});
+      test.run(op::plain_linear{work, copy, as, in.on_gpu, nullptr, halves.bf16, {}, {}, test.put(bias), 0.5F, fine});
+      test.expect(halves, expected);
+    }
 
     double squares = 0;
     const auto got = test.get(out);

@@ -185,8 +185,6 @@ class random_matrix {
   double relative_loss(target processor, int pass_rows) const {
     // Integer sums are exact. At worst a vector lane turns one into a float for every four weights.
     if (!is_float(format.id)) return summing(columns / 4.0) + 3 * ulp;
-    const bool tf32 = processor.gpu() && format.id == format_id::f16 && pass_rows > max_step_rows;
-    if (tf32) return summing_on_tensor_cores(columns) + tf32_rounding;
     if (processor.form(format.id, pass_rows) == input_form::bf16) return summing_on_tensor_cores(columns);
     return summing(columns) + ulp;
   }

@@ -1,5 +1,5 @@
 // Fused operations, and the runs of a step that may be taken back.
-#include "ops/operands.hpp"
+#include "ops/twelve_bits.hpp"
 
 namespace moraine::test {
 namespace {
@@ -13,7 +13,8 @@ struct plain_matrix {
     for (const float each : random.normal(at(rows, columns), 2 / std::sqrt(columns))) bits.push_back(to_bf16(each));
   }
 
-  matrix_view on(trial& test) const {
+  matrix_view on(trial& test, layout_id layout = layout_id::rows) const {
+    if (layout == layout_id::twelve_bits) return in_twelve_bits(test, bits, columns);
     return {reinterpret_cast<const std::byte*>(test.put(bits)), format_id::bf16, layout_id::rows, rows, columns};
   }
 
@@ -36,7 +37,8 @@ struct plain_matrix {
 
 enum class pending { injected, embedding, nothing };
 
-void try_read_streams(device& on, dice& random, int rows, int width, int rank, pending kind, forms wanted) {
+void try_read_streams(device& on, dice& random, int rows, int width, int rank, pending kind, forms wanted,
+                      layout_id layout = layout_id::rows) {
   constexpr int streams = op::read_streams::streams;
   const int all = streams * width;
   const plain_matrix down(random, rank, all), up(random, all, rank);
@@ -80,15 +82,15 @@ void try_read_streams(device& on, dice& random, int rows, int width, int rank, p
     }
   }
 
-  trial test(on,
-             message("read_streams ", rows, 'x', width, " rank ", rank, " pending ", static_cast<int>(kind), wanted));
+  trial test(on, message("read_streams ", rows, 'x', width, " rank ", rank, " pending ", static_cast<int>(kind),
+                         " layout ", static_cast<int>(layout), wanted));
   float* own_gates = test.put(old_gates);
   const op::read_streams read{
       {replace ? test.poisoned<float>(before.size()) : test.put(before), rows, streams, width, test.put(delta),
        replace ? nullptr : own_gates, scale, replace, test.put(gain), norm_epsilon},
-      down.on(test),
+      down.on(test, layout),
       inject.on(test),
-      up.on(test),
+      up.on(test, layout),
       own_gates,
       test.output(rows, width, wanted),
       test.poisoned<packed_quad>(packs ? before.size() / 4 : 0)};
@@ -183,8 +185,10 @@ MORAINE_GPU_OP_TEST(read_streams) {
   dice random;
   for (const int rows : {1, 3, 5, 8}) {
     for (const auto kind : {pending::injected, pending::embedding, pending::nothing}) {
-      try_read_streams(on, random, rows, 2560, 320, kind, output_forms[0]);
-      try_read_streams(on, random, rows, 256, 32, kind, output_forms[rows % 4]);
+      for (const auto layout : {layout_id::rows, layout_id::twelve_bits}) {
+        try_read_streams(on, random, rows, 2560, 320, kind, output_forms[0], layout);
+        try_read_streams(on, random, rows, 256, rows < 4 ? 32 : 224, kind, output_forms[rows % 4], layout);
+      }
     }
   }
   for (const auto kind : {pending::injected, pending::embedding, pending::nothing}) {

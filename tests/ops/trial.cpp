@@ -28,11 +28,11 @@ class device_for final : public device {
   }
 
   std::size_t workspace_bytes(const any_op& operation) override {
-    if (const auto* attend = std::get_if<op::attend>(&operation)) return backend_.workspace_bytes(*attend);
     if constexpr (offloading_backend<Backend>) {
       if (const auto* read = std::get_if<op::read_streams>(&operation)) return backend_.workspace_bytes(*read);
+      if (const auto* span = std::get_if<op::delta_span>(&operation)) return backend_.workspace_bytes(*span);
     }
-    return backend_.workspace_bytes(std::get<op::delta_scan>(operation));
+    return backend_.workspace_bytes(std::get<op::attend>(operation));
   }
 
   void run(const any_op& operation) override {
@@ -136,7 +136,7 @@ void trial::run(any_op operation) {
   try {
     const auto workspace = [&] { return poisoned<std::byte>(on_.workspace_bytes(operation)); };
     if (auto* attend = std::get_if<op::attend>(&operation)) attend->workspace = workspace();
-    if (auto* scan = std::get_if<op::delta_scan>(&operation)) scan->workspace = workspace();
+    if (auto* span = std::get_if<op::delta_span>(&operation)) span->workspace = workspace();
     if (auto* read = std::get_if<op::read_streams>(&operation)) read->workspace = workspace();
     on_.run(operation);
   } catch (const std::exception& refusal) {

@@ -23,7 +23,7 @@ using any_op =
                  op::expert_swiglu, op::combine, op::read_streams, op::delta_step, op::expert_down, op::find_peaks,
                  op::linear_pair, op::dense_down, op::rewrite, op::plain_linear, op::repack, op::add_normed,
                  op::soft_cap, op::cut_patches, op::sample_positions, op::layer_norm, op::patch_linear, op::split_heads,
-                 op::attend_patches, op::rotate, op::widen>;
+                 op::attend_patches, op::rotate, op::widen, op::delta_span>;
 
 /// A backend without its type, so that each test is compiled once.
 class device {

@@ -34,15 +34,13 @@ struct target {
 /// Runs operations in order, perhaps later than they are given. Besides what is checked here it has a `run` for
 /// each operation, and `concurrently(branches...)`, which calls each branch and lets their operations overlap.
 template <class B>
-concept backend =
-    requires(B& b, void* to, const void* from, std::size_t bytes, op::attend attend, op::delta_scan scan) {
-      { b.processor() } -> std::same_as<target>;
-      { b.workspace_bytes(attend) } -> std::same_as<std::size_t>;
-      { b.workspace_bytes(scan) } -> std::same_as<std::size_t>;
-      b.copy(to, from, bytes);  // Either end may be in RAM, and must stay valid until `wait`.
-      b.zero(to, bytes);
-      b.wait();
-    };
+concept backend = requires(B& b, void* to, const void* from, std::size_t bytes, op::attend attend) {
+  { b.processor() } -> std::same_as<target>;
+  { b.workspace_bytes(attend) } -> std::same_as<std::size_t>;
+  b.copy(to, from, bytes);  // Either end may be in RAM, and must stay valid until `wait`.
+  b.zero(to, bytes);
+  b.wait();
+};
 
 struct transfer {
   std::byte* to;

@@ -14,7 +14,7 @@ struct read_streams {
   static constexpr int streams = 4, most_width = 2560, most_rank = 320;
 
   add_norm norm;                 // Its `out` and `inverse_rms` are not used.
-  matrix_view down, inject, up;  // `inject` may have no rows.
+  matrix_view down, inject, up;  // `inject` may have no rows. Without `packed`, the others may be in twelve bits.
   float* gates;                  // (rows, streams). May be `norm.inject`.
   activations out;
   packed_quad* packed = nullptr;   // In place of `norm.residual`. More rows than a step has need it.
@@ -26,10 +26,15 @@ struct read_streams {
 
   constexpr bool suits_weights(target processor) const {
     const auto bf16 = [](const matrix_view& m) {
-      return m.rows == 0 || (m.format == format_id::bf16 && !m.scale && !m.rotation);
+      const bool scaled = m.scale && m.layout != layout_id::twelve_bits;
+      return m.rows == 0 || (m.format == format_id::bf16 && !scaled && !m.rotation);
     };
-    return processor.architecture >= 80 && norm.streams == streams && norm.width % 256 == 0 &&
-           norm.width <= most_width && down.rows <= most_rank && bf16(down) && bf16(inject) && bf16(up);
+    return suits_sizes(processor, norm.streams, norm.width, down.rows) && bf16(down) && bf16(inject) && bf16(up);
+  }
+
+  static constexpr bool suits_sizes(target processor, int stream_count, int width, int rank) {
+    return processor.architecture >= 80 && stream_count == streams && width % 256 == 0 && width <= most_width &&
+           rank <= most_rank;
   }
 };
 
@@ -59,6 +64,18 @@ struct delta_step {
   gated_norm norm;
 
   constexpr bool suits(target processor) const { return processor.gpu() && prepare.batch.rows <= max_step_rows; }
+};
+
+/// `delta_prepare` and `delta_scan` for one run of a span. Q, k, v and the state meet in F16, which saturates. The
+/// state itself stays in F32.
+struct delta_span {
+  static constexpr int taps = 4;
+
+  delta_prepare prepare;         // Its `out` and `gates` are not used.
+  const std::uint16_t* bf16_in;  // Unless null, in place of `prepare.in`.
+  state_view state;
+  std::uint16_t* out;              // (rows, value_heads, size), in F16
+  std::byte* workspace = nullptr;  // The backend's `workspace_bytes` of this operation.
 };
 
 /// Whether a warp can rotate its activations on their way to a product: it holds 128 of them.

@@ -108,6 +108,7 @@ struct keep_history {
   const float* in;     // (rows, channels)
   state_view history;  // (depth, channels)
   int channels, depth;
+  const std::uint16_t* bf16_in = nullptr;  // In place of `in`. Only on a GPU.
 };
 
 // The n-gram embedding
@@ -170,11 +171,10 @@ struct delta_prepare {
 struct delta_scan {
   batch_view batch;
   delta_shape shape;
-  const float* in;                 // (rows, channels)
-  const delta_gate* gates;         // (rows, value_heads)
-  state_view state;                // S: (value_heads, key index, value index)
-  float* out;                      // (rows, value_heads, size)
-  std::byte* workspace = nullptr;  // The backend's `workspace_bytes` of this operation.
+  const float* in;          // (rows, channels)
+  const delta_gate* gates;  // (rows, value_heads)
+  state_view state;         // S: (value_heads, key index, value index)
+  float* out;               // (rows, value_heads, size)
 };
 
 /// For each head: out = N(in) * gain * (silu_gate ? silu(gate) : s(gate))
@@ -185,6 +185,7 @@ struct gated_norm {
   bool silu_gate;
   float epsilon;
   activations out;
+  const std::uint16_t *f16_in = nullptr, *bf16_gate = nullptr;  // In their places. Only on a GPU.
 };
 
 // Attention

@@ -71,7 +71,7 @@ struct plain_linear {
   activation form{};
   const float* bias = nullptr;  // (weights.rows). Biased weights bring their own.
   float scale = 1;
-  bool fine = false;  // As it was rewritten: `values` and `bias` then have one entry for each two rows.
+  bool fine = false;  // As it was rewritten: `values`, `bf16` and `bias` then have one entry for each two rows.
 };
 
 }  // namespace moraine::detail::op

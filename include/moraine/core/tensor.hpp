@@ -50,8 +50,8 @@ MORAINE_INLINE constexpr bool is_float(format_id id) {
 
 MORAINE_INLINE constexpr bool is_trellis(format_id id) { return id >= format_id::tq2_t && id <= format_id::tqk4; }
 
-/// Where a matrix's bytes lie. See format/layout.hpp.
-enum class layout_id : std::uint32_t { rows, tiles };
+/// Where a matrix's bytes lie. See format/layout.hpp. The last is the engine's own: see core/twelve_bits.hpp.
+enum class layout_id : std::uint32_t { rows, tiles, twelve_bits };
 
 /// Weights and activations meet in groups of this many columns, so every width is a multiple of it.
 inline constexpr int group_size = 32;

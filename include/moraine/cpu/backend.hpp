@@ -29,7 +29,6 @@ class backend {
 
   static constexpr target processor() { return {}; }
   static constexpr std::size_t workspace_bytes(const op::attend& /*op*/) { return 0; }
-  static constexpr std::size_t workspace_bytes(const op::delta_scan& /*op*/) { return 0; }
 
   static void copy(void* to, const void* from, std::size_t bytes) {
     if (bytes != 0) std::memcpy(to, from, bytes);

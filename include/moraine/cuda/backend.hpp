@@ -138,6 +138,7 @@ class backend {
   void run(const op::delta_prepare& op);
   void run(const op::delta_scan& op);
   void run(const op::delta_step& op);
+  void run(const op::delta_span& op);
   void run(const op::gated_norm& op);
   void run(const op::prepare_heads& op);
   void run(const op::select_blocks& op);
@@ -182,7 +183,11 @@ class backend {
   };
 
   CUstream_st* stream() const { return lanes_[current_].stream.get(); }
-  queue kernels() const { return {stream(), capturing_ && processor_.architecture >= 90}; }
+  /// In a graph, a small kernel on a side stream would otherwise wait until the large ones have started their last
+  /// blocks, and then hold up whatever needs both.
+  queue kernels() const {
+    return {stream(), capturing_ && processor_.architecture >= 90, capturing_ ? processor_.multiprocessors : 0};
+  }
 
   /// Launch `index` of an operation, for a kernel that takes nothing else. Defined in launch_op.cuh.
   template <auto Kernel, class Op>
@@ -207,7 +212,7 @@ class backend {
   lane uploads_;
   std::array<std::shared_ptr<CUevent_st>, staging_buffers> staging_read_;
   int current_ = 0, taken_ = 1, depth_ = 0;
-  int warming_bytes_ = 0;
+  int cache_bytes_ = 0, warming_bytes_ = 0;  ///< Of the L2 cache.
   bool capturing_ = false;
 };
 

@@ -74,7 +74,8 @@ constexpr int possible_runs(const batch_view& batch) { return batch.one_run ? 1 
 /// Where kernels go.
 struct queue {
   CUstream_st* stream;
-  bool overlaps;  ///< A kernel may start before those that it follows have ended. See ptx/order.cuh.
+  bool overlaps;          ///< A kernel may start before those that it follows have ended. See ptx/order.cuh.
+  int urgent_blocks = 0;  ///< A kernel with no more goes before all others.
 };
 
 }  // namespace moraine::detail::cuda

@@ -3,6 +3,7 @@
 
 #include <numeric>
 
+#include "moraine/core/twelve_bits.hpp"
 #include "moraine/format/list.hpp"
 #include "moraine/memory/expert_ffn.hpp"
 #include "moraine/model/blocks/ffn.hpp"
@@ -158,7 +159,9 @@ class routed_experts {
     const layer_weights& next = weights_of_all_.layers[layer_ + 1];
     const auto range = [](const projection& each) {
       const matrix_view& m = each.matrix;
-      return op::warm_cache::range{m.data, at(m.rows, info_of(m.format).row_bytes(m.columns))};
+      return op::warm_cache::range{m.data, m.layout == layout_id::twelve_bits
+                                               ? twelve_bits::bytes(m.rows, m.columns)
+                                               : at(m.rows, info_of(m.format).row_bytes(m.columns))};
     };
     const bool recurrent = c_.layers[layer_ + 1].recurrent();
     return {orders,

@@ -1,4 +1,4 @@
-// Which files' weights a GPU may round a second time, for the products of core/plain_ops.hpp.
+// Which files' weights a GPU may round a second time, for core/plain_ops.hpp and core/twelve_bits.hpp.
 #pragma once
 
 #include "moraine/core/plain_ops.hpp"

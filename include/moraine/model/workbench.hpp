@@ -54,21 +54,35 @@ struct workbench {
     return rotated;
   }
 
-  void project(const projection& weights, const activations& given, float* out, float scale = 1) const {
-    const arena::frame frame(scratch);
-    const activations in = rotated_for(weights, given);
-    if (!meets_turned(weights, in)) return backend.run(op::linear{weights.matrix, in, out, weights.bias, scale});
-    multiply_plainly({weights},
-                     {.work = {}, .weights = {}, .in = in, .values = out, .bias = weights.bias, .scale = scale});
+  /// Room for the results of `weights`: BF16 where a plain product makes them, and otherwise floats. It lasts as long
+  /// as the current frame, and is no less than fewer rows would take.
+  activations short_results(const projection& weights, int rows) const {
+    const matrix_view& m = weights.matrix;
+    const target processor = backend.processor();
+    if (processor.form(m.format, rows) != input_form::turned || m.rows % 8 != 0)
+      return {rows, m.rows, take(rows, m.rows)};
+    return {rows, m.rows, nullptr, take<std::uint16_t>(std::max(rows, 2 * processor.plain_tokens), m.rows)};
   }
 
-  /// The same, but a plain product spends a second byte on each weight, and so takes twice as long.
-  void project_finely(const projection& weights, const activations& given, float* out) const {
+  /// Into floats, or into `short_results`. If `fine`, a plain product spends a second byte on each weight, and so takes
+  /// twice as long.
+  void project(const projection& weights, const activations& given, const activations& out, bool fine,
+               float scale = 1) const {
     const arena::frame frame(scratch);
     const activations in = rotated_for(weights, given);
-    if (!meets_turned(weights, in)) return backend.run(op::linear{weights.matrix, in, out, weights.bias});
-    multiply_plainly({weights},
-                     {.work = {}, .weights = {}, .in = in, .values = out, .bias = weights.bias, .fine = true});
+    if (!meets_turned(weights, in)) return backend.run(op::linear{weights.matrix, in, out.values, weights.bias, scale});
+    multiply_plainly({weights}, {.work = {},
+                                 .weights = {},
+                                 .in = in,
+                                 .values = out.values,
+                                 .bf16 = out.bf16,
+                                 .bias = weights.bias,
+                                 .scale = scale,
+                                 .fine = fine});
+  }
+
+  void project(const projection& weights, const activations& in, float* out, float scale = 1) const {
+    project(weights, in, {.values = out}, false, scale);
   }
 
   /// Two products of a step's rows, of which neither touches what the other writes.

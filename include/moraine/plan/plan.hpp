@@ -45,7 +45,8 @@ struct wishes {
   bool only_avx2 = false;  ///< The CPU kernels use no later instructions.
   /// Uses only so many of each GPU's multiprocessors, to stand in for a smaller card. The driver rounds it up.
   std::optional<int> multiprocessors{};
-  /// Otherwise a GPU rounds weights of up to 5 bits to 8-bit rows where many tokens share them, which is faster.
+  /// Otherwise, in a file of up to 5 bits a weight, a GPU rounds weights to 8-bit rows where many tokens share them,
+  /// and BF16 hyper-connections to 12 bits. That is faster.
   bool exact_weights = false;
   /// On each GPU, experts take no more memory than this many of the largest would.
   std::optional<int> vram_experts{};

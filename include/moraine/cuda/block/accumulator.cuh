@@ -4,6 +4,7 @@
 #include "moraine/cuda/block/operands.cuh"
 #include "moraine/cuda/ptx/memory.cuh"
 #include "moraine/cuda/tuning/matmul.hpp"
+#include "moraine/cuda/warp/lines.cuh"
 
 namespace moraine::detail::cuda {
 
@@ -32,6 +33,22 @@ struct accumulator {
                                                      int strip) {
     ptx::load_fragments(
         b, tokens + (first_token(strip) + lane_id() / 16 * 8 + lane_id() % 8) * stride + (lane_id() & 8) * 2);
+  }
+
+  /// Part `part` of 16 rows, as an `a` operand. The lines are shuffled, and a part is 32 of their `Bytes`.
+  template <int Bytes>
+  __device__ __forceinline__ static void load_rows(std::uint32_t (&a)[4], const std::byte* rows, int part, int m) {
+    const int own = shuffled_lines<Bytes>::place(first_row(0) + lane_id() % 16, lane_id() / 16);
+    ptx::load_fragments(a, rows + (own ^ 32 * part) + 16 * m * Bytes);
+  }
+
+  /// The same of 16 tokens: b[2n] and b[2n + 1] are the `b` operand for 8 of them.
+  template <int Bytes>
+  __device__ __forceinline__ static void load_tokens(std::uint32_t (&b)[4], const std::byte* tokens, int part,
+                                                     int strip) {
+    const int own =
+        shuffled_lines<Bytes>::place(first_token(0) + lane_id() / 16 * 8 + lane_id() % 8, lane_id() / 8 % 2);
+    ptx::load_fragments(b, tokens + (own ^ 32 * part) + strip * 32 * Bytes);
   }
 
   template <class Epilogue>

@@ -107,7 +107,8 @@ __global__ void __launch_bounds__(attend_shape::warps(Size) * warp_size)
   // The views already say so. As constants, these fold into the addresses.
   op.keys = {op.keys.data, op.keys.table, op.keys.table_stride, op.keys.heads, Size, 0, Keys};
   op.values = {op.values.data, op.keys.table, op.keys.table_stride, op.keys.heads, Size, 0, Values};
-  const int task = warp_in_grid() / parts, own_part = warp_id() % parts * width;
+  const int task = (shape.first_block * attend_shape::warps(Size) + warp_in_grid()) / parts,
+            own_part = warp_id() % parts * width;
   const int tile = task % shape.tiles, kv_head = task / shape.tiles % op.keys.heads;
   const int split = task / shape.tiles / op.keys.heads;
   if (split >= shape.splits) return;

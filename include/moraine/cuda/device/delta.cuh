@@ -27,8 +27,7 @@ __device__ __forceinline__ op::delta_gate prepared_gate(const op::delta_prepare&
 }
 
 /// This lane's factor for a head that has been normalized.
-__device__ __forceinline__ quad output_gate(const op::gated_norm& op, std::int64_t index) {
-  const quad gate = quad::load(op.gate + index);
+__device__ __forceinline__ quad output_gate(const op::gated_norm& op, quad gate) {
   return quad::load(op.gain + 4 * lane_id()) * (op.silu_gate ? silu(gate) : sigmoid(gate));
 }
 
@@ -43,34 +42,6 @@ MORAINE_KERNEL void delta_prepare_kernel(op::delta_prepare op) {
   prepared_head(op, row, op.batch.info[row], head)
       .store(op.out + at(row, op.shape.channels()) + head * delta_size + 4 * lane_id());
   if (value_head >= 0 && lane_id() == 0)
-    op.gates[at(row, op.shape.value_heads) + value_head] = prepared_gate(op, row, value_head);
-}
-
-MORAINE_KERNEL void delta_prepare_run_kernel(op::delta_prepare op) {
-  ptx::await_earlier();
-  constexpr int rows = delta_run_shape::rows, taps = delta_run_shape::taps;
-  const int head = warp_in_grid(), channel = head * delta_size + 4 * lane_id(), channels = op.shape.channels();
-  if (channel >= channels) return;
-  const int first = blockIdx.y * rows, count = min(rows, op.batch.rows - first);
-  const row_info info = op.batch.info[first];
-  quad inputs[taps - 1 + rows], weights[4];
-  MORAINE_UNROLL
-  for (int i = 0; i < taps - 1 + rows; ++i) {
-    const int back = max(taps - 1 - i, 1 - count);
-    inputs[i] = quad::load(earlier_row(op.in, op.history, taps - 1, channels, first, info, back) + channel);
-  }
-  MORAINE_UNROLL
-  for (int i = 0; i < 4; ++i) weights[i] = quad::load(op.weights + at(channel + i, taps));
-  MORAINE_UNROLL
-  for (int row = 0; row < rows; ++row) {
-    quad sum{};
-    MORAINE_UNROLL
-    for (int i = 0; i < 4 * taps; ++i) sum.v[i % 4] += weights[i % 4].v[i / 4] * inputs[row + i / 4].v[i % 4];
-    sum = activated_head(op, head, sum);
-    if (row < count) sum.store(op.out + at(first + row, channels) + channel);
-  }
-  if (const int value_head = head - 2 * op.shape.key_heads, row = first + lane_id();
-      value_head >= 0 && lane_id() < count)
     op.gates[at(row, op.shape.value_heads) + value_head] = prepared_gate(op, row, value_head);
 }
 
@@ -119,8 +90,11 @@ MORAINE_KERNEL void __launch_bounds__(128) delta_steps_kernel(op::delta_scan op)
 MORAINE_KERNEL void gated_norm_kernel(op::gated_norm op) {
   ptx::await_earlier();
   const std::int64_t index = 4 * thread_in_grid();
-  if (index < at(op.out.rows, op.out.columns))
-    store_gated(op, index, quad::load(op.in + index), output_gate(op, index));
+  if (index >= at(op.out.rows, op.out.columns)) return;
+  const quad x =
+      op.f16_in ? quad::of_f16(*reinterpret_cast<const uint2*>(op.f16_in + index)) : quad::load(op.in + index);
+  const quad gate = op.bf16_gate ? quad::load_bf16(op.bf16_gate + index) : quad::load(op.gate + index);
+  store_gated(op, index, x, output_gate(op, gate));
 }
 
 }  // namespace moraine::detail::cuda

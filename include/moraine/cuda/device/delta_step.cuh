@@ -9,7 +9,10 @@ namespace moraine::detail::cuda {
 
 /// A warp keeps 8 rows of the state in registers. Both products are taken with the old state, so that a token needs one
 /// sum across the warps: S'q is then decay * S'q + (k . q) d.
-MORAINE_KERNEL void __launch_bounds__(delta_step_warps* warp_size) delta_step_kernel(op::delta_step op) {
+/// Without `Outputs` the state is loaded late, which leaves the registers for two blocks: a replay has many layers at
+/// once.
+template <bool Outputs>
+__global__ void __launch_bounds__(delta_step_warps* warp_size, Outputs ? 0 : 2) delta_step_kernel(op::delta_step op) {
   constexpr int warps = delta_step_warps, own_rows = delta_size / warps;
   __shared__ alignas(16) float qkv[max_step_rows][3][delta_size], partial[2][warps][delta_size], change[delta_size];
   __shared__ op::delta_gate gates[max_step_rows];
@@ -22,9 +25,12 @@ MORAINE_KERNEL void __launch_bounds__(delta_step_warps* warp_size) delta_step_ke
   float* stored =
       op.state.of(info.sequence) + at(head, delta_size * delta_size) + warp * own_rows * delta_size + column;
   quad state[own_rows];
-  MORAINE_UNROLL
-  for (int i = 0; i < own_rows; ++i)
-    state[i] = same_bits<quad>(__ldcs(reinterpret_cast<float4*>(stored + i * delta_size)));
+  const auto load_state = [&] {
+    MORAINE_UNROLL
+    for (int i = 0; i < own_rows; ++i)
+      state[i] = same_bits<quad>(__ldcs(reinterpret_cast<float4*>(stored + i * delta_size)));
+  };
+  Outputs ? load_state() : ptx::prefetch_to_l2(stored + (own_rows - 1) * column);
   const int key_heads = prepare.shape.key_heads;
   const auto head_of = [&](int part) { return part * key_heads + (part < 2 ? prepare.shape.key_head(head) : head); };
   if (warp < 3 * prepare.taps) {
@@ -38,9 +44,7 @@ MORAINE_KERNEL void __launch_bounds__(delta_step_warps* warp_size) delta_step_ke
   const int own_token = warps - 1 - warp;
   const std::int64_t own_output = (at(first + own_token, prepare.shape.value_heads) + head) * delta_size + column;
   quad own_gate{};
-  if (own_token < info.length) {
-    if (op.norm.gate) own_gate = output_gate(op.norm, own_output);
-  }
+  if (Outputs && own_token < info.length) own_gate = output_gate(op.norm, quad::load(op.norm.gate + own_output));
   if (warp == warps / 2 - 1 && lane_id() < info.length) {
     gates[lane_id()] = prepared_gate(prepare, first + lane_id(), head);
     decays[lane_id()] = expf(gates[lane_id()].log_decay);
@@ -49,6 +53,7 @@ MORAINE_KERNEL void __launch_bounds__(delta_step_warps* warp_size) delta_step_ke
     info.offset = task / 3;
     prepared_head(prepare, first + info.offset, info, head_of(task % 3)).store(&qkv[info.offset][task % 3][column]);
   }
+  if (!Outputs) load_state();
   __syncthreads();
 
   for (int token = 0; token < info.length; ++token) {
@@ -66,15 +71,15 @@ MORAINE_KERNEL void __launch_bounds__(delta_step_warps* warp_size) delta_step_ke
       }
     }
     recalled.store(&partial[0][warp][column]);
-    read.store(&partial[1][warp][column]);
+    if (Outputs) read.store(&partial[1][warp][column]);
     __syncthreads();
     if (const int own = threadIdx.x; own < delta_size) {
       float sums[2] = {};
       MORAINE_UNROLL
-      for (int i = 0; i < 2 * warps; ++i) sums[i % 2] += partial[i % 2][i / 2][own];
+      for (int i = 0; i < 2 * warps; i += Outputs ? 1 : 2) sums[i % 2] += partial[i % 2][i / 2][own];
       const float match = lane_sum((quad::load(key + column) * quad::load(query + column)).sum());
       change[own] = gates[token].beta * (value[own] - decay * sums[0]);
-      value[own] = decay * sums[1] + match * change[own];
+      if (Outputs) value[own] = decay * sums[1] + match * change[own];
     }
     __syncthreads();
     const quad d = quad::load(change + column);
@@ -86,7 +91,7 @@ MORAINE_KERNEL void __launch_bounds__(delta_step_warps* warp_size) delta_step_ke
     MORAINE_UNROLL
     for (int i = 0; i < own_rows; ++i) ptx::store_passing(stored + i * delta_size, state[i].v);
   }
-  if (own_token < info.length && op.norm.gate)
+  if (Outputs && own_token < info.length)
     store_gated(op.norm, own_output, quad::load(&qkv[own_token][2][column]), own_gate);
 }
 

@@ -10,8 +10,8 @@ namespace moraine::detail::cuda {
 template <int Chunk, class Epilogue>
 __global__ void __launch_bounds__(matmul_shape::threads, 2) matmul_bf16(product p, Epilogue finish) {
   using shape = matmul_shape;
-  constexpr int stride = shape::bf16_stride, stage_bytes = (shape::rows + Chunk) * stride;
-  constexpr int step_bytes = 2 * shape::float_step, pass_lines = shape::threads / (step_bytes / 16);
+  constexpr int step_bytes = 2 * shape::float_step, stage_bytes = (shape::rows + Chunk) * step_bytes;
+  constexpr int pass_lines = shape::threads / (step_bytes / 16);
   constexpr int passes = ceil_div(shape::rows + Chunk, pass_lines);
   std::byte* stages = ptx::dynamic_shared<std::byte>();  // Each has the rows, then the tokens.
   const block_tile tile(p, Chunk);
@@ -34,8 +34,9 @@ __global__ void __launch_bounds__(matmul_shape::threads, 2) matmul_bf16(product 
     for (int i = 0; i < passes; ++i) {
       const int line = own_line + i * pass_lines;
       if (step >= steps || line >= shape::rows + Chunk) break;
-      ptx::start_copy(stages + step % shape::bf16_stages * stage_bytes + line * stride + own_offset,
-                      sources[i] + step * step_bytes + own_offset);
+      ptx::start_copy(
+          stages + step % shape::bf16_stages * stage_bytes + shuffled_lines<step_bytes>::place(line, own_offset / 16),
+          sources[i] + step * step_bytes + own_offset);
     }
     ptx::close_copy_group();
   };
@@ -48,14 +49,14 @@ __global__ void __launch_bounds__(matmul_shape::threads, 2) matmul_bf16(product 
     start_step(step + shape::bf16_stages - 1);
     if (results.first_row(0) >= rows_here) continue;
     MORAINE_UNROLL
-    for (int offset = 0; offset < step_bytes; offset += 32) {
-      const std::byte* rows = stages + step % shape::bf16_stages * stage_bytes + offset;
+    for (int part = 0; part < step_bytes / 32; ++part) {
+      const std::byte* rows = stages + step % shape::bf16_stages * stage_bytes;
       std::uint32_t a[2][4], b[4];
-      results.load_rows(a[0], rows, stride, 0);
-      results.load_rows(a[1], rows, stride, 1);
+      MORAINE_UNROLL
+      for (int m = 0; m < 2; ++m) results.template load_rows<step_bytes>(a[m], rows, part, m);
       MORAINE_UNROLL
       for (int strip = 0; strip < results.strips; ++strip) {
-        results.load_tokens(b, rows + shape::rows * stride, stride, strip);
+        results.template load_tokens<step_bytes>(b, rows + shape::rows * step_bytes, part, strip);
         MORAINE_UNROLL
         for (int i = 0; i < 4; ++i)
           ptx::mma_bf16(results.sums[strip][i / 2][i % 2], a[i % 2], b[i / 2 * 2], b[i / 2 * 2 + 1]);
@@ -65,58 +66,119 @@ __global__ void __launch_bounds__(matmul_shape::threads, 2) matmul_bf16(product 
   results.hand_to(finish, tile, p);
 }
 
-/// F32 activations, so outliers cannot overflow. TF32 holds an F16 weight exactly; otherwise it takes plain FMAs.
+/// One step of F16 weights and F32 activations, for F16 tensor cores, which Turing has too. Each line is scaled to
+/// the top of F16's range, so that nothing overflows. An activation is the sum of two parts, and so keeps 22 bits.
+template <int Chunk>
+struct alignas(16) half_stage {
+  static constexpr int line = 2 * matmul_shape::float_step;
+  std::byte rows[matmul_shape::rows * line], tokens[2][Chunk * line];
+  float of_rows[matmul_shape::rows], of_tokens[Chunk];
+
+  /// Eight lanes have a line.
+  __device__ __forceinline__ void set_row(int index, int column, quad x) {
+    store(rows, index, column, scaled(x, of_rows[index]));
+  }
+
+  __device__ __forceinline__ void set_token(int index, int column, quad x) {
+    store(tokens[0], index, column, store(tokens[1], index, column, scaled(x, of_tokens[index])));
+  }
+
+  __device__ __forceinline__ void add_to(accumulator<Chunk>& results) const {
+    std::uint32_t a[2][2][4], b[4];  // (16 columns, 16 rows)
+    MORAINE_UNROLL
+    for (int i = 0; i < 4; ++i) results.template load_rows<line>(a[i / 2][i % 2], rows, i / 2, i % 2);
+    MORAINE_UNROLL
+    for (int strip = 0; strip < results.strips; ++strip) {
+      float sums[2][2][4] = {};
+      MORAINE_UNROLL
+      for (int k = 0; k < 4; ++k) {
+        results.template load_tokens<line>(b, tokens[k / 2], k % 2, strip);
+        MORAINE_UNROLL
+        for (int i = 0; i < 4; ++i) ptx::mma_f16(sums[i / 2][i % 2], a[k % 2][i % 2], b[i / 2 * 2], b[i / 2 * 2 + 1]);
+      }
+      MORAINE_UNROLL
+      for (int i = 0; i < 16; ++i) {
+        const int n = i / 8, m = i / 4 % 2, e = i % 4;
+        results.sums[strip][n][m][e] +=
+            sums[n][m][e] * of_rows[results.row(m, e)] * of_tokens[results.token(strip, n, e)];
+      }
+    }
+  }
+
+ private:
+  /// Divides by a power of two, which `unit` gets.
+  __device__ __forceinline__ static quad scaled(quad x, float& unit) {
+    const float most = lane_max<8>(fmaxf(fmaxf(fabsf(x.v[0]), fabsf(x.v[1])), fmaxf(fabsf(x.v[2]), fabsf(x.v[3]))));
+    const std::uint32_t exponent = max(__float_as_uint(most) >> 23, 16U) - 15;
+    unit = isinf(most) ? most : __uint_as_float(exponent << 23);
+    return x * __uint_as_float((254 - exponent) << 23);
+  }
+
+  /// Returns what the rounding leaves.
+  __device__ __forceinline__ static quad store(std::byte* lines, int index, int column, quad x) {
+    const uint2 four{ptx::two_f16(x.v[0], x.v[1]), ptx::two_f16(x.v[2], x.v[3])};
+    *reinterpret_cast<uint2*>(lines + shuffled_lines<line>::place(index, column / 8) + column % 8 * 2) = four;
+    return x + quad::of_f16(four) * -1;
+  }
+};
+
+/// The same for other weights, with plain FMAs.
+template <int Chunk>
+struct alignas(16) single_stage {
+  float rows[matmul_shape::rows][matmul_shape::float_stride], tokens[Chunk][matmul_shape::float_stride];
+
+  __device__ __forceinline__ void set_row(int index, int column, quad x) { x.store(rows[index] + column); }
+  __device__ __forceinline__ void set_token(int index, int column, quad x) { x.store(tokens[index] + column); }
+
+  __device__ __forceinline__ void add_to(accumulator<Chunk>& results) const {
+    MORAINE_NO_UNROLL
+    for (int k = 0; k < matmul_shape::float_step; k += 4) {
+      MORAINE_UNROLL
+      for (int i = 0; i < results.strips * 16; ++i) {
+        const int strip = i / 16, n = i / 8 % 2, m = i / 4 % 2, e = i % 4;
+        const quad weights = quad::load(rows[results.row(m, e)] + k);
+        const quad x = quad::load(tokens[results.token(strip, n, e)] + k);
+        MORAINE_UNROLL
+        for (int j = 0; j < 4; ++j) results.sums[strip][n][m][e] += weights.v[j] * x.v[j];
+      }
+    }
+  }
+};
+
+/// F32 activations, so outliers cannot overflow.
 template <float_format Format, int Chunk, class Epilogue>
-__global__ void __launch_bounds__(matmul_shape::threads) matmul_floats(product p, Epilogue finish) {
+__global__ void __launch_bounds__(matmul_shape::threads, 2) matmul_floats(product p, Epilogue finish) {
   using shape = matmul_shape;
-  constexpr int stride = shape::float_stride, line_quads = shape::float_step / 4;
-  float* rows = ptx::dynamic_shared<float>();
-  float* tokens = rows + shape::rows * stride;
+  using stage = std::conditional_t<Format::id == format_id::f16, half_stage<Chunk>, single_stage<Chunk>>;
+  static_assert(sizeof(stage) <= (shape::rows + Chunk) * shape::float_stride * sizeof(float));
+  constexpr int line_quads = shape::float_step / 4, pass_lines = shape::threads / line_quads;
+  stage& shared = *ptx::dynamic_shared<stage>();
   const block_tile tile(p, Chunk);
   if (!tile.weights) return;
 
   const int own_line = threadIdx.x / line_quads, own_column = threadIdx.x % line_quads * 4;
   accumulator<Chunk> results;
   for (int first = 0; first < p.in.columns; first += shape::float_step) {
+    const int column = first + own_column;
+    packed_bytes<4 * Format::block_bytes> weights[shape::rows / pass_lines];
+    quad inputs[Chunk / pass_lines];
+    MORAINE_UNROLL
+    for (int i = 0; i < shape::rows / pass_lines; ++i) {
+      const int line = own_line + i * pass_lines;
+      const int row = min(static_cast<int>(blockIdx.x) * shape::rows + line, p.weights.rows - 1);
+      weights[i] =
+          load_bytes<4 * Format::block_bytes>(tile.weights + (at(row, p.in.columns) + column) * Format::block_bytes);
+      if (i < Chunk / pass_lines) inputs[i] = quad::load(p.in.values + at(tile.input_row(line), p.in.columns) + column);
+    }
     __syncthreads();
     MORAINE_UNROLL
-    for (int done = 0; done < shape::rows; done += shape::threads / line_quads) {
-      const int line = done + own_line,
-                row = min(static_cast<int>(blockIdx.x) * shape::rows + line, p.weights.rows - 1);
-      const auto bytes = load_bytes<4 * Format::block_bytes>(
-          tile.weights + (at(row, p.in.columns) + first + own_column) * Format::block_bytes);
-      const quad weights{Format::value(bytes, 0), Format::value(bytes, 1), Format::value(bytes, 2),
-                         Format::value(bytes, 3)};
-      weights.store(rows + line * stride + own_column);
-      if (done >= Chunk) continue;
-      quad::load(p.in.values + at(tile.input_row(line), p.in.columns) + first + own_column)
-          .store(tokens + line * stride + own_column);
+    for (int i = 0; i < shape::rows / pass_lines; ++i) {
+      const auto value = [&](int j) { return Format::value(weights[i], j); };
+      shared.set_row(own_line + i * pass_lines, own_column, {value(0), value(1), value(2), value(3)});
+      if (i < Chunk / pass_lines) shared.set_token(own_line + i * pass_lines, own_column, inputs[i]);
     }
     __syncthreads();
-    MORAINE_NO_UNROLL
-    for (int k = 0; k < shape::float_step; k += 8) {
-      MORAINE_UNROLL
-      for (int index = 0; index < results.strips * 4; ++index) {
-        const int strip = index / 4, n = index / 2 % 2, m = index % 2;
-        auto& sums = results.sums[strip][n][m];
-        if constexpr (Format::id == format_id::f16 && ptx::has_ampere_floats) {
-          const auto two = [&](const float* lines, int line) {
-            return *reinterpret_cast<const float2*>(lines + line * stride + k + lane_id() % 4 * 2);
-          };
-          const float2 upper = two(rows, results.row(m, 0)), lower = two(rows, results.row(m, 2));
-          ptx::mma_tf32(sums, {upper.x, upper.y, lower.x, lower.y},
-                        ptx::to_tf32(two(tokens, results.first_token(strip) + n * 8 + lane_id() / 4)));
-        } else {
-          MORAINE_UNROLL
-          for (int i = 0; i < 8; ++i) {
-            const quad weights = quad::load(rows + results.row(m, i % 4) * stride + k + i / 4 * 4);
-            const quad x = quad::load(tokens + results.token(strip, n, i % 4) * stride + k + i / 4 * 4);
-            MORAINE_UNROLL
-            for (int j = 0; j < 4; ++j) sums[i % 4] += weights.v[j] * x.v[j];
-          }
-        }
-      }
-    }
+    shared.add_to(results);
   }
   results.hand_to(finish, tile, p);
 }

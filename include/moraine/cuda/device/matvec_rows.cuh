@@ -14,8 +14,7 @@ namespace moraine::detail::cuda {
 __device__ __forceinline__ void fetch_rows(int offset, const std::byte* matrix, std::int64_t start, int bytes) {
   const int skew = start % 16, whole = (skew + bytes) & ~15;
   const std::byte* from = matrix + start - skew;
-  // CUDA 13.0 emits an illegal instruction if it sees that a part of this address is the same for all lanes.
-  std::byte* own = ptx::dynamic_shared<std::byte>() + __shfl_sync(all_lanes, offset + 16 * threadIdx.x, lane_id());
+  std::byte* own = ptx::weight_target(offset + 16 * threadIdx.x);
   MORAINE_NO_UNROLL
   for (int i = 16 * threadIdx.x; i < whole; i += 16 * blockDim.x, own += 16 * blockDim.x)
     ptx::start_weight_copy(own, from + i);
@@ -97,7 +96,7 @@ __global__ void __launch_bounds__(matvec_rows_shape::most_threads, rationed_bloc
     const unsigned start = buffer * shape.weight_bytes + static_cast<unsigned>(first_row) * p.row_bytes % 16;
     if (--left > 0) fetch(buffer ^ 1, ends_job ? job + 1 : job, ends_job ? 0 : first_row + height);
     if (p.terms.bias != 0 && threadIdx.x < height)  // Otherwise each round would end with a wait for VRAM.
-      ptx::prefetch(p.terms.bias_at(job->weights - p.offset, first_row + threadIdx.x));
+      ptx::prefetch_to_l2(p.terms.bias_at(job->weights - p.offset, first_row + threadIdx.x));
     float* partial = partials + buffer * shape.tokens * items;
     MORAINE_NO_UNROLL
     for (int item = threadIdx.x; item < items; item += blockDim.x) {

@@ -3,6 +3,7 @@
 
 #include "moraine/cuda/ptx/memory.cuh"
 #include "moraine/cuda/tuning/plain.hpp"
+#include "moraine/cuda/warp/lines.cuh"
 #include "moraine/cuda/warp/store.cuh"
 
 namespace moraine::detail::cuda {
@@ -24,9 +25,11 @@ struct plain_to_values {
   }
 };
 
-struct plain_to_fine_values {
+struct plain_to_fine {
   __device__ __forceinline__ static void store(const op::plain_linear& op, int pair, int row, const quad (&x)[2]) {
-    (every_other(x, 0) + every_other(x, 1)).store(op.values + (at(pair, op.weights.rows) + row) / 2);
+    const quad sums = every_other(x, 0) + every_other(x, 1);
+    const std::int64_t index = (at(pair, op.weights.rows) + row) / 2;
+    op.values ? sums.store(op.values + index) : store_bf16(op.bf16 + index, sums);
   }
 };
 
@@ -127,10 +130,7 @@ class plain_block {
   }
 
  private:
-  /// Shuffling a line's units keeps shared memory free of conflicts.
-  __device__ __forceinline__ static int place(int line, int unit) {
-    return line * step + 16 * (unit ^ (line * units / 8 % units));
-  }
+  __device__ __forceinline__ static int place(int line, int unit) { return shuffled_lines<step>::place(line, unit); }
 
   __device__ __forceinline__ static int warp_row() { return warp_id() % row_warps * Policy.warp_rows; }
   /// Warps take tiles in turn, so that a short block leaves each the same work.

@@ -2,8 +2,7 @@
 // reaches memory. As in a step, the first kernel multiplies before the norm is known.
 #pragma once
 
-#include "moraine/cuda/ptx/memory.cuh"
-#include "moraine/cuda/ptx/mma.cuh"
+#include "moraine/cuda/warp/bf16_tiles.cuh"
 #include "moraine/cuda/warp/store.cuh"
 #include "moraine/cuda/warp/streams.cuh"
 
@@ -33,13 +32,14 @@ struct narrow_rows {
         values(reinterpret_cast<std::uint16_t*>(inverse_rms + at(op.norm.rows, op.streams))) {}
 };
 
-/// A block updates half a stream of 64 rows, 32 columns at a time, and multiplies it by `down` and `inject`.
+/// A block updates half a stream of its rows, 32 columns at a time, and multiplies it by `down` and `inject`.
 /// A warp has 32 of the rows and a quarter of `down`.
-MORAINE_KERNEL void __launch_bounds__(streams_batch_shape::threads, 2) project_batch_kernel(op::read_streams op) {
+template <int Rows>
+__global__ void __launch_bounds__(4 * Rows, 128 / Rows) project_batch_kernel(op::read_streams op) {
   using shape = streams_batch_shape;
   constexpr int most_rank = op::read_streams::most_rank, tiles = most_rank / 32, first_input = shape::first_input;
-  constexpr int threads = shape::threads;
-  auto* stages = ptx::dynamic_shared<uint4[first_input + shape::rows][4]>();
+  constexpr int threads = 4 * Rows;
+  auto* stages = ptx::dynamic_shared<uint4[first_input + Rows][4]>();
   quad* deltas = reinterpret_cast<quad*>(stages + 2) + threadIdx.x;
   packed_quad* olds = reinterpret_cast<packed_quad*>(deltas - threadIdx.x + 2 * threads) + threadIdx.x;
   // Shuffling a line's pieces keeps shared memory free of conflicts. Its copy is one request only if they stay
@@ -47,7 +47,7 @@ MORAINE_KERNEL void __launch_bounds__(streams_batch_shape::threads, 2) project_b
   const auto piece = [&](int done, int line, int index) { return &stages[done / 32 % 2][line][index ^ line / 2 % 4]; };
   const op::add_norm& norm = op.norm;
   const int stream = blockIdx.x / 2, columns = norm.width / 2, start = blockIdx.x % 2 * columns;
-  const int first_row = blockIdx.y * shape::rows, rank = op.down.rows, lane = lane_id();
+  const int first_row = blockIdx.y * Rows, rank = op.down.rows, lane = lane_id();
 
   const auto start_weights = [&](int done) {
     const int line = threadIdx.x / 4, column = stream * norm.width + start + done + threadIdx.x % 4 * 8;
@@ -64,7 +64,7 @@ MORAINE_KERNEL void __launch_bounds__(streams_batch_shape::threads, 2) project_b
 
   // Eight threads update each of two rows.
   const int own_line = threadIdx.x / 8, own_column = threadIdx.x % 8 * 4;
-  const auto own_row = [&](int i) { return first_row + own_line + 32 * i; };
+  const auto own_row = [&](int i) { return first_row + own_line + Rows / 2 * i; };
   const auto residual = [&](int i) {
     return op.packed + (at(own_row(i) * op.streams + stream, norm.width) + start + own_column) / 4;
   };
@@ -107,8 +107,9 @@ MORAINE_KERNEL void __launch_bounds__(streams_batch_shape::threads, 2) project_b
       const quad x = unpacked(olds[i * threads]) + deltas[i * threads] * gates[i];
       if (own_row(i) < norm.rows && (norm.delta || norm.replace)) residual(i)[done / 4] = packed_quad::of(x.v);
       squares[i] += (x * x).sum();
-      store_bf16(reinterpret_cast<uint2*>(piece(done, first_input + own_line + 32 * i, own_column / 8)) + lane % 2,
-                 x * gain);
+      store_bf16(
+          reinterpret_cast<uint2*>(piece(done, first_input + own_line + Rows / 2 * i, own_column / 8)) + lane % 2,
+          x * gain);
     }
     start_inputs(done + 32);
     ptx::await_copies<1>();
@@ -178,13 +179,14 @@ MORAINE_KERNEL void narrow_batch_kernel(op::read_streams op) {
 
 /// A block keeps the rows of `up` for 32 columns of all streams in shared memory, and its warps take 16 rows of the
 /// batch at a time. Thread (g, t) gets columns [4t, 4t + 4) of each 16, in rows g and g + 8.
-MORAINE_KERNEL void __launch_bounds__(streams_batch_shape::threads, 2) gate_batch_kernel(op::read_streams op) {
+MORAINE_KERNEL void __launch_bounds__(512) gate_batch_kernel(op::read_streams op) {
   using shape = streams_batch_shape;
-  constexpr int lines = read_streams_shape::mix_rows, warps = shape::threads / warp_size;
+  constexpr int lines = read_streams_shape::mix_rows;
+  const int warps = blockDim.x / warp_size;
   auto* weights = ptx::dynamic_shared<packed_bytes<16>[shape::line_units]>();
   const op::add_norm& norm = op.norm;
   const int rank = op.down.rows, g = lane_id() / 4, t = lane_id() % 4, start = blockIdx.x * group_size;
-  for (int line = threadIdx.x / 4; line < lines; line += shape::threads / 4) {
+  for (int line = threadIdx.x / 4; line < lines; line += blockDim.x / 4) {
     const int column = (line & 17) | (line & 6) << 1 | (line & 8) >> 2;
     const std::byte* from = op.up.data + 2 * at(line / group_size * norm.width + start + column, rank);
     for (int unit = t; unit < rank / 8; unit += 4) ptx::start_copy(&weights[line][unit], from + 16 * unit);
@@ -212,11 +214,7 @@ MORAINE_KERNEL void __launch_bounds__(streams_batch_shape::threads, 2) gate_batc
       MORAINE_UNROLL
       for (int h = 0; h < 2 && unit + 4 < rank / 8; ++h) next[h] = input(h, unit + 4);
       MORAINE_UNROLL
-      for (int n = 0; n < lines / 8; ++n) {
-        const packed_bytes<16> b = weights[8 * n + g][unit];
-        ptx::mma_bf16(sums[n], {upper[0], lower[0], upper[1], lower[1]}, b[0], b[1]);
-        ptx::mma_bf16(sums[n], {upper[2], lower[2], upper[3], lower[3]}, b[2], b[3]);
-      }
+      for (int n = 0; n < lines / 8; ++n) add_tiles(sums[n], upper, lower, weights[8 * n + g][unit]);
     }
 
     quad mixed[2][2] = {};  // (row, 16 columns)

@@ -134,8 +134,10 @@ MORAINE_KERNEL void keep_history_kernel(op::keep_history op) {
   float* history = op.history.of(info.sequence) + channel;
   for (int i = 0; i < op.depth; ++i) {
     const int from = info.length - op.depth + i;
-    history[at(i, op.channels)] =
-        from >= 0 ? op.in[at(first + from, op.channels) + channel] : history[at(i + info.length, op.channels)];
+    const std::int64_t index = at(first + from, op.channels) + channel;
+    history[at(i, op.channels)] = from < 0     ? history[at(i + info.length, op.channels)]
+                                  : op.bf16_in ? from_bf16(op.bf16_in[index])
+                                               : op.in[index];
   }
 }
 

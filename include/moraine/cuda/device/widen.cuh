@@ -4,8 +4,8 @@
 #include "moraine/cuda/block/operands.cuh"
 #include "moraine/cuda/launch.cuh"
 #include "moraine/cuda/product_table.cuh"
-#include "moraine/cuda/ptx/mma.cuh"
 #include "moraine/cuda/tuning/matmul.hpp"
+#include "moraine/cuda/warp/bf16_tiles.cuh"
 
 namespace moraine::detail::cuda {
 
@@ -42,11 +42,35 @@ __global__ void __launch_bounds__(widen_threads) widen_kernel(op::widen op) {
   }
 }
 
+/// A warp has four tiles.
+template <class Tiles>
+__global__ void __launch_bounds__(widen_threads) widen_tiles_kernel(op::widen op) {
+  const matrix_view& m = op.weights;
+  const unsigned tiles = m.columns / group_size;
+  const std::uint32_t scales = ptx::two_bf16(*m.scale, *m.scale);
+  packed_bytes<16> stored[4];
+  const auto index = [&](int i) { return min(4 * warp_in_grid() + i, m.rows / 8 * tiles - 1); };
+  MORAINE_UNROLL
+  for (int i = 0; i < 4; ++i) stored[i] = Tiles::load(m, index(i) / tiles, index(i) % tiles);
+  MORAINE_UNROLL
+  for (int i = 0; i < 4; ++i) {
+    packed_bytes<16> eight = Tiles::in_bf16(stored[i]);
+    MORAINE_UNROLL
+    for (std::uint32_t& two : eight.word) two = ptx::multiply_bf16(two, scales);
+    const std::int64_t first = at(index(i) / tiles * 8 + lane_id() / 4, m.columns) + index(i) % tiles * group_size;
+    reinterpret_cast<packed_bytes<16>*>(op.out + first)[lane_id() % 4] = eight;
+  }
+}
+
 template <stored_format Format>
 void launch_widen(const op::widen& op, const launch_shape& shape, queue to) {
   to.overlaps = false;  // The kernel does not call `await_earlier`.
   if constexpr (layout::tiles::takes(Format::id)) {
     if (op.weights.layout == layout_id::tiles) return launch<widen_kernel<Format, layout::tiles>>(shape, to, op);
+  }
+  if constexpr (Format::id == format_id::bf16) {
+    if (op.weights.layout == layout_id::twelve_bits)
+      return launch<widen_tiles_kernel<bf16_tiles<layout_id::twelve_bits>>>(shape, to, op);
   }
   launch<widen_kernel<Format, layout::rows>>(shape, to, op);
 }

@@ -23,9 +23,12 @@ __device__ __forceinline__ void load_fragments(std::uint32_t (&out)[4], const st
                : "memory");
 }
 
-/// Into the L2 cache.
-__device__ __forceinline__ void prefetch(const void* address) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+/// As `load_fragments`, but thread (g, t) gets element g of rows 2t and 2t + 1.
+__device__ __forceinline__ void load_transposed_fragments(std::uint32_t (&out)[4], const std::byte* row) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
+               : "=r"(out[0]), "=r"(out[1]), "=r"(out[2]), "=r"(out[3])
+               : "r"(shared_address(row))
+               : "memory");
 }
 
 /// Starts to copy 16 bytes from global to shared memory. Turing copies at once.
@@ -47,6 +50,13 @@ __device__ __forceinline__ void start_short_copy(void* to, const void* from) {
 }
 
 // Weights pass once in a step. Marked as the first to go, they leave activations and code in the L2 cache.
+
+/// Where a whole warp will `start_weight_copy` to. CUDA 13.0 emits an illegal instruction if it sees that a part of
+/// that address is the same for all lanes.
+__device__ __forceinline__ std::byte* weight_target(int offset) {
+  const std::uint32_t address = shared_address(dynamic_shared<std::byte>() + offset);
+  return static_cast<std::byte*>(__cvta_shared_to_generic(__shfl_sync(0xffffffff, address, threadIdx.x % 32)));
+}
 
 __device__ __forceinline__ void start_weight_copy(void* to, const void* from) {
 #if __CUDA_ARCH__ >= 800

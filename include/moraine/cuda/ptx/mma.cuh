@@ -45,7 +45,7 @@ __device__ __forceinline__ void mma_f16(float (&c)[4], const std::uint32_t (&a)[
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 }
 
-/// Whether the code being compiled has BF16 and TF32 products. Kernels that need them are not launched otherwise.
+/// Whether the code being compiled has BF16 products. Kernels that need them are not launched otherwise.
 #if __CUDA_ARCH__ >= 800
 inline constexpr bool has_ampere_floats = true;
 #else
@@ -62,6 +62,27 @@ __device__ __forceinline__ std::uint32_t two_bf16(float low, float high) {
   return both;
 }
 
+/// Both halves. Subnormal factors count.
+__device__ __forceinline__ std::uint32_t multiply_bf16(std::uint32_t a, std::uint32_t b) {
+  if constexpr (has_ampere_floats) {
+    asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(0x80008000));
+  } else {
+    __trap();
+  }
+  return a;
+}
+
+/// As `to_f16`.
+__device__ __forceinline__ std::uint32_t two_f16(float low, float high) {
+  std::uint32_t both = 0;
+  if constexpr (has_ampere_floats) {
+    asm("cvt.rn.satfinite.f16x2.f32 %0, %1, %2;" : "=r"(both) : "f"(high), "f"(low));
+  } else {
+    both = to_f16(low) | static_cast<std::uint32_t>(to_f16(high)) << 16;
+  }
+  return both;
+}
+
 /// As `mma_f16`.
 __device__ __forceinline__ void mma_bf16(float (&c)[4], const std::uint32_t (&a)[4], std::uint32_t b0,
                                          std::uint32_t b1) {
@@ -69,26 +90,6 @@ __device__ __forceinline__ void mma_bf16(float (&c)[4], const std::uint32_t (&a)
     asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
         : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
-  } else {
-    __trap();
-  }
-}
-
-__device__ __forceinline__ std::uint32_t to_tf32(float value) {
-  std::uint32_t rounded = 0;
-  if constexpr (has_ampere_floats) asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(rounded) : "f"(value));
-  return rounded;
-}
-
-__device__ __forceinline__ uint2 to_tf32(float2 two) { return {to_tf32(two.x), to_tf32(two.y)}; }
-
-/// Over 8 columns, rounded to TF32. `a` is held as a result is, so that products can be chained in registers, and
-/// `b` is columns 2t and 2t + 1 of token g, from `to_tf32`.
-__device__ __forceinline__ void mma_tf32(float (&c)[4], const float (&a)[4], uint2 b) {
-  if constexpr (has_ampere_floats) {
-    asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
-        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
-        : "r"(to_tf32(a[0])), "r"(to_tf32(a[2])), "r"(to_tf32(a[1])), "r"(to_tf32(a[3])), "r"(b.x), "r"(b.y));
   } else {
     __trap();
   }

@@ -5,14 +5,6 @@
 
 namespace moraine::detail::cuda::ptx {
 
-/// As `load_fragments`, but thread (g, t) gets element g of rows 2t and 2t + 1.
-__device__ __forceinline__ void load_transposed_fragments(std::uint32_t (&out)[4], const std::byte* row) {
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
-               : "=r"(out[0]), "=r"(out[1]), "=r"(out[2]), "=r"(out[3])
-               : "r"(shared_address(row))
-               : "memory");
-}
-
 /// As `mma_f16`, over 8 columns.
 __device__ __forceinline__ void short_mma_f16(float (&c)[4], std::uint32_t a0, std::uint32_t a1, std::uint32_t b) {
   asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5}, {%6}, {%0,%1,%2,%3};"

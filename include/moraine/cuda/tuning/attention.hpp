@@ -39,6 +39,7 @@ struct attend_shape {
   static constexpr int queries = 16, keys_per_step = 16, widest = 256;
   int group, tile_rows, tiles, splits;
   std::int64_t partials;  ///< At least rows * heads * splits, and never less for more rows or keys.
+  int first_block = 0;    ///< Of one of the launches that `attend_round` asks for.
 
   MORAINE_INLINE static constexpr int parts(int size) { return size > widest ? 2 : 1; }
   MORAINE_INLINE static constexpr int warps(int size) { return size > widest ? 2 : 4; }
@@ -63,6 +64,16 @@ constexpr launches launches_of(const op::attend& op, target gpu) {
   first.shared_bytes = warps * attend_shape::queries * (op.keys.size / parts) * 2;
   if (shape.splits == 1) return {first, by_fours(op.batch.rows, op.out.columns)};
   return {first, by_warps(at(op.batch.rows, op.out.columns / group_size), 8)};
+}
+
+/// The blocks of one launch. Rows go through their lists of blocks in ascending order, so those that start together
+/// find in the L2 cache what their neighbours have just read. Where a head's KV is too large to stay there, a launch
+/// has only as many rows as the card holds.
+constexpr std::int64_t attend_round(const op::attend& op, target gpu, int cache_bytes) {
+  const std::int64_t pages = ceil_div(op.batch.position_limit, page_tokens);
+  const bool stays = pages * (op.keys.page_bytes() + op.values.page_bytes()) <= at(op.keys.heads, cache_bytes);
+  if (!op.blocks || op.batch.rows <= max_step_rows || stays) return launches_of(op, gpu)[0].x;
+  return 8 * gpu.multiprocessors / attend_shape::warps(op.keys.size);
 }
 
 /// Each partial result is a vector, its largest score and its sum of weights.

@@ -8,61 +8,44 @@ namespace moraine::detail::cuda {
 
 inline constexpr int delta_size = 128;
 
+/// See block/delta_records.cuh.
 struct delta_chunk_shape {
-  static constexpr int tokens = 32;
-  /// What the first kernel leaves for a chunk of a head: two (tokens, tokens) matrices and two vectors.
-  static constexpr int record_floats = 2 * tokens * tokens + 2 * tokens;
-  static constexpr int head_floats = tokens * (delta_size + 10), matrix_stride = tokens + 8;
-  static constexpr int stage_floats = 2 * (head_floats + tokens * (matrix_stride + 1));
-  static constexpr int warps = 4, warp_columns = 16;
-  static constexpr int shared_bytes = 2 * stage_floats * 4;
+  static constexpr int tokens = 32, warps = 4;
+  static constexpr int head_bytes = 2 * tokens * delta_size, record_bytes = 2 * 3 * 16 * warp_size + 2 * 4 * tokens;
+  /// Shared memory: of a warp that solves, and of a block that walks.
+  static constexpr int square_bytes = 4 * tokens * (tokens + 8), walk_bytes = 3 * head_bytes + 2 * record_bytes;
 
-  /// It needs TF32 tensor cores.
-  static constexpr bool suits(const op::delta_scan& op, target gpu) {
-    return gpu.architecture >= 80 && op.batch.one_run && op.batch.rows > max_step_rows;
+  /// What the first kernel leaves of a chunk.
+  MORAINE_INLINE static constexpr int bytes(op::delta_shape shape) {
+    return shape.channels() / delta_size * head_bytes + shape.value_heads * record_bytes;
   }
 };
-static_assert(delta_chunk_shape::shared_bytes <= shared_limit(86));
 
-inline constexpr int delta_step_columns = 8;  ///< Of the state, for each warp of the recurrent kernel.
+constexpr launches launches_of(const op::delta_span& op, target /*gpu*/) {
+  using shape = delta_chunk_shape;
+  const op::delta_shape& sizes = op.prepare.shape;
+  const int threads = shape::warps * warp_size,
+            solvers = std::min(ceil_div(sizes.value_heads, sizes.key_heads), shape::warps);
+  return {{sizes.key_heads, ceil_div(op.prepare.batch.rows, shape::tokens), threads, solvers * shape::square_bytes},
+          {delta_size / (16 * shape::warps), sizes.value_heads, threads, shape::walk_bytes}};
+}
 
-/// A warp takes one head of several rows, so that it reads each input once.
-struct delta_run_shape {
-  static constexpr int rows = 8, taps = 4;
-
-  static constexpr bool suits(const op::delta_prepare& op) {
-    return op.batch.one_run && op.batch.rows > max_step_rows && op.taps == taps;
-  }
-};
+constexpr std::size_t workspace_bytes(const op::delta_span& op, target /*gpu*/) {
+  return at(ceil_div(op.prepare.batch.rows, delta_chunk_shape::tokens), delta_chunk_shape::bytes(op.prepare.shape));
+}
 
 constexpr launches launches_of(const op::delta_prepare& op, target /*gpu*/) {
-  if (delta_run_shape::suits(op)) {
-    auto shape = by_warps(op.shape.channels() / delta_size);
-    shape.y = ceil_div(op.batch.rows, delta_run_shape::rows);
-    return shape;
-  }
   auto shape = by_warps(op.batch.rows, std::min(op.batch.rows, 8));
   shape.y = op.shape.channels() / delta_size;
   return shape;
 }
 
-constexpr launches launches_of(const op::delta_scan& op, target gpu) {
-  using chunked = delta_chunk_shape;
-  const int heads = op.shape.value_heads;
-  if (!chunked::suits(op, gpu)) {
-    auto shape = by_warps(at(heads, delta_size / delta_step_columns));
-    shape.y = possible_runs(op.batch);
-    return shape;
-  }
-  return {by_warps(at(ceil_div(op.batch.rows, chunked::tokens), heads), chunked::warps),
-          {heads, delta_size / (chunked::warps * chunked::warp_columns), chunked::warps * warp_size,
-           chunked::shared_bytes}};
-}
+inline constexpr int delta_step_columns = 8;  ///< Of the state, for each warp of the recurrent kernel.
 
-constexpr std::size_t workspace_bytes(const op::delta_scan& op, target gpu) {
-  using chunked = delta_chunk_shape;
-  if (!chunked::suits(op, gpu)) return 0;
-  return at(ceil_div(op.batch.rows, chunked::tokens), op.shape.value_heads) * chunked::record_floats * sizeof(float);
+constexpr launches launches_of(const op::delta_scan& op, target /*gpu*/) {
+  auto shape = by_warps(at(op.shape.value_heads, delta_size / delta_step_columns));
+  shape.y = possible_runs(op.batch);
+  return shape;
 }
 
 inline constexpr int delta_step_warps = 16;

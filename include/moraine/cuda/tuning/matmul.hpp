@@ -11,11 +11,11 @@ struct matmul_shape {
   static constexpr int code_step = 128, code_stride = code_step + 16;  ///< Padding keeps ldmatrix free of conflicts.
   static constexpr int scale_stride = rows + 8;
   static constexpr int float_step = 32, float_stride = float_step + 4;
-  static constexpr int bf16_stride = 2 * float_step + 16, bf16_stages = 3;
+  static constexpr int bf16_stages = 3;
 
   static constexpr int code_bytes(int chunk) { return (rows + chunk) * code_stride; }
   static constexpr int float_bytes(int chunk) { return (rows + chunk) * float_stride * 4; }
-  static constexpr int bf16_bytes(int chunk) { return (rows + chunk) * bf16_stride * bf16_stages; }
+  static constexpr int bf16_bytes(int chunk) { return (rows + chunk) * 2 * float_step * bf16_stages; }
 };
 
 static_assert(matmul_shape::float_bytes(128) <= shared_limit(75) && matmul_shape::bf16_bytes(128) <= shared_limit(86));

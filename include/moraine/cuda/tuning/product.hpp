@@ -15,15 +15,21 @@ inline constexpr auto sizes_of_formats =
 
 constexpr format_sizes sizes_of(format_id id) { return sizes_of_formats[&info_of(id) - format_table.data()]; }
 
+/// A turned input has BF16 on any card, but Turing cannot multiply that.
+constexpr activations readable(activations in, target gpu) {
+  if (gpu.architecture < 80) in.bf16 = nullptr;
+  return in;
+}
+
 constexpr product product_of(const op::linear& op, target gpu) {
-  return {op.weights, sizes_of(op.weights.format), op.in, gpu};
+  return {op.weights, sizes_of(op.weights.format), readable(op.in, gpu), gpu};
 }
 
 constexpr product product_of(const op::expert_linear& op, target gpu) {
   const auto& m = op.weights;
   return {{nullptr, m.format, layout_id::rows, m.rows, m.columns},
           sizes_of(m.format),
-          op.in,
+          readable(op.in, gpu),
           gpu,
           op.work,
           m.offset,

@@ -56,6 +56,13 @@ struct alignas(16) quad {
   float v[4];
 
   __device__ __forceinline__ static quad load(const float* from) { return *reinterpret_cast<const quad*>(from); }
+  __device__ __forceinline__ static quad load_bf16(const std::uint16_t* from) {
+    const auto [low, high] = *reinterpret_cast<const uint2*>(from);
+    return {from_bf16(low), __uint_as_float(low & 0xffff0000), from_bf16(high), __uint_as_float(high & 0xffff0000)};
+  }
+  __device__ __forceinline__ static quad of_f16(uint2 four) {
+    return {from_f16(four.x), from_f16(four.x >> 16), from_f16(four.y), from_f16(four.y >> 16)};
+  }
   __device__ __forceinline__ void store(float* to) const { *reinterpret_cast<quad*>(to) = *this; }
 
   __device__ __forceinline__ float sum() const { return (v[0] + v[1]) + (v[2] + v[3]); }

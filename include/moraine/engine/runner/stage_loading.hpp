@@ -1,6 +1,7 @@
 // Reads weights from the file to where they were bound.
 #pragma once
 
+#include "moraine/core/twelve_bits.hpp"
 #include "moraine/cpu/worker_pool.hpp"
 #include "moraine/format/decode.hpp"
 #include "moraine/format/layout.hpp"
@@ -71,6 +72,15 @@ void load_matrix(Backend& backend, const gguf::model& file, const tensor_load& w
   }
 }
 
+inline std::vector<std::byte> read_in_twelve_bits(const gguf::model& file, const tensor_load& what,
+                                                  cpu::worker_pool& pool) {
+  const auto columns = static_cast<int>(what.tensor->shape[0]);
+  std::vector<std::uint16_t> weights(at(what.rows, columns));
+  read_rows(file, *what.tensor, layout_id::rows, what.first_row, what.rows,
+            reinterpret_cast<std::byte*>(weights.data()), pool);
+  return twelve_bits::pack(weights, columns, [&](int count, const auto& body) { pool.for_each(count, body); });
+}
+
 /// `staging` is as for `load_matrix`.
 template <backend Backend>
 void load_dense(Backend& backend, const gguf::model& file, const model_weights& weights, std::span<std::byte> staging,
@@ -84,6 +94,8 @@ void load_dense(Backend& backend, const gguf::model& file, const model_weights& 
     const std::int64_t rows = each.rows, row = tensor.bytes / tensor.shape[1] / each.part.count;
     if (each.as_floats) {
       put(each.address, read_floats(file, tensor));
+    } else if (each.layout == layout_id::twelve_bits) {
+      put(each.address, read_in_twelve_bits(file, each, pool));
     } else {
       load_matrix(backend, file, each, staging, pool);
     }

@@ -113,16 +113,20 @@ void read_residual(const workbench<Backend>& bench, const model_config& c, const
       bench.run_fused(
           op::read_streams{norm, read_as(w.down), read_as(w.inject), read_as(w.up), r.inject, out, r.packed}))
     return;
-  norm.out = bench.input_for(r.rows, {w.down, w.inject});
+  const auto whole = [&](const projection& each) {
+    return each.matrix.layout == layout_id::twelve_bits ? projection{in_bf16(bench, each.matrix), each.bias} : each;
+  };
+  const projection down = whole(w.down), up = whole(w.up);
+  norm.out = bench.input_for(r.rows, {down, w.inject});
   norm.inverse_rms = bench.take(r.rows, c.streams);
   bench.backend.run(norm);
   bench.concurrently(
       [&] {
-        const auto narrow = bench.input_for(r.rows, {w.up});
+        const auto narrow = bench.input_for(r.rows, {up});
         bench.backend.run(
-            op::swiglu{bench.project(w.down, norm.out), nullptr, c.stream_rank, narrow, {1.0F / c.streams}});
+            op::swiglu{bench.project(down, norm.out), nullptr, c.stream_rank, narrow, {1.0F / c.streams}});
         bench.backend.run(
-            op::mix_streams{r.streams, norm.inverse_rms, w.gain, bench.project(w.up, narrow), c.streams, out});
+            op::mix_streams{r.streams, norm.inverse_rms, w.gain, bench.project(up, narrow), c.streams, out});
       },
       [&] {
         if (w.inject) bench.project(w.inject, norm.out, r.inject);

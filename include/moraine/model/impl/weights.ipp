@@ -3,7 +3,9 @@
 #include <numeric>
 #include <set>
 
+#include "moraine/core/fused_ops.hpp"
 #include "moraine/core/quote.hpp"
+#include "moraine/core/twelve_bits.hpp"
 #include "moraine/format/layout.hpp"
 #include "moraine/format/list.hpp"
 #include "moraine/gguf/detail/scales.hpp"
@@ -145,7 +147,16 @@ class weight_binder {
     return address;
   }
 
+  /// See core/twelve_bits.hpp.
+  matrix_view in_twelve_bits(const gguf::tensor& found, int first, int rows) {
+    const auto columns = static_cast<int>(found.shape[0]);
+    auto* address = memory_.take<std::byte>(twelve_bits::bytes(rows, columns));
+    out_.loads.push_back({&found, address, layout_id::twelve_bits, false, first, rows});
+    return twelve_bits::view(address, rows, columns);
+  }
+
   matrix_view rows_of(const gguf::tensor& found, int first, int rows, row_part part = {}) {
+    if (shortened_.contains(&found) && rows % group_size == 0) return in_twelve_bits(found, first, rows);
     auto* address = memory_.take<std::byte>(found.bytes / found.shape[1] / part.count * rows);
     matrix_view view{address, found.format, layout_id::rows, rows, static_cast<int>(found.shape[0] / part.count)};
     if (processor_.gpu() && layout::tiles::suits(view)) view.layout = layout_id::tiles;
@@ -207,11 +218,28 @@ class weight_binder {
     return {gather(0, std::span(runs).first(runs.size() - 1)), gather(period - runs.back(), std::span(runs).last(1))};
   }
 
+  /// Only the kernels that fuse a step's hyper-connections read twelve bits, and those take only plain BF16.
+  void choose_shortened(const std::string& hyper) {
+    const auto& c = config_;
+    if (processor_.plain_tokens == 0 || !op::read_streams::suits_sizes(processor_, c.streams, c.width, c.stream_rank))
+      return;
+    std::set<const gguf::tensor*> all;
+    for (const char* part : {"_down", "_down_inject", "_inject", "_up"}) {
+      if (has(hyper + part + ".bias")) return;
+      const gguf::tensor* found = find(hyper + part + ".weight");
+      if (!found) continue;
+      if (found->format != format_id::bf16 || find_scale(file_, *found) || rotations_.listed().contains(found)) return;
+      all.insert(found);
+    }
+    shortened_.merge(all);
+  }
+
   read_weights read(const std::string& hyper, const std::string& plain, bool injects) {
     const auto& c = config_;
     if (c.stream_rank == 0) return {floats(plain + ".weight", {c.width}), {}, {}, {}};
     const int all = c.streams * c.width;
     const named_rows narrow{hyper + "_down", c.stream_rank};
+    choose_shortened(hyper);
     const auto [down, inject] = injects
                                     ? matrices(hyper + "_down_inject", all, {narrow, {hyper + "_inject", c.streams}})
                                     : std::array{matrix(narrow.name, all, narrow.rows), projection{}};
@@ -458,7 +486,7 @@ class weight_binder {
   model_weights out_;
   std::string prefix_;
   rotation_keys rotations_{file_};
-  std::set<const gguf::tensor*> used_, rotated_;
+  std::set<const gguf::tensor*> used_, rotated_, shortened_;
   /// From the start: encoders of images and sound, a draft head under Ollama's names, and heads that give no text.
   std::vector<std::string> idle_prefixes_{"v.", "mm.", "a.", "mtp.", "cls.", "dense_2."};
 };
